@@ -1,0 +1,1 @@
+"""Writers that turn a report into terminal text, JSON, JUnit and HTML."""
