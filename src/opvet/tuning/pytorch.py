@@ -1,0 +1,131 @@
+"""The convolutions of a PyTorch module, found by following shapes with no arithmetic."""
+
+import contextlib
+import importlib
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opvet.convolution import Axes, Convolution
+from opvet.errors import UsageError, suggest
+from opvet.tuning.problem import CHANNELS_FIRST, CHANNELS_LAST, PRECISIONS, Problem
+
+_INPUT = re.compile(r"(\d+(?:x\d+)*)(?::(\w+))?")
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.problems: list[Problem] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket in (torch.ops.aten.convolution, torch.ops.aten._convolution):
+            self.problems += _problems(*args[:9])
+        return result
+
+
+def trace(source: str, name: str, inputs: str, folder: Path) -> list[Problem]:
+    """List the passes that one training step of `name` would make.
+
+    `source` is a file or an importable module, and `inputs` is like "8x3x224x224,8:int64".
+    """
+    place = f"{source}:{name}"
+    shapes = [_input(place, text) for text in inputs.split(",")]
+    path = folder / source
+    search = str(path.parent if source.endswith(".py") else folder)
+    sys.path.insert(0, search)
+    try:
+        # Standard output is for the results.
+        with contextlib.redirect_stdout(sys.stderr):
+            if source.endswith(".py"):
+                names = runpy.run_path(str(path))
+            else:
+                names = vars(importlib.import_module(source))
+            if name not in names:
+                raise UsageError(f'{source}: defines no "{name}"; {suggest(name, names)}')
+            module = names[name] if isinstance(names[name], torch.nn.Module) else names[name]()
+            if not isinstance(module, torch.nn.Module):
+                raise UsageError(f"{place}: gives a {type(module).__name__}, not a torch.nn.Module")
+            return _follow(module, shapes)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{place}: cannot trace: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(search)
+
+
+def _input(place: str, text: str) -> tuple[Axes, torch.dtype | None]:
+    match = _INPUT.fullmatch(text)
+    dtype = getattr(torch, match[2], None) if match and match[2] else None
+    if not match or (match[2] and not isinstance(dtype, torch.dtype)):
+        raise UsageError(f'{place}: bad input "{text}"', "write 8x3x224x224, or 8x77:int64")
+    return tuple(map(int, match[1].split("x"))), dtype
+
+
+def _follow(
+    module: torch.nn.Module, shapes: list[tuple[Axes, torch.dtype | None]]
+) -> list[Problem]:
+    like = next((p for p in module.parameters() if p.is_floating_point()), torch.empty(0))
+    with FakeTensorMode(allow_non_fake_inputs=True), _Recorder() as recorder:
+        module(*(torch.empty(s, dtype=t or like.dtype, device=like.device) for s, t in shapes))
+    problems: list[Problem] = recorder.problems
+    return problems
+
+
+def _problems(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: object,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> list[Problem]:
+    rank = x.dim() - 2
+
+    def axes(values: Any, unit: int) -> Axes:
+        # One value may stand for all axes, and PyTorch runs 1-D as 2-D with a height of 1.
+        return (unit,) * (rank == 1) + tuple(values) * (rank // len(values))
+
+    layer = Convolution(
+        x.shape[0],
+        x.shape[1],
+        weight.shape[1] * groups if transposed else weight.shape[0],
+        axes(x.shape[2:], 1),
+        axes(weight.shape[2:], 1),
+        axes(padding, 0),
+        axes(stride, 1),
+        axes(dilation, 1),
+        groups,
+        axes(output_padding, 0) if transposed else (),
+    )
+    channels_last = os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == "1" and any(
+        suggest_memory_format(tensor) != torch.contiguous_format for tensor in (x, weight)
+    )
+    layouts = (CHANNELS_LAST if channels_last else CHANNELS_FIRST)[len(layer.size)]
+    precision = str(x.dtype).removeprefix("torch.")
+    bypass = ""
+    if precision not in PRECISIONS or not x.is_floating_point():
+        bypass = f"PyTorch does not use MIOpen for {precision}"
+    elif groups > 1 and max(layer.dilation) > 1:
+        bypass = "PyTorch does not use MIOpen for a layer with both groups and dilation"
+    types = PRECISIONS.get(precision, ("FP64", "FP64", "FP64"))
+    learns = torch.is_grad_enabled()
+    needed = {"F": True, "B": learns and x.requires_grad, "W": learns and weight.requires_grad}
+    return [
+        Problem(layer, direction, types, layouts, layer.output_size, bypass=bypass)
+        for direction in needed
+        if needed[direction]
+    ]
