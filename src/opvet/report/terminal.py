@@ -48,11 +48,10 @@ class Terminal:
     def finish(self, report: Report, repeat: Collection[Status] = ()) -> None:
         """Repeat the failures, and results with a status in `repeat`, then sum up."""
         repeated = [result for result in report.results if result.status in repeat]
-        for result in repeated + report.failures:
-            self.echo("\n" + self.format(result, whole=True))
-        if repeated or report.failures:
-            self.echo("")
+        if shown := repeated + report.failures:
+            self.echo("".join(f"\n{self.format(result, whole=True)}\n" for result in shown))
         for note in report.notes:
-            self.echo(f"{'note':>{_WIDTH}} {printable(note)}")
+            text = printable(note).replace("\n", f"\n{'':{_WIDTH}} ")
+            self.echo(f"{'note':>{_WIDTH}} {text}")
         label = click.style(f"{'Summary':>{_WIDTH}}", fg="green" if report.ok else "red", bold=True)
         self.echo(f"{label} [{report.seconds:6.2f}s] {summary(report)}")
