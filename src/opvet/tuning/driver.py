@@ -55,7 +55,7 @@ _FLAGS = {
     "in_layout": "I",
     "fil_layout": "f",
     "out_layout": "O",
-    "math_type": "M1",
+    "math_type": "M-1",
     "in_cast_type": "U-1",
     "wei_cast_type": "R-1",
     "out_cast_type": "T-1",

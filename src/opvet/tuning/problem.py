@@ -32,7 +32,7 @@ PERF_COLUMNS = (
     *("bias", "group_count", "layout", "data_type", "direction"),
 )
 
-_PRECISION_OF = {types[0]: name for name, types in PRECISIONS.items()}
+_PRECISION_OF = {"FP64": "float64"} | {types[0]: name for name, types in PRECISIONS.items()}
 _MIRRORED = {"F": "B", "B": "F", "W": "W"}
 _TYPE = r"(?:FP|BF|INT)\d+"
 _TYPES = rf"{_TYPE}(?:{_TYPE}{_TYPE})?"
@@ -63,8 +63,7 @@ class Problem(Struct, gc=False):
     source: str = ""
     doubt: str = ""
     """What had to be guessed to get this problem from its source."""
-    bypass: str = ""
-    """Why the source's framework would not hand this problem to MIOpen."""
+    from_pytorch: bool = False
 
     @property
     def precision(self) -> str:
@@ -75,7 +74,14 @@ class Problem(Struct, gc=False):
         """Why MIOpen would never look this problem up, if that is so."""
         if self.types[1] == "INT8" and (self.direction != "F" or self.layer.transposed):
             return "MIOpen runs int8 only forward, through a layer that is not transposed"
-        return self.bypass
+        if self.from_pytorch and self.types[1] not in ("FP32", "FP16", "BF16"):
+            return f"PyTorch does not use MIOpen for {self.precision}"
+        if self.from_pytorch and self.layer.groups > 1 and max(self.layer.dilation) > 1:
+            return "PyTorch does not use MIOpen for a layer with both groups and dilation"
+        return ""
+
+    def in_precision(self, name: str) -> "Problem":
+        return replace(self, types=PRECISIONS[name], casts=NO_CASTS, tf32=False)
 
     def keys(self) -> tuple[str, str]:
         """Spell the find-db key and the perf-db key."""

@@ -115,17 +115,11 @@ def _problems(
         suggest_memory_format(tensor) != torch.contiguous_format for tensor in (x, weight)
     )
     layouts = (CHANNELS_LAST if channels_last else CHANNELS_FIRST)[len(layer.size)]
-    precision = str(x.dtype).removeprefix("torch.")
-    bypass = ""
-    if precision not in PRECISIONS or not x.is_floating_point():
-        bypass = f"PyTorch does not use MIOpen for {precision}"
-    elif groups > 1 and max(layer.dilation) > 1:
-        bypass = "PyTorch does not use MIOpen for a layer with both groups and dilation"
-    types = PRECISIONS.get(precision, ("FP64", "FP64", "FP64"))
+    types = PRECISIONS.get(str(x.dtype).removeprefix("torch."), ("FP64", "FP64", "FP64"))
     learns = torch.is_grad_enabled()
     needed = {"F": True, "B": learns and x.requires_grad, "W": learns and weight.requires_grad}
     return [
-        Problem(layer, direction, types, layouts, layer.output_size, bypass=bypass)
+        Problem(layer, direction, types, layouts, layer.output_size, from_pytorch=True)
         for direction in needed
         if needed[direction]
     ]

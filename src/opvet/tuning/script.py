@@ -1,0 +1,52 @@
+"""The shell script that tunes what an audit found wanting."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from opvet import files
+from opvet.errors import UsageError
+from opvet.tuning import driver
+from opvet.tuning.problem import Problem
+
+_HEAD = """\
+#!/bin/sh
+# opvet: one command per line
+# Tunes {count} convolution problems on {arch}. Run it with sh, or over all cards with `opvet run`.
+# Then install what it found: opvet tuning merge tuned -o ~/.config/miopen
+"""
+# 3 is SEARCH: tune every solver that has no record. Each card gets a folder, since MIOpen's
+# file locks hold only within one machine and make its cards wait for each other.
+_ENVIRONMENT = (
+    "MIOPEN_FIND_ENFORCE=3"
+    ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)-${HIP_VISIBLE_DEVICES:-0}"'
+)
+
+
+def write(template: Path, gaps: Mapping[str, Mapping[str, Problem]]) -> list[str]:
+    """Write a script for each GPU, whose name replaces {arch} in the path. Return notes."""
+    if len(gaps) > 1 and "{arch}" not in str(template):
+        raise UsageError(
+            f"{template}: each GPU needs a script of its own", "write --script 'tune-{arch}.sh'"
+        )
+    notes = []
+    for arch, problems in gaps.items():
+        path = Path(str(template).replace("{arch}", arch))
+        commands, beyond = [], []
+        for key, problem in problems.items():
+            if words := driver.arguments(problem):
+                command = f"{_ENVIRONMENT} MIOpenDriver {' '.join(words)} -V 0 -i 1"
+                commands.append(f"\n# name: {arch}/{key}\n{command}\n")
+            else:
+                beyond.append(key)
+        tail = "".join(f"\n# MIOpenDriver cannot pose {key}\n" for key in beyond)
+        files.write(path, _HEAD.format(count=len(commands), arch=arch) + "".join(commands) + tail)
+        if path.is_file():
+            mode = path.stat().st_mode
+            path.chmod(mode | (mode & 0o444) >> 2)
+        notes.append(f"wrote {path}; tuning commands in it: {len(commands)}")
+        if beyond:
+            notes.append(
+                f"{path}: MIOpenDriver cannot pose {len(beyond)} of the gaps, listed at its end;"
+                " run your own program with MIOPEN_FIND_ENFORCE=3 to tune them"
+            )
+    return notes
