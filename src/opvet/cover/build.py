@@ -1,0 +1,105 @@
+"""Build folders: choosing the units that matter, and adding up their counts."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from opvet.cover import gcov, units
+from opvet.cover.gcov import Decoded, Function, Line
+from opvet.cover.record import NOT_EVALUATED, Entry, Record, checked
+from opvet.cover.units import Unit
+
+_SAMPLE = 16
+_REVERSED_STEM = re.compile(rb"\.[^/\\\0]*")
+
+
+class _Sum:
+    """One source's counts over all the units that hold its code."""
+
+    def __init__(self, path: str, notes: list[str]) -> None:
+        self._check = partial(checked, where=path, notes=notes)
+        self._lines: dict[int, int] = {}
+        self._branches: dict[int, list[int]] = {}
+        self._record = Record(code_only=True)
+
+    def add(self, lines: list[Line], functions: list[Function]) -> None:
+        totals, record, check = self._lines, self._record, self._check
+        for line in lines:
+            number, count = line.line_number, line.count
+            totals[number] = totals.get(number, 0) + (count and check(count))
+            if line.branches:
+                taken = self._branches.setdefault(number, [])
+                for index, branch in enumerate(line.branches):
+                    if index == len(taken):
+                        taken.append(0)
+                        if branch.throw:
+                            record.throws.add((number, b"0,%d" % index))
+                    if branch.count:
+                        taken[index] += check(branch.count)
+        for function in functions:
+            name, count = function.name.encode(), function.execution_count
+            record.starts[name] = function.start_line
+            record.calls[name] = record.calls.get(name, 0) + (count and check(count))
+
+    def load(self, source: Path) -> Record:
+        record = self._record
+        record.lines, record.counts = list(self._lines), list(self._lines.values())
+        record.branches = {
+            (line, b"0,%d" % index): count if self._lines[line] else NOT_EVALUATED
+            for line, taken in self._branches.items()
+            for index, count in enumerate(taken)
+        }
+        return record
+
+
+class Build:
+    def __init__(self, paths: Collection[str], command: str | None, notes: list[str]) -> None:
+        self._units = units.pair(paths)
+        self._command, self._notes = command, notes
+        if not any(unit.counts for unit in self._units):
+            notes.append("there is no .gcda file, so nothing in the build has run")
+
+    def entries(self, names: Collection[str] | None, wanted: Callable[[str], bool]) -> list[Entry]:
+        """Decode the units that mention one of these file names, or all of them."""
+        sums: dict[str, _Sum | None] = {}
+        for path, decode in self._decode(self._units, names):
+            if path not in sums:
+                sums[path] = _Sum(path, self._notes) if wanted(path) else None
+            if total := sums[path]:
+                total.add(*decode())
+        if not sums and names:
+            # The paths of a few units tell a file without data from a build of another project.
+            sample = self._units[:: len(self._units) // _SAMPLE + 1]
+            sums = {path: None for path, _ in self._decode(sample, None)}
+        return [Entry((path,), total.load if total else None) for path, total in sums.items()]
+
+    def _decode(self, chosen: list[Unit], names: Collection[str] | None) -> Iterator[Decoded]:
+        mentioned = _searcher(names)
+        workers = os.cpu_count() or 1
+        running: deque[Future[list[Decoded]]] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            for unit in chosen:
+                content = Path(unit.notes).read_bytes()
+                if mentioned(content):
+                    running.append(pool.submit(gcov.decode, unit, content, self._command))
+                # Output that waits to be added up takes memory, so only a little may.
+                if len(running) > workers + 1:
+                    yield from running.popleft().result()
+            while running:
+                yield from running.popleft().result()
+
+
+def _searcher(names: Collection[str] | None) -> Callable[[bytes], bool]:
+    """Make a test for notes that may mention one of the names. They hold paths as plain bytes."""
+    if names is None:
+        return lambda content: True
+    encoded = [os.fsencode(name) for name in names]
+    if len(encoded) <= 5:
+        return lambda content: any(name + b"\0" in content for name in encoded)
+    # One pass serves any number of names. Backwards, each stem starts at a dot, which is rare.
+    stems = {stem[0] for name in encoded if (stem := _REVERSED_STEM.search(name[::-1]))}
+    return lambda content: not stems.isdisjoint(_REVERSED_STEM.findall(content[::-1]))

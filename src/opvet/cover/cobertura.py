@@ -1,0 +1,103 @@
+"""Cobertura XML, read as a stream."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from xml.parsers import expat
+
+from opvet.cover.paths import is_absolute
+from opvet.cover.record import Entry, Record, add_branch, holding, read_count, tally
+from opvet.errors import UsageError
+
+_CONDITIONS = re.compile(r"\((\d{1,4})/(\d{1,4})\)")
+
+
+def read(path: Path, label: str, wanted: Callable[[str], bool], notes: list[str]) -> list[Entry]:
+    reader = _Reader(label, wanted, notes)
+    try:
+        with path.open("rb") as stream:
+            reader.parser.ParseFile(stream)
+    except expat.ExpatError as error:
+        raise UsageError(
+            f"{label}:{error.lineno}: not valid XML: {expat.ErrorString(error.code)}",
+            "if the file is truncated, produce it again",
+        ) from error
+    except (LookupError, ValueError) as error:
+        cause = f"no {error} attribute" if isinstance(error, KeyError) else error
+        place = f"{label}:{reader.parser.CurrentLineNumber}"
+        raise UsageError(f"{place}: not Cobertura XML: {cause}") from error
+    roots = [root for text in reader.sources if (root := text.strip())]
+    return [
+        Entry(
+            tuple(f"{root}/{name}" for root in roots if not is_absolute(name)) or (name,),
+            holding(record) if record else None,
+        )
+        for name, record in reader.classes
+    ]
+
+
+class _Reader:
+    def __init__(self, label: str, wanted: Callable[[str], bool], notes: list[str]) -> None:
+        self.sources: list[str] = []
+        self.classes: list[tuple[str, Record | None]] = []
+        self._label, self._wanted, self._notes = label, wanted, notes
+        self._record: Record | None = None
+        self._method: bytes | None = None
+        self.parser = expat.ParserCreate()
+        self.parser.StartElementHandler = self._start_document
+        self.parser.EntityDeclHandler = self._refuse_entity
+
+    def _refuse_entity(self, *declaration: object) -> None:
+        raise ValueError("it declares an entity")
+
+    def _start_document(self, tag: str, attributes: dict[str, str]) -> None:
+        # Clover's root is <coverage> too.
+        if tag != "coverage" or "clover" in attributes:
+            raise ValueError(f"it is another format, with the root <{tag}>")
+        self.parser.StartElementHandler = self._start
+        self.parser.EndElementHandler = self._end
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "line":
+            if self._record:
+                self._add_line(self._record, attributes)
+        elif tag == "class":
+            if not (name := attributes["filename"].strip()):
+                raise ValueError("a class has an empty filename")
+            self._record = Record() if self._wanted(name) else None
+            self.classes.append((name, self._record))
+        elif tag == "method":
+            self._method = (attributes["name"] + attributes.get("signature", "")).encode()
+        elif tag == "source":
+            self.sources.append("")
+            self.parser.CharacterDataHandler = self._add_to_source
+
+    def _end(self, tag: str) -> None:
+        if tag == "method":
+            self._method = None
+        elif tag == "class":
+            self._record = None
+        elif tag == "source":
+            self.parser.CharacterDataHandler = None
+
+    def _add_to_source(self, text: str) -> None:
+        self.sources[-1] += text
+
+    def _add_line(self, record: Record, attributes: dict[str, str]) -> None:
+        if (line := int(attributes["number"])) < 0:
+            raise ValueError(f"line number {line}")
+        count = read_count(attributes["hits"].encode(), self._label, self._notes)
+        if self._method is not None:
+            # A method repeats lines of its class. Its first line stands for its calls.
+            if name := b" ".join(self._method.split()):
+                record.starts[name] = line
+                tally(record.calls, [(name, count)])
+            self._method = b""
+            return
+        record.lines.append(line)
+        record.counts.append(count)
+        # The format says how many branches were taken, but not which or how often.
+        if conditions := _CONDITIONS.search(attributes.get("condition-coverage", "")):
+            taken, total = map(int, conditions.groups())
+            for index in range(total):
+                add_branch(record.branches, (line, b"0,%d" % index), int(index < taken))

@@ -1,0 +1,86 @@
+"""coverage.py's data files. They list only what ran, so the source supplies the rest."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import coverage
+
+from opvet.cover import python
+from opvet.cover.record import NOT_EVALUATED, Entry, Record
+from opvet.cover.source import Source
+from opvet.errors import UsageError
+
+Arcs = list[tuple[int, int]]
+
+_PAGE = 512
+
+
+def read(
+    path: Path, label: str, wanted: Callable[[str], bool], notes: list[str], root: Path
+) -> list[Entry]:
+    hint = "if the file is truncated, run the tests again"
+    if path.stat().st_size % _PAGE:
+        raise UsageError(f"{label}: the database ends inside a page", hint)
+    # coverage.py may write to a database that it opens, so it gets a copy.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, f"{folder}/data")
+        data = coverage.CoverageData(copy)
+        try:
+            data.read()
+            return [
+                Entry(
+                    (name,),
+                    partial(_load, data.lines(name) or [], _arcs(data, name), root, notes)
+                    if wanted(name)
+                    else None,
+                )
+                for name in sorted(data.measured_files())
+            ]
+        except coverage.CoverageException as error:
+            cause = str(error).replace(copy, label)
+            raise UsageError(f"{label}: not usable coverage.py data: {cause}", hint) from error
+
+
+def _arcs(data: coverage.CoverageData, name: str) -> Arcs | None:
+    return data.arcs(name) if data.has_arcs() else None
+
+
+def _load(
+    executed: list[int], arcs: Arcs | None, root: Path, notes: list[str], path: Path
+) -> Record | None:
+    source = Source.read(path) if path.suffix in ("", ".py", ".pyw") else None
+    if source is None:
+        notes.append(f"{path}: left out: coverage.py's data needs the Python source")
+        return None
+    try:
+        module = python.parse(source.text, root)
+    except SyntaxError as error:
+        raise UsageError(
+            f"{path}: cannot parse: {error}", "run opvet with the Python that ran the tests"
+        ) from error
+    source.require_lines(executed, str(path), code_only=True)
+    parser = module.parser
+    ran = parser.translate_lines(executed)
+    lines = sorted(parser.statements)
+    record = Record(lines, [int(line in ran) for line in lines])
+    for function in module.functions:
+        if function.first in parser.statements:
+            name = function.name.encode()
+            record.starts[name] = function.first
+            record.calls[name] = int(not ran.isdisjoint(function.body))
+    if arcs is not None:
+        taken, exits = parser.translate_arcs(arcs), parser.exit_counts()
+        seen: dict[int, int] = {}
+        for start, end in sorted(parser.arcs()):
+            if (
+                exits.get(start, 0) > 1
+                and start in parser.statements
+                and end not in parser.excluded
+            ):
+                seen[start] = index = seen.get(start, -1) + 1
+                count = int((start, end) in taken) if start in ran else NOT_EVALUATED
+                record.branches[start, b"0,%d" % index] = count
+    return record

@@ -1,0 +1,191 @@
+"""An outline of a C++ source, for the lines on which coverage data is silent.
+
+It finds function bodies by their braces, without the preprocessor or types. It never overrules
+a count from gcov, except in GPU code.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+_NOT_CODE = re.compile(
+    rb'"(?<=R")([^\s()\\]{0,16})\(.*?\)\1"'
+    rb'|"(?:[^"\\\n]++|\\.)*+"'
+    rb"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"
+    rb"|//(?:[^\\\n]++|\\\r?.)*+"
+    rb"|/\*.*?\*/"
+    rb'|#(?:[^\\\n/"]++|\\\r?.|"[^"\n]*"|//[^\n]*|/\*.*?\*/|[/"])*+',
+    re.S,
+)
+_DIRECTIVE = re.compile(rb"#\s*(if|el|endif|define)(ndef|\s*!\s*defined)?[\s(]*(\w*)")
+_BRACE = re.compile(rb"[{}]")
+_WORD = re.compile(rb"\w")
+_ARGUMENTS = re.compile(rb"<[^<>]*>")
+_ATTRIBUTE = re.compile(
+    rb"\b(?:alignas|decltype|__\w+|[A-Z_][A-Z\d_]+(?=\s*\([^()]*\)\s*\w))\s*\((?:[^()]|\([^()]*\))*\)"
+)
+_NAMESPACE = re.compile(rb'(?:\bnamespace\b[^()]*|\bextern\s*""\s*)$')
+_TYPE = re.compile(rb".*\b(?:class|struct|union|enum)\b(.*)", re.S)
+_LAMBDA = re.compile(rb"(?:^|[=(,])\s*\[[^][]*\]\s*(?:\((?:[^()]|\([^()]*\))*\)[^(),]*)?$")
+_MEMBER = re.compile(rb"\)\s*(?:noexcept|try)?\s*:(?!:).*[\w>]\s*$", re.S)
+_DEVICE = re.compile(rb"\b(?:__global__|__device__|(?:[A-Z\d_]+_|HOST)?DEVICE)\b")
+_HOST = re.compile(rb"\b__host__\b|HOST_?DEVICE\b")
+_COMPILE_TIME = re.compile(rb"\b(?:constexpr|consteval|concept)\b")
+_STATEMENT = re.compile(rb"[^;\s][^;]*")
+_DECLARATION = re.compile(
+    rb"(?:using|typedef|template|static_assert|namespace|import|export|module|DECLARE_\w+)\b"
+    rb"|(?!(?:return|throw|else|delete|goto|case|do)\b)"
+    rb'(?:\[\[.*?\]\]\s*)?[\w:"]+(?:\([^()]*\)\s+(?=\w))?[\s*&]*[\s*&](?:[A-Za-z_:"~]|\(\s*\*)'
+    rb"|.*=\s*(?:default|delete)\s*$",
+    re.S,
+)
+_RUNS = re.compile(rb'^[^(]*=.*\w\s*\(|^[^(]*\w\s*\(\s*["\d]', re.S)
+
+
+class Function(NamedTuple):
+    lines: range
+    """From its name to its closing brace."""
+    device: bool
+    host: bool
+    compile_time: bool
+
+
+class Outline:
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        self._directives: list[re.Match[bytes]] = []
+        self._code = _NOT_CODE.sub(self._blank, text)
+        self._scopes: list[tuple[int, int]] = []
+        """The stretches of code that lie directly in a namespace."""
+        self.functions = list(self._find_functions())
+
+    def _blank(self, match: re.Match[bytes]) -> bytes:
+        if match[0].startswith(b"#"):
+            self._directives.append(match)
+        return b'""' * (match[0][0] in b"\"'") + b"\n" * match[0].count(b"\n")
+
+    @cached_property
+    def _lines(self) -> list[bytes]:
+        return self._code.split(b"\n")
+
+    def has_code(self, line: int) -> bool:
+        """Whether a line holds more than comments, directives and punctuation."""
+        text = self._lines[line - 1] if line <= len(self._lines) else b""
+        return text.strip(b"{}(); \t\r") not in (b"", b"else", b"try", b"do")
+
+    def _find_functions(self) -> Iterator[Function]:
+        code, line_at = self._code, _LineCounter(self._code)
+        namespaces = [True]
+        start = position = 0
+        after_type = False
+        while brace := _BRACE.search(code, position):
+            at, position = brace.span()
+            head_start = max(start, code.rfind(b";", start, at) + 1)
+            head = code[head_start:at]
+            kind = _classify(head) if brace[0] == b"{" else "end"
+            if kind == "argument":
+                position = _closing(code, position)
+                continue
+            if namespaces[-1]:
+                # What follows a type's or an initializer's braces ends that declaration.
+                first = code.find(b";", start, head_start) + 1 if after_type else start
+                self._scopes.append((first or start, head_start))
+            after_type = False
+            if kind == "function":
+                end = _closing(code, position)
+                if _WORD.search(code, position, end):
+                    name = head.find(b"(")
+                    first = line_at(head_start + name if name >= 0 else at)
+                    yield Function(
+                        range(first, line_at(end - 1) + 1),
+                        bool(_DEVICE.search(head)),
+                        bool(_HOST.search(head)),
+                        bool(_COMPILE_TIME.search(head)),
+                    )
+                position = end
+            elif kind != "end":
+                namespaces.append(kind == "namespace")
+            elif len(namespaces) > 1:
+                after_type = not namespaces.pop()
+            start = position
+        self._scopes.append(
+            (code.find(b";", start) + 1 or start if after_type else start, len(code))
+        )
+
+    def statements(self, whole: bool) -> set[int]:
+        """Find the lines outside functions that are more than declarations.
+
+        In part of a file, these may well lie in a function whose start is not known.
+        """
+        lines: set[int] = set()
+        line_at = _LineCounter(self._code)
+        for start, end in self._scopes:
+            for statement in _STATEMENT.finditer(self._code, start, end):
+                text = _without_arguments(statement[0])
+                runs = _RUNS.search(text) if whole else b"=" in text
+                declares = _DECLARATION.match(text) and not runs
+                if not declares and not re.search(rb"\b(constexpr|using|template)\b", text):
+                    lines.update(range(line_at(statement.start()), line_at(statement.end()) + 1))
+        return lines
+
+    def conditionals(self) -> list[range]:
+        """Find the lines of each branch of each #if, other than an include guard."""
+        branches, line_at = [], _LineCounter(self._text)
+        opened: list[int | None] = []
+        found = [
+            (line_at(match.start()), directive)
+            for match in self._directives
+            if (directive := _DIRECTIVE.match(match[0]))
+        ]
+        for index, (line, directive) in enumerate(found):
+            if directive[1] in (b"el", b"endif") and opened and (first := opened.pop()):
+                branches.append(range(first, line))
+            if directive[1] in (b"if", b"el"):
+                following = [other.group(1, 3) for _, other in found[index + 1 : index + 2]]
+                guard = directive[2] and following == [(b"define", directive[3])]
+                opened.append(None if guard else line)
+        return branches
+
+
+def _classify(head: bytes) -> str:
+    """Say what an opening brace starts, from the code between it and the previous statement."""
+    if _NAMESPACE.search(head):
+        return "namespace"
+    if _LAMBDA.search(head):
+        return "function"
+    if head.count(b"(") > head.count(b")") or _MEMBER.search(head):
+        return "argument"
+    head = _without_arguments(head).rstrip()
+    if named := _TYPE.match(head):
+        head = _ATTRIBUTE.sub(b"", named[1])
+    initializer = re.search(rb"(?<![=!<>])=[\s\w:]*$|,$", head)
+    return "function" if b")" in head and not initializer else "type"
+
+
+def _without_arguments(text: bytes) -> bytes:
+    count = 1
+    while count and b"operator" not in text:
+        text, count = _ARGUMENTS.subn(b" ", text)
+    return text
+
+
+def _closing(code: bytes, position: int) -> int:
+    """Return the place after the brace that closes the one before `position`."""
+    depth = 1
+    while depth and (end := code.find(b"}", position) + 1):
+        depth += code.count(b"{", position, end) - 1
+        position = end
+    return len(code) if depth else position
+
+
+class _LineCounter:
+    """Gives the lines of ascending offsets."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text, self._offset, self._line = text, 0, 1
+
+    def __call__(self, offset: int) -> int:
+        self._line += self._text.count(b"\n", self._offset, offset)
+        self._offset = offset
+        return self._line

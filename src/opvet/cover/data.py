@@ -1,0 +1,167 @@
+"""All the coverage data given to a command, by source file."""
+
+import codecs
+import gzip
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from opvet.cover import lcov
+from opvet.cover.paths import Repository, Resolver, file_name, is_system, normalise
+from opvet.cover.record import Entry, Record, combine
+from opvet.errors import UsageError
+
+_UNIT_FILES = (".gcno", ".gcda")
+_BATCH = 8
+
+
+class Coverage:
+    """An index of the inputs. A file's data is parsed and added up only when it is asked for."""
+
+    def __init__(self, repository: Repository, only: Collection[str] | None) -> None:
+        self.repository = repository
+        self.files: dict[str, list[Entry]] = {}
+        """By path from the root or, for a file from elsewhere, by its path in the data."""
+        self.paths: list[tuple[str, ...]] = []
+        """The paths of all entries, wanted or not."""
+        self.notes: list[str] = []
+        self._only = only
+        self.names = None if only is None else {file_name(path) for path in only}
+
+    def wanted(self, path: str) -> bool:
+        return self.names is None or file_name(path) in self.names
+
+    def add(self, label: str, entries: list[Entry]) -> None:
+        paths = [entry.paths for entry in entries]
+        self.paths += paths
+        resolver = Resolver(self.repository, label, paths)
+        for entry in entries:
+            if not entry.load or not self.wanted(entry.paths[0]):
+                continue
+            found = self.repository.matches(entry.paths)
+            if self._only is not None and not any(match.name in self._only for match in found):
+                continue
+            name = resolver.accept(entry.paths, found, self.notes) if found else None
+            self.files.setdefault(name or self.repository.mapped(entry.paths[-1]), []).append(entry)
+
+    def place(self, name: str) -> str:
+        """Give a file of the repository its absolute path, and leave any other as it is."""
+        return os.path.join(self.repository.root, name) if self.repository.has(name) else name
+
+    def load(self, name: str) -> Record | None:
+        source = self.repository.root / name
+        records: list[Record] = []
+        for entry in self.files.get(name, []):
+            if entry.load and (record := entry.load(source)):
+                records.append(record)
+            if len(records) > _BATCH:
+                records = [combine(records, name)]
+        return combine(records, name) if records else None
+
+    def remarks(self, most: int = 10) -> list[str]:
+        """Return the notes, each once, and not too many."""
+        notes = list(dict.fromkeys(self.notes))
+        return notes[:most] + [f"and {len(notes) - most} more notes"] * (len(notes) > most)
+
+
+@contextmanager
+def read(
+    inputs: Sequence[Path],
+    repository: Repository,
+    only: Collection[str] | None = None,
+    gcov: str | None = None,
+) -> Iterator[Coverage]:
+    """Index the inputs: for every source, or for `only` these files of the repository."""
+    coverage = Coverage(repository, only)
+    with ExitStack() as scratch:
+        try:
+            found = list({os.path.realpath(path): path for path in _expand(inputs)}.values())
+            if units := [os.path.abspath(path) for path in found if path.endswith(_UNIT_FILES)]:
+                from opvet.cover.build import Build
+
+                entries = Build(units, gcov, coverage.notes).entries(
+                    coverage.names,
+                    lambda path: coverage.wanted(path) and not is_system(normalise(path)),
+                )
+                coverage.add(os.path.commonpath(units), entries)
+            for path in found:
+                if not path.endswith(_UNIT_FILES):
+                    coverage.add(path, _read_file(path, coverage, scratch))
+            yield coverage
+        except OSError as error:
+            if not error.filename:
+                raise
+            raise UsageError(f"{error.filename}: cannot read: {error.strerror}") from error
+
+
+def _expand(inputs: Sequence[Path]) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for given in inputs:
+        if not given.is_dir():
+            yield str(given)
+            if given.suffix in _UNIT_FILES:
+                yield from filter(
+                    os.path.exists, (str(given.with_suffix(end)) for end in _UNIT_FILES)
+                )
+            continue
+        found = [
+            os.path.join(folder, name)
+            for folder, _, names in os.walk(given, onerror=refuse)
+            for name in names
+            if name.endswith(_UNIT_FILES) or name == ".coverage" or name.startswith(".coverage.")
+        ]
+        if not found:
+            raise UsageError(
+                f"{given}: no .gcno, .gcda or .coverage file in this folder",
+                "build with --coverage; name tracefiles and XML files one by one",
+            )
+        yield from sorted(found)
+
+
+def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry]:
+    path = Path(label)
+    if label.endswith(".gz") or not path.is_file():
+        path = _spool(label, Path(scratch.enter_context(tempfile.TemporaryDirectory())))
+    with path.open("rb") as stream:
+        head = stream.read(4096)
+    if lcov.recognises(head):
+        entries = list(lcov.Tracefile(path, label, coverage.notes).entries())
+    elif head.startswith(b"SQLite format 3"):
+        from opvet.cover import coveragepy
+
+        root = coverage.repository.root
+        # A process that ran none of the project leaves a file with no entries.
+        return coveragepy.read(path, label, coverage.wanted, coverage.notes, root)
+    elif head.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n").startswith(b"<"):
+        from opvet.cover import cobertura
+
+        entries = cobertura.read(path, label, coverage.wanted, coverage.notes)
+    elif head.strip():
+        raise UsageError(
+            f"{label}: not a UTF-8 tracefile, Cobertura XML or coverage.py data",
+            "give one of these, or a build folder",
+        )
+    else:
+        entries = []
+    if not entries:
+        raise UsageError(
+            f"{label}: empty: it holds no coverage data", "check the step that wrote it"
+        )
+    return entries
+
+
+def _spool(label: str, folder: Path) -> Path:
+    """Turn a pipe or a compressed file into a file that can be read in any order."""
+    opener = gzip.open if label.endswith(".gz") else open
+    try:
+        with opener(label, "rb") as stream, (folder / "data").open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UsageError(f"{label}: truncated or damaged: {error}") from error
+    return folder / "data"

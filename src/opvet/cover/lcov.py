@@ -1,0 +1,237 @@
+"""lcov tracefiles: an index of their records, a parser for one record, and a writer."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from opvet.cover.record import NOT_EVALUATED, Entry, Record, add_branch, read_count, tally
+from opvet.errors import UsageError
+
+_END = b"\nend_of_record"
+_WINDOW = 1 << 18
+_SOURCE = re.compile(rb"SF:(.*)")
+_BETWEEN_RECORDS = re.compile(rb"(?:\s|\xef\xbb\xbf|(?:TN:|#).*+)*+")
+_PLAIN = re.compile(
+    rb"(?:(?:\nDA:\d++,\d++)++|\nFN(?:DA)?:\d++,[^\d\n].*+|\nBRDA:\d++,\d++,\d++,(?:\d++|-)"
+    rb"|\n(?:L|FN|BR)[FH]:\d++)*+"
+)
+_TOTALS = frozenset(b"LF LH FNF FNH BRF BRH MCF MCH".split())
+_TRUNCATED = "the file is truncated or was written twice at once; produce it again"
+
+# JSON's decoder turns a run of numbers into a list several times faster than int() does.
+_numbers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]).decode
+
+
+def recognises(head: bytes) -> bool:
+    return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"TN:", b"SF:", b"#"))
+
+
+class Tracefile:
+    """Finds where the records are without parsing them, since most jobs want only a few."""
+
+    def __init__(self, path: Path, label: str, notes: list[str]) -> None:
+        self._path, self._label, self._notes = os.fspath(path), label, notes
+
+    def entries(self) -> Iterator[Entry]:
+        offset, size = 0, _WINDOW
+        while True:
+            window = self._read(offset, size)
+            cut = window.rfind(_END)
+            if cut >= 0:
+                yield from self._entries_in(window, offset, cut + len(_END))
+                offset, size = offset + cut + len(_END), _WINDOW
+            elif len(window) == size:
+                size *= 2
+            elif _BETWEEN_RECORDS.fullmatch(window):
+                return
+            else:
+                raise self._error(offset + len(window) - 1, "no end_of_record", _TRUNCATED)
+
+    def _entries_in(self, window: bytes, offset: int, limit: int) -> Iterator[Entry]:
+        sources = [
+            match
+            for match in _SOURCE.finditer(window, 0, limit)
+            if window[match.start() - 1] in b"\n\xbf" or not match.start()
+        ]
+        done = 0
+        for index, source in enumerate(sources, 1):
+            if not _BETWEEN_RECORDS.fullmatch(window, done, source.start()):
+                break
+            following = sources[index].start() if index < len(sources) else limit
+            start, end = source.end(), window.rfind(_END, source.end(), following)
+            if end < 0:
+                raise self._error(offset + start, "this record has no end_of_record", _TRUNCATED)
+            if not (path := os.fsdecode(source[1].strip())):
+                raise self._error(offset + start, "SF: names no file", "produce the file again")
+            span = offset + start, end - start
+            yield Entry((path,), partial(self._load, *span), partial(self._read, *span))
+            done = end + len(_END)
+        if done < limit:
+            harmless = _BETWEEN_RECORDS.match(window, done)
+            place = offset + (harmless.end() if harmless else done)
+            raise self._error(place, "expected SF: at the start of a line", _TRUNCATED)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        # Opened for each read, so that a thousand shards need no thousand descriptors.
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+
+    def _error(self, offset: int, message: str, hint: str | None = None) -> UsageError:
+        line = 1 + sum(
+            self._read(start, min(_WINDOW, offset - start)).count(b"\n")
+            for start in range(0, offset, _WINDOW)
+        )
+        return UsageError(f"{self._label}:{line}: {message}", hint)
+
+    def _load(self, offset: int, size: int, source: Path) -> Record:
+        text = self._read(offset, size)
+        record = Record()
+        rest = _take_columns(text.replace(b"\r", b"") if b"\r" in text else text, record)
+        groups: dict[bytes, int] = {}
+        for line in rest.split(b"\n"):
+            tag, _, fields = line.strip().partition(b":")
+            if tag in _TOTALS or not tag or tag.startswith(b"#"):
+                continue
+            try:
+                self._add_line(record, tag, fields, groups)
+            except (ValueError, KeyError):
+                place = offset + (text.replace(b"\r", b"\n") + b"\n").find(b"\n%b\n" % line) + 1
+                shown = line[:80].decode(errors="replace")
+                raise self._error(place, f'not a tracefile line: "{shown}"', _TRUNCATED) from None
+        return record
+
+    def _add_line(self, record: Record, tag: bytes, text: bytes, groups: dict[bytes, int]) -> None:
+        first, _, rest = text.partition(b",")
+        match tag:
+            case b"DA":
+                count, _, checksum = rest.partition(b",")
+                record.lines.append(_line_number(first))
+                record.counts.append(self._count(count))
+                if checksum:
+                    record.checksums[record.lines[-1]] = checksum
+            case b"BRDA":
+                # The branch may be an expression with commas in it.
+                branch, count = rest.rsplit(b",", 1)
+                key = _line_number(first), branch
+                taken = NOT_EVALUATED if count == b"-" else self._count(count)
+                add_branch(record.branches, key, taken)
+                if branch.startswith(b"e"):
+                    record.throws.add(key)
+            case b"FN" if rest:
+                end, _, name = rest.partition(b",")
+                record.starts[name if name and end.isdigit() else rest] = _line_number(first)
+            case b"FNDA" if rest:
+                tally(record.calls, [(rest, self._count(first))])
+            case b"FNL":
+                groups[first] = _line_number(rest.partition(b",")[0])
+            case b"FNA":
+                count, name = rest.split(b",", 1)
+                record.starts[name] = groups[first]
+                tally(record.calls, [(name, self._count(count))])
+            case b"MCDC":
+                size, sense, count, condition = rest.split(b",", 3)
+                group = _line_number(first), b"%b,%b" % (size, sense), condition
+                tally(record.conditions, [(group, self._count(count))])
+            case b"VER":
+                record.version = text
+            case _:
+                raise ValueError(tag)
+
+    def _count(self, text: bytes) -> int:
+        if len(text) < 19 and text.isdigit():
+            return int(text)
+        return read_count(text, self._label, self._notes)
+
+
+def _line_number(text: bytes) -> int:
+    if not 0 <= (line := int(text)) < 2**32:
+        raise ValueError(text)
+    return line
+
+
+def _take_columns(text: bytes, record: Record) -> bytes:
+    """Read each unbroken run of two-field DA, FN or FNDA lines at once. Return what is left."""
+    for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:"):
+        if (start := text.find(tag)) < 0:
+            continue
+        end = text.find(b"\n", text.rfind(tag) + 1)
+        run = text[start + len(tag) : end if end >= 0 else None]
+        fields = run.replace(tag, b",")
+        if b"\n" in fields:
+            continue
+        rows = 1 + (len(run) - len(fields)) // (len(tag) - 1)
+        try:
+            if tag == b"\nDA:":
+                numbers = _numbers(b"[%b]" % fields)
+                if len(numbers) != 2 * rows:
+                    continue
+                record.lines, record.counts = numbers[::2], numbers[1::2]
+            else:
+                cells = fields.split(b",")
+                numbers = _numbers(b"[%b]" % b",".join(cells[::2]))
+                table = dict(zip(cells[1::2], numbers, strict=True))
+                if not len(numbers) == len(table) == rows or b" " in fields:
+                    continue
+                setattr(record, "starts" if tag == b"\nFN:" else "calls", table)
+        except (msgspec.DecodeError, ValueError):
+            continue
+        text = text[:start] + text[start + len(tag) + len(run) :]
+    return text
+
+
+def is_plain(lines: bytes) -> bool:
+    """Whether a record's lines are well formed, and as `render` would spell them."""
+    return bool(_PLAIN.fullmatch(lines))
+
+
+def frame(path: str, lines: bytes) -> bytes:
+    """Make a whole record of a file's lines, each of which starts with its line break."""
+    return b"TN:\nSF:%b%b%b\n" % (os.fsencode(path), lines, _END)
+
+
+def render(record: Record) -> bytes:
+    """Write a record's lines. Functions take the old form, which every genhtml reads."""
+    parts = [b"\nVER:" + record.version] if record.version else []
+    if names := list(record.starts):
+        calls = [record.calls.get(name, 0) for name in names]
+        parts += [
+            _rows(b"\nFN:%d,%b", list(record.starts.values()), names),
+            _rows(b"\nFNDA:%d,%b", calls, names),
+            b"\nFNF:%d\nFNH:%d" % (len(names), len(names) - calls.count(0)),
+        ]
+    if branches := record.branches:
+        parts += [
+            b"\nBRDA:%d,%b,%b" % (*key, b"-" if taken < 0 else b"%d" % taken)
+            for key, taken in sorted(branches.items(), key=lambda item: item[0][0])
+        ]
+        hit = sum(taken > 0 for taken in branches.values())
+        parts.append(b"\nBRF:%d\nBRH:%d" % (len(branches), hit))
+    if conditions := record.conditions:
+        parts += [
+            b"\nMCDC:%d,%b,%d,%b" % (line, group, count, condition)
+            for (line, group, condition), count in conditions.items()
+        ]
+        parts.append(b"\nMCF:%d\nMCH:%d" % (len(conditions), sum(map(bool, conditions.values()))))
+    if sums := record.checksums:
+        ends = [b"," + sums[line] if line in sums else b"" for line in record.lines]
+        parts.append(_rows(b"\nDA:%d,%d%b", record.lines, record.counts, ends))
+    else:
+        parts.append(_rows(b"\nDA:%d,%d", record.lines, record.counts))
+    parts.append(b"\nLF:%d\nLH:%d" % (len(record.lines), record.covered))
+    return b"".join(parts)
+
+
+def _rows(row: bytes, *columns: list[int] | list[bytes]) -> bytes:
+    cells: list[object] = [None] * (len(columns) * len(columns[0]))
+    for index, column in enumerate(columns):
+        cells[index :: len(columns)] = column
+    return row * len(columns[0]) % tuple(cells)

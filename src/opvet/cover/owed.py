@@ -1,0 +1,116 @@
+"""Which of a file's changed lines owe a test, and which of those have one."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from opvet.cover.cpp import Outline
+from opvet.cover.record import Record
+from opvet.cover.source import GPU_SUFFIXES, Source, language, suffix
+
+DEVICE_CODE = "GPU device code, which gcov cannot see"
+LEFT_OUT = "left out of this build by #if"
+COMPILE_TIME = "constexpr code, compiled to no instructions"
+
+
+class Owed(Struct):
+    counts: dict[int, int] = {}
+    """How often each line that owes a test ran."""
+    no_data: bool = False
+    """Whether lines are owed and the data does not know the file."""
+    uncompiled: list[int] = []
+    """The owed lines of functions that the data does not know."""
+    unmeasurable: dict[int, str] = {}
+    excluded: list[int] = []
+    """The lines that would owe a test but for a marker."""
+
+    @property
+    def missing(self) -> list[int]:
+        return sorted(line for line, count in self.counts.items() if not count)
+
+
+def judge(
+    path: str,
+    changed: list[int],
+    source: Source,
+    record: Record | None,
+    root: Path,
+    notes: list[str],
+) -> Owed:
+    if record:
+        source.require_fit(record, path)
+    # A record without lines, as for a unit built without its code, says nothing.
+    counts = record.by_line() if record else {}
+    owed = Owed({line: counts[line] for line in changed if line in counts})
+    silent = [line for line in changed if line not in counts]
+    if language(path) == "python":
+        try:
+            _judge_python(owed, silent, source, counts, root)
+        except SyntaxError as error:
+            if source.whole:
+                notes.append(f"{path}: cannot parse, so its lines are judged one by one: {error}")
+            if not counts:
+                owed.uncompiled = [line for line in silent if not source.is_blank(line, b"#")]
+    elif language(path) == "cpp" and (silent or suffix(path) in GPU_SUFFIXES):
+        _judge_cpp(owed, silent, source, counts, suffix(path) in GPU_SUFFIXES)
+    owed.counts.update(dict.fromkeys(owed.uncompiled, 0))
+    marked = source.apply_markers(Record(), path)
+    owed.excluded = sorted(
+        {*owed.excluded, *marked.intersection([*owed.counts, *owed.unmeasurable])}
+    )
+    for line in owed.excluded:
+        owed.counts.pop(line, None)
+        owed.unmeasurable.pop(line, None)
+    owed.no_data = not counts and bool(owed.counts)
+    owed.uncompiled = [line for line in owed.uncompiled if counts and line in owed.counts]
+    return owed
+
+
+def _judge_python(
+    owed: Owed, silent: list[int], source: Source, counts: dict[int, int], root: Path
+) -> None:
+    from opvet.cover import python
+
+    if not source.whole:
+        raise SyntaxError
+    parser, functions = python.parse(source.text, root)
+    # The data has a statement under its first line alone.
+    starts = {parser.first_line(line) for line in silent if not source.is_blank(line, b"#")}
+    owed.counts.update({line: counts[line] for line in starts if line in counts})
+    owed.excluded = sorted(parser.excluded & parser.raw_statements & {*starts, *owed.counts})
+    unknown = (starts & parser.statements).difference(counts)
+    if counts:
+        spans = (range(function.first, function.body.stop) for function in functions)
+        unknown &= _lines_without_data(spans, counts)
+    owed.uncompiled = sorted(unknown)
+
+
+def _judge_cpp(
+    owed: Owed, silent: list[int], source: Source, counts: dict[int, int], gpu: bool
+) -> None:
+    outline = Outline(source.text)
+    if counts and not outline.functions:
+        return
+    code = set(filter(outline.has_code, silent))
+    left_out = _lines_without_data(outline.conditionals(), counts) if counts else set()
+    uncompiled = set() if counts else code & outline.statements(source.whole)
+    for function in outline.functions:
+        lines = code.intersection(function.lines)
+        compiled = not counts.keys().isdisjoint(function.lines)
+        if gpu and function.device and not (function.host and compiled):
+            # nvcc puts a kernel's host stub on its first and last lines. That is not the kernel.
+            stub = [line for line in function.lines if owed.counts.pop(line, None) is not None]
+            lines.update(filter(outline.has_code, stub))
+            owed.unmeasurable.update(dict.fromkeys(lines, DEVICE_CODE))
+            continue
+        owed.unmeasurable.update(dict.fromkeys(lines & left_out, LEFT_OUT))
+        if not compiled and function.compile_time:
+            owed.unmeasurable.update(dict.fromkeys(lines, COMPILE_TIME))
+        elif not compiled:
+            uncompiled |= lines - left_out
+    owed.uncompiled = sorted(uncompiled)
+
+
+def _lines_without_data(spans: Iterable[range], counts: dict[int, int]) -> set[int]:
+    return {line for span in spans if counts.keys().isdisjoint(span) for line in span}

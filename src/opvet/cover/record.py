@@ -1,0 +1,136 @@
+"""The coverage of one source file, and how the coverage of several runs adds up."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from operator import add, lt
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from opvet.errors import UsageError
+
+K = TypeVar("K")
+
+REMEASURE = "rebuild, delete the old coverage data, and run the tests again"
+
+NOT_EVALUATED = -1
+"""The count of a branch whose condition was never reached."""
+
+_OVERFLOW = 2**63
+
+
+class Record(Struct):
+    lines: list[int] = []
+    """Ascending and distinct once the record has been through `combine`."""
+    counts: list[int] = []
+    starts: dict[bytes, int] = {}
+    """The first line of each function."""
+    calls: dict[bytes, int] = {}
+    branches: dict[tuple[int, bytes], int] = {}
+    """By line and by lcov's `block,branch`."""
+    throws: set[tuple[int, bytes]] = set()
+    """The branches that an exception takes."""
+    conditions: dict[tuple[int, bytes, bytes], int] = {}
+    """MC/DC, by line and by the fields before and after the count."""
+    checksums: dict[int, bytes] = {}
+    version: bytes = b""
+    code_only: bool = False
+    """Whether the producer never names a blank line or a comment, as gcov and coverage.py."""
+
+    def by_line(self) -> dict[int, int]:
+        return dict(zip(self.lines, self.counts, strict=True))
+
+    @property
+    def covered(self) -> int:
+        return len(self.counts) - self.counts.count(0)
+
+
+class Entry(Struct):
+    """An input's word on one source file. It is read only if that file is wanted."""
+
+    paths: tuple[str, ...]
+    """The path as the input spells it; several where the input leaves it open."""
+    load: Callable[[Path], Record | None] | None
+    """Takes the place of the source on this machine. None if the reader skipped this file."""
+    text: Callable[[], bytes] | None = None
+    """The entry's lines, if it comes from a tracefile."""
+
+
+def holding(record: Record) -> Callable[[Path], Record]:
+    return lambda source: record
+
+
+def combine(records: Sequence[Record], name: str) -> Record:
+    """Add the records of one file to the first of them."""
+    total = records[0]
+    for record in islice(records, 1, None):
+        absorb(total, record, name)
+    if not all(map(lt, total.lines, islice(total.lines, 1, None))):
+        sums = dict.fromkeys(sorted(total.lines), 0)
+        for line, count in zip(total.lines, total.counts, strict=True):
+            sums[line] += count
+        total.lines, total.counts = list(sums), list(sums.values())
+    return total
+
+
+def absorb(total: Record, other: Record, name: str) -> None:
+    """Add one record to another, leaving the lines for `combine` to put in order."""
+    if total.version and other.version and total.version != other.version:
+        raise UsageError(f"{name}: stale data: its records are of different versions", REMEASURE)
+    total.version = total.version or other.version
+    for line, checksum in other.checksums.items():
+        known = total.checksums.setdefault(line, checksum)
+        # lcov and gcovr spell the same digest at different lengths.
+        if known != checksum and len(known) == len(checksum):
+            raise UsageError(f"{name}:{line}: stale data: its checksums disagree", REMEASURE)
+    if total.lines == other.lines:
+        total.counts = list(map(add, total.counts, other.counts))
+    else:
+        total.lines += other.lines
+        total.counts += other.counts
+    total.starts.update(other.starts)
+    tally(total.calls, other.calls.items())
+    tally(total.conditions, other.conditions.items())
+    for key, count in other.branches.items():
+        add_branch(total.branches, key, count)
+    total.throws |= other.throws
+    total.code_only &= other.code_only
+
+
+def tally(totals: dict[K, int], counts: Iterable[tuple[K, int]]) -> None:
+    known = totals.get
+    for key, count in counts:
+        totals[key] = known(key, 0) + count
+
+
+def add_branch(branches: dict[K, int], key: K, count: int) -> None:
+    known = branches.get(key, NOT_EVALUATED)
+    branches[key] = known + count if known > 0 and count > 0 else max(known, count)
+
+
+def checked(count: int, where: str, notes: list[str]) -> int:
+    """Clamp a count at zero. Counters that threads race on can end up negative or wrap."""
+    if count < 0:
+        notes.append(f"{where}: read a negative count as 0; build with -fprofile-update=atomic")
+        return 0
+    if count >= _OVERFLOW:
+        notes.append(f"{where}: a count of 2^63 or more suggests a counter that wrapped")
+    return count
+
+
+def read_count(text: bytes, where: str, notes: list[str]) -> int:
+    """Read a count as tools write it. Raises ValueError if it is no number."""
+    try:
+        count = int(text)
+    except ValueError:
+        try:
+            count = int(float(text))
+        except (ValueError, OverflowError):
+            # Perl prints large counts as floats, and lcov 1.x reads only their whole part.
+            whole, _, rest = text.partition(b".")
+            if not rest.translate(None, b"+-").isalnum():
+                raise ValueError(text) from None
+            count = int(whole)
+            notes.append(f"{where}: read only the whole part of a malformed count")
+    return checked(count, where, notes)
