@@ -1,5 +1,6 @@
 """opvet tuning: which convolutions MIOpen has not tuned."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,8 @@ def audit(
     from opvet.tuning.audit import Audit, kinds_of
     from opvet.tuning.settings import Settings
 
+    # A large audit makes millions of objects and no cycles; collecting costs a third of its time.
+    gc.disable()
     config = Config.find(config_path)
     settings = Settings.load(config, **flags)
     if not baseline_path and settings.baseline:

@@ -63,7 +63,7 @@ class Audit:
             self._judge(selection.arch.name, Databases(selection, self._keys, notes))
         self.report.details["databases"] = {
             selection.arch.name: {
-                **{role: file and str(file.path) for role, file in selection.chosen().items()},
+                **{role: str(file.path) for role, file in selection.chosen().items() if file},
                 "orphaned": [str(file.path) for file in selection.orphans],
             }
             for selection in selections
@@ -77,7 +77,7 @@ class Audit:
             doubt, status = problem.doubt, Status.PASS
             if reason := problem.unsupported:
                 verdict, status, message = "unsupported", Status.UNSUPPORTED, reason
-            elif solver is None:
+            elif verdict == "unlisted":
                 message = "unlisted: no find-db record, so MIOpen will search or guess"
             elif verdict == "missing":
                 message = f"missing: the quickest solver, {solver}, has no perf-db record"

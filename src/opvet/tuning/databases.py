@@ -1,7 +1,7 @@
 """Looking problems up in one GPU's databases, with MIOpen's precedence."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from opvet.tuning import records, solvers, sqlite
@@ -14,9 +14,9 @@ _SOLVERS = re.compile(r"(?:^|;)([^:;]+):")
 
 class Finding(NamedTuple):
     verdict: str
-    solver: str | None
-    """The quickest one listed."""
-    tuned: Collection[str]
+    solver: str
+    """The quickest one listed, or empty."""
+    tuned: list[str]
     """The solvers that have a perf-db record."""
     untuned: list[str]
     """The listed solvers that are tunable and have none."""
@@ -36,13 +36,13 @@ class Databases:
         tuned: list[str] = []
         for database in self._perf:
             if record := database.get(self._keys[key]):
-                tuned += records.perf_items(record)
+                tuned += [solver for solver in records.perf_items(record) if solver not in tuned]
         # A user's find-db record replaces the system's whole.
         for database in self._find:
             if (record := database.get(key)) and (items := records.find_items(record)):
                 break
         else:
-            return Finding("unlisted", None, tuned, [])
+            return Finding("unlisted", "", tuned, [])
         untuned = [s for _, s, _ in items if s not in tuned and self.is_tunable(s)]
         best = items[0][1]
         verdict = "tuned" if best in tuned else "missing" if best in untuned else "untunable"

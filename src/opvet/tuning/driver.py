@@ -1,5 +1,6 @@
 """MIOpenDriver's command lines, read and written. A bad one raises ValueError."""
 
+import re
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -92,6 +93,7 @@ _LAYOUTS = ("in_layout", "fil_layout", "out_layout")
 _CASTS = ("in_cast_type", "wei_cast_type", "out_cast_type")
 _get_layouts, _get_casts = itemgetter(*_LAYOUTS), itemgetter(*_CASTS)
 _DIRECTIONS = ("FBW", "F", "B", "FB", "W", "FW", "BW", "FBW")
+_WHOLE = re.compile(r"[-+]?\d{1,18}")
 _TF32 = "0"
 """miopenMathDefault, which lets float32 be computed as TF32."""
 
@@ -143,7 +145,7 @@ def _layer(flags: dict[str, str], logged: bool) -> tuple[Convolution, int]:
     try:
         numbers = tuple(map(int, _GET_NUMBERS[dimensions](flags)))
     except ValueError:
-        name = next(name for name in _NUMBERS[dimensions] if not flags[name].isdecimal())
+        name = next(name for name in _NUMBERS[dimensions] if not _WHOLE.fullmatch(flags[name]))
         raise ValueError(f'--{name} needs a whole number, not "{flags[name]}"') from None
     batch, inputs, outputs, groups, mask = numbers[:5]
     groups = groups or 1

@@ -12,7 +12,8 @@ from opvet.tuning.problem import FIND_KEY, PERF_KEY, Problem, parse_find_key, pa
 
 _LOG_MARK = re.compile(r"MIOpen(?:\((?:HIP|OpenCL)\)| (?:Forward|Backward) )")
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+""")
-_TEST = re.compile(r"^--(?:input|batch_size)\s|--pads_strides_dilations\s")
+_BARE_COMMAND = re.compile(r"conv\w* +-\S")
+_TEST = re.compile(r"^--input\b|--pads_strides_dilations|--filter_dims|--weights\s+\d+\s+\d")
 _LOOKUP = re.compile(r"Looking for key (?:(\S+) in )?")
 _SQL_VALUES = re.compile(r"\[([NCDHW]+,\w+,[FBW]),((?:\d+,){20}\d+)\]")
 _KEY_LINE = re.compile(r"(?:gfx\w+/)?(\d+[-x]\d+[-x][\w-]+)(?:=.*)?")
@@ -71,10 +72,12 @@ class Listing:
             return self._read_key(lookup[1], self._looked_up)
         if logged and (row := _SQL_VALUES.search(line)):
             return self._read_key(f"{row[2]},{row[1]}".replace(",", "x"), self._looked_up)
-        if "--" in line and (_TEST.search(line) or not self._is_log) and _is_test(line):
+        if logged and "Convolution] " in line and "Command [" in line:
+            raise ValueError("the logged command is cut short")
+        if _TEST.search(line):
             self._add(conv_test.parse(_words(line)), self.problems)
             return True
-        if line.split(None, 1)[0] in driver.OPERATIONS and " -" in line and not self._is_log:
+        if _BARE_COMMAND.match(line):
             self._read_command(line, logged=False)
             return True
         key = _KEY_LINE.fullmatch(line)
@@ -112,7 +115,9 @@ class Listing:
     def _prefer_exact_lines(self) -> None:
         """Drop guesses where a detailed log also says outright what MIOpen looked for."""
         if self._looked_up:
-            self.problems = [p for p in self.problems if not p.doubt] + self._looked_up
+            exact = set(map(_outline, self._looked_up))
+            sure = [p for p in self.problems if not p.doubt or _outline(p) not in exact]
+            self.problems = sure + self._looked_up
         if self._perf_rows:
             covered = {problem.keys()[1] for problem in self.problems}
             self.problems += [row for row in self._perf_rows if row.keys()[1] not in covered]
@@ -127,9 +132,10 @@ def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             line, held = f"{held} {line}".strip(), ""
         else:
             start = number
-        if not line or (line[0] == "#" and "MIOpen(" not in line):
+        # A container build puts "#12 " before each line of its log.
+        if not line or (line[0] == "#" and not (line[1:2].isdigit() and "MIOpen(" in line)):
             continue
-        if line.endswith(" \\"):
+        if line[-1] == "\\":
             held = line[:-1]
         else:
             yield start, line
@@ -137,8 +143,12 @@ def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         yield start, held
 
 
-def _is_test(line: str) -> bool:
-    return line.startswith("--") or "test_" in line or "--pads_strides_dilations" in line
+def _outline(problem: Problem) -> tuple[object, ...]:
+    """What a layer's logged command and its keys have in common, transposed or not."""
+    layer = problem.layer
+    channels = frozenset((layer.in_channels, layer.out_channels))
+    size = layer.size if layer.transposed else problem.output
+    return layer.batch, channels, size, layer.kernel, layer.padding, layer.stride
 
 
 def _words(command: str) -> list[str]:

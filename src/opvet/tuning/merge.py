@@ -163,6 +163,8 @@ def _user_files(folder: Path, output: Path, every_kind: bool) -> list[Path]:
 
 
 def _role_of(path: Path, key: str, record: str) -> str:
-    if records.ALGORITHM in record or Kind.of(path) in (Kind.FIND, Kind.USER_FIND):
+    if records.ALGORITHM in record:
         return _FIND
+    if kind := Kind.of(path):
+        return _ROLES.get(kind, _PERF)
     return _LEGACY if FIND_KEY.fullmatch(key) else _PERF

@@ -41,7 +41,7 @@ def trace(source: str, name: str, inputs: str, folder: Path) -> list[Problem]:
     place = f"{source}:{name}"
     shapes = [_input(place, text) for text in inputs.split(",")]
     path = folder / source
-    search = str(path.parent if source.endswith(".py") else folder)
+    search = str((path.parent if source.endswith(".py") else folder).absolute())
     sys.path.insert(0, search)
     try:
         # Standard output is for the results.

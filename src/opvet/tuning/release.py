@@ -63,7 +63,9 @@ class Release(NamedTuple):
         return self.rocm not in _MIOPEN or _ships(self.rocm, build)
 
     def __str__(self) -> str:
-        return f"ROCm {'.'.join(map(str, self.rocm))}" if self.rocm else "MIOpen"
+        if self.rocm and not self.build:
+            return f"ROCm {self.rocm[0]}.{self.rocm[1]}"
+        return f"MIOpen {self.build}".rstrip()
 
 
 def _ships(rocm: Version, build: str) -> bool:

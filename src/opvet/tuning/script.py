@@ -14,8 +14,8 @@ _HEAD = """\
 # Tunes {count} convolution problems on {arch}. Run it with sh, or over all cards with `opvet run`.
 # Then install what it found: opvet tuning merge tuned -o ~/.config/miopen
 """
-# 3 is SEARCH: tune every solver that has no record. Each card gets a folder, since MIOpen's
-# file locks hold only within one machine and make its cards wait for each other.
+# 3 is SEARCH: tune every solver that has no record. Each card of each machine gets its own
+# folder, so that no two searches write to one file.
 _ENVIRONMENT = (
     "MIOPEN_FIND_ENFORCE=3"
     ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)-${HIP_VISIBLE_DEVICES:-0}"'

@@ -40,8 +40,7 @@ class Selection:
         users = [file for file in users if file.kind.is_users and file.arch.same_gpu(arch)]
         finds = [file for file in system if file.kind is Kind.FIND]
         self.system_find = self._system("find-db", finds)
-        perfs = [file for kind in self._perf_forms() for file in system if self._is(file, kind)]
-        self.system_perf = self._system("perf-db", perfs)
+        self.system_perf = self._system("perf-db", self._readable_perf_dbs(system))
         self.user_find, self.user_perf = self._users(users)
         if not release.rocm and not any(self.chosen().values()):
             known = suggest(arch.name, {file.arch.name for file in system})
@@ -49,7 +48,8 @@ class Selection:
                 f"no database for {arch.name}; {known}",
                 "if MIOpen ships none for this GPU, go on by giving its release with --rocm",
             )
-        self._remark_on_unread(system, users)
+        self.orphans = [file for file in users if file not in (self.user_find, self.user_perf)]
+        self._remark_on_unread(system)
 
     def chosen(self) -> dict[str, File | None]:
         return {
@@ -66,23 +66,24 @@ class Selection:
         head = "\n".join([f"{self.arch.name}: {self._release} would read", *lines])
         return [head, *(f"{self.arch.name}: {remark}" for remark in self._remarks)]
 
-    def _perf_forms(self) -> list[Kind]:
-        if not self._release.rocm:
-            return [Kind.TEXT, Kind.SQLITE, Kind.LEGACY]
-        return [Kind.TEXT] if self._release.rocm >= TEXT_PERF_DB else [Kind.SQLITE, Kind.LEGACY]
-
-    def _is(self, file: File, kind: Kind) -> bool:
-        # A .db.bz2 is from MIOpen's source tree, and a build that wants text converts it.
-        converted = file.kind is Kind.SQLITE and file.path.suffix == ".bz2" and kind is Kind.TEXT
-        return file.kind is kind or converted
+    def _readable_perf_dbs(self, files: list[File]) -> list[File]:
+        """List the files of the forms that this release reads, the likeliest form first."""
+        text, binary, legacy = (
+            [file for file in files if file.kind is kind]
+            for kind in (Kind.TEXT, Kind.SQLITE, Kind.LEGACY)
+        )
+        if self._release.rocm >= TEXT_PERF_DB:
+            # A .db.bz2 is from MIOpen's source tree, and the build converts it to text.
+            return text + [file for file in binary if file.path.suffix == ".bz2"]
+        return binary + legacy if self._release.rocm else text + binary + legacy
 
     def _system(self, role: str, files: list[File]) -> File | None:
         arch, rocm = self.arch, self._release.rocm
         near = [file for file in files if file.arch.device == arch.device]
         exact = [f for f in near if f.arch.same_gpu(arch) and f.backend in ("HIP", "")]
         if exact or not near:
-            return min(exact, key=lambda file: file.path.suffix == ".bz2", default=None)
-        # The smallest gfx942 parts are closer in design to the largest than to the 228-unit one.
+            return next(iter(exact), None)
+        # The mended search sends the smallest gfx942 parts to the largest one's files.
         small = rocm >= FALLBACK_MENDED and arch.device == "gfx942" and arch.units <= 80
         units = 304 if small else arch.units
         nearest = min(near, key=lambda file: (abs(file.arch.units - units), file.backend != "HIP"))
@@ -122,14 +123,13 @@ class Selection:
         binary = next((file for file in files if file.kind is Kind.USER_SQLITE), None)
         return own.get(Kind.USER_FIND), own.get(Kind.USER_TEXT) if text else binary
 
-    def _remark_on_unread(self, system: list[File], users: list[File]) -> None:
+    def _remark_on_unread(self, system: list[File]) -> None:
         if not self.system_perf:
             self._remarks += [
                 f"{self._release} does not read a perf-db in the form of {file.path.name}"
                 for file in system
                 if file.arch.same_gpu(self.arch) and file.kind is not Kind.FIND
             ]
-        self.orphans = [file for file in users if file not in (self.user_find, self.user_perf)]
         self._remarks += [
             f"orphaned: {file.path} is from another build of MIOpen and is not read;"
             " `opvet tuning merge` can carry its records over"

@@ -1,4 +1,4 @@
-"""The [tuning] section of the configuration, and where MIOpen keeps its files by default."""
+"""The [tuning] section of the configuration."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from opvet.config import Config, Table
-from opvet.errors import UsageError, require_known
+from opvet.errors import UsageError, suggest
 from opvet.tuning.problem import PASSES, PRECISIONS
 
 LAYOUTS = ("NCHW", "NHWC")
@@ -37,10 +37,7 @@ class Settings(Table):
         for name in ("user_db", "baseline"):
             if path := getattr(settings, name):
                 setattr(settings, name, str(folder / Path(path).expanduser()))
-        try:
-            settings._check()
-        except UsageError as error:
-            raise config.error(["tuning"], error.message) from error
+        settings._check(config)
         if system := os.environ.get("MIOPEN_SYSTEM_DB_PATH"):
             settings.db = [system]
         if os.environ.get("MIOPEN_USER_DB_PATH"):
@@ -49,7 +46,7 @@ class Settings(Table):
         settings._check()
         return settings
 
-    def _check(self) -> None:
+    def _check(self, config: Config | None = None) -> None:
         self.layout = [name.upper() for name in self.layout]
         for what, names, known in (
             ("precision", self.precision, PRECISIONS),
@@ -57,4 +54,6 @@ class Settings(Table):
             ("pass", self.passes, PASSES.values()),
         ):
             for name in names:
-                require_known(what, name, known)
+                if name not in known:
+                    message = f'unknown {what} "{name}"; {suggest(name, known)}'
+                    raise config.error(["tuning", what], message) if config else UsageError(message)
