@@ -55,7 +55,7 @@ def commands(keys):
 
 def report(job, arguments, limit=None, repeats=3):
     cost = measure([OPVET, "tuning", *arguments], repeats=repeats, codes=(0, 1))
-    line = f"{job}: {cost.wall:.2f} s ({cost.cpu:.2f} s of CPU, {cost.megabytes:.0f} MB)"
+    line = f"{job}: {cost.wall:.2f} s ({cost.cpu:.2f} s of CPU)"
     if limit:
         verdict = "met" if cost.wall < limit else "MISSED"
         line += f", {limit / cost.wall:.1f}x inside the target of {limit} s, {verdict}"

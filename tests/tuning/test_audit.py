@@ -66,6 +66,22 @@ def test_precisions_layouts_and_passes_recast_and_select(site):
     assert endings == ["FP16-F", "INT8INT8INT32-F"] * 20
 
 
+def test_the_release_decides_the_layout_in_a_key(site):
+    line = f"{site.command(1)} -y 1 -x 1 -f NHWC"
+    for rocm, layout in (("6.4", "NCHW-NHWC-NCHW"), ("7.0", "NCHW")):
+        assert site.audit(problems=[line], rocm=rocm).results[0].id.endswith(f"-0-{layout}-FP32-F")
+
+
+def test_a_guess_is_named_unless_another_line_confirms_it(site):
+    line = f"{site.command(1)} -m trans -u 2 -t 1"
+    logged = f"MIOpen(HIP): Command [LogCmdConvolution] {line}"
+    report = site.audit(problems=[logged])
+    assert "output padding" in report.results[0].details["uncertain"]
+    assert any(note.startswith("uncertain for 1 ") for note in report.notes)
+    [confirmed] = site.audit(problems=[logged, line]).results
+    assert "uncertain" not in confirmed.details
+
+
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [

@@ -54,7 +54,10 @@ def keys(text, lenient=False):
         (f"A=1 /opt/rocm/bin/{DRIVER} -F 1 2>&1 | tee log", PLAIN),
         (f"{DRIVER} \\\n  -F 1  # {DRIVER} -F 2", PLAIN),
         (f"# {LOGGED}{DRIVER} -t 1\n\n\tconv -n 2 -c 4 -H 9 -W 8 -k 6 -F 1 ", PLAIN),
-        (f"gfx906_60/{PLAIN}", PLAIN),
+        (f"gfx906_60/{PLAIN}  # {DRIVER}", PLAIN),
+        (f"job #3: {DRIVER} '-&' 3 -F 1", PLAIN),
+        (f"\x1b[01;31m\x1b[K{DRIVER}\x1b[m\x1b[K -F 1", PLAIN),
+        (f"MIOpen(HIP): Looking for\xa0key {PLAIN} in file x", PLAIN),
         (f"{PLAIN}=GemmFwdRest:1,0,miopenConvolutionFwdAlgoGEMM", PLAIN),
     ],
 )

@@ -62,8 +62,9 @@ def audit(
     from opvet.tuning.audit import Audit, kinds_of
     from opvet.tuning.settings import Settings
 
-    # A large audit makes millions of objects and no cycles; collecting costs a third of its time.
+    # A large audit makes millions of objects and no cycles; collecting them only costs time.
     gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     config = Config.find(config_path)
     settings = Settings.load(config, **flags)
     if not baseline_path and settings.baseline:

@@ -17,6 +17,8 @@ _TEST = re.compile(r"^--input\b|--pads_strides_dilations|--filter_dims|--weights
 _LOOKUP = re.compile(r"Looking for key (?:(\S+) in )?")
 _SQL_VALUES = re.compile(r"\[([NCDHW]+,\w+,[FBW]),((?:\d+,){20}\d+)\]")
 _KEY_LINE = re.compile(r"(?:gfx\w+/)?(\d+[-x]\d+[-x][\w-]+)(?:=.*)?")
+_COMMENT = re.compile(r"\s+#(?!\d).*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _NEEDS_SHELL = "\"'\\#;|&<>"
 
 
@@ -59,11 +61,10 @@ class Listing:
         logged = "MIOpen(" in line or "MIOpen " in line
         if logged and not self._is_log:
             self._is_log = bool(_LOG_MARK.search(line))
+        if "#" in line and not logged:
+            line = _COMMENT.sub("", line)
         if "MIOpenDriver" in line and len(parts := _PROGRAM.split(line)) > 1:
-            # Outside a log, whatever follows " #" is a comment, even a command.
             for before, command in pairwise(parts):
-                if not logged and " #" in before:
-                    break
                 self._read_command(command, "Command [" in before)
             return True
         if logged and (lookup := _LOOKUP.search(line)):
@@ -127,7 +128,8 @@ def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Number the lines, dropping blanks and comments and joining a command's continued lines."""
     start, held = 0, ""
     for number, line in enumerate(lines, 1):
-        line = line.strip()
+        # Colours come from a terminal or grep, and hard spaces from a web page.
+        line = (_COLOUR.sub("", line) if "\x1b" in line else line).replace("\xa0", " ").strip()
         if held:
             line, held = f"{held} {line}".strip(), ""
         else:
@@ -155,8 +157,8 @@ def _words(command: str) -> list[str]:
     """Split a shell command, up to its first comment, redirection or separator."""
     if not any(map(command.__contains__, _NEEDS_SHELL)):
         return command.split()
-    # "-#" is a flag, not a comment.
-    return shlex.split(re.split(r"\s#|\s\d>|[;|&<>]", command, maxsplit=1)[0])
+    # "-#" and "-&" are flags.
+    return shlex.split(re.split(r"\s#|\s\d>|(?<![-\\])[;|&<>]", command, maxsplit=1)[0])
 
 
 def _unreadable(place: str, line: str) -> UsageError:
