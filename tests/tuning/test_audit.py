@@ -86,6 +86,7 @@ def test_a_guess_is_named_unless_another_line_confirms_it(site):
     ("arguments", "code"),
     [
         (["empty.log"], 5),
+        (["resnet18"], 2),
         (["empty.log", "layers.txt"], 2),
         (["layers.txt", "--pass", "data-gradient"], 5),
         (["resnet50", "--precision", "int8", "--pass", "weight-gradient"], 5),

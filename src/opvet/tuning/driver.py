@@ -79,6 +79,8 @@ _FLAGS = {
     "weights": "e",
     "in_bias": "a",
     "dout_data": "D",
+    "init_output_nan": "N",
+    "tuning_policy": "&",
 }
 _NAMES = {flag: name for name, spec in _FLAGS.items() for flag in (f"--{name}", f"-{spec[0]}")}
 _DEFAULTS = {name: spec[1:] for name, spec in _FLAGS.items()}

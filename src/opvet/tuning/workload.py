@@ -54,6 +54,8 @@ class Workload:
         elif (module := _MODULE.fullmatch(argument)) and not os.path.exists(folder / argument):
             return _traced(module, folder)
         path = folder / argument
+        if argument.isalnum() and not os.path.exists(path):
+            raise UsageError(f"{path}: no such file", "the one built-in set is resnet50")
         return self._listed(Listing(str(path), reading.lines(path)))
 
     def _listed(self, listing: Listing) -> list[Problem]:
