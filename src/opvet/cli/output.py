@@ -35,6 +35,19 @@ class Output:
         self.terminal = Terminal(wants_colour(color), verbose)
         self._paths = paths
         self._start = time.perf_counter()
+        self._next_checkpoint, self._checkpointed = 0.0, -1
+
+    def checkpoint(self, report: Report) -> None:
+        """Now and then write the results so far, as interrupted, in case the command is killed."""
+        began = time.perf_counter()
+        if began >= self._next_checkpoint and len(report.results) > self._checkpointed:
+            from msgspec.structs import replace
+
+            self._checkpointed = len(report.results)
+            # A pipe or a terminal cannot take back what it was given.
+            if all(path.is_file() or not path.exists() for path in self._paths.values()):
+                self.write(replace(report, interrupted=True))
+            self._next_checkpoint = began + max(0.25, 25 * (time.perf_counter() - began))
 
     def write(self, report: Report) -> None:
         """Write the requested files."""
