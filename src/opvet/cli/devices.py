@@ -1,0 +1,30 @@
+"""opvet devices"""
+
+from pathlib import Path
+
+import click
+
+from opvet.cli.output import Output, config_option, output_options
+
+devices_option = click.option(
+    "--devices",
+    "choices",
+    multiple=True,
+    metavar="KIND[:ID,ID,...]",
+    help="Use these cards, as in hip:4,5,6,7, or look only for this kind.",
+)
+
+
+@click.command()
+@devices_option
+@config_option
+@output_options
+def devices(choices: tuple[str, ...], config_path: Path | None, output: Output) -> None:
+    """List the cards that tests can use."""
+    from opvet.config import Config
+    from opvet.devices import discovery
+
+    report = discovery.report(discovery.discover(Config.find(config_path), choices))
+    for result in report.results:
+        output.terminal.show(result)
+    output.finish(report)
