@@ -1,0 +1,168 @@
+"""opvet run"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from opvet.cli.devices import devices_option
+from opvet.cli.output import (
+    Command,
+    Output,
+    baseline_options,
+    close_baseline,
+    config_option,
+    open_baseline,
+    output_options,
+)
+
+if TYPE_CHECKING:
+    from opvet.results import Result
+    from opvet.run.runner import Runner
+    from opvet.run.session import Session
+
+_COUNT = click.IntRange(min=1)
+
+
+def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f'"{text}" is not I/N with I from 1 to N, such as 2/4')
+    return int(match[1]), int(match[2])
+
+
+def _seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not value > 0:
+        raise click.BadParameter(f"{value:g} is not a positive number of seconds")
+    return value
+
+
+def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, multiple=True, metavar="REGEX", help=help)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@devices_option
+@click.option("--slots", type=_COUNT, metavar="N", help="Tests that may share a card.")
+@click.option("-j", "--jobs", type=_COUNT, metavar="N", help="Tests that may run at once.")
+@click.option(
+    "--timeout", type=float, callback=_seconds, metavar="S", help="For tests with no limit."
+)
+@click.option("--retries", type=click.IntRange(min=0), metavar="N", help="For each failing test.")
+@_regex_option("-R", "include", "Run tests whose names match.")
+@_regex_option("-E", "exclude", "Leave out tests whose names match.")
+@_regex_option("-L", "labels", "Run tests with a label that matches.")
+@_regex_option("-LE", "exclude_labels", "Leave out tests with a label that matches.")
+@click.option("--shard", callback=_shard, metavar="I/N", help="Run the Ith of N stable parts.")
+@click.option("--rerun-failed", is_flag=True, help="Run what did not pass or finish last time.")
+@click.option("--base", metavar="REV|FILE", help="Hold tests new since this to stricter terms.")
+@_regex_option("--fail-on", "fail_on", "Fail a test whose output matches.")
+@click.option(
+    "--allow-skip", is_flag=True, default=None, help="Skip tests too big for the machine."
+)
+@click.option("--python", metavar="PATH", help="The interpreter for Python files.")
+@click.option("--warm/--cold", default=None, help="Fork Python tests where safe, or never.")
+@click.option("-C", "--build-config", metavar="NAME", help="For multi-config CMake generators.")
+@click.option("--state", metavar="DIR", help="For logs and records.  [default: .opvet/run]")
+@click.option("--history", metavar="FILE", help="For durations.  [default: in the state folder]")
+@click.option("--list", "only_list", is_flag=True, help="Print the chosen tests' ids, and stop.")
+@click.option("--paddle-summary", is_flag=True, help="Print Paddle's ipipe_log_param_* lines.")
+@baseline_options
+@config_option
+@output_options
+def run(
+    paths: tuple[str, ...],
+    choices: tuple[str, ...],
+    shard: tuple[int, int] | None,
+    rerun_failed: bool,
+    base: str | None,
+    only_list: bool,
+    paddle_summary: bool,
+    baseline_path: Path | None,
+    write_baseline: bool,
+    config_path: Path | None,
+    output: Output,
+    **options: Any,
+) -> None:
+    """Run CTest, pytest, unittest and GoogleTest suites on every card.
+
+    A PATH is a CTest build folder, a Python test file or a folder of them, a GoogleTest
+    executable, or a list of commands.
+    """
+    from opvet.config import Config
+    from opvet.devices import discovery
+    from opvet.results import Exit, Status
+    from opvet.run import cmake_regex, paddle, state
+    from opvet.run import settings as run_settings
+    from opvet.run.selection import Rules, Selection
+    from opvet.run.session import Session
+
+    config = Config.find(config_path)
+    flags = {"include": "-R", "exclude": "-E", "labels": "-L", "exclude_labels": "-LE"}
+    filters = [[cmake_regex.option(flags[name], r) for r in options.pop(name)] for name in flags]
+    settings = run_settings.load(config, **options)
+    ids = state.left_to_pass(Path(settings.state), paths) if rerun_failed else None
+    quarantine = baseline_path or (Path(settings.quarantine) if settings.quarantine else None)
+    baseline = open_baseline(quarantine, write_baseline, lambda result: [result.status.value])
+    session = Session(
+        paths,
+        settings,
+        discovery.usable(config, choices),
+        Rules(settings.rule, run_settings.known_vendors(config)),
+        Selection(filters[0], filters[1], filters[2], filters[3], shard, ids),
+    )
+    session.same_options = _same_options(choices, config_path, options)
+    if only_list:
+        report = session.list()
+        if report.failures or report.interrupted or not report.results:
+            report.results = report.failures
+            output.finish(report, Exit.TESTS_FAILED)
+        for result in report.results:
+            if result.message == "listed":
+                click.echo(result.id)
+        return
+    session.excuse = baseline.apply
+    _run_in_view(session, base, output)
+    close_baseline(baseline, session.report, quarantine if write_baseline else None)
+    if ids is not None and not ids:
+        session.report.notes.append("nothing failed in the last run")
+    for line in paddle.summary(session.report) if paddle_summary else ():
+        click.echo(line)
+    output.finish(session.report, Exit.TESTS_FAILED, repeat=[Status.FLAKY])
+
+
+def _run_in_view(session: Session, base: str | None, output: Output) -> None:
+    from opvet.run.progress import Progress
+
+    progress = Progress()
+
+    def show(result: Result) -> None:
+        progress.erase()
+        output.terminal.show(result)
+
+    def watch(runner: Runner) -> None:
+        progress.update(runner)
+        output.checkpoint(session.report)
+
+    session.show, session.watch = show, watch
+    try:
+        session.run(base)
+    finally:
+        progress.erase()
+
+
+def _same_options(
+    choices: tuple[str, ...], config_path: Path | None, options: dict[str, Any]
+) -> list[str]:
+    """Spell again the options that can change a test's verdict."""
+    pairs = [("devices", choice) for choice in choices] + [("config", config_path)]
+    pairs += [(name, options[name]) for name in ("timeout", "python", "build_config")]
+    pairs += [("fail_on", pattern) for pattern in options["fail_on"]]
+    return [f"--{name.replace('_', '-')}={value}" for name, value in pairs if value is not None]

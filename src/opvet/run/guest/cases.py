@@ -1,0 +1,97 @@
+"""Run the tests of one Python file, and tell opvet of each as it starts and ends.
+
+Orders and events share a file of JSON lines, which outlasts a crash. Output goes straight to the
+log, where a marked line opens each test's part.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+MARK = "=== opvet test: "
+
+
+class Recorder:
+    def __init__(self, path: str) -> None:
+        with open(path, "r+b") as stream:
+            self.orders: dict[str, Any] = json.loads(stream.readline())
+            stream.truncate(stream.tell())  # A warm start may have been given up.
+        self._path, self._pid = path, os.getpid()
+        self._log = os.dup(1)
+
+    def select(self, tests: Iterable[tuple[str, list[str], dict[str, Any]]]) -> list[str]:
+        """Given each test's name, labels and wants, return the names to run here."""
+        ordered = self.orders["cases"]
+        wanted = set(ordered or ())
+        names = []
+        for name, labels, wants in tests:
+            if name in wanted or (ordered is None and not wants):
+                names.append(name)
+            else:
+                self.send("found", name, labels, wants)
+        for name in sorted(wanted.difference(names)):
+            self.end(name, "error", 0, "a second process found no test of this name")
+        self.send("plan", "", names)
+        return names
+
+    def start(self, name: str) -> None:
+        self._mark(name)
+        self.send("start", name)
+
+    def end(self, name: str, status: str, seconds: float, message: str) -> None:
+        """Give a test's verdict or, with no name, the whole file's."""
+        if len(message) > 16000:
+            message = f"{message[:4000]}\n...\n{message[-12000:]}"
+        self.send("end", name, status, seconds, clean(message, "\n"))
+
+    def finish(self) -> None:
+        self._mark("")
+        self.send("done", "")
+
+    def send(self, *event: Any) -> None:
+        if os.getpid() == self._pid:  # Not a test's own fork, running on.
+            # Opened each time, since tests close descriptors that are not theirs.
+            fd = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            os.write(fd, json.dumps(event, default=repr).encode() + b"\n")
+            os.close(fd)
+
+    def _mark(self, name: str) -> None:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os.write(self._log, f"\n{MARK}{name}\n".encode())
+        except (OSError, ValueError):
+            pass
+
+
+def clean(text: str, newline: str = "\\n") -> str:
+    """Make text safe to store as UTF-8 and, by default, on one line."""
+    return text.encode(errors="backslashreplace").decode().replace("\n", newline)
+
+
+def unique(names: Iterable[str]) -> list[str]:
+    seen: dict[str, int] = {}
+    numbered = []
+    for name in map(clean, names):
+        seen[name] = seen.get(name, 0) + 1
+        numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return numbered
+
+
+def main(runner: str, events: str) -> None:
+    recorder = Recorder(events)
+    if sys.path[0] != recorder.orders["first"]:
+        sys.path.insert(0, recorder.orders["first"])
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(line_buffering=True)  # Keep what a test printed before it crashed.
+    code = importlib.import_module(f"{__package__}.with_{runner}").run(recorder)
+    recorder.finish()
+    sys.exit(code)

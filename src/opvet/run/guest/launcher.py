@@ -1,0 +1,197 @@
+"""A small process that starts jobs for opvet, copies their output to files, and ends them.
+
+It lives in its own session, so when opvet is killed it sees the socket close and ends every job.
+Output goes through a pipe, as under ctest: `echo >/dev/stderr` would truncate a file.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import signal
+import time
+
+from . import tree
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Request = dict[str, Any]
+
+_LINGER = 1.0
+"""How long a job's children may go on writing before the job counts as over."""
+
+
+class Job:
+    def __init__(self, mark: int, log: str, pipe: int) -> None:
+        self.mark, self.log, self.pipe = mark, log, pipe
+        self.pid = -1
+        self.log_fd: int | None = None
+        self.started = time.monotonic()
+        self.ended: float | None = None
+        self.code: int | None = None
+        self.error = ""
+        self.ending: tree.Ending | None = None
+
+
+class Launcher:
+    def __init__(self, wire: Wire, start: Callable[[Request, int], int]) -> None:
+        """`start` takes a request and the output pipe, and returns a pid, or 0 in a fork."""
+        self._wire, self._start = wire, start
+        self._jobs: dict[int, Job] = {}
+        self._pipes: dict[int, Job] = {}
+        self._poll = select.poll()
+        self._woken, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
+        self._poll.register(wire.fd, select.POLLIN)
+        self._poll.register(self._woken, select.POLLIN)
+
+    @property
+    def groups(self) -> set[int]:
+        return {job.pid for job in self._jobs.values()}
+
+    def serve(self) -> Request | None:
+        """Work until opvet goes away. In a forked job, return its request instead."""
+        handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        wakeup = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        while True:
+            waiting = any(job.ending or job.ended for job in self._jobs.values())
+            for fd, _ in self._poll.poll(20 if waiting else None):
+                if fd == self._woken:
+                    os.read(fd, 4096)
+                    self._reap()
+                elif fd in self._pipes:
+                    self._copy(self._pipes[fd])
+                elif fd == self._wire.fd:
+                    messages = self._wire.receive()
+                    if messages is None:
+                        return None
+                    for verb, mark, request in messages:
+                        if verb == "stop":
+                            self._stop(mark, request)
+                        elif self._launch(mark, request):
+                            signal.set_wakeup_fd(wakeup)
+                            signal.signal(signal.SIGCHLD, handler)
+                            self._close_files()
+                            return dict(request, mark=mark)
+            self._report()
+
+    def _launch(self, mark: int, request: Request) -> bool:
+        """Start a job. Return True in the job itself, if it is a fork of this process."""
+        pipe, output = os.pipe()
+        os.set_blocking(pipe, False)
+        job = self._jobs[mark] = self._pipes[pipe] = Job(mark, request["log"], pipe)
+        self._poll.register(pipe, select.POLLIN)
+        own_mark = tree.set_mark(mark)
+        try:
+            job.pid = self._start(request, output)
+            if not job.pid:
+                return True
+        except (OSError, ValueError) as error:
+            job.ended = time.monotonic()
+            name = getattr(error, "filename", None)
+            job.error = (
+                f"cannot start: {name}: {error.args[1]}" if name else f"cannot start: {error}"
+            )
+        finally:
+            os.close(output)
+        tree.set_mark(own_mark)
+        return False
+
+    def _stop(self, mark: int, request: Request) -> None:
+        job = self._jobs.get(mark)
+        if job and not job.ending:
+            marks = range(mark, mark + 1)
+            job.ending = tree.Ending(marks, {job.pid}, request["grace"], request["signal"])
+
+    def _reap(self) -> None:
+        for job in self._jobs.values():
+            if job.ended is None:
+                pid, status = os.waitpid(job.pid, os.WNOHANG)
+                if pid:
+                    killed = os.WIFSIGNALED(status)
+                    job.code = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    job.ended = time.monotonic()
+
+    def _copy(self, job: Job) -> None:
+        try:
+            data = os.read(job.pipe, 1 << 16)
+        except BlockingIOError:
+            return
+        if not data:
+            self._poll.unregister(job.pipe)
+            self._close(job)
+        try:
+            # Most passing jobs print nothing, and then need no file.
+            if data and job.log_fd is None:
+                job.log_fd = os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            while data and job.log_fd is not None:
+                data = data[os.write(job.log_fd, data) :]
+        except OSError as error:
+            job.error = f"cannot write {job.log}: {error.strerror}"
+
+    def _report(self) -> None:
+        for job in [job for job in self._jobs.values() if job.ended or job.ending]:
+            now = time.monotonic()
+            if job.ending and not job.ending.done():
+                continue
+            job.ended = job.ended or now
+            if job.pipe < 0 or now - job.ended > _LINGER:
+                del self._jobs[job.mark]
+                self._wire.send("exit", job.mark, job.code, job.ended - job.started, job.error)
+
+    def _close(self, job: Job) -> None:
+        del self._pipes[job.pipe]
+        os.close(job.pipe)
+        job.pipe = -1
+        if job.log_fd is not None:
+            os.close(job.log_fd)
+
+    def _close_files(self) -> None:
+        for job in list(self._pipes.values()):
+            self._close(job)
+        os.close(self._woken)
+        os.close(self._wake)
+
+
+def spawn(request: Request, output: int, environ: dict[str, str]) -> int:
+    changed = {**environ, **request["env"]}
+    env = {name: value for name, value in changed.items() if value is not None}
+    argv = request["argv"]
+    os.chdir(request["cwd"])
+    program = argv[0]
+    if "/" not in program:
+        paths = (os.path.join(folder, program) for folder in os.get_exec_path(env))
+        program = next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), "")
+        if not program:
+            raise FileNotFoundError(errno.ENOENT, "not found in PATH", argv[0])
+    options: dict[str, Any] = {
+        "file_actions": [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
+        "setpgroup": 0,
+        "setsigdef": (signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+    }
+    try:
+        return os.posix_spawn(program, argv, env, **options)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # A script without a #! line, which execvp would also hand to the shell.
+        return os.posix_spawn("/bin/sh", ["sh", program, *argv[1:]], env, **options)
+
+
+def main(fd: str, first_mark: str, grace: str) -> None:
+    os.set_inheritable(int(fd), False)
+    environ = dict(os.environ)
+    launcher = Launcher(Wire(int(fd)), lambda request, output: spawn(request, output, environ))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        launcher.serve()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        marks = range(int(first_mark), int(first_mark) + tree.JOBS_PER_RUN)
+        tree.Ending(marks, launcher.groups, float(grace)).wait()
+        os._exit(0)

@@ -1,0 +1,147 @@
+"""The pytest plugin that selects a file's tests and records their verdicts."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .cases import Recorder, unique
+
+_MARKER = (
+    "cards(count=1, *, exclusive=False, memory=None, vendor=None, arch=None, timeout=None):"
+    " what the test needs under opvet run"
+)
+
+
+class Plugin:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._names: dict[int, str] = {}
+        self._reports: list[Any] = []
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> Any:
+        # opvet spreads the work and reports it, whatever the project's addopts say.
+        vars(config.option).update(numprocesses=0, dist="no", tx=[], maxfail=0)
+        vars(config.option).update(verbose=-2, no_header=True, no_summary=True)
+        config.option.continue_on_collection_errors = True
+        yield
+
+    def pytest_configure(self, config: Any) -> None:
+        config.addinivalue_line("markers", _MARKER)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self) -> tuple[str, str, str]:
+        return "", "", ""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: Any) -> bool | None:
+        """Honour collect_ignore and --ignore, which pytest waives for a file named to it."""
+        path, config = Path(self._recorder.orders["path"]), session.config
+        if not self._recorder.orders["named"] and hasattr(config, "rootpath"):
+            for part in (path, *(p for p in path.parents if config.rootpath in p.parents)):
+                hook = session.gethookproxy(part.parent).pytest_ignore_collect
+                if "collection_path" in hook.spec.argnames and _ignores(hook, part, config):
+                    self._recorder.end("", "skipped", 0, "pytest is set to ignore it")
+                    return True
+        return None
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            status = "skipped" if report.skipped else "error"
+            self._recorder.end("", status, 0, _message(report))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Any:
+        yield
+        names = unique(item.nodeid.partition("::")[2] or item.name for item in items)
+        self._names = dict(zip(map(id, items), names))  # noqa: B905
+        described = (
+            (self._names[id(item)], [mark.name for mark in item.iter_markers()], _wants(item))
+            for item in items
+        )
+        chosen = set(self._recorder.select(described))
+        items[:] = [item for item in items if self._names[id(item)] in chosen]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any) -> Any:
+        name, self._reports = self._names[id(item)], []
+        self._recorder.start(name)
+        outcome = yield
+        if outcome.excinfo:  # pytest.exit, or an interrupt.
+            verdict = ("error", f"it ended the session: {outcome.excinfo[1]!r}")
+        else:
+            verdict = _verdict(self._reports)
+        seconds = sum(report.duration for report in self._reports if not hasattr(report, "context"))
+        self._recorder.end(name, verdict[0], seconds, verdict[1])
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._reports.append(report)
+        if report.when == "teardown" and report.caplog:
+            print(report.caplog)
+
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        print(f"{warning_message.category.__name__}: {warning_message.message}")
+
+
+def _ignores(hook: Any, path: Path, config: Any) -> bool:
+    arguments = {"collection_path": path, "config": config}
+    if "path" in hook.spec.argnames:  # Until pytest 9, hooks could ask for this older form.
+        arguments["path"] = type(config.rootdir)(path)
+    return bool(hook(**arguments)) and (path.is_file() or not _is_default_ignore(path, config))
+
+
+def _is_default_ignore(folder: Path, config: Any) -> bool:
+    """opvet has applied norecursedirs already, and only below the folder that the user named."""
+    return any(folder.match(pattern) for pattern in config.getini("norecursedirs"))
+
+
+def _wants(item: Any) -> dict[str, Any]:
+    wants: dict[str, Any] = {}
+    for mark in reversed(list(item.iter_markers("cards"))):
+        options = {
+            ("cards" if key == "count" else key): value for key, value in mark.kwargs.items()
+        }
+        if mark.args:
+            options["cards"] = mark.args[0] if len(mark.args) == 1 else mark.args
+        wants.update(options)
+    return wants
+
+
+def _verdict(reports: list[Any]) -> tuple[str, str]:
+    for report in reports:
+        if report.failed:
+            return "fail" if report.when == "call" else "error", _message(report)
+    if any(report.outcome == "rerun" for report in reports) and reports[-2].passed:
+        return "flaky", "it passed when pytest ran it again"
+    # A subtest's report has a context, and does not speak for its test.
+    for report in (report for report in reports if not hasattr(report, "context")):
+        if report.skipped and hasattr(report, "wasxfail"):
+            status = "skipped" if report.wasxfail.startswith("[NOTRUN]") else "known"
+            return status, report.wasxfail or "expected to fail"
+        if report.skipped:
+            return "skipped", _message(report)
+    if any(report.when == "call" for report in reports):
+        return "pass", ""
+    return "skipped", "pytest did not call it"
+
+
+def _message(report: Any) -> str:
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).replace("Skipped: ", "", 1)
+    text = str(report.longrepr)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
+    headline = (crash.message if crash else errors[-1] if errors else "").partition("\n")[0]
+    return f"{headline}\n{text}".strip()
+
+
+def run(recorder: Recorder) -> int:
+    # With capture off, a test's output survives its crash and is never held in memory.
+    arguments = [*recorder.orders["arguments"], "--capture=no", recorder.orders["path"]]
+    sys.argv[:] = ["pytest", *arguments]
+    code = pytest.main(arguments, plugins=[Plugin(recorder)])
+    return 0 if code == pytest.ExitCode.NO_TESTS_COLLECTED else int(code)

@@ -1,0 +1,159 @@
+"""Run a file's tests with unittest, as `python FILE` would if it ends in unittest.main()."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+import time
+import traceback
+import unittest
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from .cases import Recorder, unique
+
+
+class _Result(unittest.TestResult):
+    def __init__(self, recorder: Recorder, names: dict[int, str], tests: list[Any]) -> None:
+        super().__init__()
+        self._recorder, self._names = recorder, names
+        self._waiting = dict(zip(map(id, tests), tests))  # noqa: B905
+        self._running: Any = None
+        self._verdict = ("pass", "")
+
+    def startTest(self, test: Any) -> None:
+        super().startTest(test)
+        self._running, self._verdict, self._started = test, ("pass", ""), time.monotonic()
+        self._waiting.pop(id(test), None)
+        self._recorder.start(self._names[id(test)])
+
+    def stopTest(self, test: Any) -> None:
+        if self._running is test:
+            status, message = self._verdict
+            seconds = time.monotonic() - self._started
+            self._recorder.end(self._names[id(test)], status, seconds, message)
+        self._running = None
+
+    def _note(self, test: Any, status: str, message: str) -> None:
+        if self._running is not None:
+            if self._verdict[0] not in ("fail", "error"):
+                self._verdict = (status, message)
+            return
+        # A class's or module's setup stands for the tests that it keeps from running.
+        step, _, scope = str(test).rstrip(")").partition(" (")
+        blocked = [
+            key
+            for key, waiting in self._waiting.items()
+            if waiting is test
+            or (step.startswith("setUp") and waiting.id().startswith(f"{scope}."))
+        ]
+        for key in blocked:
+            del self._waiting[key]
+            self._recorder.end(self._names[key], status, 0, message)
+        if not blocked:
+            self._recorder.end("", status, 0, f"{step}: {message}")
+
+    def _fault(self, test: Any, status: str, error: Any, where: str = "") -> None:
+        headline = traceback.format_exception_only(*error[:2])[-1].strip().partition("\n")[0]
+        trace = self._exc_info_to_string(error, test)  # type: ignore[attr-defined]
+        self._note(test, status, f"{where}{headline}\n{trace}".rstrip())
+
+    def addError(self, test: Any, err: Any) -> None:
+        super().addError(test, err)
+        self._fault(test, "error" if self._running is None else "fail", err)
+
+    def addFailure(self, test: Any, err: Any) -> None:
+        super().addFailure(test, err)
+        self._fault(test, "fail", err)
+
+    def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
+        super().addSubTest(test, subtest, err)
+        if err:
+            self._fault(test, "fail", err, f"{subtest._subDescription()} ")
+
+    def addSkip(self, test: Any, reason: str) -> None:
+        self._note(test, "skipped", str(reason))
+
+    def addSuccess(self, test: Any) -> None:
+        self._note(test, "pass", "")
+
+    def addExpectedFailure(self, test: Any, err: Any) -> None:
+        self._note(test, "known", "expected to fail")
+
+    def addUnexpectedSuccess(self, test: Any) -> None:
+        super().addUnexpectedSuccess(test)
+        self._note(test, "fail", "it passed, but is expected to fail")
+
+
+def _flatten(suite: Any) -> Iterator[Any]:
+    if isinstance(suite, unittest.TestSuite):
+        for part in suite:
+            yield from _flatten(part)
+    else:
+        yield suite
+
+
+def _run_suite(suite: unittest.TestSuite, recorder: Recorder) -> unittest.TestResult:
+    tests = list(_flatten(suite))
+    names = unique(
+        f"{type(test).__name__}::{test._testMethodName}"
+        if getattr(test, "_testMethodName", "runTest") != "runTest"
+        else test.id()
+        for test in tests
+    )
+    chosen = set(recorder.select((name, [], {}) for name in names))
+    named = dict(zip(map(id, tests), names))  # noqa: B905
+    kept = [test for test in tests if named[id(test)] in chosen]
+    result = _Result(recorder, named, kept)
+    with warnings.catch_warnings():
+        if not sys.warnoptions:
+            warnings.simplefilter("default")
+        # The file's own suite may be of a class that does more than run its parts.
+        (suite if len(kept) == len(tests) else unittest.TestSuite(kept)).run(result)
+    return result
+
+
+def run(recorder: Recorder) -> int:
+    path = recorder.orders["path"]
+    results = []
+
+    def run_tests(program: Any) -> None:
+        program.result = _run_suite(program.test, recorder)
+        results.append(program.result)
+        if program.exit:
+            sys.exit(not program.result.wasSuccessful())
+
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    while os.path.exists(os.path.join(folder, "__init__.py")):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
+    sys.path[:0] = [entry for entry in (folder, os.getcwd()) if entry not in sys.path]
+    sys.argv[:] = [path]
+    try:
+        with open(path, "rb") as source:
+            as_program = b"unittest.main(" in source.read() and "." not in name
+        if as_program:
+            unittest.TestProgram.runTests = run_tests  # type: ignore[method-assign,assignment]
+            runpy.run_path(path, run_name="__main__")
+        if not results:
+            suite = unittest.defaultTestLoader.loadTestsFromModule(_load(name, path))
+            results.append(_run_suite(suite, recorder))
+    except SystemExit as stop:
+        if not results:
+            raise
+        return 1 if stop.code else 0
+    except unittest.SkipTest as skip:
+        recorder.end("", "skipped", 0, str(skip))
+    except Exception as error:
+        recorder.end("", "error", 0, f"{error!r}\n{traceback.format_exc()}".rstrip())
+    return 0
+
+
+def _load(name: str, path: str) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

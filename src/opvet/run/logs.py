@@ -1,0 +1,64 @@
+"""Reading a process's output, which may be far too large to hold."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+
+Span = tuple[int, int]
+
+WINDOW = 4 << 20
+OVERLAP = 256 << 10
+"""A match is sure to be found if it is no longer than this."""
+
+
+class Log:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = os.path.getsize(path) if os.path.exists(path) else 0
+
+    def read(self, start: int, end: int) -> bytes:
+        if start >= end:
+            return b""
+        with open(self.path, "rb") as stream:
+            stream.seek(start)
+            return stream.read(end - start)
+
+    def windows(self, span: Span | None = None) -> Iterator[tuple[int, bytes, bool]]:
+        """Yield overlapping pieces: where each starts, its bytes, and whether it is the last."""
+        start, end = span or (0, self.size)
+        while start + WINDOW < end:
+            yield start, self.read(start, start + WINDOW), False
+            start += WINDOW - OVERLAP
+        yield start, self.read(start, end), True
+
+    def search(
+        self,
+        patterns: list[re.Pattern[bytes]],
+        span: Span | None = None,
+        clean: Callable[[bytes, bool], bytes] = lambda text, last: text,
+    ) -> re.Match[bytes] | None:
+        """Find the patterns one after another, and return the match of the last."""
+        found, behind = 0, 0
+        for index, (_, raw, last) in enumerate(self.windows(span)):
+            text = clean(raw, last)
+            # Starting past a later window's first byte keeps ^ from matching there.
+            position = 0 if index == 0 else max(1, len(clean(raw[:OVERLAP], False)) - behind)
+            # A match that touches the cut may owe that to $. The next window has it whole.
+            while (match := patterns[found].search(text, position)) and (
+                last or match.end() < len(text) - 1 or match.start() < len(text) - OVERLAP
+            ):
+                if not last and match.end() >= len(text) - 1 and match.re.pattern.endswith(b"\\Z"):
+                    break
+                found, position = found + 1, match.end()
+                if found == len(patterns):
+                    return match
+            behind = len(text) - position
+        return None
+
+    def tail(self, span: Span | None = None, lines: int = 40, size: int = 8000) -> str:
+        start, end = span or (0, self.size)
+        kept = (
+            self.read(max(start, end - size), end).decode(errors="replace").strip("\n").split("\n")
+        )
+        cut = len(kept) > lines or end - start > size
+        return "\n".join(["...", *kept[-lines:]] if cut else kept).rstrip()

@@ -1,0 +1,101 @@
+"""What a suite format gives the runner: tests that can be launched and judged."""
+
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opvet.devices.cards import Card, Changes
+from opvet.results import Status
+from opvet.run.logs import Log, Span
+from opvet.run.needs import Need
+from opvet.run.processes import Exit, Launch
+
+
+class NotRun(Exception):
+    """The test cannot be started, which fails it."""
+
+
+class Attempt(NamedTuple):
+    """The runner's terms for one process."""
+
+    cards: Sequence[Card]
+    masks: Changes
+    log: str
+    timeout: float | None
+    warm: bool
+    cases: Sequence[str] | None = None
+    """For a file of cases: which to run. None is all that need nothing special."""
+
+
+@dataclass(slots=True)
+class Verdict:
+    id: str
+    status: Status
+    seconds: float = 0.0
+    message: str = ""
+    span: Span | None = None
+    """Its part of the log, if not all."""
+
+
+class Case(NamedTuple):
+    """A test found in a file, which has yet to be given cards."""
+
+    id: str
+    labels: Sequence[str]
+    wants: dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    verdicts: list[Verdict]
+    found: Sequence[Case] = ()
+    unreached: Sequence[str] = ()
+    """Cases that the process ended before."""
+    shared: Sequence[Span] = ()
+    """Output from before the first case and after the last."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Test(ABC):
+    __test__ = False
+
+    id: str
+    """Unique in a run."""
+    name: str = ""
+    """What filters see: the id, before it was made unique."""
+    source: str = ""
+    """The path that runs it again."""
+    need: Need = field(default_factory=Need)
+    labels: Sequence[str] = ()
+    timeout: float | None = None
+    """Infinite to refuse the run's limit."""
+    cost: float | None = None
+    """The suite's own estimate of its seconds."""
+    skip: str | None = None
+    after: list["Test"] = field(default_factory=list)
+    setups: list["Test"] = field(default_factory=list)
+    """Tests that must not fail for this one to run. A selection takes them along."""
+    cleanups: list["Test"] = field(default_factory=list)
+    auxiliary: bool = False
+    """Not a test but a step of the suite, reported only if it fails."""
+    has_cases: bool = False
+    only: list[str] = field(default_factory=list)
+    """The ids of the classes and cases that the user named in a file."""
+
+    @abstractmethod
+    def launch(self, attempt: Attempt) -> Launch: ...
+
+    @abstractmethod
+    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome: ...
+
+
+def describe(ended: Exit) -> tuple[Status, str]:
+    """Give the usual meaning of the way in which a process ended."""
+    if ended.timed_out is not None:
+        return Status.TIMEOUT, f"no result after {ended.timed_out:g} s"
+    if ended.error or ended.code is None:
+        return Status.ERROR, ended.error or "it could not be ended"
+    if ended.code < 0:
+        return Status.CRASH, f"killed by signal {-ended.code} ({signal.strsignal(-ended.code)})"
+    return (Status.FAIL, f"exit code {ended.code}") if ended.code else (Status.PASS, "")

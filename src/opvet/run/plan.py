@@ -1,0 +1,132 @@
+"""The chosen tests as jobs: what each process runs, what it needs, and how long it should take."""
+
+import graphlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from opvet.errors import UsageError
+from opvet.results import Status
+from opvet.run.model import Case, Test, Verdict
+from opvet.run.needs import Need
+from opvet.run.selection import Rules, Selection, Terms
+from opvet.run.settings import Settings
+
+
+class Job(NamedTuple):
+    """One process."""
+
+    test: Test
+    need: Need
+    timeout: float | None
+    cases: tuple[str, ...] | None = None
+    """None for a whole test. For a file, () only finds its cases."""
+    again: bool = False
+
+
+class Plan:
+    def __init__(
+        self,
+        tests: Sequence[Test],
+        selection: Selection,
+        rules: Rules,
+        settings: Settings,
+        remembered: Mapping[str, float],
+        is_new: Callable[[Test, str], bool] | None = None,
+        only_list: bool = False,
+    ) -> None:
+        self.tests = selection.choose(tests)
+        self.selection, self.settings = selection, settings
+        self._rules, self._remembered = rules, remembered
+        self._is_new, self._only_list = is_new, only_list
+        self._seen_cases: set[str] = set()
+        known = [seconds for test in self.tests if (seconds := self._known_seconds(test))]
+        self.informed = bool(known)
+        self._usual = sum(known) / len(known) if known else 1.0
+        chosen = set(self.tests)
+        self.after = {test: [t for t in test.after if t in chosen] for test in self.tests}
+        self.later: dict[Test, float] = defaultdict(float)
+        """The seconds of the longest chain of tests that waits for each."""
+        self._measure_chains()
+        self.first = {test: self._first_step(test) for test in self.tests}
+
+    def is_new(self, test: Test, name: str) -> bool:
+        names_a_test = not test.auxiliary and test.has_cases != (name == test.id)
+        return self._is_new is not None and names_a_test and self._is_new(test, name)
+
+    def seconds(self, test: Test, cases: Sequence[str] | None = None) -> float:
+        whole = self._known_seconds(test) or self._usual
+        if cases is None:
+            return whole
+        return sum(self._remembered.get(case, whole / len(cases)) for case in cases)
+
+    def steps_for(self, finder: Job, cases: Sequence[Case]) -> list[Job | Verdict]:
+        """Group the cases that a process found but did not run, by what they need."""
+        test = finder.test
+        steps: list[Job | Verdict] = []
+        groups: dict[Terms, list[str]] = defaultdict(list)
+        for case in cases:
+            if case.id in self._seen_cases or not self.selection.takes(test, case):
+                continue
+            try:
+                terms = self._terms(test, case)
+            except UsageError as error:
+                steps.append(Verdict(case.id, Status.ERROR, message=error.message))
+            else:
+                # Cases may be made for each visible card, and so exist only on these terms.
+                if finder.cases and terms.need != finder.need:
+                    continue
+                groups[terms].append(case.id)
+            self._seen_cases.add(case.id)
+        for terms, names in groups.items():
+            if skip := "listed" if self._only_list else terms.skip:
+                steps += [Verdict(name, Status.SKIPPED, message=skip) for name in names]
+            else:
+                steps.append(Job(test, terms.need, terms.timeout, tuple(names)))
+        named = (name for name in test.only if not finder.cases)
+        for name in named:
+            if not any(case.id.startswith(name) for case in cases):
+                steps.append(Verdict(name, Status.ERROR, message="the file has no such test"))
+        return steps
+
+    def note_run(self, names: Sequence[str]) -> None:
+        """Remember cases that were run where they were found."""
+        self._seen_cases.update(names)
+
+    def _first_step(self, test: Test) -> Job | Verdict:
+        need, timeout, skip = self._terms(test)
+        if self._only_list:
+            need, skip = Need(), None if test.has_cases else "listed"
+        if skip:
+            return Verdict(test.id, Status.SKIPPED, message=skip)
+        look_first = test.has_cases and (
+            self._only_list
+            or self._is_new is not None
+            or not self.selection.takes_whole(test)
+            or self._rules.may_single_out(test)
+        )
+        return Job(test, need, timeout, () if look_first else None)
+
+    def _terms(self, test: Test, case: Case | None = None) -> Terms:
+        terms = self._rules.terms(test, case)
+        timeout = terms.timeout or self.settings.timeout or math.inf
+        if self.is_new(test, case.id if case else test.id):
+            timeout = min(timeout, self.settings.new_test_timeout)
+        return Terms(terms.need, timeout if timeout < math.inf else None, terms.skip)
+
+    def _known_seconds(self, test: Test) -> float | None:
+        return self._remembered.get(test.id) or test.cost
+
+    def _measure_chains(self) -> None:
+        linked = {test: earlier for test, earlier in self.after.items() if earlier}
+        try:
+            order = list(graphlib.TopologicalSorter(linked).static_order())
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(test.id for test in error.args[1])
+            raise UsageError(f"tests depend on each other in a cycle: {cycle}") from error
+        for test in reversed(order):
+            for earlier in self.after[test]:
+                self.later[earlier] = max(
+                    self.later[earlier], self.later[test] + self.seconds(test)
+                )

@@ -1,0 +1,279 @@
+"""Processes with time limits and logs, none of which outlives opvet.
+
+opvet starts none itself. It asks a launcher (`guest.launcher`), or for a warm start a template
+(`guest.template`). So a pool needs no signal handler, and works in any thread.
+"""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, NamedTuple, Self, TypeVar
+
+from opvet.devices.cards import Changes
+from opvet.errors import UsageError
+from opvet.run.guest import tree
+from opvet.run.guest.wire import Wire
+
+T = TypeVar("T")
+
+BOOT = str(Path(__file__).parent / "guest" / "boot.py")
+GRACE = 2.0
+"""Seconds between TERM and KILL."""
+
+
+class Warm(NamedTuple):
+    """How to start a Python program by forking an interpreter that has done its imports."""
+
+    interpreter: tuple[str, ...]
+    """The executable and its options. The launch's other arguments name the program."""
+    first_folder: str
+    """What a cold start puts first in sys.path."""
+    modules: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Launch:
+    argv: Sequence[str]
+    cwd: str
+    env: Changes
+    log: str
+    """The file for both output streams. It is made only if there is output."""
+    timeout: float | None = None
+    stop_signal: int = signal.SIGTERM
+    grace: float = GRACE
+    restart_clock: Callable[[], float | None] | None = None
+    """Polled. It may return a new limit in seconds, which counts from then."""
+    warm: Warm | None = None
+
+
+class Exit(NamedTuple):
+    code: int | None
+    """Minus the signal that killed it, or None if it did not start or would not die."""
+    seconds: float
+    error: str = ""
+    timed_out: float | None = None
+    """The limit that it ran into."""
+    stopped: bool = False
+    warm: bool = False
+
+
+@dataclass(eq=False)
+class _Server:
+    process: subprocess.Popen[bytes]
+    wire: Wire
+    key: Hashable = None
+    ready: bool = True
+
+
+@dataclass(slots=True)
+class _Job(Generic[T]):
+    tag: T
+    launch: Launch
+    server: _Server
+    limit: float | None
+    since: float = field(default_factory=time.monotonic)
+    timed_out: float | None = None
+    stopped: bool = False
+
+
+class Pool(Generic[T]):
+    def __init__(self, templates: int = 8) -> None:
+        """At most `templates` idle interpreters are kept for warm starts."""
+        if sys.platform != "linux":
+            raise UsageError("running processes needs Linux")
+        self.refusals: Counter[str] = Counter()
+        """Why warm starts were given up."""
+        self._marks = tree.new_marks()
+        self._unused_marks = iter(self._marks)
+        self._most_templates = templates
+        self._jobs: dict[int, _Job[T]] = {}
+        self._exits: list[tuple[T, Exit]] = []
+        self._servers: dict[int, _Server] = {}
+        self._templates: dict[Hashable, _Server] = {}
+        self._refused: dict[Hashable, str] = {}
+        self._poll = select.poll()
+        self._woken, self._wake = socket.socketpair()
+        self._wake.setblocking(False)
+        self._poll.register(self._woken, select.POLLIN)
+        self._launcher = self._start_launcher()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """End everything, daemons that jobs left behind included."""
+        for server in self._servers.values():
+            os.close(server.wire.fd)
+        for server in self._servers.values():
+            with suppress(subprocess.TimeoutExpired):
+                server.process.wait(15)
+        self._woken.close()
+        self._wake.close()
+
+    def start(self, tag: T, launch: Launch) -> None:
+        server = self._template(launch) or self._launcher
+        self._send(next(self._unused_marks), _Job(tag, launch, server, launch.timeout))
+
+    def stop_all(self) -> None:
+        for mark, job in list(self._jobs.items()):
+            job.stopped = True
+            self._stop(mark, signal.SIGTERM, GRACE)
+
+    def wake(self) -> None:
+        """Make `wait` return. Safe in a signal handler or another thread."""
+        with suppress(OSError):
+            self._wake.send(b".")
+
+    def wait(self, seconds: float) -> list[tuple[T, Exit]]:
+        """Return the jobs that have ended, waiting at most `seconds` for something to happen."""
+        seconds = min(seconds, self._enforce_limits())
+        for fd, _ in self._poll.poll(0 if self._exits else max(seconds, 0) * 1000):
+            if fd not in self._servers:
+                self._woken.recv(64)
+            elif (messages := self._servers[fd].wire.receive()) is None:
+                self._lose(self._servers[fd])
+            else:
+                server = self._servers[fd]
+                for verb, mark, *details in messages:
+                    if verb == "exit":
+                        self._end(mark, *details)
+                    elif verb == "ready":
+                        server.ready = True
+                        for mark, job in self._jobs_of(server):
+                            self._send(mark, job)
+                    else:
+                        self._refuse(server, mark, *details)
+        exits, self._exits = self._exits, []
+        return exits
+
+    def _send(self, mark: int, job: _Job[T]) -> None:
+        self._jobs[mark] = job
+        launch = job.launch
+        if launch.warm and job.server.key:
+            request: dict[str, object] = {"program": [*launch.argv[len(launch.warm.interpreter) :]]}
+        else:
+            request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": launch.env}
+        if job.server.ready:
+            job.server.wire.send("start", mark, {**request, "log": launch.log})
+
+    def _stop(self, mark: int, number: int, grace: float) -> None:
+        job = self._jobs[mark]
+        if job.server.ready:
+            job.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
+        else:
+            self._end(mark, None, time.monotonic() - job.since, "")
+
+    def _end(self, mark: int, code: int | None, seconds: float, error: str) -> None:
+        if job := self._jobs.pop(mark, None):
+            warm = job.server.key is not None
+            self._exits.append(
+                (job.tag, Exit(code, seconds, error, job.timed_out, job.stopped, warm))
+            )
+
+    def _enforce_limits(self) -> float:
+        """Stop the jobs that are out of time, and return the seconds until the next look."""
+        now, soonest = time.monotonic(), float("inf")
+        for mark, job in list(self._jobs.items()):
+            if job.timed_out is not None:
+                continue
+            if job.launch.restart_clock:
+                soonest = min(soonest, 0.1)
+                if (limit := job.launch.restart_clock()) is not None:
+                    job.limit, job.since = limit, now
+            if job.limit is not None and now >= job.since + job.limit:
+                job.timed_out = job.limit
+                self._stop(mark, job.launch.stop_signal, job.launch.grace)
+            elif job.limit is not None:
+                soonest = min(soonest, job.since + job.limit - now)
+        return soonest
+
+    def _jobs_of(self, server: _Server) -> list[tuple[int, _Job[T]]]:
+        return [(mark, job) for mark, job in self._jobs.items() if job.server is server]
+
+    def _refuse(self, server: _Server, only: int, reason: str) -> None:
+        """Start cold the job that `only` marks or, for 0, all that wait for the template."""
+        self._refused[server.key] = reason
+        for mark, job in self._jobs_of(server):
+            if only in (0, mark) and not job.stopped:
+                self.refusals[reason] += 1
+                del self._jobs[mark]
+                self._send(
+                    next(self._unused_marks), _Job(job.tag, job.launch, self._launcher, job.limit)
+                )
+
+    def _lose(self, server: _Server) -> None:
+        self._drop(server)
+        if server is self._launcher:
+            self._launcher = self._start_launcher()
+        if not server.ready and server.key not in self._refused:
+            self._refuse(server, 0, "the interpreter ended while importing")
+        for mark, job in self._jobs_of(server):
+            tree.Ending(range(mark, mark + 1), set(), GRACE).wait()
+            self._end(mark, None, time.monotonic() - job.since, "its parent process was killed")
+
+    def _drop(self, server: _Server) -> None:
+        self._poll.unregister(server.wire.fd)
+        del self._servers[server.wire.fd]
+        self._templates.pop(server.key, None)
+        os.close(server.wire.fd)
+        server.process.kill()
+        server.process.wait()
+
+    def _template(self, launch: Launch) -> _Server | None:
+        if not (warm := launch.warm):
+            return None
+        # Frameworks read variables as they load, masks among them, so these must all be equal.
+        key = (warm, launch.cwd, frozenset(launch.env.items()))
+        if key in self._refused:
+            self.refusals[self._refused[key]] += 1
+            return None
+        server = self._templates.pop(key, None)
+        if server is None:
+            busy = {job.server for job in self._jobs.values()}
+            idle = [server for server in self._templates.values() if server not in busy]
+            for unused in idle[: max(0, len(idle) + 1 - self._most_templates)]:
+                self._drop(unused)
+            mark = next(self._unused_marks)
+            arguments = [str(mark), warm.first_folder, *warm.modules]
+            try:
+                server = self._serve(warm.interpreter, "template", arguments, launch)
+            except (OSError, ValueError):  # The cold start will say what is wrong.
+                return None
+            server.key, server.ready = key, False
+        self._templates[key] = server
+        return server
+
+    def _start_launcher(self) -> _Server:
+        arguments = [str(self._marks.start), str(GRACE)]
+        return self._serve((sys.executable, "-I", "-S"), "launcher", arguments)
+
+    def _serve(
+        self, python: Sequence[str], module: str, arguments: list[str], like: Launch | None = None
+    ) -> _Server:
+        changed = {**os.environ, **(like.env if like else {})}
+        ours, theirs = socket.socketpair()
+        with ours, theirs, tempfile.TemporaryFile("ab") as output:
+            process = subprocess.Popen(
+                [*python, BOOT, module, str(theirs.fileno()), *arguments],
+                cwd=like.cwd if like else None,
+                env={name: value for name, value in changed.items() if value is not None},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            server = _Server(process, Wire(ours.detach()))
+        self._servers[server.wire.fd] = server
+        self._poll.register(server.wire.fd, select.POLLIN)
+        return server

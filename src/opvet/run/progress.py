@@ -1,0 +1,92 @@
+"""What is running now: redrawn in place on a terminal, and a line now and then in a log."""
+
+import os
+import sys
+import unicodedata
+
+from opvet.report.text import printable
+from opvet.run.plan import Job
+from opvet.run.runner import Runner
+from opvet.run.scheduler import Lease
+
+_LIVE_SECONDS = 0.1
+_PLAIN_SECONDS = 60
+"""Often enough for CI systems that end silent jobs."""
+
+
+class Progress:
+    def __init__(self) -> None:
+        dumb = os.environ.get("TERM") == "dumb" or os.environ.get("CI")
+        self._live = sys.stderr.isatty() and sys.stdout.isatty() and not dumb
+        self._due = 0.0 if self._live else _PLAIN_SECONDS
+        self._lines: list[str] = []
+        self._drawn = False
+
+    def erase(self) -> None:
+        """Make room for other output. The next update draws again."""
+        if self._drawn:
+            self._write(f"\x1b[{len(self._lines)}F\x1b[J")
+            self._drawn = False
+
+    def update(self, runner: Runner) -> None:
+        if runner.clock >= self._due:
+            began = runner.clock
+            lines = describe(runner)
+            # With very many tests the estimate is slow to make, so make it less often.
+            pause = max(
+                _LIVE_SECONDS if self._live else _PLAIN_SECONDS, 20 * (runner.clock - began)
+            )
+            self._due = began + pause
+            if not self._live:
+                self._write("".join(f"{line}\n" for line in lines))
+                return
+            self.erase()
+            columns, rows = os.get_terminal_size(sys.stderr.fileno())
+            self._lines = [
+                _fit(line, (columns or 80) - 1) for line in lines[: max(1, (rows or 24) - 2)]
+            ]
+        if self._live and not self._drawn:
+            self._write("".join(f"{line}\n" for line in self._lines))
+            self._drawn = True
+
+    def _write(self, text: str) -> None:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def describe(runner: Runner) -> list[str]:
+    now, scheduler, total = runner.clock, runner.scheduler, len(runner.plan.tests)
+    left = runner.seconds_left()
+    outlook = "" if left is None else f", about {_duration(left)} left"
+    lines = [
+        f"{'Running':>11} [{now:6.2f}s] {total - len(runner.unfinished)}/{total} done{outlook}"
+    ]
+
+    def activity(leases: list[Lease[Job]]) -> str:
+        names = (
+            f"{lease.task.work.test.id} ({_duration(now - lease.started)})" for lease in leases
+        )
+        return printable(", ".join(names)).replace("\n", " ").replace("\t", " ")
+
+    for card in runner.machine.cards:
+        leases = [lease for lease in scheduler.running if card in lease.shares]
+        state = activity(leases) or ("idle" if card in scheduler.cards else "retired")
+        label = "cpu" if card.id == "cpu" else str(card)[:17]
+        lines.append(f"{label:>11} {state}")
+    if cardless := [lease for lease in scheduler.running if not lease.shares]:
+        lines.append(f"{'no card':>11} {activity(cardless)}")
+    return lines
+
+
+def _duration(seconds: float) -> str:
+    minutes, whole = divmod(round(seconds), 60)
+    return f"{minutes} min {whole} s" if minutes else f"{whole} s"
+
+
+def _fit(line: str, columns: int) -> str:
+    """Cut a line so that it cannot wrap, which would spoil the redrawing."""
+    for index, character in enumerate(line):
+        columns -= 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if columns < 0:
+            return line[:index]
+    return line

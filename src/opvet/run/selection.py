@@ -1,0 +1,147 @@
+"""Which tests a run takes, and what each needs once the rules are applied."""
+
+import re
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from opvet.errors import UsageError, require_known
+from opvet.run.cmake_regex import Regex
+from opvet.run.model import Case, Test
+from opvet.run.needs import Need
+from opvet.run.settings import Rule, Wants
+
+
+@dataclass
+class Selection:
+    include: Sequence[Regex] = ()
+    exclude: Sequence[Regex] = ()
+    labels: Sequence[Regex] = ()
+    exclude_labels: Sequence[Regex] = ()
+    shard: tuple[int, int] | None = None
+    ids: Collection[str] | None = None
+    """Tests, files and cases to keep to."""
+
+    @property
+    def filters(self) -> bool:
+        return any((self.include, self.exclude, self.labels, self.exclude_labels))
+
+    def choose(self, tests: Sequence[Test]) -> list[Test]:
+        """Return the chosen tests with their fixtures. A file's cases are chosen later."""
+        files = {name.partition(".py::")[0] + ".py" for name in self.ids or ()}
+        groups = _shard_groups(tests) if self.shard else {}
+        pending = [
+            test
+            for test in tests
+            if not test.auxiliary
+            and (test.has_cases or self._passes(test.name, test.labels))
+            and (self.ids is None or test.id in self.ids or test.id in files)
+            and (not self.shard or _shard(groups[test], self.shard[1]) == self.shard[0])
+        ]
+        chosen = set(pending)
+        for test in pending:
+            pending += (extra := {*test.setups, *test.cleanups} - chosen)
+            chosen |= extra
+        return [test for test in tests if test in chosen]
+
+    def takes_whole(self, file: Test) -> bool:
+        return not self.filters and not file.only and (self.ids is None or file.id in self.ids)
+
+    def takes(self, file: Test, case: Case) -> bool:
+        named = any(re.match(rf"{re.escape(name)}($|::|\[)", case.id) for name in file.only)
+        return (
+            (named or not file.only)
+            and (self.ids is None or file.id in self.ids or case.id in self.ids)
+            and self._passes(case.id, case.labels)
+        )
+
+    def _passes(self, name: str, labels: Sequence[str]) -> bool:
+        def all_match(regexes: Sequence[Regex]) -> bool:
+            return all(any(map(regex.search, labels)) for regex in regexes)
+
+        return not self.filters or (
+            (not self.include or any(regex.search(name) for regex in self.include))
+            and not any(regex.search(name) for regex in self.exclude)
+            and all_match(self.labels)
+            and not (self.exclude_labels and all_match(self.exclude_labels))
+        )
+
+
+def _shard(name: str, count: int) -> int:
+    """Depend on the name alone, so that machines agree whatever their tests and histories."""
+    # The checksum is linear, so similar names would fall into a pattern without the mixing.
+    return (zlib.crc32(name.encode(errors="replace")) * 2654435761 >> 16) % count + 1
+
+
+def _shard_groups(tests: Sequence[Test]) -> dict[Test, str]:
+    """Give one name to tests that DEPENDS joins. Fixtures are run by each shard that needs them."""
+    fixtures = {step for test in tests for step in (*test.setups, *test.cleanups)}
+    leaders = {test: test for test in tests}
+
+    def leader(test: Test) -> Test:
+        while leaders[test] is not test:
+            leaders[test] = leaders[leaders[test]]
+            test = leaders[test]
+        return test
+
+    for test in tests:
+        for earlier in () if test in fixtures else set(test.after) - fixtures:
+            first, second = sorted((leader(test), leader(earlier)), key=lambda test: test.id)
+            leaders[second] = first
+    return {test: leader(test).id for test in tests}
+
+
+class Terms(NamedTuple):
+    need: Need
+    timeout: float | None
+    skip: str | None
+
+
+class Rules:
+    def __init__(self, rules: Sequence[Rule], vendors: Collection[str]) -> None:
+        self._rules = [
+            (re.compile(".*".join(map(re.escape, rule.match.split("*"))), re.DOTALL), rule)
+            for rule in rules
+        ]
+        self._vendors = vendors
+        self._used: set[int] = set()
+
+    def terms(self, test: Test, case: Case | None = None) -> Terms:
+        """Apply a case's marker, then each rule that names it or its file, the last winning."""
+        wishes: list[Wants] = [self._marker(case)] if case and case.wants else []
+        names, labels = ((test.id, case.id), case.labels) if case else ((test.name,), test.labels)
+        skip = test.skip
+        for index, (pattern, rule) in enumerate(() if test.auxiliary else self._rules):
+            if any(map(pattern.fullmatch, names)) and rule.label in (None, *labels):
+                self._used.add(index)
+                wishes.append(rule)
+                skip = rule.skip or skip
+        need, timeout = test.need, test.timeout
+        for wants in wishes:
+            need, timeout = wants.applied_to(need), wants.timeout or timeout
+        return Terms(need, timeout, skip)
+
+    def may_single_out(self, file: Test) -> bool:
+        """Tell whether a rule could name some of a file's cases, and not the file."""
+        inside = f"{file.id}::"
+        for pattern, rule in self._rules:
+            start, star, _ = rule.match.partition("*")
+            reaches = start.startswith(inside) or (star and inside.startswith(start))
+            if reaches and (rule.label or not pattern.fullmatch(file.id)):
+                return True
+        return False
+
+    def unused(self) -> list[str]:
+        return [rule.match for i, (_, rule) in enumerate(self._rules) if i not in self._used]
+
+    def _marker(self, case: Case) -> Wants:
+        try:
+            wants = msgspec.convert(case.wants, Wants)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"its cards marker is wrong: {error}") from error
+        for vendor in wants.vendors:
+            require_known("vendor", vendor, self._vendors)
+        return wants

@@ -1,0 +1,151 @@
+"""One run, from paths to a report, with the records that it leaves."""
+
+import shlex
+import signal
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from opvet.devices.cards import Machine
+from opvet.errors import UsageError
+from opvet.results import Report, Result, Status
+from opvet.run import cmake_regex, state, suites
+from opvet.run.model import Test
+from opvet.run.plan import Job, Plan
+from opvet.run.runner import Runner
+from opvet.run.selection import Rules, Selection
+from opvet.run.settings import Settings
+
+
+class Session:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        settings: Settings,
+        machine: Machine,
+        rules: Rules,
+        selection: Selection,
+    ) -> None:
+        self._paths, self._settings, self._machine = paths, settings, machine
+        self._rules, self._selection = rules, selection
+        self.report = Report(command="run", notes=list(machine.notes))
+        self.report.details["devices"] = list(map(str, machine.cards))
+        self.same_options: Sequence[str] = ()
+        """For the command that reproduces a failure."""
+        self.excuse: Callable[[Result], Result] = lambda result: result
+        self.show: Callable[[Result], None] = lambda result: None
+        self.watch: Callable[[Runner], None] = lambda runner: None
+        self._ids: Counter[str] = Counter()
+        self._any_tests = False
+        self._journal: state.Journal | None = None
+        path = Path(settings.history or Path(settings.state, "durations.json"))
+        self._history = state.History(path, machine.cards[0])
+
+    def list(self) -> Report:
+        """Report each chosen test as skipped. Python files are imported to find theirs."""
+        with tempfile.TemporaryDirectory() as logs:
+            self._run(self._plan(None, only_list=True), Path(logs))
+        return self.report
+
+    def run(self, base: str | None = None) -> Report:
+        plan = self._plan(base)
+        planned = [test.id for test in plan.tests]
+        journal = state.Journal(Path(self._settings.state), self._paths, planned)
+        with closing(journal):
+            self._journal = journal
+            self.report.details["logs"] = str(journal.folder)
+            self._run(plan, journal.folder)
+        notes = self.report.notes
+        try:
+            self._history.save()
+        except UsageError as error:  # The verdicts matter more.
+            notes.append(f"durations were not saved: {error.message}")
+        if base:
+            new = sum("new" in result.details for result in self.report.results)
+            notes.append(f"tests new since {base}: {new}")
+        if self._selection == Selection() and (unused := self._rules.unused()):
+            notes.append(f"rules that match no test: {', '.join(unused)}")
+        if not self.report.results:
+            notes.append("no test was selected" if self._any_tests else "the suites hold no tests")
+        return self.report
+
+    def result(self, job: Job, result: Result) -> Result:
+        test, details = job.test, result.details
+        if test.auxiliary and not result.status.fails:
+            return result
+        details["needs"] = job.need.cards
+        if test.has_cases and result.id != test.id and self._journal and details["attempts"]:
+            self._history.record(result.id, result.seconds, not result.status.fails)
+        if result.status.fails:
+            lines = (
+                [result.message, f"log: {details['log']}"] if details["log"] else [result.message]
+            )
+            result.message = "\n".join([*lines, f"reproduce: {self._reproduce(test, result.id)}"])
+        self._ids[result.id] += 1
+        if self._ids[result.id] > 1:  # Each of a file's processes can have a fault of its own.
+            details["rerun"] = result.id
+            result = replace(result, id=f"{result.id}#{self._ids[result.id]}")
+        result = self.excuse(result)
+        self.report.results.append(result)
+        if self._journal:
+            self._journal.add(result)
+        self.show(result)
+        return result
+
+    def over(self, test: Test, seconds: float, failed: bool) -> None:
+        if self._journal:
+            self._journal.over(test.id)
+            if seconds and (not test.has_cases or self._selection.takes_whole(test)):
+                self._history.record(test.id, seconds, not failed)
+
+    def tick(self, runner: Runner) -> None:
+        self.watch(runner)
+
+    def _plan(self, base: str | None, only_list: bool = False) -> Plan:
+        is_new = None
+        if base:
+            from opvet.run import newness
+
+            is_new = newness.since(base, self._settings.build_config)
+        tests = suites.load(self._paths, self._settings, self._machine)
+        self._any_tests = bool(tests)
+        seconds = self._history.seconds
+        return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)
+
+    def _run(self, plan: Plan, logs: Path) -> None:
+        runner = Runner(plan, self._machine, logs, self)
+        with _interrupts(runner.interrupt):
+            runner.run()
+        self.report.notes += runner.notes
+        self.report.interrupted = runner.interrupted
+        self.report.results += [
+            Result(
+                test.id, Status.SKIPPED, 0, "the run was interrupted", {"attempts": 0, "cards": []}
+            )
+            for test in runner.unfinished
+            if test.id not in self._ids and not test.auxiliary
+        ]
+
+    def _reproduce(self, test: Test, name: str) -> str:
+        source = f"./{test.source}" if test.source.startswith("-") else test.source
+        words = [source]
+        if not test.auxiliary and (not test.has_cases or name != test.id):
+            words += ["-R", f"^{cmake_regex.escape(name if test.has_cases else test.name)}$"]
+        return shlex.join(["opvet", "run", *words, *self.same_options])
+
+
+@contextmanager
+def _interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
+    """Turn signals into an orderly stop. Under nohup, a hangup stays ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    before = {number: signal.signal(number, lambda *_: interrupt()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,254 @@
+"""A CTest build folder, judged by ctest's rules."""
+
+import math
+import os
+import re
+import signal
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from opvet.devices.cards import Changes, Machine, tokens
+from opvet.results import Status
+from opvet.run import cmake_regex
+from opvet.run.logs import OVERLAP, Log
+from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
+from opvet.run.needs import Need
+from opvet.run.processes import Exit, Launch
+from opvet.run.settings import Settings
+from opvet.run.suites import ctest_environment, ctest_listing
+
+_CARD_RESOURCE = re.compile(r"[gxni]pu|[dh]cu|mlu|card|device|accel|cuda|(?<![a-z])hip|rocm")
+_NO_NEED = Need()
+
+
+@dataclass(eq=False, kw_only=True)
+class CTest(Test):
+    folder: Path
+    settings: Settings
+    index: int = 0
+    command: list[str] | None
+    properties: dict[str, Any] = field(default_factory=dict)
+
+    def launch(self, attempt: Attempt) -> Launch:
+        get = self.properties.get
+        cwd = os.path.join(self.folder, get("WORKING_DIRECTORY", ""))
+        if self.command is None and self.after:  # An earlier test may have built it.
+            self.command = ctest_listing.entries(self.folder, self.settings.build_config)[
+                self.index
+            ].command
+        if self.command is None:
+            several = "; with a multi-config generator, pass -C" * (not self.settings.build_config)
+            raise NotRun(f"its executable is missing{several}")
+        if not os.path.isdir(cwd):
+            raise NotRun(f"its working directory {cwd} is missing")
+        for name in get("REQUIRED_FILES", ()):
+            if not os.path.exists(os.path.join(cwd, name)):
+                raise NotRun(f"the required file {name} is missing")
+        argv, env = self.resolved()
+        env |= attempt.masks | self._resource_variables(attempt)
+        launch = Launch(argv, cwd, env, attempt.log, attempt.timeout)
+        if name := get("TIMEOUT_SIGNAL_NAME"):
+            launch.stop_signal = signal.Signals[name]
+            launch.grace = float(get("TIMEOUT_SIGNAL_GRACE_PERIOD", 1))
+        if after_match := get("TIMEOUT_AFTER_MATCH"):
+            launch.restart_clock = _watch(attempt.log, after_match["regex"], after_match["timeout"])
+        # A template that is dropped takes the pipes of a setup's daemons with it.
+        if attempt.warm and not get("FIXTURES_SETUP") and "py" in os.path.basename(argv[0]):
+            from opvet.run import warm
+
+            warm.plan_command(launch, self.settings)
+        return launch
+
+    def resolved(self) -> tuple[list[str], Changes]:
+        """Return the command without `cmake -E env`, and all that the test sets."""
+        get = self.properties.get
+        env = ctest_environment.from_properties(
+            get("ENVIRONMENT", ()), get("ENVIRONMENT_MODIFICATION", ())
+        )
+        if self.settings.build_config:
+            env["CMAKE_CONFIG_TYPE"] = self.settings.build_config
+        argv, prefix = ctest_environment.unwrap(self.command or [""])
+        return argv, env | prefix
+
+    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+        status, message = describe(ended)
+        code = ended.code
+        unstarted = ended.error.startswith("cannot start")
+        if (status is Status.CRASH or unstarted) and self.resolved()[0] != self.command:
+            # `cmake -E env` would have said what happened, and exited with 1.
+            with open(log.path, "a") as stream:
+                print(signal.strsignal(-code) if code else ended.error, file=stream)
+            status, code, log = Status.FAIL, 1, Log(log.path)
+        if status in (Status.PASS, Status.FAIL):
+            status, message = self._apply_properties(code, message, log)
+        return Outcome([Verdict(self.id, status, ended.seconds, message)])
+
+    def _apply_properties(self, code: int | None, fault: str, log: Log) -> tuple[Status, str]:
+        get = self.properties.get
+        if code == get("SKIP_RETURN_CODE"):
+            return Status.SKIPPED, f"exit code {code} is its SKIP_RETURN_CODE"
+        if found := _first_match(get("SKIP_REGULAR_EXPRESSION", ()), log):
+            return Status.SKIPPED, f'its output matches SKIP_REGULAR_EXPRESSION "{found}"'
+        if required := get("PASS_REGULAR_EXPRESSION"):
+            missing = f'its output lacks PASS_REGULAR_EXPRESSION "{";".join(required)}"'
+            fault = "" if _first_match(required, log) else missing
+        if found := _first_match(get("FAIL_REGULAR_EXPRESSION", ()), log):
+            fault = f'its output matches FAIL_REGULAR_EXPRESSION "{found}"'
+        if get("WILL_FAIL"):
+            fault = "" if fault else "it succeeded, but has WILL_FAIL"
+        return Status.FAIL if fault else Status.PASS, fault
+
+    def _resource_variables(self, attempt: Attempt) -> Changes:
+        groups = _card_groups(self.properties)
+        if not groups or sum(map(len, groups)) > len(attempt.cards):
+            return {}
+        by_position = self.settings.resource_ids == "position"
+        ids = (str(n) if by_position else card.id for n, card in enumerate(attempt.cards))
+        variables: Changes = {"CTEST_RESOURCE_GROUP_COUNT": str(len(groups))}
+        for number, group in enumerate(groups):
+            given = defaultdict(list)
+            for kind, slots in group:
+                given[kind].append(f"id:{next(ids)},slots:{slots}")
+            variables[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(given)
+            for kind, resources in given.items():
+                variables[f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}"] = ";".join(resources)
+        return variables
+
+
+def load(folder: Path, settings: Settings, machine: Machine) -> list[CTest]:
+    folder = folder.absolute()
+    costs = ctest_listing.costs(folder)
+    default_timeout = None if settings.timeout else ctest_listing.default_timeout(folder)
+    tests = []
+    for index, entry in enumerate(ctest_listing.entries(folder, settings.build_config)):
+        properties = {item.name: item.value for item in entry.properties}
+        timeout = properties.get("TIMEOUT")
+        if timeout == 0 and ctest_listing.version() >= (3, 27):
+            timeout = math.inf
+        test = CTest(
+            id=entry.name,
+            folder=folder,
+            settings=settings,
+            index=index,
+            command=entry.command,
+            properties=properties,
+            labels=properties.get("LABELS", ()),
+            timeout=timeout if timeout and timeout > 0 else default_timeout,
+            cost=costs.get(entry.name) or max(properties.get("COST", 0), 0) or None,
+            skip="disabled" if properties.get("DISABLED") else None,
+        )
+        tests.append(test)
+    paddle = any(label.startswith("RUN_TYPE=") for test in tests for label in test.labels)
+    for test in tests:
+        test.need = _with_own_mask(_need(test, paddle), test, machine)
+    _link(tests)
+    return _with_custom_steps(tests, folder, settings)
+
+
+def _need(test: CTest, paddle: bool) -> Need:
+    get = test.properties.get
+    if len(test.properties) == 1 and not paddle:
+        return _NO_NEED
+    need = Need(
+        cpus=max(1, get("PROCESSORS", 1)),
+        alone=get("RUN_SERIAL", False),
+        locks=frozenset(get("RESOURCE_LOCK", ())),
+    )
+    if slots := [slots for group in _card_groups(test.properties) for _, slots in group]:
+        return replace(need, cards=len(slots), slots=max(1, *slots), real_cards=True)
+    run_types = {label[9:].partition(":")[0] for label in test.labels if label[:9] == "RUN_TYPE="}
+    if run_types & {"EXCLUSIVE", "HYBRID"}:
+        return replace(need, cards="all", exclusive=True)
+    if "DIST" in run_types or (paddle and "test_dist_" in test.id):
+        return replace(need, cards=2)
+    return need
+
+
+def _with_own_mask(need: Need, test: CTest, machine: Machine) -> Need:
+    """A test that sets a mask itself gets that many cards, so that it stays off the others'."""
+    kind = machine.cards[0].kind
+    if kind != "cpu" and need.cards == 1:
+        with suppress(NotRun):
+            env = test.resolved()[1]
+            for variable in machine.masks[kind].show([]):
+                if "VISIBLE" in variable and (value := env.get(variable)) is not None:
+                    wanted = sum(token != "-1" for token in tokens(value))
+                    return replace(
+                        need, cards=min(wanted, sum(c.kind == kind for c in machine.cards))
+                    )
+    return need
+
+
+def _card_groups(properties: dict[str, Any]) -> list[list[tuple[str, int]]]:
+    groups = (
+        [
+            (r[".type"], r["slots"])
+            for r in group["requirements"]
+            if _CARD_RESOURCE.search(r[".type"])
+        ]
+        for group in properties.get("RESOURCE_GROUPS", ())
+    )
+    return list(filter(None, groups))
+
+
+def _link(tests: list[CTest]) -> None:
+    """Turn names into tests. The listing's DEPENDS already orders each fixture's tests."""
+    named: dict[tuple[str, str], list[Test]] = defaultdict(list)
+    for test in tests:
+        named["DEPENDS", test.id].append(test)
+        for role in ("FIXTURES_SETUP", "FIXTURES_CLEANUP"):
+            for fixture in test.properties.get(role, ()):
+                named[role, fixture].append(test)
+    for test in tests:
+        for name in test.properties.get("DEPENDS", ()):
+            test.after += named["DEPENDS", name]
+        for fixture in test.properties.get("FIXTURES_REQUIRED", ()):
+            test.setups += named["FIXTURES_SETUP", fixture]
+            test.cleanups += named["FIXTURES_CLEANUP", fixture]
+
+
+def _with_custom_steps(tests: list[CTest], folder: Path, settings: Settings) -> list[CTest]:
+    """Run the commands of CTestCustom.cmake as a fixture of every test."""
+    before, behind = (
+        [
+            CTest(id=name, folder=folder, settings=settings, command=command, auxiliary=True)
+            for command in ctest_listing.custom_commands(folder, name)
+        ]
+        for name in ("CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST")
+    )
+    for index, step in enumerate(before):
+        step.after += before[:index]
+    for index, step in enumerate(behind):
+        step.after += [*tests, *behind[:index]]
+    for test in tests:
+        test.after += before
+        test.setups += before
+        test.cleanups += behind
+    return [*before, *tests, *behind]
+
+
+def _first_match(sources: list[str], log: Log, start: int = 0) -> str | None:
+    for source in sources:
+        if (regex := cmake_regex.lenient(source)) and regex.search_log(log, start):
+            return source or "()"
+    return None
+
+
+def _watch(path: str, sources: list[str], seconds: float) -> Callable[[], float | None]:
+    """Make a poll that gives the new limit once, when the output first matches."""
+    seen: int | None = 0
+
+    def poll() -> float | None:
+        nonlocal seen
+        if seen is None or (log := Log(path)).size == seen:
+            return None
+        seen = None if _first_match(sources, log, max(0, seen - OVERLAP)) else log.size
+        return seconds if seen is None else None
+
+    return poll

@@ -1,0 +1,74 @@
+"""A GoogleTest executable, one process for each case."""
+
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from opvet.devices.cards import Changes
+from opvet.errors import UsageError
+from opvet.results import Status
+from opvet.run.logs import Log
+from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
+from opvet.run.processes import Exit, Launch, Pool
+
+# Inherited values would drop cases, or hide the lines that show that one ran.
+_PLAIN: Changes = dict.fromkeys(
+    f"GTEST_{name}" for name in ("TOTAL_SHARDS", "SHARD_INDEX", "BRIEF", "COLOR", "OUTPUT")
+)
+_LISTING_SECONDS = 120
+
+
+@dataclass(eq=False, kw_only=True)
+class GoogleTest(Test):
+    program: str
+
+    def launch(self, attempt: Attempt) -> Launch:
+        argv = [self.program, f"--gtest_filter={self.name}"]
+        return Launch(argv, os.getcwd(), _PLAIN | attempt.masks, attempt.log, attempt.timeout)
+
+    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+        status, message = describe(ended)
+        name = re.escape(self.name).encode()
+        if status is Status.PASS:
+            if log.search([re.compile(rb"\[  FAILED  \] %b\b" % name)]):
+                status, message = Status.FAIL, "it failed, though the program exited with 0"
+            elif log.search([re.compile(rb"\[  SKIPPED \] %b\b|: Skipped\n" % name)]):
+                reason = log.search([re.compile(rb": Skipped\n(?!\[)(.+)")])
+                status = Status.SKIPPED
+                message = reason[1].decode(errors="replace") if reason else "GTEST_SKIP"
+            elif not log.search([re.compile(rb"\[       OK \] %b\b|\[  PASSED  \] 1 test" % name)]):
+                status, message = Status.ERROR, "the program exited with 0 before the case ended"
+        return Outcome([Verdict(self.id, status, ended.seconds, message)])
+
+
+def load(path: Path) -> list[GoogleTest]:
+    program = os.path.abspath(path)
+    with tempfile.TemporaryDirectory() as folder, Pool[None]() as pool:
+        argv, listing = [program, "--gtest_list_tests"], os.path.join(folder, "list")
+        pool.start(None, Launch(argv, os.getcwd(), _PLAIN, listing, _LISTING_SECONDS))
+        while not (exits := pool.wait(1)):
+            pass
+        status, cause = describe(exits[0][1])
+        log = Log(listing)
+        if status.fails:
+            raise UsageError(f"{path} --gtest_list_tests: {cause}\n{log.tail(lines=10)}".rstrip())
+        lines = log.read(0, log.size).decode(errors="replace").splitlines()
+    tests, suite = [], None
+    for line in lines:
+        if match := re.fullmatch(r"([\w/]+\.)(?:  # .*)?", line):
+            suite = match[1]
+        elif suite and (match := re.fullmatch(r"  ([\w/]+)(?:  # .*)?", line)):
+            name = suite + match[1]
+            disabled = re.search(r"(^|[./])DISABLED_", name) and not _runs_disabled()
+            tests.append(
+                GoogleTest(id=name, program=program, skip="disabled" if disabled else None)
+            )
+    if not tests:
+        raise UsageError(f"{path}: --gtest_list_tests lists no case", "is it a GoogleTest program?")
+    return tests
+
+
+def _runs_disabled() -> bool:
+    return os.environ.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0") != "0"

@@ -1,0 +1,226 @@
+"""pytest and unittest files: a process for each file, a result for each test in it."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from opvet.errors import UsageError
+from opvet.results import Status
+from opvet.run import warm
+from opvet.run.guest.cases import MARK
+from opvet.run.logs import Log, Span
+from opvet.run.model import Attempt, Case, Outcome, Test, Verdict, describe
+from opvet.run.processes import BOOT, Exit, Launch, Warm
+from opvet.run.settings import Settings
+from opvet.run.suites import pytest_config
+
+_MARK = re.compile(rb"\n" + re.escape(MARK.encode()) + rb"(.*)\n")
+_BEFORE = "\n"
+"""Names the output before the first test, as no test can be named."""
+
+
+@dataclass(eq=False, kw_only=True)
+class PythonFile(Test):
+    path: Path
+    python: str
+    settings: Settings
+    named: bool
+    """By the user, and not found in a folder, where pytest may be told to ignore it."""
+    has_cases: bool = True
+
+    def launch(self, attempt: Attempt) -> Launch:
+        runner, needs_pytest = self._choose_runner()
+        cwd = os.getcwd()
+        first = cwd if runner == "pytest" else str(self.path.parent)
+        prefix = len(self.id) + 2
+        orders = {
+            "path": str(self.path),
+            "first": first,
+            "named": self.named,
+            "needs_pytest": needs_pytest,
+            "arguments": self.settings.pytest_args,
+            "cases": None if attempt.cases is None else [case[prefix:] for case in attempt.cases],
+        }
+        events = _events_path(attempt)
+        Path(events).write_text(json.dumps(orders) + "\n")
+        argv = [self.python, BOOT, "cases", runner, events]
+        launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
+        if attempt.timeout:
+            launch.restart_clock = _heartbeat(events, attempt.timeout)
+        if attempt.warm:
+            modules = warm.early_imports(
+                self.path, runner == "pytest", first, launch, self.settings
+            )
+            launch.warm = Warm((self.python,), first, (f"_opvet.with_{runner}", *modules))
+        return launch
+
+    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+        verdicts, found, planned, running, done = [], [], None, None, False
+        spans = _sections(log)
+        for verb, name, *details in _read_events(_events_path(attempt)):
+            case = f"{self.id}::{name}" if name else self.id
+            if verb == "found":
+                found.append(Case(case, *details))
+            elif verb == "plan":
+                planned = [f"{self.id}::{name}" for name in details[0]]
+            elif verb == "start":
+                running = name
+            elif verb == "end":
+                status, seconds, message = details
+                span = spans.get(name, (0, 0)) if name else None
+                verdicts.append(Verdict(case, Status(status), seconds, message, span))
+                running = None
+            done = done or verb == "done"
+        status, cause = describe(ended)
+        if ended.stopped:
+            return Outcome(self._one_for_the_file(verdicts))
+        failed = any(verdict.status.fails for verdict in verdicts)
+        judged = {verdict.id for verdict in verdicts}
+        expected = (attempt.cases or ()) if planned is None else planned
+        unreached = [case for case in expected if case not in judged]
+        rest = max(0.0, ended.seconds - sum(verdict.seconds for verdict in verdicts))
+        if running or not done:
+            # Between tests, it was setting up the next.
+            following = unreached[0] if planned and unreached else self.id
+            case = f"{self.id}::{running}" if running else following
+            unreached = [other for other in unreached if other != case]
+            if status in (Status.PASS, Status.FAIL):
+                status = Status.ERROR if case == self.id else Status.CRASH
+                cause = f"the process ended early, with exit code {ended.code}"
+            seconds = min(rest, ended.timed_out or rest)
+            verdicts.append(
+                Verdict(case, status, seconds, cause, spans.get(running) if running else None)
+            )
+        elif status.fails and not (failed and status is Status.FAIL):
+            verdicts.append(Verdict(self.id, status, rest, f"after its tests: {cause}"))
+        elif not verdicts and not found and not unreached:
+            verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
+        shared = [spans[_BEFORE], spans.get("", (0, 0))]
+        return Outcome(self._one_for_the_file(verdicts), found, unreached, shared)
+
+    def _one_for_the_file(self, verdicts: list[Verdict]) -> list[Verdict]:
+        own = sorted((v for v in verdicts if v.id == self.id), key=lambda v: not v.status.fails)
+        for other in own[1:]:
+            own[0].message += f"\n{other.message}"
+        return [verdict for verdict in verdicts if verdict.id != self.id] + own[:1]
+
+    def _choose_runner(self) -> tuple[str, bool]:
+        """Return the runner, and whether unittest would miss tests if pytest is not installed."""
+        module = warm.parse(self.path)
+        source = self.path.read_bytes() if module else b""
+        needs_pytest = module is not None and _has_plain_tests(module, source)
+        if self.settings.runner != "auto":
+            return self.settings.runner, needs_pytest or self.settings.runner == "pytest"
+        for_pytest = (
+            needs_pytest
+            or b"unittest" not in source
+            or b"pytest" in source
+            or self.settings.pytest_args
+            or warm.conftests(self.path.parent)
+            or pytest_config.find(self.path.parent) is not None
+            or (self.path.parent / "__init__.py").exists()
+        )
+        return "pytest" if for_pytest else "unittest", needs_pytest
+
+
+def load(path: Path, inner: str, settings: Settings) -> list[PythonFile]:
+    paths = list(pytest_config.test_files(path.absolute())) if path.is_dir() else [path.absolute()]
+    if not paths:
+        raise UsageError(
+            f"{path}: no CTestTestfile.cmake here, and no test_*.py or *_test.py below",
+            "for a CMake project, name the build folder",
+        )
+    python = _interpreter(settings)
+    tests = []
+    for file in paths:
+        name = os.path.relpath(file)
+        name = os.path.normpath(file) if name.startswith("../") else name
+        only = [f"{name}::{inner}"] if inner else []
+        tests.append(
+            PythonFile(
+                id=name,
+                source=name,
+                path=Path(os.path.normpath(file)),
+                python=python,
+                settings=settings,
+                named=path.is_file(),
+                only=only,
+            )
+        )
+    return tests
+
+
+def merged(tests: list[Test]) -> list[Test]:
+    """Keep one test for a file that several paths lead to."""
+    kept: dict[object, Test] = {}
+    for test in tests:
+        first = kept.setdefault(test.id if test.has_cases else test, test)
+        if isinstance(first, PythonFile) and isinstance(test, PythonFile) and first is not test:
+            first.only = first.only + test.only if first.only and test.only else []
+            first.named |= test.named
+    return list(kept.values())
+
+
+def _interpreter(settings: Settings) -> str:
+    active = os.environ.get("VIRTUAL_ENV")
+    name = settings.python or (f"{active}/bin/python" if active else sys.executable)
+    if not (found := shutil.which(name)):
+        raise UsageError(f"{name}: no such interpreter", "choose one with --python")
+    return os.path.abspath(found)
+
+
+def _has_plain_tests(module: ast.Module, source: bytes) -> bool:
+    """Look for tests that only pytest runs. A name that is used elsewhere is a helper's."""
+    for node in module.body:
+        match node:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) if name[:4] == "test":
+                pass
+            case ast.ClassDef(name=name, bases=[] | [ast.Name(id="object")]) if name[:4] == "Test":
+                pass
+            case _:
+                continue
+        uses = (n for n in ast.walk(module) if isinstance(n, ast.Name) and n.id == name)
+        if b"unittest" not in source or not any(uses):
+            return True
+    return False
+
+
+def _events_path(attempt: Attempt) -> str:
+    return attempt.log.removesuffix(".log") + ".events"
+
+
+def _read_events(path: str) -> list[list]:  # type: ignore[type-arg]
+    # The first line is the orders. The last may have been cut short by a crash.
+    return [json.loads(line) for line in Path(path).read_bytes().split(b"\n")[1:-1]]
+
+
+def _heartbeat(events: str, timeout: float) -> Callable[[], float | None]:
+    """Make a poll that gives each test the whole time limit."""
+    seen = os.path.getsize(events)
+
+    def poll() -> float | None:
+        nonlocal seen
+        before = seen
+        with suppress(OSError):
+            seen = os.path.getsize(events)
+        return timeout if seen != before else None
+
+    return poll
+
+
+def _sections(log: Log) -> dict[str, Span]:
+    """Find each test's part of the log. The part after the last has the empty name."""
+    marks = {
+        offset + match.start(): (offset + match.end(), match[1].decode(errors="replace"))
+        for offset, text, _ in log.windows()
+        for match in _MARK.finditer(text)
+    }
+    starts, ends = [(0, _BEFORE), *marks.values()], [*marks, log.size]
+    return {name: (start, end) for (start, name), end in zip(starts, ends, strict=True)}
