@@ -141,3 +141,17 @@ def test_running_the_script_and_merging_closes_the_gaps(cli, with_driver):
     subprocess.run(["./tune.sh"], env=os.environ | with_driver, check=True)
     assert cli(shell="opvet tuning merge tuned -o ~/.config/miopen").code == 0
     assert cli(*AUDIT, "layers.txt").code == 0
+
+
+def test_opvet_run_spreads_the_script_over_cards_and_merging_closes_the_gaps(
+    site, cli, with_driver
+):
+    audit = (*AUDIT, *map(site.command, range(1, 9)))
+    before = cli(*audit, "--script", "tune.sh", report=True)
+    gaps = [name for name, status in before.statuses.items() if status == "fail"]
+    assert len(gaps) == 6
+    outcome = cli("run", "tune.sh", "--devices", "hip:2,5", "-j", "2", env=with_driver, report=True)
+    assert (outcome.code, outcome.statuses) == (0, dict.fromkeys(gaps, "pass"))
+    assert {path.name.rpartition("-")[2] for path in Path("tuned").iterdir()} == {"2", "5"}
+    assert cli("tuning", "merge", "tuned", "-o", "user").code == 0
+    assert cli(*audit, "--user-db", "user").code == 0
