@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -99,6 +100,11 @@ def cover() -> None:
 
     DATA is any mix of build folders, lcov tracefiles, Cobertura XML and coverage.py data files.
     """
+    # The work makes many objects and few cycles, so the usual collections only cost time.
+    click.get_current_context().call_on_close(
+        functools.partial(gc.set_threshold, *gc.get_threshold())
+    )
+    gc.set_threshold(100_000)
 
 
 @cover.command()

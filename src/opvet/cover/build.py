@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import tempfile
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +12,12 @@ from pathlib import Path
 
 from opvet.cover import gcov, units
 from opvet.cover.gcov import Decoded, Function, Line
+from opvet.cover.paths import is_system, normalise
 from opvet.cover.record import NOT_EVALUATED, Entry, Record, checked
 from opvet.cover.units import Unit
 
 _SAMPLE = 16
+_AHEAD = 16
 _REVERSED_STEM = re.compile(rb"\.[^/\\\0]*")
 
 
@@ -26,8 +30,9 @@ class _Sum:
         self._branches: dict[int, list[int]] = {}
         self._record = Record(code_only=True)
 
-    def add(self, lines: list[Line], functions: list[Function]) -> None:
+    def add(self, lines: list[Line], functions: list[Function], from_gcc: bool) -> None:
         totals, record, check = self._lines, self._record, self._check
+        record.code_only &= from_gcc
         for line in lines:
             number, count = line.line_number, line.count
             totals[number] = totals.get(number, 0) + (count and check(count))
@@ -66,31 +71,43 @@ class Build:
     def entries(self, names: Collection[str] | None, wanted: Callable[[str], bool]) -> list[Entry]:
         """Decode the units that mention one of these file names, or all of them."""
         sums: dict[str, _Sum | None] = {}
-        for path, decode in self._decode(self._units, names):
+        for path, decode in self._decode(self._units if names is None or names else [], names):
             if path not in sums:
-                sums[path] = _Sum(path, self._notes) if wanted(path) else None
+                keep = wanted(path) and not is_system(normalise(path))
+                sums[path] = _Sum(path, self._notes) if keep else None
             if total := sums[path]:
                 total.add(*decode())
-        if not sums and names:
-            # The paths of a few units tell a file without data from a build of another project.
-            sample = self._units[:: len(self._units) // _SAMPLE + 1]
-            sums = {path: None for path, _ in self._decode(sample, None)}
         return [Entry((path,), total.load if total else None) for path, total in sums.items()]
+
+    def sample(self) -> Iterator[tuple[str]]:
+        """Name the sources of a few units, to show which project this is a build of."""
+        for path, _ in self._decode(self._units[:: len(self._units) // _SAMPLE + 1], None):
+            if not is_system(path):
+                yield (path,)
 
     def _decode(self, chosen: list[Unit], names: Collection[str] | None) -> Iterator[Decoded]:
         mentioned = _searcher(names)
         workers = os.cpu_count() or 1
-        running: deque[Future[list[Decoded]]] = deque()
-        with ThreadPoolExecutor(workers) as pool:
-            for unit in chosen:
-                content = Path(unit.notes).read_bytes()
-                if mentioned(content):
-                    running.append(pool.submit(gcov.decode, unit, content, self._command))
-                # Output that waits to be added up takes memory, so only a little may.
-                if len(running) > workers + 1:
-                    yield from running.popleft().result()
-            while running:
-                yield from running.popleft().result()
+
+        def start(unit: Unit, folder: Path) -> Iterator[Decoded] | None:
+            content = Path(unit.notes).read_bytes()
+            return gcov.decode(unit, content, self._command, folder) if mentioned(content) else None
+
+        def finish(future: Future[Iterator[Decoded] | None], folder: Path) -> Iterator[Decoded]:
+            if decoded := future.result():
+                yield from decoded
+                shutil.rmtree(folder)
+
+        # One gcov for each unit, since gcov keeps the memory of every unit until it exits.
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
+            waiting: deque[Iterator[Decoded]] = deque()
+            for index, unit in enumerate(chosen):
+                folder = Path(scratch, str(index))
+                waiting.append(finish(pool.submit(start, unit, folder), folder))
+                if len(waiting) > _AHEAD * workers:
+                    yield from waiting.popleft()
+            for decoded in waiting:
+                yield from decoded
 
 
 def _searcher(names: Collection[str] | None) -> Callable[[bytes], bool]:

@@ -15,14 +15,15 @@ from opvet.errors import UsageError
 
 Arcs = list[tuple[int, int]]
 
-_PAGE = 512
-
 
 def read(
     path: Path, label: str, wanted: Callable[[str], bool], notes: list[str], root: Path
 ) -> list[Entry]:
     hint = "if the file is truncated, run the tests again"
-    if path.stat().st_size % _PAGE:
+    with path.open("rb") as stream:
+        page = int.from_bytes(stream.read(18)[16:])
+    # SQLite notices missing pages, but not a missing part of the last.
+    if not page or path.stat().st_size % page:
         raise UsageError(f"{label}: the database ends inside a page", hint)
     # coverage.py may write to a database that it opens, so it gets a copy.
     with tempfile.TemporaryDirectory() as folder:

@@ -25,18 +25,23 @@ _ARGUMENTS = re.compile(rb"<[^<>]*>")
 _ATTRIBUTE = re.compile(
     rb"\b(?:alignas|decltype|__\w+|[A-Z_][A-Z\d_]+(?=\s*\([^()]*\)\s*\w))\s*\((?:[^()]|\([^()]*\))*\)"
 )
+_BARE_MACROS = re.compile(
+    rb"(?:\s*[A-Z_][A-Z\d_]+(?:\([^()]*\))?[ \t\r]*\n(?=\s*(?:[\w[]|\Z)))*\s*"
+)
+_MACRO_CALL = re.compile(rb"[A-Z_][A-Z\d_]+\w*\s*\(")
 _NAMESPACE = re.compile(rb'(?:\bnamespace\b[^()]*|\bextern\s*""\s*)$')
 _TYPE = re.compile(rb".*\b(?:class|struct|union|enum)\b(.*)", re.S)
 _LAMBDA = re.compile(rb"(?:^|[=(,])\s*\[[^][]*\]\s*(?:\((?:[^()]|\([^()]*\))*\)[^(),]*)?$")
-_MEMBER = re.compile(rb"\)\s*(?:noexcept|try)?\s*:(?!:).*[\w>]\s*$", re.S)
-_DEVICE = re.compile(rb"\b(?:__global__|__device__|(?:[A-Z\d_]+_|HOST)?DEVICE)\b")
+_MEMBER_LIST = re.compile(rb"\)\s*(?:noexcept|try)?\s*:(?!:)")
+_DEVICE = re.compile(rb"\b(?:__global__|__device__|(?:[A-Z\d_]+_|HOST)?DEVICE)\s+\w")
+_DEVICE_LAMBDA = re.compile(rb"__device__(?<!\w__device__)\s*(?:\([^{;]*)?\{")
 _HOST = re.compile(rb"\b__host__\b|HOST_?DEVICE\b")
 _COMPILE_TIME = re.compile(rb"\b(?:constexpr|consteval|concept)\b")
 _STATEMENT = re.compile(rb"[^;\s][^;]*")
 _DECLARATION = re.compile(
-    rb"(?:using|typedef|template|static_assert|namespace|import|export|module|DECLARE_\w+)\b"
+    rb"(?:using|typedef|template|static_assert|namespace|import|export|module|\w*DECLARE_\w+)\b"
     rb"|(?!(?:return|throw|else|delete|goto|case|do)\b)"
-    rb'(?:\[\[.*?\]\]\s*)?[\w:"]+(?:\([^()]*\)\s+(?=\w))?[\s*&]*[\s*&](?:[A-Za-z_:"~]|\(\s*\*)'
+    rb'(?:\[\[.*?\]\]\s*)?[\w:"]+(?:\(+[^()]*\)+(?=\s+\w))?[\s*&]*[\s*&](?:[A-Za-z_:"~]|\(\s*\*)'
     rb"|.*=\s*(?:default|delete)\s*$",
     re.S,
 )
@@ -94,8 +99,8 @@ class Outline:
             after_type = False
             if kind == "function":
                 end = _closing(code, position)
-                if _WORD.search(code, position, end):
-                    name = head.find(b"(")
+                if _WORD.search(code, position, end) or _MEMBER_LIST.search(head):
+                    name = head.find(b"(", _after_macros(head.rstrip()))
                     first = line_at(head_start + name if name >= 0 else at)
                     yield Function(
                         range(first, line_at(end - 1) + 1),
@@ -113,21 +118,46 @@ class Outline:
             (code.find(b";", start) + 1 or start if after_type else start, len(code))
         )
 
-    def statements(self, whole: bool) -> set[int]:
+    def statements(self, whole: bool, header: bool) -> set[int]:
         """Find the lines outside functions that are more than declarations.
 
         In part of a file, these may well lie in a function whose start is not known.
+        A macro is taken to declare something in a header, and to define something elsewhere.
         """
         lines: set[int] = set()
         line_at = _LineCounter(self._code)
         for start, end in self._scopes:
             for statement in _STATEMENT.finditer(self._code, start, end):
-                text = _without_arguments(statement[0])
+                skipped = _after_macros(statement[0])
+                text = _without_arguments(statement[0][skipped:])
+                if not text or (header and whole and _MACRO_CALL.match(text)):
+                    continue
                 runs = _RUNS.search(text) if whole else b"=" in text
                 declares = _DECLARATION.match(text) and not runs
                 if not declares and not re.search(rb"\b(constexpr|using|template)\b", text):
-                    lines.update(range(line_at(statement.start()), line_at(statement.end()) + 1))
+                    lines.update(
+                        range(line_at(statement.start() + skipped), line_at(statement.end()) + 1)
+                    )
         return lines
+
+    def device_lambdas(self) -> Iterator[range]:
+        """Yield the lines between the braces of each lambda that runs on a GPU."""
+        line_at = _LineCounter(self._code)
+        for match in _DEVICE_LAMBDA.finditer(self._code):
+            first = line_at(match.end())
+            inside = self._code.count(b"\n", match.end(), _closing(self._code, match.end()))
+            yield range(first + 1, first + inside)
+
+    def continued(self, function: Function) -> Iterator[list[int]]:
+        """Yield the lines of each of a function's statements that has several."""
+        statement = []
+        for line in function.lines:
+            if text := self._lines[line - 1].rstrip():
+                statement.append(line)
+            if text.endswith((b";", b"{", b"}", b":")) and not text.endswith((b"= {", b"({")):
+                if len(statement) > 1:
+                    yield statement
+                statement = []
 
     def conditionals(self) -> list[range]:
         """Find the lines of each branch of each #if, other than an include guard."""
@@ -154,13 +184,20 @@ def _classify(head: bytes) -> str:
         return "namespace"
     if _LAMBDA.search(head):
         return "function"
-    if head.count(b"(") > head.count(b")") or _MEMBER.search(head):
+    member = _MEMBER_LIST.search(head) and re.search(rb"[\w>]\s*$", head)
+    if member or head.count(b"(") > head.count(b")"):
         return "argument"
     head = _without_arguments(head).rstrip()
     if named := _TYPE.match(head):
         head = _ATTRIBUTE.sub(b"", named[1])
     initializer = re.search(rb"(?<![=!<>])=[\s\w:]*$|,$", head)
     return "function" if b")" in head and not initializer else "type"
+
+
+def _after_macros(text: bytes) -> int:
+    """Skip the macros, such as those that switch warnings, that stand on lines of their own."""
+    macros = _BARE_MACROS.match(text)
+    return macros.end() if macros else 0
 
 
 def _without_arguments(text: bytes) -> bytes:

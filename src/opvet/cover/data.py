@@ -1,21 +1,18 @@
 """All the coverage data given to a command, by source file."""
 
 import codecs
-import gzip
 import os
-import shutil
-import tempfile
-import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from opvet.cover import lcov
-from opvet.cover.paths import Repository, Resolver, file_name, is_system, normalise
+from opvet.cover.paths import Repository, Resolver, file_name
 from opvet.cover.record import Entry, Record, combine
 from opvet.errors import UsageError
 
 _UNIT_FILES = (".gcno", ".gcda")
+_TRACEFILES = (".info", ".lcov", ".info.gz")
 _BATCH = 8
 
 
@@ -26,8 +23,8 @@ class Coverage:
         self.repository = repository
         self.files: dict[str, list[Entry]] = {}
         """By path from the root or, for a file from elsewhere, by its path in the data."""
-        self.paths: list[tuple[str, ...]] = []
-        """The paths of all entries, wanted or not."""
+        self.listings: list[Iterable[tuple[str, ...]]] = []
+        """The paths that each input knows, wanted or not. A build finds more on demand."""
         self.notes: list[str] = []
         self._only = only
         self.names = None if only is None else {file_name(path) for path in only}
@@ -37,10 +34,10 @@ class Coverage:
 
     def add(self, label: str, entries: list[Entry]) -> None:
         paths = [entry.paths for entry in entries]
-        self.paths += paths
+        self.listings.append(paths)
         resolver = Resolver(self.repository, label, paths)
         for entry in entries:
-            if not entry.load or not self.wanted(entry.paths[0]):
+            if not entry.load:
                 continue
             found = self.repository.matches(entry.paths)
             if self._only is not None and not any(match.name in self._only for match in found):
@@ -83,11 +80,10 @@ def read(
             if units := [os.path.abspath(path) for path in found if path.endswith(_UNIT_FILES)]:
                 from opvet.cover.build import Build
 
-                entries = Build(units, gcov, coverage.notes).entries(
-                    coverage.names,
-                    lambda path: coverage.wanted(path) and not is_system(normalise(path)),
-                )
+                build = Build(units, gcov, coverage.notes)
+                entries = build.entries(coverage.names, coverage.wanted)
                 coverage.add(os.path.commonpath(units), entries)
+                coverage.listings.append(build.sample())
             for path in found:
                 if not path.endswith(_UNIT_FILES):
                     coverage.add(path, _read_file(path, coverage, scratch))
@@ -114,12 +110,15 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
             os.path.join(folder, name)
             for folder, _, names in os.walk(given, onerror=refuse)
             for name in names
-            if name.endswith(_UNIT_FILES) or name == ".coverage" or name.startswith(".coverage.")
+            if name.endswith(_UNIT_FILES + _TRACEFILES) or f"{name}.".startswith(".coverage.")
         ]
+        if any(path.endswith(".gcno") for path in found):
+            # A tracefile in a build folder is an earlier capture of it.
+            found = [path for path in found if not path.endswith(_TRACEFILES)]
         if not found:
             raise UsageError(
-                f"{given}: no .gcno, .gcda or .coverage file in this folder",
-                "build with --coverage; name tracefiles and XML files one by one",
+                f"{given}: no .gcno, .gcda, .coverage or .info file in this folder",
+                "build with --coverage, or name the data files one by one",
             )
         yield from sorted(found)
 
@@ -127,11 +126,11 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
 def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry]:
     path = Path(label)
     if label.endswith(".gz") or not path.is_file():
-        path = _spool(label, Path(scratch.enter_context(tempfile.TemporaryDirectory())))
+        path = _spool(label, scratch)
     with path.open("rb") as stream:
         head = stream.read(4096)
     if lcov.recognises(head):
-        entries = list(lcov.Tracefile(path, label, coverage.notes).entries())
+        entries = lcov.Tracefile(path, label, coverage.notes).entries(coverage.wanted)
     elif head.startswith(b"SQLite format 3"):
         from opvet.cover import coveragepy
 
@@ -156,8 +155,14 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
     return entries
 
 
-def _spool(label: str, folder: Path) -> Path:
+def _spool(label: str, scratch: ExitStack) -> Path:
     """Turn a pipe or a compressed file into a file that can be read in any order."""
+    import gzip
+    import shutil
+    import tempfile
+    import zlib
+
+    folder = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
     opener = gzip.open if label.endswith(".gz") else open
     try:
         with opener(label, "rb") as stream, (folder / "data").open("wb") as copy:

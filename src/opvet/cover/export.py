@@ -79,6 +79,6 @@ def _lines(coverage: Coverage, name: str, job: Job) -> bytes | None:
     if not (record := coverage.load(name)):
         return None
     if job is Job.CAPTURE and (source := Source.read(coverage.repository.root / name)):
-        source.require_fit(record, name)
+        source.fit(record, name)
         source.apply_markers(record, name)
     return lcov.render(record)

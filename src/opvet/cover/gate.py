@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from decimal import Decimal
+from itertools import chain
 from typing import NamedTuple
 
 from opvet import git
@@ -50,7 +51,7 @@ def review(project: Project) -> Review:
                     "excluded by markers" if owed.excluded else "no executable line changed"
                 )
         if any(owed.no_data for owed in judged.values()) and not coverage.files:
-            _require_a_match(project, coverage.paths, changes)
+            _require_a_match(project, chain(*coverage.listings), changes)
     return Review(judged, exempt, [*project.notes, *coverage.remarks(), *_doubts(project)])
 
 
@@ -58,7 +59,7 @@ def _exemption(project: Project, change: Change) -> str | None:
     if change.deleted:
         return "deleted"
     if change.link:
-        return "a link"
+        return "a link or a submodule"
     if not change.added and not change.opaque:
         return "renamed" if change.old_path not in (None, change.path) else "no line added"
     if project.settings.is_test(change.path):
@@ -78,18 +79,21 @@ def _changed_lines(change: Change, source: Source) -> list[int]:
 
 
 def _require_a_match(
-    project: Project, paths: list[tuple[str, ...]], changed: Iterable[str]
+    project: Project, found: Iterable[tuple[str, ...]], changed: Iterable[str]
 ) -> None:
     """Tell data that lacks a file from data that is about some other tree."""
     repository = project.repository
-    if not paths or any(map(repository.matches, paths)):
-        return
+    paths = []
+    for spellings in found:
+        if repository.matches(spellings):
+            return
+        paths.append(spellings[0])
     # With no sources here, all that can be asked is whether the paths lie under the root.
     sourceless = not any(map(repository.holds, changed))
-    if sourceless and not all(is_absolute(repository.local(path[0])) for path in paths):
+    if not paths or (sourceless and not all(map(is_absolute, map(repository.local, paths)))):
         return
     raise UsageError(
-        f"the root {project.root} matches no path in the data, such as {paths[0][0]}",
+        f"the root {project.root} matches no path in the data, such as {paths[0]}",
         f"give the repository with --root, or {MAP_HINT}",
     )
 

@@ -6,21 +6,19 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from opvet.cover import units
-from opvet.cover.paths import SYSTEM_FOLDERS
 from opvet.cover.record import REMEASURE
 from opvet.cover.units import Header, Unit
 from opvet.errors import UsageError
 
-_HARMLESS = re.compile("assuming not executed|no functions found")
-_SYSTEM = "|".join(folder[1:] for folder in SYSTEM_FOLDERS).encode()
-_TOP_FOLDER = re.compile(rb"\0/(?!%b)([^\0/]+(?=/)|[^\0/.]+[.]\w+(?=\0))" % _SYSTEM)
+# File times say nothing here: a fresh checkout is newer than any build.
+_HARMLESS = re.compile("assuming not executed|no functions found|is newer than|only once per")
 
 
 class Branch(msgspec.Struct, gc=False):
@@ -52,7 +50,12 @@ class _Document(msgspec.Struct):
     current_working_directory: str = ""
 
 
-Counts = tuple[list[Line], list[Function]]
+class Counts(NamedTuple):
+    lines: list[Line]
+    functions: list[Function]
+    from_gcc: bool
+
+
 Decoded = tuple[str, Callable[[], Counts]]
 """A source's path, and a way to get what one unit says about it."""
 
@@ -61,8 +64,11 @@ _lines = msgspec.json.Decoder(list[Line]).decode
 _functions = msgspec.json.Decoder(list[Function]).decode
 
 
-def decode(unit: Unit, notes: bytes, given: str | None) -> list[Decoded]:
-    """Check and decode a unit, whose .gcno holds `notes`, with the given command or a fit one."""
+def decode(unit: Unit, notes: bytes, given: str | None, folder: Path) -> Iterator[Decoded]:
+    """Check a unit, whose .gcno holds `notes`, and run the given gcov or a fit one on it.
+
+    The output waits in the new scratch folder until the result is iterated.
+    """
     header, clang = units.inspect(unit, notes)
     if not clang and header.version < (9, 0):
         raise UsageError(
@@ -71,33 +77,29 @@ def decode(unit: Unit, notes: bytes, given: str | None) -> list[Decoded]:
         )
     command = _command(given, header.version[0], clang)
     if clang:
-        # llvm-cov prints counts only beside a source that it can find, but always writes them.
-        with tempfile.TemporaryDirectory() as folder:
-            _run([*command, "-i", "-b"], unit, header, folder)
-            return [item for path in Path(folder).glob("*.gcov") for item in _read(path, unit)]
+        # llvm-cov's annotated text needs the source. Its intermediate format does not.
+        _run([*command, "-i", "-b"], unit, header, folder)
+        return _read_intermediate(folder, unit)
     options = ["--json-format", "--stdout", "--branch-probabilities"]
     # Where the project's paths share a top folder, gcov can skip the system's headers.
-    tops = set(_TOP_FOLDER.findall(notes))
-    if len(tops) <= 1 and not any(b"." in top for top in tops):
-        options += ["--relative-only", *(f"--source-prefix=/{os.fsdecode(top)}" for top in tops)]
-    if unit.counts in (None, unit.notes[:-4] + "gcda"):
-        output = _run(command + options, unit, header, None)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            output = _run(command + options, unit, header, folder)
+    if top := units.top_folder(notes, header):
+        options += ["--relative-only", f"--source-prefix={top}"]
+    _run(command + options, unit, header, folder)
+    return _read_json(folder, unit)
+
+
+def _read_json(folder: Path, unit: Unit) -> Iterator[Decoded]:
     try:
-        document = _document(output)
+        document = _document((folder / "output").read_bytes())
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{unit.notes}: cannot read what {command[0]} printed: {error}") from error
-    start = document.current_working_directory
-    return [
-        (os.path.join(start, file.file), functools.partial(_counts, file))
-        for file in document.files
-    ]
+        raise UsageError(f"{unit.notes}: cannot read what gcov printed: {error}") from error
+    for file in document.files:
+        path = os.path.join(document.current_working_directory, file.file)
+        yield path, functools.partial(_counts, file)
 
 
 def _counts(file: _File) -> Counts:
-    return _lines(file.lines), _functions(file.functions)
+    return Counts(_lines(file.lines), _functions(file.functions), True)
 
 
 @functools.cache
@@ -115,19 +117,25 @@ def _command(given: str | None, major: int, clang: bool) -> list[str]:
     return [os.path.abspath(program), *(words[1:] or ["gcov"] * ("llvm-cov" in Path(program).name))]
 
 
-def _run(command: list[str], unit: Unit, header: Header, folder: str | None) -> bytes:
-    """Run gcov on a unit: in place, or on links in a scratch folder that put its files together."""
-    target = os.path.abspath(unit.notes)
-    if folder:
-        os.symlink(target, target := f"{folder}/unit.gcno")
-        if unit.counts:
-            os.symlink(os.path.abspath(unit.counts), f"{folder}/unit.gcda")
-    done = subprocess.run([*command, target], capture_output=True, cwd=folder, env=_environment())
+def _run(command: list[str], unit: Unit, header: Header, folder: Path) -> None:
+    # Links put the two files side by side, and keep gcov out of the user's folders.
+    folder.mkdir()
+    (folder / "unit.gcno").symlink_to(unit.notes)
+    if unit.counts:
+        (folder / "unit.gcda").symlink_to(unit.counts)
+    with (folder / "output").open("wb") as output:
+        done = subprocess.run(
+            [*command, "unit.gcno"],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            cwd=folder,
+            env={**os.environb, b"LC_ALL": b"C"},
+        )
     # Both programs report some faults in the data only here, and still exit 0.
     lines = os.fsdecode(done.stderr).splitlines()
     complaints = [line for line in lines if not _HARMLESS.search(line)]
     if not complaints and not done.returncode:
-        return done.stdout
+        return
     if re.search("prefer|[Uu]nknown command line|(unrecognized|invalid) option", str(complaints)):
         said = subprocess.run([*command[:1], "--version"], capture_output=True).stdout
         version = os.fsdecode(said).strip().partition("\n")[0]
@@ -140,15 +148,11 @@ def _run(command: list[str], unit: Unit, header: Header, folder: str | None) -> 
     raise UsageError(f"{unit.notes}: {command[0]} found stale or damaged data: {cause}", REMEASURE)
 
 
-@functools.cache
-def _environment() -> dict[str, str]:
-    return {**os.environ, "LC_ALL": "C"}
-
-
-def _read(path: Path, unit: Unit) -> list[Decoded]:
+def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
     """Read llvm-cov's intermediate format, which says of a branch only whether it was taken."""
-    decoded: list[Decoded] = []
-    for section in os.fsdecode(b"\n" + path.read_bytes()).split("\nfile:")[1:]:
+    if not (written := folder / "unit.gcno.gcov").exists():
+        raise UsageError(f"{unit.notes}: llvm-cov wrote no report", "use LLVM 11 or later")
+    for section in os.fsdecode(b"\n" + written.read_bytes()).split("\nfile:")[1:]:
         source, *rows = section.splitlines()
         lines: dict[str, Line] = {}
         functions = []
@@ -162,15 +166,13 @@ def _read(path: Path, unit: Unit) -> list[Decoded]:
             elif tag == "function":
                 count, _, name = value.partition(",")
                 functions.append(Function(name, int(number), int(count)))
-        decoded.append((_locate(source, unit), _given(list(lines.values()), functions)))
-    return decoded
-
-
-def _given(lines: list[Line], functions: list[Function]) -> Callable[[], Counts]:
-    return lambda: (lines, functions)
+        yield (
+            _locate(source, unit),
+            functools.partial(Counts, list(lines.values()), functions, False),
+        )
 
 
 def _locate(source: str, unit: Unit) -> str:
     """Clang does not record where it ran. That is the object's folder, or one above it."""
-    places = (folder / source for folder in Path(unit.notes).absolute().parents)
+    places = (folder / source for folder in Path(unit.notes).parents)
     return str(next(filter(Path.is_file, places), source))

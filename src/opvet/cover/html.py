@@ -98,7 +98,7 @@ def write_all(project: Project, folder: Path) -> Written:
             # Data must not be able to publish just any file of this machine.
             readable = repository.has(path) or language(path) != "other"
             if source := Source.read(repository.root / path) if readable else None:
-                source.require_fit(record, path)
+                source.fit(record, path)
                 source.apply_markers(record, path)
             _add_whole(site, path, source, record)
     if not site.pages:

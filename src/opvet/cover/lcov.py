@@ -3,8 +3,8 @@
 import codecs
 import os
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,7 @@ _PLAIN = re.compile(
     rb"(?:(?:\nDA:\d++,\d++)++|\nFN(?:DA)?:\d++,[^\d\n].*+|\nBRDA:\d++,\d++,\d++,(?:\d++|-)"
     rb"|\n(?:L|FN|BR)[FH]:\d++)*+"
 )
+_BREAK_TO_COMMA = bytes.maketrans(b"\n", b",")
 _TOTALS = frozenset(b"LF LH FNF FNH BRF BRH MCF MCH".split())
 _TRUNCATED = "the file is truncated or was written twice at once; produce it again"
 
@@ -38,44 +39,56 @@ class Tracefile:
     def __init__(self, path: Path, label: str, notes: list[str]) -> None:
         self._path, self._label, self._notes = os.fspath(path), label, notes
 
-    def entries(self) -> Iterator[Entry]:
-        offset, size = 0, _WINDOW
-        while True:
-            window = self._read(offset, size)
-            cut = window.rfind(_END)
-            if cut >= 0:
-                yield from self._entries_in(window, offset, cut + len(_END))
-                offset, size = offset + cut + len(_END), _WINDOW
-            elif len(window) == size:
-                size *= 2
-            elif _BETWEEN_RECORDS.fullmatch(window):
-                return
-            else:
-                raise self._error(offset + len(window) - 1, "no end_of_record", _TRUNCATED)
-
-    def _entries_in(self, window: bytes, offset: int, limit: int) -> Iterator[Entry]:
-        sources = [
-            match
-            for match in _SOURCE.finditer(window, 0, limit)
-            if window[match.start() - 1] in b"\n\xbf" or not match.start()
+    def entries(self, wanted: Callable[[str], bool]) -> list[Entry]:
+        return [
+            Entry((path,), partial(self._load, start, size), partial(self._read, start, size))
+            if wanted(path)
+            else Entry((path,), None)
+            for path, start, size in self._records()
         ]
-        done = 0
-        for index, source in enumerate(sources, 1):
-            if not _BETWEEN_RECORDS.fullmatch(window, done, source.start()):
-                break
-            following = sources[index].start() if index < len(sources) else limit
-            start, end = source.end(), window.rfind(_END, source.end(), following)
-            if end < 0:
-                raise self._error(offset + start, "this record has no end_of_record", _TRUNCATED)
-            if not (path := os.fsdecode(source[1].strip())):
-                raise self._error(offset + start, "SF: names no file", "produce the file again")
-            span = offset + start, end - start
-            yield Entry((path,), partial(self._load, *span), partial(self._read, *span))
-            done = end + len(_END)
-        if done < limit:
-            harmless = _BETWEEN_RECORDS.match(window, done)
-            place = offset + (harmless.end() if harmless else done)
-            raise self._error(place, "expected SF: at the start of a line", _TRUNCATED)
+
+    def _records(self) -> Iterator[tuple[str, int, int]]:
+        """Yield each record's path, and the offset and size of the lines that follow it."""
+        window, offset = bytearray(_WINDOW), 0
+        with open(self._path, "rb", buffering=0) as stream:
+            while size := os.preadv(stream.fileno(), [window], offset):
+                if (cut := window.rfind(_END, 0, size)) >= 0:
+                    yield from self._records_in(window, offset, cut)
+                    offset += cut + len(_END)
+                elif size == len(window):
+                    window = bytearray(2 * size)
+                elif _BETWEEN_RECORDS.fullmatch(window, 0, size):
+                    return
+                else:
+                    raise self._error(offset + size - 1, "no end_of_record", _TRUNCATED)
+
+    def _records_in(
+        self, window: bytearray, offset: int, cut: int
+    ) -> Iterator[tuple[str, int, int]]:
+        path, start, gap = "", 0, b""
+        for source in _SOURCE.finditer(window, 0, cut):
+            at, after = source.span()
+            # What separates two records is nearly always the same, so it is checked once.
+            if not gap or not window.endswith(gap, start, at):
+                if at and window[at - 1] not in b"\n\xbf":
+                    continue
+                end = window.rfind(_END, start, at) if path else 0
+                if end < 0:
+                    raise self._error(
+                        offset + start, "this record has no end_of_record", _TRUNCATED
+                    )
+                stray = _BETWEEN_RECORDS.match(window, end + len(_END) if path else 0, at)
+                if stray and stray.end() < at:
+                    raise self._error(offset + stray.end(), "expected SF:", _TRUNCATED)
+                gap = bytes(window[end:at]) if path else b""
+            if path:
+                yield path, offset + start, at - len(gap) - start
+            path, start = source[1].strip().decode("utf-8", "surrogateescape"), after
+            if not path:
+                raise self._error(offset + at, "SF: names no file", "produce the file again")
+        if not path:
+            raise self._error(offset + cut + 1, "this record has no SF: line", _TRUNCATED)
+        yield path, offset + start, cut - start
 
     def _read(self, offset: int, size: int) -> bytes:
         # Opened for each read, so that a thousand shards need no thousand descriptors.
@@ -163,29 +176,42 @@ def _take_columns(text: bytes, record: Record) -> bytes:
     for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:"):
         if (start := text.find(tag)) < 0:
             continue
-        end = text.find(b"\n", text.rfind(tag) + 1)
-        run = text[start + len(tag) : end if end >= 0 else None]
-        fields = run.replace(tag, b",")
-        if b"\n" in fields:
-            continue
-        rows = 1 + (len(run) - len(fields)) // (len(tag) - 1)
+        if (end := text.find(b"\n", text.rfind(tag) + 1)) < 0:
+            end = len(text)
+        run = text[start + len(tag) : end]
         try:
             if tag == b"\nDA:":
-                numbers = _numbers(b"[%b]" % fields)
-                if len(numbers) != 2 * rows:
-                    continue
-                record.lines, record.counts = numbers[::2], numbers[1::2]
+                record.lines, record.counts = _line_columns(run)
+            elif tag == b"\nFN:":
+                record.starts = dict(_shared_name_columns(run, tag))
             else:
-                cells = fields.split(b",")
-                numbers = _numbers(b"[%b]" % b",".join(cells[::2]))
-                table = dict(zip(cells[1::2], numbers, strict=True))
-                if not len(numbers) == len(table) == rows or b" " in fields:
-                    continue
-                setattr(record, "starts" if tag == b"\nFN:" else "calls", table)
+                record.calls = _name_columns(run, tag)
         except (msgspec.DecodeError, ValueError):
             continue
-        text = text[:start] + text[start + len(tag) + len(run) :]
+        text = text[:start] + text[end:]
     return text
+
+
+def _line_columns(run: bytes) -> tuple[list[int], list[int]]:
+    fields = run.translate(_BREAK_TO_COMMA, b"DA:")
+    numbers = _numbers(b"[%b]" % fields)
+    if 2 * (len(run) - len(fields)) != len(b"DA:") * (len(numbers) - 2):
+        raise ValueError("not two fields to each tag")
+    return numbers[::2], numbers[1::2]
+
+
+def _name_columns(run: bytes, tag: bytes) -> dict[bytes, int]:
+    fields = run.replace(tag, b",")
+    cells = fields.split(b",")
+    table = dict(zip(cells[1::2], _numbers(b"[%b]" % b",".join(cells[::2])), strict=True))
+    rows = 1 + (len(run) - len(fields)) // (len(tag) - 1)
+    if not len(cells) == 2 * len(table) == 2 * rows or b"\n" in fields or b" " in fields:
+        raise ValueError("not a distinct, bare name to each tag")
+    return table
+
+
+# The shards of one build list the same functions.
+_shared_name_columns = lru_cache(maxsize=1)(_name_columns)
 
 
 def is_plain(lines: bytes) -> bool:

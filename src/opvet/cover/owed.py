@@ -1,5 +1,6 @@
 """Which of a file's changed lines owe a test, and which of those have one."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 
 from opvet.cover.cpp import Outline
 from opvet.cover.record import Record
-from opvet.cover.source import GPU_SUFFIXES, Source, language, suffix
+from opvet.cover.source import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
 
 DEVICE_CODE = "GPU device code, which gcov cannot see"
 LEFT_OUT = "left out of this build by #if"
@@ -39,8 +40,7 @@ def judge(
     notes: list[str],
 ) -> Owed:
     if record:
-        source.require_fit(record, path)
-    # A record without lines, as for a unit built without its code, says nothing.
+        source.fit(record, path)
     counts = record.by_line() if record else {}
     owed = Owed({line: counts[line] for line in changed if line in counts})
     silent = [line for line in changed if line not in counts]
@@ -53,7 +53,7 @@ def judge(
             if not counts:
                 owed.uncompiled = [line for line in silent if not source.is_blank(line, b"#")]
     elif language(path) == "cpp" and (silent or suffix(path) in GPU_SUFFIXES):
-        _judge_cpp(owed, silent, source, counts, suffix(path) in GPU_SUFFIXES)
+        _judge_cpp(owed, silent, source, counts, suffix(path))
     owed.counts.update(dict.fromkeys(owed.uncompiled, 0))
     marked = source.apply_markers(Record(), path)
     owed.excluded = sorted(
@@ -87,18 +87,24 @@ def _judge_python(
 
 
 def _judge_cpp(
-    owed: Owed, silent: list[int], source: Source, counts: dict[int, int], gpu: bool
+    owed: Owed, silent: list[int], source: Source, counts: dict[int, int], kind: str
 ) -> None:
     outline = Outline(source.text)
     if counts and not outline.functions:
         return
     code = set(filter(outline.has_code, silent))
+    for body in outline.device_lambdas():
+        if counts.keys().isdisjoint(body):
+            owed.unmeasurable.update(dict.fromkeys(code.intersection(body), DEVICE_CODE))
+    code.difference_update(owed.unmeasurable)
     left_out = _lines_without_data(outline.conditionals(), counts) if counts else set()
-    uncompiled = set() if counts else code & outline.statements(source.whole)
+    uncompiled = (
+        set() if counts else code & outline.statements(source.whole, kind in HEADER_SUFFIXES)
+    )
     for function in outline.functions:
         lines = code.intersection(function.lines)
         compiled = not counts.keys().isdisjoint(function.lines)
-        if gpu and function.device and not (function.host and compiled):
+        if function.device and (not compiled or (kind in GPU_SUFFIXES and not function.host)):
             # nvcc puts a kernel's host stub on its first and last lines. That is not the kernel.
             stub = [line for line in function.lines if owed.counts.pop(line, None) is not None]
             lines.update(filter(outline.has_code, stub))
@@ -109,6 +115,13 @@ def _judge_cpp(
             owed.unmeasurable.update(dict.fromkeys(lines, COMPILE_TIME))
         elif not compiled:
             uncompiled |= lines - left_out
+        elif lines := lines - left_out:
+            # gcov gives a statement only some of its lines. A change to any other needs it to run.
+            for statement in outline.continued(function):
+                counted = [line for line in statement if line in counts]
+                for line in lines.intersection(statement) if counted else ():
+                    nearest = counted[max(bisect(counted, line) - 1, 0)]
+                    owed.counts[nearest] = counts[nearest]
     owed.uncompiled = sorted(uncompiled)
 
 

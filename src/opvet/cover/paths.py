@@ -31,7 +31,7 @@ def is_system(path: str) -> bool:
 
 
 def file_name(path: str) -> str:
-    return path[max(path.rfind("/"), path.rfind("\\")) + 1 :]
+    return path.rpartition("/")[2].rpartition("\\")[2]
 
 
 def normalise(path: str) -> str:
@@ -104,7 +104,10 @@ class Repository:
     def local(self, path: str) -> str:
         """Like `mapped`, but from the root if the path lies under it."""
         path = self.mapped(path)
-        return next((path[len(root) :] for root in self._roots if path.startswith(root)), path)
+        for root in self._roots:
+            if path.startswith(root):
+                return path[len(root) :]
+        return path
 
     def matches(self, paths: Sequence[str]) -> list[Match]:
         """List the files that an entry with these paths could be."""
@@ -148,7 +151,7 @@ class Repository:
                 return []
             # A relative path may start in any folder of the repository, or in the build.
             path = re.sub(r"^(\.\./)+", "", path)
-            found = ending_in(path)
+            found = [Match(path)] if path in namesakes else ending_in(path)
             if found or (self.root / path.partition("/")[0]).is_dir():
                 return found
         return self._longest_ending(path, namesakes)
@@ -177,7 +180,8 @@ class Resolver:
         """The prefixes under which the input has most of the repository's files."""
         votes = Counter(prefix for found in self._prefixes.values() for prefix in found)
         most = max(votes.values())
-        return {prefix for prefix, count in votes.items() if count == most}
+        leaders = {prefix for prefix, count in votes.items() if count == most}
+        return {None} if None in leaders else leaders
 
     def accept(self, paths: Sequence[str], found: list[Match], notes: list[str]) -> str | None:
         """Return the file that an entry stands for, if its matches leave no doubt."""

@@ -76,7 +76,7 @@ class Project:
                 )
         return source
 
-    def _find_config(self) -> tuple[Config, str]:
+    def _find_config(self) -> tuple[Config | None, str]:
         """Find the settings, and the folder of the repository that they are in."""
         if given := self.options.config:
             place = given.resolve()
@@ -100,7 +100,7 @@ class Project:
                 self.notes.append(f"{name} is part of the change, so its old settings apply")
             if config and config.applies:
                 return config, "/".join(name.parent.parts)
-        return Config("", self.root / _CONFIG_NAMES[0]), ""
+        return None, ""
 
     def _config_before(self, name: str) -> Config | None:
         """Read a configuration file as the change's author could not have written it."""

@@ -36,7 +36,7 @@ class Record(Struct):
     checksums: dict[int, bytes] = {}
     version: bytes = b""
     code_only: bool = False
-    """Whether the producer never names a blank line or a comment, as gcov and coverage.py."""
+    """Whether the producer never names a blank line or a comment, as GCC's gcov."""
 
     def by_line(self) -> dict[int, int]:
         return dict(zip(self.lines, self.counts, strict=True))
@@ -46,7 +46,7 @@ class Record(Struct):
         return len(self.counts) - self.counts.count(0)
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """An input's word on one source file. It is read only if that file is wanted."""
 
     paths: tuple[str, ...]

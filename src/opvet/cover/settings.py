@@ -46,9 +46,11 @@ class Component(NamedTuple):
 
 
 class Settings:
-    def __init__(self, config: Config, folder: str = "", minimum: Decimal | None = None) -> None:
+    def __init__(
+        self, config: Config | None, folder: str = "", minimum: Decimal | None = None
+    ) -> None:
         """Patterns start from `folder` of the repository. `minimum` replaces every threshold."""
-        section = config.section("cover", _Section)
+        section = config.section("cover", _Section) if config else _Section()
         self._folder = folder
         self.maps = {old: posixpath.join(folder, new) for old, new in section.paths.items()}
         self._exclude = self._patterns(section.exclude)
@@ -58,7 +60,7 @@ class Settings:
         def component(name: str, table: _Component) -> Component:
             threshold = section.threshold if table.threshold is None else table.threshold
             keys = ["cover", *["components", name] * (table.threshold is not None), "threshold"]
-            if 0 < threshold < 1:
+            if config and 0 < threshold < 1:
                 raise config.error(keys, "threshold is a percentage", "write 90 for 90%")
             return Component(
                 name,
@@ -69,7 +71,7 @@ class Settings:
                 self._patterns(table.exclude),
             )
 
-        if DEFAULT in section.components:
+        if config and DEFAULT in section.components:
             raise config.error(
                 ["cover", "components", DEFAULT],
                 f'"{DEFAULT}" is the component of the files that no other includes',

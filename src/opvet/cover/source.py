@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +11,15 @@ from typing import Self
 from opvet.cover.record import REMEASURE, Record
 from opvet.errors import UsageError
 
-GPU_SUFFIXES = frozenset({"cu", "cuh", "hip"})
-_CPP_SUFFIXES = {
-    *("c", "cc", "cpp", "cxx", "c++", "cppm", "ixx"),
-    *("h", "hh", "hpp", "hxx", "h++", "inc", "inl", "ipp", "tcc", "tpp"),
-}
-_LANGUAGES = {"py": "python", **dict.fromkeys(_CPP_SUFFIXES | GPU_SUFFIXES, "cpp")}
+GPU_SUFFIXES = {"cu", "cuh", "hip"}
+HEADER_SUFFIXES = {"h", "hh", "hpp", "hxx", "h++", "cuh", "inc", "inl", "ipp", "tcc", "tpp"}
+_CPP_SUFFIXES = {"c", "cc", "cpp", "cxx", "c++", "cppm", "ixx", *HEADER_SUFFIXES, *GPU_SUFFIXES}
+_LANGUAGES = {"py": "python", **dict.fromkeys(_CPP_SUFFIXES, "cpp")}
 
 _MARKER = re.compile(
     rb"(?:LCOV|GCOVR?)_(?P<kind>EXCL_EXCEPTION_BR|EXCL_BR|EXCL|UNREACHABLE)_(?P<part>LINE|START|STOP)"
 )
-_STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*"' rb"|'(?:[^'\\]|\\.)'")
 _COMMENT = re.compile(rb"^[\s*]*$|^[^\"]*(?://|/\*|#|--|^\s*\*\s)")
 
 
@@ -67,10 +66,20 @@ class Source:
                 if number > 1 and self.is_blank(number, comment):
                     raise _stale(name, number, "it counts this line, which holds no code")
 
-    def require_fit(self, record: Record, name: str) -> None:
+    def fit(self, record: Record, name: str) -> None:
         """Raise an error if the record is of another version of this file."""
         if not self.whole:
             return
+        if language(name) == "cpp" and record.starts and not record.code_only:
+            # Clang gives a file the lines of its headers' initializers, in functions at line 0.
+            # So in data that may be Clang's, only a function past the end proves anything.
+            self.require_lines(record.starts.values(), name, code_only=False)
+            kept = bisect(record.lines, len(self.lines))
+            del record.lines[kept:], record.counts[kept:]
+            record.starts = {key: line for key, line in record.starts.items() if line}
+            record.branches = {
+                key: count for key, count in record.branches.items() if key[0] <= len(self.lines)
+            }
         self.require_lines(record.lines, name, record.code_only)
         for number, checksum in record.checksums.items():
             # lcov spells MD5 in 22 letters, gcovr in 32. Other tools' checksums cannot be checked.

@@ -5,6 +5,7 @@ mean is left to gcov, since that changes between compilers.
 """
 
 import os
+import re
 import struct
 from collections.abc import Iterable
 from itertools import starmap, takewhile
@@ -12,6 +13,7 @@ from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 
+from opvet.cover.paths import SYSTEM_FOLDERS
 from opvet.cover.record import REMEASURE
 from opvet.errors import UsageError
 
@@ -103,14 +105,35 @@ def inspect(unit: Unit, notes: bytes) -> tuple[Header, bool]:
         position += 4 + length * header.word
     if header.version >= (8, 0):
         position += 4
-    # Notes without functions end with their header; others, with a line list's terminator.
-    if len(notes) != position and not notes.endswith(bytes(8)):
+    # Clang poses as GCC 4.8 or 11.1, and records no working folder.
+    clang = header.version <= (4, 8) or (header.version >= (9, 0) and folder in (b"", b"."))
+    # The last function ends with a line list's terminator, to which Clang adds an empty record.
+    ending = bytes(8 * (len(notes) > position + 8 * clang) + 8 * clang)
+    if len(notes) < position + len(ending) or not notes.endswith(ending):
         raise UsageError(f"{unit.notes}: truncated", REMEASURE)
     if unit.counts:
         _check_counts(unit.counts, unit.notes, header, notes)
-    # Clang poses as GCC 4.8 or 11.1, and records no working folder.
-    old = header.version < (9, 0)
-    return header, header.version <= (4, 8) if old else folder in (b"", b".")
+    return header, clang
+
+
+def top_folder(notes: bytes, header: Header) -> str | None:
+    """Find the one top folder, if there is one, of all absolute paths but the system's."""
+
+    def next_path(known: tuple[str, ...]) -> str | None:
+        others = re.compile(
+            b"\0/(?!%b)([^\0]*)" % b"|".join(re.escape(os.fsencode(one[1:])) for one in known)
+        )
+        for match in others.finditer(notes, header.size):
+            # Checksums can look like the start of a path, but they do not follow its length.
+            length = int.from_bytes(notes[match.start() - 3 : match.start() + 1], "little")
+            if length == len(path := b"/" + match[1]) // header.word + 1:
+                return os.fsdecode(path)
+        return None
+
+    if header.order != "<" or not (path := next_path(SYSTEM_FOLDERS)):
+        return None
+    top = "/".join(path.split("/")[:2])
+    return None if top == "/" or next_path((*SYSTEM_FOLDERS, top + "/", top + "\0")) else top
 
 
 def _check_counts(path: str, notes_path: str, expected: Header, notes: bytes) -> None:

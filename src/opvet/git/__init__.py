@@ -11,7 +11,8 @@ _DEEPEN = "fetch the history: git fetch --unshallow, or fetch-depth: 0 in action
 # diff-index is plumbing: it ignores most diff.* settings, and never writes the index.
 _DIFF = (
     "diff-index --patch --unified=0 --inter-hunk-context=0 --find-renames -l0 --irreversible-delete"
-    " --diff-algorithm=myers --indent-heuristic --ignore-cr-at-eol --ignore-submodules"
+    " --diff-algorithm=myers --indent-heuristic --ignore-cr-at-eol"
+    " --ignore-submodules=dirty --submodule=short"
     " --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/"
     # Without --text, a line in .gitattributes could hide a source file's changes.
     " --text"

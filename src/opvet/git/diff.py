@@ -12,6 +12,8 @@ from opvet.errors import UsageError
 _HUNK = re.compile(rb"@@ -\d{1,9}(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb'\\(?:[0-3][0-7]{2}|[abfnrtv"\\])')
+# The index line that ends at the hash of the empty file is that of a new, empty one.
+_NEEDS_NO_HUNK = re.compile(rb"rename to|copy to|new mode|deleted|Binary|GIT|index.*\.(e69d|473a)")
 _REMAKE = "make it again with git diff --no-color BASE..."
 
 
@@ -100,7 +102,7 @@ class _Reader:
         prefixed = old != new
         path = new.split("/", 1)[-1] if prefixed else new
         change = Change(path, path)
-        moved = promised = False
+        moved = complete = False
         while not self.at_names():
             line = self.peek().rstrip()
             if line.startswith((b"rename from ", b"copy from ")):
@@ -116,8 +118,7 @@ class _Reader:
                 change.deleted = True
             elif not line.startswith((b"index", b"old mode", b"new mode", b"simil", b"dissimil")):
                 break
-            # An index line promises content, unless it ends at the hash of the empty file.
-            promised |= line.startswith(b"index ") and not re.search(rb"\.\.(e69de|473a0)", line)
+            complete |= bool(_NEEDS_NO_HUNK.match(line))
             change.link |= line.endswith((b" 120000", b" 160000"))
             self.position += 1
         if self.at_names():
@@ -125,8 +126,8 @@ class _Reader:
             if not moved and new != os.devnull:
                 change.path = new.split("/", 1)[-1] if prefixed else new
             self.hunks(change)
-        elif self.position == len(self.lines) and promised and not change.deleted | change.opaque:
-            raise self.error(f"the diff ends before the lines of {change.path}")
+        elif not complete:
+            raise self.error(f"the lines of {change.path} are missing")
         return change
 
     def plain_file(self) -> Change:

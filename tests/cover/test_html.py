@@ -1,0 +1,67 @@
+import re
+
+SETTINGS = '[cover.components.core]\ninclude = ["core"]\n'
+SOURCE = 'void f() {\n  g("</table><script>é");\n  h();\n  skip();  // LCOV_EXCL_LINE\n}\n'
+
+
+def pages(work, *arguments):
+    """Write the site, and return its index and each linked page by the file's name."""
+    folder = work.out / "site"
+    answer = work.cover("html", *arguments, "-o", folder)
+    assert answer.code == 0, answer.output
+    index = (folder / "index.html").read_text()
+    links = re.findall(r'<a href="(files/[^"]+)">([^<]+)</a>', index)
+    found = {name: (folder / link).read_text() for link, name in links}
+    assert not any(re.search("<script|https?:", page) for page in [index, *found.values()])
+    return index, found
+
+
+def test_full_report_has_every_component_and_annotates_the_source(work):
+    work.start(
+        {"opvet.toml": SETTINGS, "core/<a>.cc": SOURCE, "b.py": "x = 1\n", "tests/t.py": "x\n"}
+    )
+    record = (
+        "SF:core/<a>.cc\nFN:1,f\nFNDA:7,f\nBRDA:2,0,0,7\nBRDA:2,0,1,0\nDA:2,7\nDA:3,0\nDA:4,0\n"
+    )
+    others = work.trace(
+        {"b.py": {1: 1}, "tests/t.py": {1: 1}, "/usr/include/x.h": {1: 1}}, "b.info"
+    )
+    index, found = pages(work, work.data(record + "end_of_record\n"), others)
+    assert list(found) == ["core/&lt;a&gt;.cc", "b.py", "tests/t.py"]
+    assert re.findall(r'"#group\d">([^<]+)</a></td><td[^>]*>([^<]+)', index) == [
+        ("core/cpp", "50%"),
+        ("default/python", "100%"),
+        ("tests and excluded files", "100%"),
+    ]
+    page = found["core/&lt;a&gt;.cc"]
+    assert 'L2 class=hit><th>2<td>7<td>1/2<td>  g("&lt;/table&gt;&lt;script&gt;é");' in page
+    assert "L3 class=missed>" in page
+    assert "L4>" in page
+    assert "left out 1 files" in index
+
+
+def test_changed_lines_report_shows_what_the_gate_judges(work):
+    work.start({"a.cc": work.code(30), "same.cc": work.code(2)})
+    work.commit(
+        {"a.cc": work.code(31), "new.cc": work.code(2), "k.cu": "__global__ void k() { g(); }\n"}
+    )
+    data = work.trace({"a.cc": {2: 0, 30: 0, 31: 1}, "same.cc": {2: 0}})
+    index, found = pages(work, data, "--base", "main")
+    assert list(found) == ["a.cc", "k.cu", "new.cc"]
+    assert re.search(r'1 of 3</td>\s*<td class="figure">90%</td><td class="fail">fail', index)
+    assert re.findall(r"id=L(\d+)( class=\w+)?", found["a.cc"]) == [
+        *((str(line), "") for line in (28, 29, 30)),
+        ("31", " class=hit"),
+        ("32", ""),
+    ]
+    assert "no coverage data" in found["new.cc"]
+    assert "not measurable" in found["k.cu"]
+
+
+def test_paths_in_the_data_neither_escape_nor_publish_other_files(work):
+    secret = work.data("hunter2\n", "secret.txt")
+    index, found = pages(work, work.trace({secret: {1: 1}, "../../x/y.cc": {1: 0}}))
+    assert len(found) == 2
+    assert "source not found" in index
+    assert not any("hunter2" in page for page in found.values())
+    assert len(list((work.out / "site/files").iterdir())) == 2
