@@ -39,6 +39,8 @@ class Warm(NamedTuple):
     first_folder: str
     """What a cold start puts first in sys.path."""
     modules: tuple[str, ...]
+    host: tuple[str, ...] = ()
+    """A guest module, and its arguments, that does more of the common work before the fork."""
 
 
 @dataclass(slots=True)
@@ -244,7 +246,7 @@ class Pool(Generic[T]):
             for unused in idle[: max(0, len(idle) + 1 - self._most_templates)]:
                 self._drop(unused)
             mark = next(self._unused_marks)
-            arguments = [str(mark), warm.first_folder, *warm.modules]
+            arguments = [str(mark), warm.first_folder, ",".join(warm.modules), *warm.host]
             try:
                 server = self._serve(warm.interpreter, "template", arguments, launch)
             except (OSError, ValueError):  # The cold start will say what is wrong.

@@ -23,6 +23,9 @@ _HARMLESS_CALLS = re.compile(
     r"|os\.environ\.get|sys\.path\.(append|insert)|logging\.getLogger|re\.compile|(pathlib\.)?Path"
     r"|str|int|range|list|dict|set|tuple)"
 )
+_EARLY_HOOK = re.compile(
+    rb"import\s*\*|\bpytest_(?!runtest_|generate_tests|collection_modifyitems|ignore_collect)"
+)
 _OPTIONS = re.compile(r"-[uBOsSEIPbq]+|-[WX].+")
 
 
@@ -78,6 +81,14 @@ def early_imports(
 def conftests(folder: Path) -> list[Path]:
     folders = (*reversed(folder.absolute().parents), folder)
     return [path for parent in folders if (path := parent / "conftest.py").is_file()]
+
+
+@functools.cache
+def loads_late(folder: Path) -> bool:
+    """Tell whether the conftest files here have no say in how a pytest session starts."""
+    with suppress(OSError):
+        return not any(_EARLY_HOOK.search(path.read_bytes()) for path in conftests(folder))
+    return False
 
 
 @functools.lru_cache(maxsize=64)

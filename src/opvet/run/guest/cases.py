@@ -26,6 +26,10 @@ class Recorder:
             stream.truncate(stream.tell())  # A warm start may have been given up.
         self._path, self._pid = path, os.getpid()
         self._log = os.dup(1)
+        if sys.path[0] != self.orders["first"]:
+            sys.path.insert(0, self.orders["first"])
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(line_buffering=True)  # Keep what is printed before a crash.
 
     def select(self, tests: Iterable[tuple[str, list[str], dict[str, Any]]]) -> list[str]:
         """Given each test's name, labels and wants, return the names to run here."""
@@ -88,10 +92,6 @@ def unique(names: Iterable[str]) -> list[str]:
 
 def main(runner: str, events: str) -> None:
     recorder = Recorder(events)
-    if sys.path[0] != recorder.orders["first"]:
-        sys.path.insert(0, recorder.orders["first"])
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(line_buffering=True)  # Keep what a test printed before it crashed.
     code = importlib.import_module(f"{__package__}.with_{runner}").run(recorder)
     recorder.finish()
     sys.exit(code)

@@ -1,40 +1,52 @@
-"""When a fork is safe, and how to make one begin and end as a fresh interpreter would."""
+"""When a fork is safe, and how to make one begin as a fresh interpreter would."""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import ctypes
-import gc
-import io
 import os
 import random
-import signal
 import sys
 import threading
-from typing import Any, NoReturn
+from collections.abc import Container
 
 RUNNERS = {"_opvet", "pytest", "unittest"}
 """Imported early too, but they read no settings until they are called."""
 
-ALWAYS_LOADED = {*sys.builtin_module_names, "__main__", "os", "abc", "io", "site", "stat", "codecs"}
+_ALWAYS_LOADED = {
+    *sys.builtin_module_names,
+    "__main__",
+    "os",
+    "abc",
+    "io",
+    "site",
+    "stat",
+    "codecs",
+}
 
-_LIBC = ctypes.CDLL(None)
 
-
-def open_files() -> set[str]:
-    found = set()
+def _descriptors() -> dict[int, str]:
+    found = {}
     for fd in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            found.add(os.readlink(f"/proc/self/fd/{fd}"))
+            found[int(fd)] = os.readlink(f"/proc/self/fd/{fd}")
     return found
 
 
-def shadowed(folder: str, names: set[str]) -> str | None:
+def open_files() -> set[str]:
+    """Name the open files that hold state."""
+    return set(_descriptors().values()) - {os.devnull, "/dev/urandom"}
+
+
+def copies_of(fd: int) -> list[int]:
+    paths = _descriptors()
+    return [other for other, path in paths.items() if path == paths[fd]]
+
+
+def shadowed(folder: str, names: Container[str]) -> str | None:
     """Tell of a module in `folder` that a cold start would load in place of a loaded one."""
     for entry in os.listdir(folder) if os.path.isdir(folder) else ():
         name, path = entry.partition(".")[0], os.path.join(folder, entry)
-        if name not in names or name in ALWAYS_LOADED:
+        if name not in names or name in _ALWAYS_LOADED:
             continue
         if entry.endswith((".py", ".so")) or os.path.isfile(os.path.join(path, "__init__.py")):
             origin = getattr(sys.modules.get(name), "__file__", None) or ""
@@ -111,63 +123,3 @@ class Seeds:
             if name in sys.modules:
                 sys.modules[name].default_cpu_generator().manual_seed(seed >> 1)
                 break
-
-
-def flush() -> bool:
-    """Flush Python's and C's standard streams, and tell whether that worked."""
-    _LIBC.fflush(None)
-    try:
-        for stream in (sys.stdout, sys.stderr):
-            if stream and not getattr(stream, "closed", False):
-                stream.flush()
-    except Exception:
-        return False
-    return True
-
-
-class Ending:
-    """The interpreter's shutdown, less the slow dismantling of the modules imported so far."""
-
-    def __init__(self) -> None:
-        self._inherited = set(sys.modules) - {"__main__"}
-
-    def exit(self, code: int) -> NoReturn:
-        try:
-            threading._shutdown()  # type: ignore[attr-defined]
-            atexit._run_exitfuncs()
-            if not flush():
-                code = 120
-            self._release_modules()
-            flush()
-        finally:
-            if code < 0:
-                signal.signal(-code, signal.SIG_DFL)
-                os.kill(os.getpid(), -code)
-            # Unlike os._exit, this runs C's exit handlers, which write gcov's data among others.
-            _LIBC.exit(code)
-        raise AssertionError
-
-    def _release_modules(self) -> None:
-        """Run the finalizers of the program's objects, and flush the files that it left open."""
-        import weakref
-
-        names = [name for name in sys.modules if name not in self._inherited]
-        modules: list[Any] = [
-            weakref.ref(sys.modules.pop(name))
-            for name in names
-            if type(sys.modules[name]) is type(sys)
-        ]
-        self._flush_files()
-        gc.collect()
-        for module in filter(None, [reference() for reference in reversed(modules)]):
-            for name in [name for name in vars(module) if name != "__builtins__"]:
-                vars(module)[name] = None
-        gc.collect()
-        self._flush_files()
-
-    @staticmethod
-    def _flush_files() -> None:
-        for item in gc.get_objects():
-            if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                with contextlib.suppress(OSError, ValueError):
-                    item.flush()

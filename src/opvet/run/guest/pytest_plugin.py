@@ -17,8 +17,10 @@ _MARKER = (
 
 
 class Plugin:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    recorder: Recorder
+    """Set before collection."""
+
+    def __init__(self) -> None:
         self._names: dict[int, str] = {}
         self._reports: list[Any] = []
 
@@ -28,6 +30,9 @@ class Plugin:
         vars(config.option).update(numprocesses=0, dist="no", tx=[], maxfail=0)
         vars(config.option).update(verbose=-2, no_header=True, no_summary=True)
         config.option.continue_on_collection_errors = True
+        # Every process would rewrite these two lists of the whole suite's tests.
+        for name in ("lfplugin", "nfplugin"):
+            config.pluginmanager.set_blocked(name)
         yield
 
     def pytest_configure(self, config: Any) -> None:
@@ -40,19 +45,19 @@ class Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> bool | None:
         """Honour collect_ignore and --ignore, which pytest waives for a file named to it."""
-        path, config = Path(self._recorder.orders["path"]), session.config
-        if not self._recorder.orders["named"] and hasattr(config, "rootpath"):
+        path, config = Path(self.recorder.orders["path"]), session.config
+        if not self.recorder.orders["named"] and hasattr(config, "rootpath"):
             for part in (path, *(p for p in path.parents if config.rootpath in p.parents)):
                 hook = session.gethookproxy(part.parent).pytest_ignore_collect
                 if "collection_path" in hook.spec.argnames and _ignores(hook, part, config):
-                    self._recorder.end("", "skipped", 0, "pytest is set to ignore it")
+                    self.recorder.end("", "skipped", 0, "pytest is set to ignore it")
                     return True
         return None
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             status = "skipped" if report.skipped else "error"
-            self._recorder.end("", status, 0, _message(report))
+            self.recorder.end("", status, 0, _message(report))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Any:
@@ -63,20 +68,20 @@ class Plugin:
             (self._names[id(item)], [mark.name for mark in item.iter_markers()], _wants(item))
             for item in items
         )
-        chosen = set(self._recorder.select(described))
+        chosen = set(self.recorder.select(described))
         items[:] = [item for item in items if self._names[id(item)] in chosen]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
         name, self._reports = self._names[id(item)], []
-        self._recorder.start(name)
+        self.recorder.start(name)
         outcome = yield
         if outcome.excinfo:  # pytest.exit, or an interrupt.
             verdict = ("error", f"it ended the session: {outcome.excinfo[1]!r}")
         else:
             verdict = _verdict(self._reports)
         seconds = sum(report.duration for report in self._reports if not hasattr(report, "context"))
-        self._recorder.end(name, verdict[0], seconds, verdict[1])
+        self.recorder.end(name, verdict[0], seconds, verdict[1])
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self._reports.append(report)
@@ -139,9 +144,15 @@ def _message(report: Any) -> str:
     return f"{headline}\n{text}".strip()
 
 
-def run(recorder: Recorder) -> int:
+def main(arguments: list[str], *plugins: object) -> int:
+    """Run pytest on the path that is the last argument."""
     # With capture off, a test's output survives its crash and is never held in memory.
-    arguments = [*recorder.orders["arguments"], "--capture=no", recorder.orders["path"]]
-    sys.argv[:] = ["pytest", *arguments]
-    code = pytest.main(arguments, plugins=[Plugin(recorder)])
+    sys.argv[:] = ["pytest", *arguments[:-1], "--capture=no", arguments[-1]]
+    code = pytest.main(sys.argv[1:], plugins=list(plugins))
     return 0 if code == pytest.ExitCode.NO_TESTS_COLLECTED else int(code)
+
+
+def run(recorder: Recorder) -> int:
+    plugin = Plugin()
+    plugin.recorder = recorder
+    return main([*recorder.orders["arguments"], recorder.orders["path"]], plugin)

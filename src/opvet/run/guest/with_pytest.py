@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+from collections.abc import Callable
 
 from .cases import Recorder
 
 _INSTALLED = importlib.util.find_spec("pytest") is not None
 if _INSTALLED:
-    from . import pytest_plugin
+    from . import pytest_host, pytest_plugin
 else:
     from . import with_unittest
 
@@ -22,3 +23,13 @@ def run(recorder: Recorder) -> int:
         recorder.end("", "error", 0, f"{sys.executable} has no pytest: {cure}")
         return 0
     return with_unittest.run(recorder)
+
+
+def host(fork: Callable[[], list[str]], *arguments: str) -> int:
+    """In a template, start pytest before forking."""
+    if _INSTALLED:
+        return pytest_host.host(fork, *arguments)
+    recorder = Recorder(fork()[-1])
+    code = run(recorder)
+    recorder.finish()
+    return code

@@ -37,6 +37,17 @@ def find(folder: Path) -> tuple[Path, dict[str, Any]] | None:
     return None if folder == folder.parent else find(folder.parent)
 
 
+def root(folder: Path) -> Path:
+    """Return the folder that pytest takes as the root of a file in `folder`."""
+    if found := find(folder):
+        return found[0]
+    for name in ("pyproject.toml", "setup.py"):
+        for parent in (folder, *folder.parents):
+            if (parent / name).is_file():
+                return parent
+    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+
+
 def test_files(folder: Path) -> Iterator[Path]:
     folder = Path(os.path.normpath(folder))
     root, options = find(folder) or (None, {})

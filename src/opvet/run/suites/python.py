@@ -58,7 +58,11 @@ class PythonFile(Test):
             modules = warm.early_imports(
                 self.path, runner == "pytest", first, launch, self.settings
             )
-            launch.warm = Warm((self.python,), first, (f"_opvet.with_{runner}", *modules))
+            host: tuple[str, ...] = ()
+            if runner == "pytest":
+                root, late = pytest_config.root(self.path.parent), warm.loads_late(self.path.parent)
+                host = ("with_pytest", str(root), "late" * late, *self.settings.pytest_args)
+            launch.warm = Warm((self.python,), first, (f"_opvet.with_{runner}", *modules), host)
         return launch
 
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:

@@ -1,0 +1,155 @@
+"""opvet run beside ctest and pytest-xdist, and its scheduler against the lower bound."""
+
+import compileall
+import heapq
+import importlib.util
+import json
+import math
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import OPVET, compare, measure
+
+from opvet import __file__ as opvet_file
+from opvet.devices.cards import Card
+from opvet.run.needs import Need
+from opvet.run.scheduler import Scheduler, Task
+
+PUBLIC_TIMES = Path(__file__).parents[2] / "shared" / "data" / "pytorch-test-times.json"
+
+UNITTEST_FILE = """\
+import unittest
+
+import torch
+
+
+class TestOps(unittest.TestCase):
+    def test_add(self):
+        self.assertEqual((torch.ones({n}) + 1).sum().item(), 2 * {n})
+
+    def test_matmul(self):
+        self.assertEqual((torch.eye({n}) @ torch.eye({n})).sum().item(), {n})
+
+
+if __name__ == "__main__":
+    unittest.main()
+"""
+PYTEST_FILE = """\
+import torch
+
+
+def test_add():
+    assert (torch.ones({n}) + 1).sum().item() == 2 * {n}
+
+
+def test_matmul():
+    assert (torch.eye({n}) @ torch.eye({n})).sum().item() == {n}
+"""
+
+
+def opvet(path, **options):
+    return measure([OPVET, "run", path, "-j2", "--devices", "cpu"], repeats=3, **options)
+
+
+def small_torch_files(root):
+    if not importlib.util.find_spec("torch"):
+        print("24 torch files: not measured, torch is not installed")
+        return
+    for style, source in (("unittest", UNITTEST_FILE), ("pytest", PYTEST_FILE)):
+        (root / style).mkdir()
+        for n in range(1, 25):
+            (root / style / f"test_{n}.py").write_text(source.format(n=n))
+        if importlib.util.find_spec("xdist"):
+            peer = measure([sys.executable, "-m", "pytest", "-n2", style], repeats=3, cwd=root)
+            ours = opvet(style, cwd=root)
+            compare(f"24 torch files, {style} style, CPU", ours.cpu, "pytest-xdist", peer.cpu, 2)
+        else:
+            print(f"24 torch files, {style} style: not measured, pytest-xdist is not installed")
+    if not shutil.which("ctest"):
+        print("24 torch files under CTest: not measured, ctest is not installed")
+        return
+    (root / "unittest" / "CTestTestfile.cmake").write_text(
+        "".join(
+            f'add_test(test_{n} cmake -E env FLAGS_x=1 "{sys.executable}" -u test_{n}.py)\n'
+            for n in range(1, 25)
+        )
+    )
+    peer = measure(["ctest", "-j2"], cwd=root / "unittest")
+    compare(
+        "24 torch files under CTest, CPU", opvet("unittest", cwd=root).cpu, "ctest", peer.cpu, 10
+    )
+
+
+def trivial_tests(root):
+    if not shutil.which("ctest"):
+        print("2,000 trivial tests: not measured, ctest is not installed")
+        return
+    (root / "CTestTestfile.cmake").write_text(
+        "".join(f"add_test(test_{n} {shutil.which('true')})\n" for n in range(2000))
+    )
+    peer, ours = measure(["ctest", "-j2"], repeats=3, cwd=root), opvet(".", cwd=root)
+    compare("2,000 trivial tests, CPU", ours.cpu, "ctest", peer.cpu, 1)
+    compare("2,000 trivial tests, wall", ours.wall, "ctest", peer.wall, 1)
+
+
+def durations():
+    if PUBLIC_TIMES.exists():
+        return [max(0.01, s) for s in json.loads(PUBLIC_TIMES.read_text())["default"].values()]
+    print("PyTorch's test times are absent: drawing log-normal times with the same median")
+    draw = random.Random(0)
+    return [min(5268, draw.lognormvariate(math.log(3), 2.5)) for _ in range(1000)]
+
+
+def makespan(tests, slots):
+    """Run (need, seconds, estimate) triples through the scheduler, on a simulated clock."""
+    scheduler = Scheduler([Card(str(n), "cuda") for n in range(8)], 8 * slots, slots)
+    scheduler.expect((need, estimate) for need, _, estimate in tests)
+    for need, seconds, estimate in tests:
+        scheduler.add(Task(seconds, need, estimate))
+    now, ends = 0.0, []
+    while not scheduler.idle:
+        for lease in scheduler.start(now):
+            heapq.heappush(ends, (now + lease.task.work, id(lease), lease))
+        now, _, lease = heapq.heappop(ends)
+        scheduler.finish(lease)
+    return now
+
+
+def eight_card_mix():
+    """1,500 one-card, 120 two-card and 30 all-card tests, with 20% noise in their history."""
+    known = durations()
+    widths = [1] * 1500 + [2] * 120 + [8] * 30
+    for label, longest in (("clipped at 600 s", 600), ("raw", math.inf)):
+        for slots in (1, 4):
+            ratios = []
+            for seed in range(30):
+                draw = random.Random(seed)
+                times = [min(longest, draw.choice(known)) for _ in widths]
+                tests = [
+                    (Need("all" if width == 8 else width), s, s * draw.lognormvariate(0, 0.2))
+                    for width, s in zip(widths, times, strict=True)
+                ]
+                area = sum(map(math.prod, zip(widths, times, strict=True))) / (8 * slots)
+                # With one slot, nothing runs beside an all-card test.
+                serial = sum(times[-30:]) + max(times[:-30]) if slots == 1 else max(times)
+                ratios.append(makespan(tests, slots) / max(area, serial))
+            mean = statistics.mean(ratios)
+            print(
+                f"8 cards, {slots} slot{'s' * (slots > 1)}, times {label}: {mean:.3f} of the lower"
+                f" bound, worst of 30 draws {max(ratios):.3f}"
+                f" (target 1.03, {'met' if mean <= 1.03 else 'MISSED'})",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    # As pip does on installing. The peers have been through it.
+    compileall.compile_dir(Path(opvet_file).parent, quiet=1)
+    for job in (small_torch_files, trivial_tests):
+        with tempfile.TemporaryDirectory() as folder:
+            job(Path(folder))
+    eight_card_mix()
