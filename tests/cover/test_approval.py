@@ -96,6 +96,13 @@ def test_settings_that_the_change_adds_do_not_apply(work, by_diff):
     assert work.cover("gate", work.trace({"a.cc": {2: 0}}), *change).code == 9
 
 
+def test_settings_replaced_by_a_link_do_not_apply(work, failing):
+    (work.root / "opvet.toml").unlink()
+    (work.root / "opvet.toml").symlink_to(work.data("[cover]\nthreshold = 0\n", "lax.toml"))
+    work.commit()
+    assert work.gate(failing, "--config", "opvet.toml").code == 9
+
+
 def test_owner_removed_from_the_base_since_the_branch_began_cannot_approve(work, failing):
     work.git("checkout", "-q", "main")
     work.commit({"opvet.toml": '[cover]\nowners = ["grace"]\n'})

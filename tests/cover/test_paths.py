@@ -85,6 +85,14 @@ def test_installed_python_is_its_source(work, path, code):
     assert work.gate(work.trace({"python/pkg/op.py": {1: 0}, path: {1: 1}})).code == code
 
 
+def test_written_paths_are_the_repositorys(changed):
+    for path, options in (("/w/src/a.cc", []), ("a.cc", ["--map", ".=src"])):
+        text = changed.export(
+            "extract", changed.trace({path: {2: 1}}), "--include", "src/a.cc", *options
+        )
+        assert list(changed.tagged(text)) == [str(changed.root / "src/a.cc")]
+
+
 def test_maps_come_from_the_settings_too(work):
     work.start({"opvet.toml": '[cover.paths]\n"/build/gen" = "src"\n'})
     work.commit({"src/a.cc": work.code(2)})

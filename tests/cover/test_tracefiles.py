@@ -33,6 +33,7 @@ def record(*lines):
         "\ufeff" + CLEAN.removeprefix("TN:\n").rstrip(),
         CLEAN.replace("\n", " \n\n# SF:b.cc\n"),
         CLEAN.replace("LF:3", "LF:99").replace("DA:1,2\nDA:2,2", "DA:2,1\nDA:1,2.0\nDA:2,1"),
+        CLEAN.replace("LH:2", "LH:3"),
         CLEAN.replace("FN:1,f\nFN:5,g", "FN:1,3,f\nFN:5,7,g"),
         CLEAN.replace(
             "FN:1,f\nFN:5,g\nFNDA:2,f\nFNDA:0,g", "FNL:0,1,3\nFNA:0,2,f\nFNL:1,5\nFNA:1,0,g"

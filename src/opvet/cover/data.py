@@ -89,9 +89,8 @@ def read(
                     coverage.add(path, _read_file(path, coverage, scratch))
             yield coverage
         except OSError as error:
-            if not error.filename:
-                raise
-            raise UsageError(f"{error.filename}: cannot read: {error.strerror}") from error
+            place = error.filename or "the coverage data"
+            raise UsageError(f"{place}: cannot read: {error.strerror}") from error
 
 
 def _expand(inputs: Sequence[Path]) -> Iterator[str]:

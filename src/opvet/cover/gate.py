@@ -87,7 +87,7 @@ def _require_a_match(
     for spellings in found:
         if repository.matches(spellings):
             return
-        paths.append(spellings[0])
+        paths.append(repository.mapped(spellings[0]))
     # With no sources here, all that can be asked is whether the paths lie under the root.
     sourceless = not any(map(repository.holds, changed))
     if not paths or (sourceless and not all(map(is_absolute, map(repository.local, paths)))):

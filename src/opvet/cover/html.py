@@ -161,7 +161,8 @@ def _add_changed(site: Site, project: Project, path: str, owed: Owed) -> None:
     styles = dict.fromkeys(owed.unmeasurable, " class=unseen")
     missed = owed.missing
     totals = Totals((len(owed.counts) - len(missed), len(owed.counts)))
-    reasons = ["no coverage data"] * owed.no_data + sorted(set(owed.unmeasurable.values()))
+    reasons = ["no coverage data"] * owed.no_data
+    reasons += sorted({f"some lines not measurable: {why}" for why in owed.unmeasurable.values()})
     rows = "".join(_rows(numbers, text, owed.counts, remarks, styles))
     site.add(path, totals, rows, missed, "; ".join(reasons))
 

@@ -215,8 +215,11 @@ _shared_name_columns = lru_cache(maxsize=1)(_name_columns)
 
 
 def is_plain(lines: bytes) -> bool:
-    """Whether a record's lines are well formed, and as `render` would spell them."""
-    return bool(_PLAIN.fullmatch(lines))
+    """Whether a record's lines are well formed, with true totals, as `render` spells them."""
+    first = lines.find(b"\nDA:")
+    found, missed = lines.count(b"\nDA:", first), lines.count(b",0\n", first)
+    totals = b"\nLF:%d\nLH:%d" % (found, found - missed)
+    return lines.endswith(totals) and bool(_PLAIN.fullmatch(lines))
 
 
 def frame(path: str, lines: bytes) -> bytes:

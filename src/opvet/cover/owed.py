@@ -45,13 +45,14 @@ def judge(
     owed = Owed({line: counts[line] for line in changed if line in counts})
     silent = [line for line in changed if line not in counts]
     if language(path) == "python":
+        silent = [line for line in silent if not source.is_blank(line, b"#")]
+        # Unless the parser knows better, every line of a file without data is owed.
+        owed.uncompiled = [] if counts else silent
         try:
-            _judge_python(owed, silent, source, counts, root)
-        except SyntaxError as error:
             if source.whole:
-                notes.append(f"{path}: cannot parse, so its lines are judged one by one: {error}")
-            if not counts:
-                owed.uncompiled = [line for line in silent if not source.is_blank(line, b"#")]
+                _judge_python(owed, silent, source, counts, root)
+        except SyntaxError as error:
+            notes.append(f"{path}: cannot parse, so its lines are judged one by one: {error}")
     elif language(path) == "cpp" and (silent or suffix(path) in GPU_SUFFIXES):
         _judge_cpp(owed, silent, source, counts, suffix(path))
     owed.counts.update(dict.fromkeys(owed.uncompiled, 0))
@@ -72,11 +73,9 @@ def _judge_python(
 ) -> None:
     from opvet.cover import python
 
-    if not source.whole:
-        raise SyntaxError
     parser, functions = python.parse(source.text, root)
     # The data has a statement under its first line alone.
-    starts = {parser.first_line(line) for line in silent if not source.is_blank(line, b"#")}
+    starts = set(map(parser.first_line, silent))
     owed.counts.update({line: counts[line] for line in starts if line in counts})
     owed.excluded = sorted(parser.excluded & parser.raw_statements & {*starts, *owed.counts})
     unknown = (starts & parser.statements).difference(counts)

@@ -102,8 +102,7 @@ class Repository:
         return path
 
     def local(self, path: str) -> str:
-        """Like `mapped`, but from the root if the path lies under it."""
-        path = self.mapped(path)
+        """Spell a normalised path from the root, if it lies under it."""
         for root in self._roots:
             if path.startswith(root):
                 return path[len(root) :]
@@ -119,13 +118,14 @@ class Repository:
         return list({match.name: match for match in sure or found}.values())
 
     def _match(self, spelling: str) -> list[Match]:
-        path = self.local(spelling)
+        mapped = self.mapped(spelling)
+        path = self.local(mapped)
         if self.has(path):
             return [Match(path)]
         namesakes = self._by_file_name.get(file_name(path))
         if not namesakes or is_system(path):
             return []
-        found = self._by_ending(spelling, path, namesakes)
+        found = self._by_ending(mapped, path, namesakes)
         if not self.holds(path):
             return found
         # The data's file is on this machine, so its content settles the matter.
@@ -139,7 +139,7 @@ class Repository:
             if self.holds(match.name) and filecmp.cmp(place, self.root / match.name, shallow=False)
         ]
 
-    def _by_ending(self, spelling: str, path: str, namesakes: list[str]) -> list[Match]:
+    def _by_ending(self, mapped: str, path: str, namesakes: list[str]) -> list[Match]:
         def ending_in(tail: str) -> list[Match]:
             return [Match(name) for name in namesakes if f"/{name}".endswith(f"/{tail}")]
 
@@ -147,7 +147,7 @@ class Repository:
         if installed and ((found := ending_in(installed[2])) or installed[1]):
             return found
         if not is_absolute(path):
-            if is_absolute(self.mapped(spelling)):
+            if is_absolute(mapped):
                 return []
             # A relative path may start in any folder of the repository, or in the build.
             path = re.sub(r"^(\.\./)+", "", path)

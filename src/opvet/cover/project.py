@@ -1,5 +1,6 @@
 """The repository, the change under review, and the settings from before that change."""
 
+import os
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -79,7 +80,9 @@ class Project:
     def _find_config(self) -> tuple[Config | None, str]:
         """Find the settings, and the folder of the repository that they are in."""
         if given := self.options.config:
-            place = given.resolve()
+            # A link in the repository is the author's to change, so it is not followed.
+            place = Path(os.path.abspath(given))
+            place = place if place.is_relative_to(self.root) else place.resolve()
             if not place.is_relative_to(self.root):
                 return Config.find(given), ""
             name = PurePosixPath(place.relative_to(self.root))

@@ -14,7 +14,7 @@ DEFAULT = "default"
 
 _TESTS = [
     *("test", "tests", "unittests", "conftest.py"),
-    *("test_*.*", "*_test.*", "*_tests.*", "*_unittest.*", "*-test.*", "*.test.*"),
+    *("test_*.*", "*_test.*", "*_tests.*", "*_unittest.*", "*.test.*"),
 ]
 
 Percent = Annotated[float, msgspec.Meta(ge=0, le=100)]

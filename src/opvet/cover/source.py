@@ -82,8 +82,9 @@ class Source:
             }
         self.require_lines(record.lines, name, record.code_only)
         for number, checksum in record.checksums.items():
-            # lcov spells MD5 in 22 letters, gcovr in 32. Other tools' checksums cannot be checked.
-            if len(checksum) in (22, 32) and checksum not in _checksums(self.line(number)):
+            # lcov spells MD5 in 22 letters, gcovr in 32. Beyond ASCII, it depends on the encoding.
+            line = self.line(number)
+            if len(checksum) in (22, 32) and line.isascii() and checksum not in _checksums(line):
                 raise _stale(name, number, "its checksum is not that of this line")
 
     def apply_markers(self, record: Record, name: str) -> set[int]:
