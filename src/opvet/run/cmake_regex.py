@@ -29,10 +29,9 @@ class Regex:
 
     def search_log(self, log: Log, start: int = 0) -> bool:
         """Search a test's output as ctest holds it."""
-        if log.size <= 1 << 12 or (log.size <= WINDOW and len(self._branches) > 16):
-            branches = [[self._whole]]
-        else:
-            branches = self._branches
+        # Cutting is quick on any size, but a group's first match need not be the one to take.
+        whole = log.size <= WINDOW and b")" in self._tokens
+        branches = [[self._whole]] if whole else self._branches
         return any(log.search(pieces, (start, log.size), _as_lines) for pieces in branches)
 
     @functools.cached_property
@@ -84,6 +83,8 @@ def _translate(source: bytes) -> list[bytes]:
         if token in _REPEATS:
             if not translated or translated[-1] in (*_REPEATS, b"(?:", b"|"):
                 raise re.error(f"{token.decode()} has nothing to repeat")
+            if token != b"?" and re.fullmatch(_last_operand(translated), b""):
+                raise re.error(f"{token.decode()} repeats what could be empty")
             translated.append(token)
         elif token.startswith(b"["):
             negated = token.startswith(b"[^")
@@ -93,6 +94,15 @@ def _translate(source: bytes) -> list[bytes]:
         else:
             translated.append(_SPECIAL.get(token) or re.escape(token[-1:]))
     return translated
+
+
+def _last_operand(tokens: list[bytes]) -> bytes:
+    depth = 0
+    for start in reversed(range(len(tokens))):
+        depth += (tokens[start] == b")") - (tokens[start] == b"(?:")
+        if not depth:
+            break
+    return b"".join(tokens[start:])
 
 
 def _range(match: re.Match[bytes]) -> bytes:

@@ -1,16 +1,18 @@
 """What attempts add up to: when to run a test again, its final result, and which card is bad."""
 
-from collections import Counter, defaultdict
+import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opvet.devices.cards import Card
 from opvet.results import Result, Status
-from opvet.run.model import Verdict
-from opvet.run.settings import Settings
+from opvet.run.logs import Log
+from opvet.run.model import Outcome, Verdict
+from opvet.run.settings import Settings, output_pattern
 
 _STRIKES = 3
-"""Tests that must fail on a card and pass on another before the card is to blame."""
+"""Processes that must fail on a card, and pass on another, before the card is to blame."""
 
 
 class Try(NamedTuple):
@@ -34,9 +36,24 @@ class Ledger:
         self._settings = settings
         self._failed_retries = 0
         self.retries_withheld = 0
-        self._strikes: Counter[Card] = Counter()
-        self._passes: dict[Card, list[float]] = defaultdict(list)
-        self._suspected_since: dict[Card, float] = {}
+        self._forbidden = list(map(output_pattern, settings.fail_on))
+        # The start of each process that failed or passed on a card.
+        self._strikes: dict[Card, set[float]] = defaultdict(set)
+        self._passes: dict[Card, set[float]] = defaultdict(set)
+
+    def read_output(self, outcome: Outcome, log: Log) -> None:
+        """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
+        find = functools.cache(lambda p, span: log.search([p], span)) if self._forbidden else None
+        for verdict in outcome.verdicts:
+            if find and verdict.status is Status.PASS:
+                spans = (verdict.span, *outcome.shared)
+                matches = (find(pattern, span) for pattern in self._forbidden for span in spans)
+                if match := next(filter(None, matches), None):
+                    found = match[0][:200].decode(errors="replace")
+                    verdict.status = Status.FAIL
+                    verdict.message = f'its output has "{found}", which fail-on forbids'
+            if verdict.status.fails and (tail := log.tail(verdict.span)):
+                verdict.message += f"\n{tail}"
 
     def note(self, attempt: Try) -> list[Try]:
         """Record an attempt, and return all at its id."""
@@ -95,26 +112,21 @@ class Ledger:
         return frozenset(card for run in tries if run.verdict.status.fails for card in run.cards)
 
     def bad_cards(self) -> dict[Card, int]:
-        """Return each card to retire, with the number of tests that failed only there.
+        """Return each card to retire, with the number of failures that it alone explains.
 
         Flaky tests also fail here and pass there, but a sound card passes more than they fail.
         """
         return {
-            card: strikes
+            card: len(strikes)
             for card, strikes in self._strikes.items()
-            if strikes >= _STRIKES
-            and strikes > sum(start > self._suspected_since[card] for start in self._passes[card])
+            if len(strikes) >= _STRIKES
+            and len(strikes) > sum(map(min(strikes).__le__, self._passes[card] - strikes))
         }
 
     def _weigh_cards(self, tries: list[Try]) -> None:
         passed = tries[-1]
         for card in passed.cards:
-            self._passes[card].append(passed.start)
-        blamed = {
-            suspects.pop(): run.start
-            for run in reversed(tries)
-            if run.verdict.status.fails and len(suspects := {*run.cards} - {*passed.cards}) == 1
-        }
-        for card, start in blamed.items():
-            self._strikes[card] += 1
-            self._suspected_since.setdefault(card, start)
+            self._passes[card].add(passed.start)
+        for run in tries[:-1]:
+            if run.verdict.status.fails and len(suspects := {*run.cards} - {*passed.cards}) == 1:
+                self._strikes[suspects.pop()].add(run.start)

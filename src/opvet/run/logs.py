@@ -43,11 +43,8 @@ class Log:
             text = clean(raw, last)
             # Starting past a later window's first byte keeps ^ from matching there.
             position = 0 if index == 0 else max(1, len(clean(raw[:OVERLAP], False)) - behind)
-            # A match that touches the cut may owe that to $. The next window has it whole.
-            while (match := patterns[found].search(text, position)) and (
-                last or match.end() < len(text) - 1 or match.start() < len(text) - OVERLAP
-            ):
-                if not last and match.end() >= len(text) - 1 and match.re.pattern.endswith(b"\\Z"):
+            while match := patterns[found].search(text, position):
+                if not last and _may_rely_on_the_cut(match):
                     break
                 found, position = found + 1, match.end()
                 if found == len(patterns):
@@ -62,3 +59,10 @@ class Log:
         )
         cut = len(kept) > lines or end - start > size
         return "\n".join(["...", *kept[-lines:]] if cut else kept).rstrip()
+
+
+def _may_rely_on_the_cut(match: re.Match[bytes]) -> bool:
+    """A match that touches a window's end may owe that to $. The next window has it, if short."""
+    size = len(match.string)
+    short = match.start() >= size - OVERLAP
+    return match.end() >= size - 1 and (short or match.re.pattern.endswith(b"\\Z"))

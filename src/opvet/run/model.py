@@ -46,6 +46,10 @@ class Case(NamedTuple):
     labels: Sequence[str]
     wants: dict[str, Any]
 
+    def is_under(self, name: str) -> bool:
+        """Tell whether a name is its id, its class's, or its own less the parameters."""
+        return self.id == name or self.id.startswith((f"{name}::", f"{name}["))
+
 
 class Outcome(NamedTuple):
     verdicts: list[Verdict]
@@ -88,6 +92,10 @@ class Test(ABC):
 
     @abstractmethod
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome: ...
+
+    def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
+        """While it runs, return those of its verdicts that `judge` will begin with."""
+        return []
 
 
 def describe(ended: Exit) -> tuple[Status, str]:

@@ -86,7 +86,7 @@ class Plan:
                 steps.append(Job(test, terms.need, terms.timeout, tuple(names)))
         named = (name for name in test.only if not finder.cases)
         for name in named:
-            if not any(case.id.startswith(name) for case in cases):
+            if not any(case.is_under(name) for case in cases):
                 steps.append(Verdict(name, Status.ERROR, message="the file has no such test"))
         return steps
 

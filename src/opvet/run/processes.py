@@ -21,7 +21,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
-from opvet.run.guest import tree
+from opvet.run.guest import launcher, tree
 from opvet.run.guest.wire import Wire
 
 T = TypeVar("T")
@@ -86,6 +86,7 @@ class _Job(Generic[T]):
     since: float = field(default_factory=time.monotonic)
     timed_out: float | None = None
     stopped: bool = False
+    refused: bool = False
 
 
 class Pool(Generic[T]):
@@ -125,6 +126,10 @@ class Pool(Generic[T]):
     def start(self, tag: T, launch: Launch) -> None:
         server = self._template(launch) or self._launcher
         self._send(next(self._unused_marks), _Job(tag, launch, server, launch.timeout))
+
+    def running(self) -> list[tuple[T, bool]]:
+        """Return each job's tag, and whether it is warm."""
+        return [(job.tag, job.server.key is not None) for job in self._jobs.values()]
 
     def stop_all(self) -> None:
         for mark, job in list(self._jobs.items()):
@@ -176,7 +181,12 @@ class Pool(Generic[T]):
             self._end(mark, None, time.monotonic() - job.since, "")
 
     def _end(self, mark: int, code: int | None, seconds: float, error: str) -> None:
-        if job := self._jobs.pop(mark, None):
+        job = self._jobs.pop(mark)
+        if job.refused and not job.stopped and job.timed_out is None:
+            self._send(
+                next(self._unused_marks), _Job(job.tag, job.launch, self._launcher, job.limit)
+            )
+        else:
             warm = job.server.key is not None
             self._exits.append(
                 (job.tag, Exit(code, seconds, error, job.timed_out, job.stopped, warm))
@@ -203,15 +213,12 @@ class Pool(Generic[T]):
         return [(mark, job) for mark, job in self._jobs.items() if job.server is server]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
-        """Start cold the job that `only` marks or, for 0, all that wait for the template."""
+        """Start cold, once it has ended, the job that `only` marks or, for 0, every job."""
         self._refused[server.key] = reason
         for mark, job in self._jobs_of(server):
-            if only in (0, mark) and not job.stopped:
+            if only in (0, mark):
                 self.refusals[reason] += 1
-                del self._jobs[mark]
-                self._send(
-                    next(self._unused_marks), _Job(job.tag, job.launch, self._launcher, job.limit)
-                )
+                job.refused = True
 
     def _lose(self, server: _Server) -> None:
         self._drop(server)
@@ -220,7 +227,8 @@ class Pool(Generic[T]):
         if not server.ready and server.key not in self._refused:
             self._refuse(server, 0, "the interpreter ended while importing")
         for mark, job in self._jobs_of(server):
-            tree.Ending(range(mark, mark + 1), set(), GRACE).wait()
+            if server.ready:
+                tree.Ending(range(mark, mark + 1), set(), GRACE).wait()
             self._end(mark, None, time.monotonic() - job.since, "its parent process was killed")
 
     def _drop(self, server: _Server) -> None:
@@ -262,7 +270,7 @@ class Pool(Generic[T]):
     def _serve(
         self, python: Sequence[str], module: str, arguments: list[str], like: Launch | None = None
     ) -> _Server:
-        changed = {**os.environ, **(like.env if like else {})}
+        changed = {**_environment(), **(like.env if like else {})}
         ours, theirs = socket.socketpair()
         with ours, theirs, tempfile.TemporaryFile("ab") as output:
             process = subprocess.Popen(
@@ -279,3 +287,9 @@ class Pool(Generic[T]):
         self._servers[server.wire.fd] = server
         self._poll.register(server.wire.fd, select.POLLIN)
         return server
+
+
+def _environment() -> Changes:
+    """Return this process's variables, less the locale that Python sets for itself if none is."""
+    given = "LC_CTYPE" in launcher.given_environment()
+    return {name: value for name, value in os.environ.items() if given or name != "LC_CTYPE"}

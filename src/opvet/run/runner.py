@@ -1,12 +1,12 @@
 """The loop that takes jobs from the scheduler to the pool, and their verdicts back."""
 
-import functools
 import graphlib
 import itertools
 import os
 import re
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -19,9 +19,15 @@ from opvet.run.needs import Unmet, suitable
 from opvet.run.plan import Job, Plan
 from opvet.run.processes import Exit, Pool
 from opvet.run.scheduler import Lease, Scheduler, Task
-from opvet.run.settings import output_pattern
 
-_Running = tuple[Lease[Job], Attempt]
+
+@dataclass
+class _Process:
+    lease: Lease[Job]
+    attempt: Attempt
+    settled: int = 0
+    """How many of its verdicts have been dealt with."""
+    again: list[str] = field(default_factory=list)
 
 
 class Listener(Protocol):
@@ -44,16 +50,16 @@ class Runner:
         self.notes: list[str] = []
         self.interrupted = False
         self.unfinished = {test: position for position, test in enumerate(plan.tests)}
-        self._patterns = list(map(output_pattern, self._settings.fail_on))
         self._ledger = Ledger(self._settings)
         self._order = graphlib.TopologicalSorter(plan.after)
         self._open_jobs: Counter[Test] = Counter()
         self._seconds: dict[Test, float] = defaultdict(float)
         self._failed: set[Test] = set()
         self._expected = self._taken = 0.0
+        self._next_look = 0.0
         self._numbers = itertools.count(1)
         self._started = time.monotonic()
-        self._pool = Pool[_Running](templates=max(4, 2 * len(cards)))
+        self._pool = Pool[_Process](templates=max(4, 2 * len(cards)))
 
     @property
     def clock(self) -> float:
@@ -86,12 +92,13 @@ class Runner:
             while self.unfinished and not self.interrupted:
                 self._start_all()
                 self._listener.tick(self)
-                for running, ended in pool.wait(0.1) if self.scheduler.running else ():
-                    self._finish(*running, ended)
+                for process, ended in pool.wait(0.1) if self.scheduler.running else ():
+                    self._finish(process, ended)
+                self._look_into_files()
             pool.stop_all()
             while self.scheduler.running:
-                for running, ended in pool.wait(1):
-                    self._finish(*running, ended)
+                for process, ended in pool.wait(1):
+                    self._finish(process, ended)
         for task in self.scheduler.clear():
             self._close_open(task.work)
         self.notes += [f"{n} started cold: {why}" for why, n in pool.refusals.items()]
@@ -117,11 +124,12 @@ class Runner:
                 job.cases,
             )
             try:
-                self._pool.start((lease, attempt), job.test.launch(attempt))
+                self._pool.start(_Process(lease, attempt), job.test.launch(attempt))
             except NotRun as cause:
                 self.scheduler.finish(lease)
                 self._refuse(job, Status.ERROR, f"not run: {cause}")
                 self._release(job.test)
+                self._pool.wake()  # There is room again.
 
     def _admit(self, test: Test) -> None:
         step = self.plan.first[test]
@@ -150,42 +158,55 @@ class Runner:
         else:
             self._open_jobs[step.test] += 1
 
-    def _finish(self, lease: Lease[Job], attempt: Attempt, ended: Exit) -> None:
-        self.scheduler.finish(lease)
-        job, log = lease.task.work, Log(attempt.log)
+    def _look_into_files(self) -> None:
+        """Report the finished cases of running files, unless later output could yet fail them."""
+        began = self.clock
+        if began >= self._next_look and not self._settings.fail_on:
+            for process, warm in self._pool.running():
+                if (test := process.lease.task.work.test).has_cases:
+                    log = Log(process.attempt.log)
+                    self._settle(process, Outcome(test.so_far(process.attempt, log)), log, warm)
+            self._next_look = began + max(0.5, 30 * (self.clock - began))
+
+    def _finish(self, process: _Process, ended: Exit) -> None:
+        self.scheduler.finish(process.lease)
+        job, log = process.lease.task.work, Log(process.attempt.log)
         test = job.test
         cut_short = ended.stopped and not test.has_cases
-        outcome = Outcome([]) if cut_short else test.judge(attempt, ended, log)
+        outcome = Outcome([]) if cut_short else test.judge(process.attempt, ended, log)
         self._seconds[test] += 0 if job.again else ended.seconds
-        self._apply_patterns(outcome, log)
-        cases = [verdict.id for verdict in outcome.verdicts if verdict.id != test.id]
-        self.plan.note_run([*cases, *outcome.unreached])
-        again = []
-        for verdict in outcome.verdicts:
-            if verdict.status.fails and (tail := log.tail(verdict.span)):
-                verdict.message += f"\n{tail}"
-            run = Try(
-                verdict, lease.cards, lease.started, log.path if log.size else None, ended.warm
-            )
-            # Running a file again for its own fault would give its cases second results.
-            repeatable = verdict.id != test.id or not (cases or outcome.found)
-            if self._ledger.add(run, self.plan.is_new(test, verdict.id), repeatable):
-                again.append(verdict.id)
-            else:
-                self._publish(job, verdict.id)
+        self._settle(process, outcome, log, ended.warm)
         if ended.stopped:
-            self._close_open(job._replace(cases=(*(job.cases or ()), *again)))
+            self._close_open(job._replace(cases=(*(job.cases or ()), *process.again)))
             return
         if test.has_cases:
-            self._follow_up(job, outcome, again, cases)
-        elif again:
+            self._follow_up(job, outcome, process.again)
+        elif process.again:
             self._take(job, job._replace(again=True))
         self._retire_bad_cards()
         self._release(test)
 
-    def _follow_up(self, job: Job, outcome: Outcome, again: list[str], cases: list[str]) -> None:
+    def _settle(self, process: _Process, outcome: Outcome, log: Log, warm: bool) -> None:
+        lease, job = process.lease, process.lease.task.work
+        self._ledger.read_output(
+            outcome._replace(verdicts=outcome.verdicts[process.settled :]), log
+        )
+        for verdict in outcome.verdicts[process.settled :]:
+            process.settled += 1
+            run = Try(verdict, lease.cards, lease.started, log.path if log.size else None, warm)
+            # Running a file again for its own fault would give its cases second results.
+            alone = len(outcome.verdicts) == 1 and not outcome.found
+            repeatable = verdict.id != job.test.id or alone
+            if self._ledger.add(run, self.plan.is_new(job.test, verdict.id), repeatable):
+                process.again.append(verdict.id)
+            else:
+                self._publish(job, verdict.id)
+
+    def _follow_up(self, job: Job, outcome: Outcome, again: list[str]) -> None:
         """Queue what one process of a file left to do."""
         file = job.test.id
+        cases = [verdict.id for verdict in outcome.verdicts if verdict.id != file]
+        self.plan.note_run([*cases, *outcome.unreached])
         own = next((verdict for verdict in outcome.verdicts if verdict.id == file), None)
         if file in again:
             self._take(job, job._replace(again=True))
@@ -205,25 +226,13 @@ class Runner:
             for step in self.plan.steps_for(job, outcome.found):
                 self._take(job, step)
 
-    def _apply_patterns(self, outcome: Outcome, log: Log) -> None:
-        if self._patterns:
-            find = functools.cache(lambda pattern, span: log.search([pattern], span))
-            for verdict in (v for v in outcome.verdicts if v.status is Status.PASS):
-                for pattern, span in itertools.product(
-                    self._patterns, (verdict.span, *outcome.shared)
-                ):
-                    if match := find(pattern, span):
-                        found = match[0][:200].decode(errors="replace")
-                        verdict.status = Status.FAIL
-                        verdict.message = f'its output has "{found}", which fail-on forbids'
-
     def _retire_bad_cards(self) -> None:
         for card, strikes in self._ledger.bad_cards().items():
             if card in self.scheduler.cards and any(
                 other.kind == card.kind and other != card for other in self.scheduler.cards
             ):
                 self.notes.append(
-                    f"retired {card}: {strikes} tests failed on it, then passed elsewhere"
+                    f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
                 )
                 for task, unmet in self.scheduler.retire(card):
                     self._give_up(task.work, unmet)

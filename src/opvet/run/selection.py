@@ -29,6 +29,10 @@ class Selection:
     def filters(self) -> bool:
         return any((self.include, self.exclude, self.labels, self.exclude_labels))
 
+    @property
+    def takes_all(self) -> bool:
+        return not self.filters and self.shard is None and self.ids is None
+
     def choose(self, tests: Sequence[Test]) -> list[Test]:
         """Return the chosen tests with their fixtures. A file's cases are chosen later."""
         files = {name.partition(".py::")[0] + ".py" for name in self.ids or ()}
@@ -51,7 +55,7 @@ class Selection:
         return not self.filters and not file.only and (self.ids is None or file.id in self.ids)
 
     def takes(self, file: Test, case: Case) -> bool:
-        named = any(re.match(rf"{re.escape(name)}($|::|\[)", case.id) for name in file.only)
+        named = any(map(case.is_under, file.only))
         return (
             (named or not file.only)
             and (self.ids is None or file.id in self.ids or case.id in self.ids)

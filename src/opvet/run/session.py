@@ -14,6 +14,7 @@ from opvet.devices.cards import Machine
 from opvet.errors import UsageError
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
+from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.plan import Job, Plan
 from opvet.run.runner import Runner
@@ -67,7 +68,7 @@ class Session:
         if base:
             new = sum("new" in result.details for result in self.report.results)
             notes.append(f"tests new since {base}: {new}")
-        if self._selection == Selection() and (unused := self._rules.unused()):
+        if self._selection.takes_all and (unused := self._rules.unused()):
             notes.append(f"rules that match no test: {', '.join(unused)}")
         if not self.report.results:
             notes.append("no test was selected" if self._any_tests else "the suites hold no tests")
@@ -85,6 +86,7 @@ class Session:
                 [result.message, f"log: {details['log']}"] if details["log"] else [result.message]
             )
             result.message = "\n".join([*lines, f"reproduce: {self._reproduce(test, result.id)}"])
+        result.message = clean(result.message, "\n")
         self._ids[result.id] += 1
         if self._ids[result.id] > 1:  # Each of a file's processes can have a fault of its own.
             details["rerun"] = result.id

@@ -183,9 +183,16 @@ def spawn(request: Request, output: int, environ: dict[str, str]) -> int:
         return os.posix_spawn("/bin/sh", ["sh", program, *argv[1:]], env, **options)
 
 
+def given_environment() -> dict[str, str]:
+    """Return the variables that this process was started with."""
+    with open("/proc/self/environ", "rb") as stream:
+        entries = (os.fsdecode(entry).partition("=") for entry in stream.read().split(b"\0"))
+        return {name: value for name, _, value in entries if name}
+
+
 def main(fd: str, first_mark: str, grace: str) -> None:
     os.set_inheritable(int(fd), False)
-    environ = dict(os.environ)
+    environ = given_environment()
     launcher = Launcher(Wire(int(fd)), lambda request, output: spawn(request, output, environ))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -112,6 +112,7 @@ def _exits_silently() -> bool:
     pid = os.fork()
     if not pid:
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        signal.alarm(10)
         for limit in (resource.RLIMIT_FSIZE, resource.RLIMIT_CORE):
             resource.setrlimit(limit, (0, 0))
         _LIBC.exit(0)

@@ -52,6 +52,7 @@ class _Result(unittest.TestResult):
         ]
         for key in blocked:
             del self._waiting[key]
+            self._recorder.start(self._names[key])
             self._recorder.end(self._names[key], status, 0, message)
         if not blocked:
             self._recorder.end("", status, 0, f"{step}: {message}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opvet.devices.cards import Machine
 from opvet.errors import UsageError
+from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.settings import Settings
 
@@ -16,7 +17,8 @@ def load(paths: Sequence[str], settings: Settings, machine: Machine) -> list[Tes
     tests: list[Test] = []
     for given in {os.path.abspath(path): path for path in paths}.values():
         for test in _load(given, settings, machine):
-            test.name, test.source = test.id, test.source or given
+            test.name = test.id = clean(test.id)
+            test.source = test.source or given
             tests.append(test)
     if any(test.has_cases for test in tests):
         from opvet.run.suites import python

@@ -3,27 +3,22 @@
 import ast
 import json
 import os
-import re
 import shutil
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
+from opvet import files
 from opvet.errors import UsageError
 from opvet.results import Status
 from opvet.run import warm
-from opvet.run.guest.cases import MARK
-from opvet.run.logs import Log, Span
-from opvet.run.model import Attempt, Case, Outcome, Test, Verdict, describe
+from opvet.run.logs import Log
+from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
 from opvet.run.processes import BOOT, Exit, Launch, Warm
 from opvet.run.settings import Settings
 from opvet.run.suites import pytest_config
-
-_MARK = re.compile(rb"\n" + re.escape(MARK.encode()) + rb"(.*)\n")
-_BEFORE = "\n"
-"""Names the output before the first test, as no test can be named."""
+from opvet.run.suites.python_events import Events, events_path, heartbeat
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,12 +43,12 @@ class PythonFile(Test):
             "arguments": self.settings.pytest_args,
             "cases": None if attempt.cases is None else [case[prefix:] for case in attempt.cases],
         }
-        events = _events_path(attempt)
-        Path(events).write_text(json.dumps(orders) + "\n")
+        events = events_path(attempt)
+        files.write(Path(events), json.dumps(orders) + "\n")
         argv = [self.python, BOOT, "cases", runner, events]
         launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
         if attempt.timeout:
-            launch.restart_clock = _heartbeat(events, attempt.timeout)
+            launch.restart_clock = heartbeat(events, attempt.timeout)
         if attempt.warm:
             modules = warm.early_imports(
                 self.path, runner == "pytest", first, launch, self.settings
@@ -65,49 +60,40 @@ class PythonFile(Test):
             launch.warm = Warm((self.python,), first, (f"_opvet.with_{runner}", *modules), host)
         return launch
 
+    def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
+        events = Events(self.id, attempt, log)
+        cases = (verdict for verdict in events.verdicts if verdict.id != self.id)
+        # A part that reaches the end of the log may not be whole yet.
+        return list(takewhile(lambda case: 0 < (case.span or (0, 0))[1] < log.size, cases))
+
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
-        verdicts, found, planned, running, done = [], [], None, None, False
-        spans = _sections(log)
-        for verb, name, *details in _read_events(_events_path(attempt)):
-            case = f"{self.id}::{name}" if name else self.id
-            if verb == "found":
-                found.append(Case(case, *details))
-            elif verb == "plan":
-                planned = [f"{self.id}::{name}" for name in details[0]]
-            elif verb == "start":
-                running = name
-            elif verb == "end":
-                status, seconds, message = details
-                span = spans.get(name, (0, 0)) if name else None
-                verdicts.append(Verdict(case, Status(status), seconds, message, span))
-                running = None
-            done = done or verb == "done"
-        status, cause = describe(ended)
+        events = Events(self.id, attempt, log)
+        verdicts, planned, spans = events.verdicts, events.planned, events.spans
         if ended.stopped:
             return Outcome(self._one_for_the_file(verdicts))
+        status, cause = describe(ended)
         failed = any(verdict.status.fails for verdict in verdicts)
         judged = {verdict.id for verdict in verdicts}
         expected = (attempt.cases or ()) if planned is None else planned
         unreached = [case for case in expected if case not in judged]
         rest = max(0.0, ended.seconds - sum(verdict.seconds for verdict in verdicts))
-        if running or not done:
+        if events.running or not events.done:
             # Between tests, it was setting up the next.
-            following = unreached[0] if planned and unreached else self.id
-            case = f"{self.id}::{running}" if running else following
+            case = events.running or (unreached[0] if planned and unreached else self.id)
             unreached = [other for other in unreached if other != case]
             if status in (Status.PASS, Status.FAIL):
                 status = Status.ERROR if case == self.id else Status.CRASH
                 cause = f"the process ended early, with exit code {ended.code}"
             seconds = min(rest, ended.timed_out or rest)
-            verdicts.append(
-                Verdict(case, status, seconds, cause, spans.get(running) if running else None)
-            )
+            verdicts.append(Verdict(case, status, seconds, cause, spans.get(case)))
         elif status.fails and not (failed and status is Status.FAIL):
-            verdicts.append(Verdict(self.id, status, rest, f"after its tests: {cause}"))
-        elif not verdicts and not found and not unreached:
+            status = Status.ERROR if status is Status.FAIL else status
+            when = "before" if planned is None else "after"
+            verdicts.append(Verdict(self.id, status, rest, f"{when} its tests: {cause}"))
+        elif not verdicts and not events.found and not unreached:
             verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
-        shared = [spans[_BEFORE], spans.get("", (0, 0))]
-        return Outcome(self._one_for_the_file(verdicts), found, unreached, shared)
+        shared = [events.before, spans.get(f"{self.id}::", (0, 0))]
+        return Outcome(self._one_for_the_file(verdicts), events.found, unreached, shared)
 
     def _one_for_the_file(self, verdicts: list[Verdict]) -> list[Verdict]:
         own = sorted((v for v in verdicts if v.id == self.id), key=lambda v: not v.status.fails)
@@ -194,37 +180,3 @@ def _has_plain_tests(module: ast.Module, source: bytes) -> bool:
         if b"unittest" not in source or not any(uses):
             return True
     return False
-
-
-def _events_path(attempt: Attempt) -> str:
-    return attempt.log.removesuffix(".log") + ".events"
-
-
-def _read_events(path: str) -> list[list]:  # type: ignore[type-arg]
-    # The first line is the orders. The last may have been cut short by a crash.
-    return [json.loads(line) for line in Path(path).read_bytes().split(b"\n")[1:-1]]
-
-
-def _heartbeat(events: str, timeout: float) -> Callable[[], float | None]:
-    """Make a poll that gives each test the whole time limit."""
-    seen = os.path.getsize(events)
-
-    def poll() -> float | None:
-        nonlocal seen
-        before = seen
-        with suppress(OSError):
-            seen = os.path.getsize(events)
-        return timeout if seen != before else None
-
-    return poll
-
-
-def _sections(log: Log) -> dict[str, Span]:
-    """Find each test's part of the log. The part after the last has the empty name."""
-    marks = {
-        offset + match.start(): (offset + match.end(), match[1].decode(errors="replace"))
-        for offset, text, _ in log.windows()
-        for match in _MARK.finditer(text)
-    }
-    starts, ends = [(0, _BEFORE), *marks.values()], [*marks, log.size]
-    return {name: (start, end) for (start, name), end in zip(starts, ends, strict=True)}

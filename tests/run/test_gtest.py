@@ -1,0 +1,46 @@
+import subprocess
+
+import pytest
+
+SOURCE = """
+#include <gtest/gtest.h>
+#include <unistd.h>
+TEST(A, Passes) {}
+TEST(A, Fails) { EXPECT_EQ(1, 2); }
+TEST(A, Skips) { GTEST_SKIP() << "no card"; }
+TEST(A, Crashes) { abort(); }
+TEST(A, Leaves) { _exit(0); }
+TEST(A, DISABLED_Off) {}
+struct P : testing::TestWithParam<int> {};
+TEST_P(P, Odd) { EXPECT_TRUE(GetParam() % 2); }
+INSTANTIATE_TEST_SUITE_P(Small, P, testing::Values(1, 2));
+template <class> struct T : testing::Test {};
+TYPED_TEST_SUITE(T, testing::Types<int>);
+TYPED_TEST(T, Any) {}
+"""
+
+
+def test_each_case_has_its_own_process_and_verdict(run, write, tmp_path):
+    build = ["g++", write("t.cc", SOURCE), "-o", "t", "-lgtest_main", "-lgtest", "-pthread"]
+    if (
+        subprocess.run(["g++", "-print-file-name=libgtest.a"], capture_output=True).stdout[:1]
+        != b"/"
+    ):
+        pytest.skip("GoogleTest is not installed")
+    subprocess.run(build, cwd=tmp_path, check=True)
+    inherited = {"GTEST_TOTAL_SHARDS": "9", "GTEST_SHARD_INDEX": "8", "GTEST_COLOR": "yes"}
+    outcome = run("t", env=inherited)
+    assert outcome.statuses == {
+        "A.Passes": "pass",
+        "A.Fails": "fail",
+        "A.Skips": "skipped",
+        "A.Crashes": "crash",
+        "A.Leaves": "error",
+        "A.DISABLED_Off": "skipped",
+        "Small/P.Odd/0": "pass",
+        "Small/P.Odd/1": "fail",
+        "T/0.Any": "pass",
+    }
+    assert outcome.results["A.Skips"]["message"] == "no card"
+    assert "Expected equality" in outcome.stdout
+    assert run("t", "-R", "Odd/0").statuses == {"Small/P.Odd/0": "pass"}

@@ -1,0 +1,130 @@
+"""No process outlives its test's time, or opvet."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+# Leaves its session, its parent and its environment, and ignores TERM.
+ESCAPE = (
+    """(env -i setsid /bin/sh -c 'trap "" TERM; echo $$ >pid; exec sleep 60' >/dev/null 2>&1 &)"""
+)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(pid_file):
+    try:
+        stat = Path(f"/proc/{pid_file.read_text().strip()}/stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return stat.rpartition(")")[2].split()[0] != "Z"
+
+
+def start(tmp_path, *arguments, **options):
+    command = [sys.executable, "-m", "opvet", "run", *arguments, "--devices=cpu", "--json=r.json"]
+    return subprocess.Popen(command, cwd=tmp_path, **{"stdout": subprocess.DEVNULL, **options})
+
+
+def test_a_timeout_ends_the_whole_tree_with_term_then_kill(run, ctests):
+    folder = ctests(
+        hangs=(f"{ESCAPE}; trap 'touch asked; exit' TERM; sleep 60 & wait", "TIMEOUT 0.5"),
+        then=("! grep -s 'State:.[RS]' /proc/$(cat pid)/status", "DEPENDS hangs"),
+    )
+    assert run(folder).statuses == {"hangs": "timeout", "then": "pass"}
+    assert (folder / "asked").exists()
+
+
+def test_a_setups_daemon_lives_until_the_run_ends(run, ctests):
+    folder = ctests(
+        up=("sleep 60 >/dev/null 2>&1 & echo $! >pid", "FIXTURES_SETUP F"),
+        user=("kill -0 $(cat pid)", "FIXTURES_REQUIRED F"),
+    )
+    assert run(folder).code == 0
+    assert not alive(folder / "pid")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_test_and_keeps_its_results(run, ctests, write, tmp_path, number):
+    hang = "test -e pid || { setsid sleep 60 & echo $! >pid; wait; }"
+    folder = ctests(done="true", hangs=(hang, "DEPENDS done"), waits=("true", "DEPENDS hangs"))
+    write(
+        "test_w.py",
+        """
+        import os, pathlib, time
+        def test_done(): pass
+        def test_hangs():
+            if not os.path.exists("warm"):
+                pathlib.Path("warm").write_text(str(os.getpid()))
+                time.sleep(60)
+        """,
+    )
+    report, pids = tmp_path / "r.json", [folder / "pid", tmp_path / "warm"]
+    process = start(tmp_path, "build", "test_w.py", "-j2")
+    try:
+        eventually(lambda: all(pid.exists() and pid.stat().st_size for pid in pids))
+        eventually(lambda: "test_done" in report.read_text() and '"done"' in report.read_text())
+    finally:
+        process.send_signal(number)
+    assert process.wait(30) == (-9 if number == signal.SIGKILL else 130)
+    eventually(lambda: not any(map(alive, pids)))
+    written = json.loads(report.read_text())
+    judged = {r["id"]: r["status"] for r in written["results"] if r["status"] != "skipped"}
+    assert (written["interrupted"], judged) == (
+        True,
+        {"done": "pass", "test_w.py::test_done": "pass"},
+    )
+    again = run("build", "test_w.py", "--rerun-failed").statuses
+    assert {"hangs", "waits", "test_w.py::test_hangs"} <= set(again)
+    assert "done" not in again
+
+
+def test_a_test_that_kills_its_parent_does_not_end_the_run(run, ctests):
+    folder = ctests(rogue="kill -9 $PPID; sleep 60", next=("true", "DEPENDS rogue"))
+    assert run(folder).statuses == {"rogue": "error", "next": "pass"}
+
+
+def test_much_output_costs_no_memory(ctests, tmp_path):
+    flood = "echo start; yes $(seq 50) | head -c 200000000; echo end"
+    ctests(loud=(flood, "PASS_REGULAR_EXPRESSION start.*end"))
+    # A child's peak starts from its parent's, so measure from a small parent.
+    script = (
+        "import os, sys\n"
+        "pid = os.spawnv(os.P_NOWAIT, sys.executable, sys.orig_argv[:1] + sys.argv[1:])\n"
+        "_, status, usage = os.wait4(pid, 0); print(status, usage.ru_maxrss)"
+    )
+    command = [sys.executable, "-c", script, "-m", "opvet", "run", "build", "--devices=cpu"]
+    status, kilobytes = subprocess.check_output(command, cwd=tmp_path).split()[-2:]
+    (log,) = tmp_path.glob(".opvet/run/*/*.log")
+    size = log.stat().st_size
+    log.unlink()
+    assert (int(status), size) == (0, 200_000_010)
+    assert int(kilobytes) < 80_000
+
+
+def test_a_terminal_shows_each_card_and_a_log_stays_plain(run, ctests, tmp_path):
+    folder = ctests(first="true", second=("sleep 0.5", "DEPENDS first"))
+    assert "\x1b" not in (plain := run(folder)).stdout + plain.stderr
+    ours, theirs = pty.openpty()
+    env = {**os.environ, "CI": "", "TERM": "xterm"}
+    process = start(tmp_path, "build", "--devices=hip:4,5", stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    screen = b""
+    with open(ours, "rb", buffering=0) as terminal:
+        while b"Summary" not in screen:
+            screen += terminal.read(4096)
+        assert process.wait(30) == 0
+    assert all(
+        text in screen for text in (b"hip:4 second (0 s)", b"hip:5 idle", b"1/2 done, about")
+    )
