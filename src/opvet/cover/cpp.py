@@ -45,7 +45,7 @@ _DECLARATION = re.compile(
     rb"|.*=\s*(?:default|delete)\s*$",
     re.S,
 )
-_RUNS = re.compile(rb'^[^(]*=.*\w\s*\(|^[^(]*\w\s*\(\s*["\d]', re.S)
+_RUNS = re.compile(rb'^[^(=]*+=.*\w\s*\(|^[^(]*\w\s*\(\s*["\d]', re.S)
 
 
 class Function(NamedTuple):
@@ -186,7 +186,8 @@ def _classify(head: bytes) -> str:
         return "function"
     member = _MEMBER_LIST.search(head) and re.search(rb"[\w>]\s*$", head)
     if member or head.count(b"(") > head.count(b")"):
-        return "argument"
+        # No signature is this long. A table in a macro's arguments may be.
+        return "argument" if len(head) < 4000 else "type"
     head = _without_arguments(head).rstrip()
     if named := _TYPE.match(head):
         head = _ATTRIBUTE.sub(b"", named[1])

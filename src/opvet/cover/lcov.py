@@ -172,24 +172,31 @@ def _line_number(text: bytes) -> int:
 
 
 def _take_columns(text: bytes, record: Record) -> bytes:
-    """Read each unbroken run of two-field DA, FN or FNDA lines at once. Return what is left."""
+    """Read the DA, FN and FNDA lines at once, where all have two plain fields. Return the rest."""
     for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:"):
-        if (start := text.find(tag)) < 0:
-            continue
+        for run, rest in _gather(text, tag):
+            try:
+                if tag == b"\nDA:":
+                    record.lines, record.counts = _line_columns(run)
+                elif tag == b"\nFN:":
+                    record.starts = dict(_shared_name_columns(run, tag))
+                else:
+                    record.calls = _name_columns(run, tag)
+            except (msgspec.DecodeError, ValueError):
+                continue
+            text = rest
+            break
+    return text
+
+
+def _gather(text: bytes, tag: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Part a tag's lines from the others: first as if they stood together, then line by line."""
+    if (start := text.find(tag)) >= 0:
         if (end := text.find(b"\n", text.rfind(tag) + 1)) < 0:
             end = len(text)
-        run = text[start + len(tag) : end]
-        try:
-            if tag == b"\nDA:":
-                record.lines, record.counts = _line_columns(run)
-            elif tag == b"\nFN:":
-                record.starts = dict(_shared_name_columns(run, tag))
-            else:
-                record.calls = _name_columns(run, tag)
-        except (msgspec.DecodeError, ValueError):
-            continue
-        text = text[:start] + text[end:]
-    return text
+        yield text[start + len(tag) : end], text[:start] + text[end:]
+        parts = re.split(tag + b"(.*)", text)
+        yield tag.join(parts[1::2]), b"".join(parts[::2])
 
 
 def _line_columns(run: bytes) -> tuple[list[int], list[int]]:

@@ -82,12 +82,12 @@ class Repository:
         return name in self._changed or name in self.files
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[str]]:
+    def _by_file_name(self) -> dict[str, set[str]]:
         # Under a root that the user named, a file that is not there is no evidence.
         changed = (name for name in self._changed if not self._given or self.holds(name))
-        index: dict[str, list[str]] = {}
-        for name in sorted(self.files.union(changed)):
-            index.setdefault(name.rpartition("/")[2], []).append(name)
+        index: dict[str, set[str]] = {}
+        for name in self.files.union(changed):
+            index.setdefault(name.rpartition("/")[2], set()).add(name)
         return index
 
     def holds(self, name: str) -> bool:
@@ -139,9 +139,10 @@ class Repository:
             if self.holds(match.name) and filecmp.cmp(place, self.root / match.name, shallow=False)
         ]
 
-    def _by_ending(self, mapped: str, path: str, namesakes: list[str]) -> list[Match]:
+    def _by_ending(self, mapped: str, path: str, namesakes: set[str]) -> list[Match]:
         def ending_in(tail: str) -> list[Match]:
-            return [Match(name) for name in namesakes if f"/{name}".endswith(f"/{tail}")]
+            end = "/" + tail
+            return sorted(Match(name) for name in namesakes if name.endswith(end) or name == tail)
 
         installed = _INSTALLED.fullmatch(path)
         if installed and ((found := ending_in(installed[2])) or installed[1]):
@@ -156,9 +157,12 @@ class Repository:
                 return found
         return self._longest_ending(path, namesakes)
 
-    def _longest_ending(self, path: str, namesakes: list[str]) -> list[Match]:
-        name = max((name for name in namesakes if path.endswith(f"/{name}")), key=len, default="")
-        return [Match(name, path[: -len(name)])] if name else []
+    def _longest_ending(self, path: str, namesakes: set[str]) -> list[Match]:
+        name = path
+        while name := name.partition("/")[2]:
+            if name in namesakes:
+                return [Match(name, path[: -len(name)])]
+        return []
 
 
 class Resolver:
