@@ -3,10 +3,14 @@
 import json
 import os
 import shutil
+import struct
 from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from opvet.cover import units
+from opvet.errors import UsageError
 
 GOOGLETEST = Path("/usr/src/googletest/googletest")
 HEADER = """\
@@ -127,13 +131,24 @@ def test_counts_from_before_a_rebuild_are_stale(work, built, compiler):
 @pytest.mark.parametrize("name", ["op.gcda", "op.gcno"])
 def test_truncated_unit_never_gives_a_wrong_count(work, built, compiler, name):
     whole, right = (built / name).read_bytes(), work.export("capture", built / name)
-    for size in [0, 6, 20, *range(len(whole) - 60, len(whole) - 4, 4)]:
+    for size in (0, 6, 30):
+        (built / name).write_bytes(whole[:size])
+        work.gate(built).refused(name, "truncated")
+    for size in range(len(whole) - 60, len(whole) - 4, 4):
         # GCC's notes have no end marker, so a cut between two lists of lines cannot be seen.
         if (name, compiler) == ("op.gcno", "g++") and whole[:size].endswith(bytes(8)):
             continue
         (built / name).write_bytes(whole[:size])
         answer = work.cover("capture", built / name, "-o", "x.info")
         assert answer.code == 2 or Path("x.info").read_text() == right, size
+
+
+def test_notes_of_later_compilers_may_end_with_other_records():
+    header = b"oncg*24B" + struct.pack("<3I", 1, 0, 3) + b"/b\0" + struct.pack("<I", 1)
+    notes = header + struct.pack("<5I", 0x01470000, 12, 1, 2, 3)
+    assert units.check_notes(notes, "a.gcno")[0].release == "14.2"
+    with pytest.raises(UsageError, match="truncated"):
+        units.check_notes(notes[:-4], "a.gcno")
 
 
 def test_gcov_of_another_compiler_is_named_with_both_versions(work, needs):

@@ -94,6 +94,13 @@ def test_truncated_or_stale_data_is_refused(work):
     work.gate(".coverage").refused("stale")
 
 
+def test_line_of_a_string_that_looks_like_a_comment_is_not_stale(work):
+    work.start()
+    work.commit({"op.py": 'x = 1\ntext = f"""\n# {x}\n"""\n'})
+    coverage(work, "run", "op.py")
+    assert work.gate(".coverage").counts == (2, 2, {})
+
+
 def test_function_added_after_the_run_is_missed(work):
     work.start({"op.py": "x = 1\n"})
     work.commit({"op.py": "x = 1\ndef f():\n    return x\n"})

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from opvet.cover.units import Unit
 
 _SAMPLE = 16
 _AHEAD = 16
+_FEW_NAMES = 8
 _REVERSED_STEM = re.compile(rb"\.[^/\\\0]*")
 
 
@@ -71,7 +72,9 @@ class Build:
     def entries(self, names: Collection[str] | None, wanted: Callable[[str], bool]) -> list[Entry]:
         """Decode the units that mention one of these file names, or all of them."""
         sums: dict[str, _Sum | None] = {}
-        for path, decode in self._decode(self._units if names is None or names else [], names):
+        for path, decode in self._decode(
+            self._units if names is None else _mentioning(self._units, names)
+        ):
             if path not in sums:
                 keep = wanted(path) and not is_system(normalise(path))
                 sums[path] = _Sum(path, self._notes) if keep else None
@@ -81,42 +84,44 @@ class Build:
 
     def sample(self) -> Iterator[tuple[str]]:
         """Name the sources of a few units, to show which project this is a build of."""
-        for path, _ in self._decode(self._units[:: len(self._units) // _SAMPLE + 1], None):
+        for path, _ in self._decode(self._units[:: len(self._units) // _SAMPLE + 1]):
             if not is_system(path):
                 yield (path,)
 
-    def _decode(self, chosen: list[Unit], names: Collection[str] | None) -> Iterator[Decoded]:
-        mentioned = _searcher(names)
+    def _decode(self, chosen: Iterable[Unit]) -> Iterator[Decoded]:
         workers = os.cpu_count() or 1
 
-        def start(unit: Unit, folder: Path) -> Iterator[Decoded] | None:
-            content = Path(unit.notes).read_bytes()
-            return gcov.decode(unit, content, self._command, folder) if mentioned(content) else None
-
-        def finish(future: Future[Iterator[Decoded] | None], folder: Path) -> Iterator[Decoded]:
-            if decoded := future.result():
-                yield from decoded
-                shutil.rmtree(folder)
+        def finish(future: Future[Iterator[Decoded]], folder: Path) -> Iterator[Decoded]:
+            yield from future.result()
+            shutil.rmtree(folder)
 
         # One gcov for each unit, since gcov keeps the memory of every unit until it exits.
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
             waiting: deque[Iterator[Decoded]] = deque()
             for index, unit in enumerate(chosen):
                 folder = Path(scratch, str(index))
-                waiting.append(finish(pool.submit(start, unit, folder), folder))
+                waiting.append(
+                    finish(pool.submit(gcov.decode, unit, self._command, folder), folder)
+                )
                 if len(waiting) > _AHEAD * workers:
                     yield from waiting.popleft()
             for decoded in waiting:
                 yield from decoded
 
 
-def _searcher(names: Collection[str] | None) -> Callable[[bytes], bool]:
-    """Make a test for notes that may mention one of the names. They hold paths as plain bytes."""
-    if names is None:
-        return lambda content: True
+def _mentioning(candidates: list[Unit], names: Collection[str]) -> Iterator[Unit]:
+    """Find the units that may hold code from files of these names. Notes spell paths plainly."""
     encoded = [os.fsencode(name) for name in names]
-    if len(encoded) <= 5:
-        return lambda content: any(name + b"\0" in content for name in encoded)
-    # One pass serves any number of names. Backwards, each stem starts at a dot, which is rare.
     stems = {stem[0] for name in encoded if (stem := _REVERSED_STEM.search(name[::-1]))}
-    return lambda content: not stems.isdisjoint(_REVERSED_STEM.findall(content[::-1]))
+    for unit in candidates if names else ():
+        with open(unit.notes, "rb", buffering=0) as stream:
+            notes = stream.read()
+        # Truncated notes may have lost the name.
+        units.check_notes(notes, unit.notes)
+        if len(encoded) <= _FEW_NAMES:
+            found = any(notes.rfind(name) >= 0 for name in encoded)
+        else:
+            # One pass serves any number of names. Backwards, a stem starts at a dot, which is rare.
+            found = not stems.isdisjoint(_REVERSED_STEM.findall(notes[::-1]))
+        if found:
+            yield unit

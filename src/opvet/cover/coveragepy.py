@@ -1,6 +1,7 @@
 """coverage.py's data files. They list only what ran, so the source supplies the rest."""
 
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -40,7 +41,7 @@ def read(
                 )
                 for name in sorted(data.measured_files())
             ]
-        except coverage.CoverageException as error:
+        except (coverage.CoverageException, sqlite3.Error, TypeError, ValueError) as error:
             cause = str(error).replace(copy, label)
             raise UsageError(f"{label}: not usable coverage.py data: {cause}", hint) from error
 
@@ -62,9 +63,9 @@ def _load(
         raise UsageError(
             f"{path}: cannot parse: {error}", "run opvet with the Python that ran the tests"
         ) from error
-    source.require_lines(executed, str(path), code_only=True)
     parser = module.parser
     ran = parser.translate_lines(executed)
+    source.require_lines(ran, str(path), code_only=True)
     lines = sorted(parser.statements)
     record = Record(lines, [int(line in ran) for line in lines])
     for function in module.functions:

@@ -76,7 +76,7 @@ def read(
     coverage = Coverage(repository, only)
     with ExitStack() as scratch:
         try:
-            found = list({os.path.realpath(path): path for path in _expand(inputs)}.values())
+            found = list(_expand(inputs))
             if units := [os.path.abspath(path) for path in found if path.endswith(_UNIT_FILES)]:
                 from opvet.cover.build import Build
 
@@ -84,9 +84,9 @@ def read(
                 entries = build.entries(coverage.names, coverage.wanted)
                 coverage.add(os.path.commonpath(units), entries)
                 coverage.listings.append(build.sample())
-            for path in found:
-                if not path.endswith(_UNIT_FILES):
-                    coverage.add(path, _read_file(path, coverage, scratch))
+            others = (path for path in found if not path.endswith(_UNIT_FILES))
+            for path in {os.path.realpath(path): path for path in others}.values():
+                coverage.add(path, _read_file(path, coverage, scratch))
             yield coverage
         except OSError as error:
             place = error.filename or "the coverage data"
@@ -107,7 +107,7 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
             continue
         found = [
             os.path.join(folder, name)
-            for folder, _, names in os.walk(given, onerror=refuse)
+            for folder, _, names in os.walk(given.resolve(), onerror=refuse)
             for name in names
             if name.endswith(_UNIT_FILES + _TRACEFILES) or f"{name}.".startswith(".coverage.")
         ]

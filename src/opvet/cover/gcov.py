@@ -64,12 +64,15 @@ _lines = msgspec.json.Decoder(list[Line]).decode
 _functions = msgspec.json.Decoder(list[Function]).decode
 
 
-def decode(unit: Unit, notes: bytes, given: str | None, folder: Path) -> Iterator[Decoded]:
-    """Check a unit, whose .gcno holds `notes`, and run the given gcov or a fit one on it.
+def decode(unit: Unit, given: str | None, folder: Path) -> Iterator[Decoded]:
+    """Check a unit, and run the given gcov or a fit one on it.
 
     The output waits in the new scratch folder until the result is iterated.
     """
-    header, clang = units.inspect(unit, notes)
+    notes = Path(unit.notes).read_bytes()
+    header, clang = units.check_notes(notes, unit.notes)
+    if unit.counts:
+        units.check_counts(unit.counts, unit.notes, header, notes)
     if not clang and header.version < (9, 0):
         raise UsageError(
             f"{unit.notes}: another compiler's data: GCC {header.release} is older than 9",

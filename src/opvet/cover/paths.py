@@ -17,6 +17,7 @@ SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/lib64/", "/usr/local/inclu
 
 MAP_HINT = "say which folder of the data is which with --map FROM=TO"
 
+_TOOLCHAIN = re.compile(r"/include/c\+\+/(\d|v1)|/lib/gcc/|/sysroot/usr/include/")
 _DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 # Where pip and setuptools put copies of a project's Python files.
 _INSTALLED = re.compile(r"(?:.*/)?(?:(\w+-packages)|build(?:/lib[^/]*)?)/(.+\.py)")
@@ -27,7 +28,9 @@ def is_absolute(path: str) -> bool:
 
 
 def is_system(path: str) -> bool:
-    return path.startswith(SYSTEM_FOLDERS) and not path.endswith(".py")
+    """Whether an absolute path is a header of the system or of a compiler installed elsewhere."""
+    known = path.startswith(SYSTEM_FOLDERS) or (path[:1] == "/" and _TOOLCHAIN.search(path))
+    return bool(known) and not path.endswith(".py")
 
 
 def file_name(path: str) -> str:

@@ -95,9 +95,9 @@ def _notes_for(counts: str, candidates: list[str]) -> str:
     return ranked[0][1]
 
 
-def inspect(unit: Unit, notes: bytes) -> tuple[Header, bool]:
-    """Check a unit. Return the header of its notes, and whether Clang wrote them."""
-    header = Header.of(notes, unit.notes)
+def check_notes(notes: bytes, path: str) -> tuple[Header, bool]:
+    """Check that a .gcno is whole. Return its header, and whether Clang wrote it."""
+    header = Header.of(notes, path)
     position, folder = header.size, b""
     if header.version >= (9, 0):
         (length,) = struct.unpack(header.order + "I", notes[position : position + 4].ljust(4))
@@ -109,10 +109,10 @@ def inspect(unit: Unit, notes: bytes) -> tuple[Header, bool]:
     clang = header.version <= (4, 8) or (header.version >= (9, 0) and folder in (b"", b"."))
     # The last function ends with a line list's terminator, to which Clang adds an empty record.
     ending = bytes(8 * (len(notes) > position + 8 * clang) + 8 * clang)
-    if len(notes) < position + len(ending) or not notes.endswith(ending):
-        raise UsageError(f"{unit.notes}: truncated", REMEASURE)
-    if unit.counts:
-        _check_counts(unit.counts, unit.notes, header, notes)
+    whole = len(notes) >= position + len(ending) and notes.endswith(ending)
+    # Later compilers may go on with records of conditions and paths.
+    if not whole and (header.version < (13, 0) or _walk(notes, position, header)[0] != len(notes)):
+        raise UsageError(f"{path}: truncated", REMEASURE)
     return header, clang
 
 
@@ -136,7 +136,8 @@ def top_folder(notes: bytes, header: Header) -> str | None:
     return None if top == "/" or next_path((*SYSTEM_FOLDERS, top + "/", top + "\0")) else top
 
 
-def _check_counts(path: str, notes_path: str, expected: Header, notes: bytes) -> None:
+def check_counts(path: str, notes_path: str, expected: Header, notes: bytes) -> None:
+    """Check that a .gcda is whole, and belongs to these notes."""
     content = Path(path).read_bytes()
     header = Header.of(content, path)
     if header.version != expected.version:
@@ -147,8 +148,20 @@ def _check_counts(path: str, notes_path: str, expected: Header, notes: bytes) ->
         )
     if header.stamp != expected.stamp:
         raise UsageError(f"{path}: stale data: its stamp is not that of {notes_path}", REMEASURE)
+    position, functions = _walk(content, header.size, header)
+    if content[position:] not in (bytes(4), bytes(8)):
+        raise UsageError(f"{path}: truncated", "let the tests finish, or run them again")
+    # Notes that were cut between two records lack the function at one end of the counts.
+    if any(notes.rfind(content[start : start + 8]) < 0 for start in functions[:1] + functions[-1:]):
+        raise UsageError(
+            f"{notes_path}: truncated or stale: it lacks a function of {path}", REMEASURE
+        )
+
+
+def _walk(content: bytes, position: int, header: Header) -> tuple[int, list[int]]:
+    """Follow the records from a position. Return where they end, and where the functions are."""
     frame = struct.Struct(header.order + "Ii").unpack_from
-    position, word, functions = header.size, header.word, []
+    word, functions = header.word, []
     while position + 8 <= len(content):
         tag, length = frame(content, position)
         if not tag:
@@ -159,10 +172,4 @@ def _check_counts(path: str, notes_path: str, expected: Header, notes: bytes) ->
         # A negative length stands for counters that are all zero, and are left out.
         if length > 0:
             position += length * word
-    if content[position:] not in (bytes(4), bytes(8)):
-        raise UsageError(f"{path}: truncated", "let the tests finish, or run them again")
-    # Notes that were cut between two records lack the function at one end of the counts.
-    if any(notes.rfind(content[start : start + 8]) < 0 for start in functions[:1] + functions[-1:]):
-        raise UsageError(
-            f"{notes_path}: truncated or stale: it lacks a function of {path}", REMEASURE
-        )
+    return position, functions
