@@ -143,6 +143,29 @@ def test_truncated_unit_never_gives_a_wrong_count(work, built, compiler, name):
         assert answer.code == 2 or Path("x.info").read_text() == right, size
 
 
+def test_notes_cut_between_two_functions_are_refused(work, needs):
+    needs("g++", "gcov")
+    work.write(BASE)
+    notes = build(work) / "main.gcno"
+    whole = notes.read_bytes()
+    notes.write_bytes(whole[: whole.index(bytes(8) + struct.pack("<I", 0x01000000)) + 8])
+    work.cover("capture", notes, "-o", "x").refused("main.gcno", "truncated")
+
+
+def test_counts_that_fit_two_builds_alike_are_ambiguous(work, built):
+    shutil.copytree(built, work.out / "copy")
+    stray = shutil.copy(built / "op.gcda", work.out)
+    work.gate(built, work.out / "copy", stray).refused("ambiguous", "op.gcno")
+
+
+def test_sources_under_another_top_folder_are_kept(work, needs):
+    needs("g++", "gcov")
+    work.write({"a.cc": 'int f() { return 1; }\n#line 1 "/elsewhere/b.h"\nint g() { return 2; }\n'})
+    work.run("g++", "--coverage", "-c", work.root / "a.cc")
+    files = work.tagged(work.export("capture", work.root))
+    assert files == {str(work.root / "a.cc"): {1: 0}, "/elsewhere/b.h": {1: 0}}
+
+
 def test_notes_of_later_compilers_may_end_with_other_records():
     header = b"oncg*24B" + struct.pack("<3I", 1, 0, 3) + b"/b\0" + struct.pack("<I", 1)
     notes = header + struct.pack("<5I", 0x01470000, 12, 1, 2, 3)

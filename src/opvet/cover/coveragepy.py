@@ -74,7 +74,13 @@ def _load(
             record.starts[name] = function.first
             record.calls[name] = int(not ran.isdisjoint(function.body))
     if arcs is not None:
-        taken, exits = parser.translate_arcs(arcs), parser.exit_counts()
+        exits = parser.exit_counts()
+        # As coverage.py's reports do, follow each arc out of nested `with` statements.
+        only = {start: end for start, end in parser.arcs() if exits.get(start) == 1}
+        taken = parser.translate_arcs(
+            (start, only.get(start, end) if start == end else end)
+            for start, end in parser.translate_arcs(arcs)
+        )
         seen: dict[int, int] = {}
         for start, end in sorted(parser.arcs()):
             if (
