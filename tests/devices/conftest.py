@@ -33,5 +33,6 @@ class Tools:
 def tools(tmp_path, monkeypatch):
     monkeypatch.setattr(hip, "TOPOLOGY", tmp_path / "nodes")
     monkeypatch.setattr(hip, "RENDER_DEVICES", tmp_path / "dri")
+    monkeypatch.setattr(discovery, "DEVICE_FOLDER", tmp_path)
     (tmp_path / "bin").mkdir()
     return Tools(tmp_path / "bin")

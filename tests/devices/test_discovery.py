@@ -45,6 +45,11 @@ def test_a_broken_tool_is_not_a_machine_without_cards(tools, tool, script, cause
     assert not machine.cards
 
 
+def test_a_card_without_its_tool_is_not_the_cpu(tools, tmp_path):
+    (tmp_path / "davinci0").touch()
+    assert "npu-smi is not in PATH" in tools.discover().problems["ascend"]
+
+
 def test_nvidia_details_survive_an_old_driver(tools):
     tools.add("nvidia-smi -L", NVIDIA)
     tools.add("nvidia-smi *total --format=csv", "uuid, memory.total [MiB]\nGPU-aaaa, 1024 MiB\n")
@@ -190,10 +195,12 @@ def test_another_vendor_comes_from_the_configuration(tools):
         list = "cnmon -l"
         mask = "MLU_VISIBLE_DEVICES"
         pattern = 'Card (?P<id>\\d+): (?P<name>\\w+) (?P<memory>\\d+)'"""
-    assert ids(tools.discover(config=config)) == ["cpu"]
+    assert "not found" in tools.discover(config=config).problems["mlu"]
+    tools.add("nvidia-smi -L", NVIDIA)
+    assert not tools.discover(config=config).problems
     tools.add("cnmon -l", "Cards:\nCard 0: MLU370 2\nCard 1: MLU370 2\n")
     machine = tools.discover(config=config, MLU_VISIBLE_DEVICES="1")
-    assert (masks(machine, 0), machine.cards[0].memory) == ({"MLU": "1"}, 2 << 20)
+    assert (masks(machine, 0)["MLU"], machine.cards[0].memory) == ("1", 2 << 20)
     assert masks(tools.discover("mlu:7", config=config), 0) == {"MLU": "7"}
 
 

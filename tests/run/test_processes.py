@@ -90,6 +90,17 @@ def test_a_stopped_run_leaves_no_test_and_keeps_its_results(run, ctests, write, 
     assert "done" not in again
 
 
+def test_a_suspended_opvet_does_not_time_out_a_finished_test(ctests, tmp_path):
+    folder = ctests(a=("touch started; until test -e go; do sleep 0.01; done", "TIMEOUT 1"))
+    process = start(tmp_path, "build")
+    eventually((folder / "started").exists)
+    process.send_signal(signal.SIGSTOP)
+    (folder / "go").touch()
+    time.sleep(1.2)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(30) == 0
+
+
 def test_a_test_that_kills_its_parent_does_not_end_the_run(run, ctests):
     folder = ctests(rogue="kill -9 $PPID; sleep 60", next=("true", "DEPENDS rogue"))
     assert run(folder).statuses == {"rogue": "error", "next": "pass"}

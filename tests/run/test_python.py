@@ -16,6 +16,9 @@ class A(unittest.TestCase):
     def test_d_subtest(self):
         for n in range(3):
             with self.subTest(n=n): self.assertNotEqual(n, 1)
+    def test_d_some_skipped(self):
+        for n in range(2):
+            with self.subTest(n=n): n and self.skipTest("odd")
     @unittest.skip("why")
     def test_e_skipped(self): pass
     @unittest.expectedFailure
@@ -34,6 +37,7 @@ UNITTEST_VERDICTS = {
     "A::test_b_crashes": "crash",
     "A::test_c_fails": "fail",
     "A::test_d_subtest": "fail",
+    "A::test_d_some_skipped": "pass",
     "A::test_e_skipped": "skipped",
     "A::test_f_expected": "known",
     "A::test_g_unexpected": "fail",

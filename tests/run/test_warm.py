@@ -57,9 +57,11 @@ def test_each_card_has_its_own_import(run, scripts):
         )
 
 
-def test_a_program_sees_and_does_the_same(run, scripts):
-    folder = scripts(
-        prefix="-u -O",
+@pytest.mark.parametrize("name", ["frame", "numpy"])
+def test_a_program_sees_and_does_the_same(run, scripts, write, name):
+    """Under NumPy's name, the framework gets the brief shutdown."""
+    write("build/numpy.py", FRAMEWORK)
+    programs = dict(  # noqa: C408
         sees="""
             import frame, gc, os, signal, sys, builtins
             print(sys.argv, sys.orig_argv, sys.path, sys.flags, os.getcwd(), __file__)
@@ -69,16 +71,23 @@ def test_a_program_sees_and_does_the_same(run, scripts):
             print(gc.isenabled(), builtins.__import__, os.getpgrp() == os.getpid())
         """,
         ends="""
-            import frame, atexit, ctypes, threading, time
+            import frame, atexit, ctypes, os, sys
             class Last:
                 def __del__(self): print("finalizer")
             last, unflushed = Last(), open("unflushed", "w")
             unflushed.write("kept")
             atexit.register(print, "python handler")
-            threading.Thread(target=lambda: (time.sleep(0.05), print("thread"))).start()
+            sys.modules["alias"] = os
             libc = ctypes.CDLL(None)
             libc.strdup.restype = ctypes.c_void_p
             libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(libc.strdup(b"c handler")), None)
+        """,
+        threads="""
+            import frame, threading, time
+            def spin():
+                while True: time.time()
+            threading.Thread(target=spin, daemon=True).start()
+            threading.Thread(target=lambda: (time.sleep(0.05), print("late"))).start()
         """,
         spawns="""
             import frame, multiprocessing
@@ -92,6 +101,7 @@ def test_a_program_sees_and_does_the_same(run, scripts):
         code="import frame\nexit(259)",
         dies="import frame, os\nos.abort()",
     )
+    folder = scripts(prefix="-u -O", **{k: v.replace("frame", name) for k, v in programs.items()})
     seen = {}
     for start in ("--warm", "--cold"):
         results = run(folder, start).results
@@ -99,7 +109,7 @@ def test_a_program_sees_and_does_the_same(run, scripts):
         seen[start] = {n: (r["message"].split("\n")[0], output(r)) for n, r in results.items()}
         assert (folder / "unflushed").read_text() == "kept"
     assert seen["--warm"] == seen["--cold"]
-    assert seen["--warm"]["ends"][1] == "loading\nthread\npython handler\nfinalizer\nc handler\n"
+    assert seen["--warm"]["ends"][1] == "loading\npython handler\nfinalizer\nc handler\n"
 
 
 @pytest.mark.parametrize(
@@ -111,6 +121,7 @@ def test_a_program_sees_and_does_the_same(run, scripts):
         ),
         ("log = open('shared', 'w')", "opened"),
         ("import random\nrandom.seed(1)", "random"),
+        ("import numpy\nnumpy.random.seed(1)", "random"),
         ("import tempfile\nscratch = tempfile.TemporaryDirectory()", "temporary folder"),
     ],
 )

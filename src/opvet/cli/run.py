@@ -120,7 +120,7 @@ def run(
     )
     session.same_options = _same_options(choices, config_path, options)
     if only_list:
-        report = session.list()
+        report = session.list_tests()
         if report.failures or report.interrupted or not report.results:
             report.results = report.failures
             output.finish(report, Exit.TESTS_FAILED)

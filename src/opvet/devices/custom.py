@@ -35,11 +35,6 @@ class CustomVendor:
         return Mask(self._settings.mask)
 
     def cards(self, probe: Probe) -> list[Card]:
-        # The configuration is shared by machines that lack this vendor's tool.
-        tool = self._settings.list.split()[0]
-        if re.fullmatch(r"[\w./-]+", tool) and tool not in ("for", "if") and not probe.has(tool):
-            probe.notes.append(f"no {self._kind} cards: {tool} is not installed")
-            return []
         found = probe.read(self._parse, shlex.join(["/bin/sh", "-c", self._settings.list]))
         if len({card.id for card in found}) < len(found):
             raise ProbeError(f"`{self._settings.list}` repeats an id; give the vendor a pattern")

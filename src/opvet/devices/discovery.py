@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Protocol
 
 from msgspec import Meta
@@ -12,7 +13,7 @@ from opvet.config import Config, Table
 from opvet.devices import ascend, graphcore, hip, intel, kunlun, nvidia
 from opvet.devices.cards import CPU, KINDS, Card, Machine, Mask, parse_size, tokens
 from opvet.devices.custom import CustomVendor, VendorSettings
-from opvet.devices.probe import Probe, ProbeError
+from opvet.devices.probe import Probe, ProbeError, ToolMissing
 from opvet.errors import UsageError, require_known
 from opvet.results import Report, Result, Status
 
@@ -33,6 +34,12 @@ _VENDORS: dict[str, Vendor] = {
     "ipu": graphcore,
 }
 _MASKS = (nvidia.VARIABLE, hip.HIP, hip.ROCR, kunlun.VARIABLE, ascend.VARIABLE, intel.VARIABLE)
+DEVICE_FOLDER = Path("/dev")
+_DEVICE_FILES = {
+    "cuda": ("nvidia[0-9]*", "nvidia-smi"),
+    "kunlun": ("xpu[0-9]*", "xpu-smi"),
+    "ascend": ("davinci[0-9]*", "npu-smi"),
+}
 
 
 class Settings(Table):
@@ -63,6 +70,7 @@ def discover(
     vendors: dict[str, Vendor] = {**custom, **_VENDORS, **custom}
     probe = Probe(environ, settings.timeout)
     machine = Machine(notes=probe.notes)
+    absent = []
     for kind, named in (_chosen(choices, config) or {kind: [] for kind in vendors}).items():
         if kind == "cpu":
             machine.cards += named or [CPU]
@@ -74,6 +82,8 @@ def discover(
             if choices and not found:
                 raise ProbeError(f"found no {kind} card")
         except ProbeError as error:
+            if isinstance(error, ToolMissing) and not choices:
+                absent.append(kind)
             if str(error) not in machine.problems.values():
                 machine.problems[kind] = str(error)
             continue
@@ -86,15 +96,26 @@ def discover(
             machine.masks[kind] = hip.named_mask(probe, [card.id for card in named])
         elif found:
             machine.masks[kind] = vendors[kind].mask(probe)
+    # Machines with different cards share one configuration, but a typo must not mean the CPU.
+    for kind in absent if machine.cards else ():
+        machine.problems.pop(kind, None)
     if not machine.cards and not machine.problems:
+        _use_the_cpu(machine, probe)
+    return machine
+
+
+def _use_the_cpu(machine: Machine, probe: Probe) -> None:
+    for kind, (pattern, tool) in () if probe.hidden else _DEVICE_FILES.items():
+        if path := next(DEVICE_FOLDER.glob(pattern), None):
+            machine.problems[kind] = f"{path} exists, but {tool} is not in PATH"
+    if not machine.problems:
         machine.cards = [CPU]
         probe.notes.append("no accelerator found: using the CPU")
         probe.notes += [
             f"{name} is set, but its vendor's tool lists no card; --devices names cards directly"
             for name in _MASKS
-            if environ.get(name, "") not in ("", "-1", "NoDevFiles")
+            if probe.environ.get(name, "") not in ("", "-1", "NoDevFiles")
         ]
-    return machine
 
 
 def usable(config: Config, choices: Sequence[str] = ()) -> Machine:

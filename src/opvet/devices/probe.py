@@ -25,11 +25,17 @@ class ToolHung(ProbeError):
     """Asking again in another way would only hang again."""
 
 
+class ToolMissing(ProbeError):
+    """A shell could not find it."""
+
+
 @dataclass
 class Probe:
     environ: Mapping[str, str]
     timeout: float
     notes: list[str] = field(default_factory=list)
+    hidden: bool = False
+    """Whether a mask hides all of some vendor's cards on purpose."""
     _replies: dict[tuple[str, ...], str | ProbeError] = field(default_factory=dict)
 
     def has(self, tool: str) -> bool:
@@ -46,7 +52,7 @@ class Probe:
 
     def read(self, parse: Callable[[str], list[T]], *commands: str) -> list[T]:
         """Parse the first of the installed commands that lists something."""
-        failures = []
+        failures: list[ProbeError] = []
         for command in commands:
             words = shlex.split(command)
             if not self.has(words[0]):
@@ -56,13 +62,13 @@ class Probe:
                 with suppress(ValueError, LookupError, TypeError, AttributeError):
                     if found := parse(reply):
                         return found
-                failures.append(f"`{command}` lists no card in a known form: {_gist(reply)}")
+                raise ProbeError(f"`{command}` lists no card in a known form: {_gist(reply)}")
             except ToolHung:
                 raise
             except ProbeError as error:
-                failures.append(str(error))
+                failures.append(error)
         if failures:
-            raise ProbeError(failures[0])
+            raise failures[0]
         return []
 
     def details(self, parse: Callable[[str], list[T]], *commands: str) -> list[T]:
@@ -96,6 +102,7 @@ class Probe:
                 self.notes.append(f"{problem}, and ends the list")
             break
         if not kept:
+            self.hidden = True
             self.notes.append(f"{variable}={value} hides every {cards[0].kind} card")
         return list(kept.values())
 
@@ -123,7 +130,9 @@ class Probe:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
         if process.returncode:
-            return ProbeError(f"{shown} exited with {process.returncode}: {_gist(errors + output)}")
+            missing = process.returncode == 127 and command[0] == "/bin/sh"
+            kind = ToolMissing if missing else ProbeError
+            return kind(f"{shown} exited with {process.returncode}: {_gist(errors + output)}")
         return output
 
 

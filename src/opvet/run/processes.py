@@ -180,13 +180,17 @@ class Pool(Generic[T]):
         else:
             self._end(mark, None, time.monotonic() - job.since, "")
 
-    def _end(self, mark: int, code: int | None, seconds: float, error: str) -> None:
+    def _end(
+        self, mark: int, code: int | None, seconds: float, error: str, cut: bool = True
+    ) -> None:
         job = self._jobs.pop(mark)
         if job.refused and not job.stopped and job.timed_out is None:
             self._send(
                 next(self._unused_marks), _Job(job.tag, job.launch, self._launcher, job.limit)
             )
         else:
+            if not cut and not job.refused:
+                job.timed_out, job.stopped = None, False
             warm = job.server.key is not None
             self._exits.append(
                 (job.tag, Exit(code, seconds, error, job.timed_out, job.stopped, warm))

@@ -143,13 +143,17 @@ class Scheduler(Generic[T]):
     def start(self, now: float) -> list[Lease[T]]:
         """Lease cards to every task that should start now."""
         started: list[Lease[T]] = []
-        lines = dict(self._lines)
+
+        def best(key: Hashable) -> tuple[float, ...]:
+            return self._lines[key][1][-1][0]
+
+        keys = sorted(self._lines, key=best) if self._has_room() else []
         wanted_locks: set[str] = set()
         spare: _Room | None = None  # What the reserving task leaves when its time comes.
         reserved_for = now
-        while lines and self._room.jobs:
-            key = max(lines, key=lambda key: lines[key][1][-1][0])
-            shape, line = lines[key]
+        while keys:
+            key = keys.pop()
+            shape, line = self._lines[key]
             shares, end = None, -1
             if shape.locks.isdisjoint(self._locks) and shape.locks.isdisjoint(wanted_locks):
                 shares = shape.place(self._room)
@@ -159,15 +163,18 @@ class Scheduler(Generic[T]):
                     shares, end = self._borrow(shape, line, shares, spare, reserved_for - now)
             if shares is None:
                 wanted_locks |= shape.locks
-                del lines[key]
                 continue
             lease = Lease(line.pop(end)[1], shares, shape.jobs, now)
             self._room.change(shares, shape.jobs, -1)
             self._locks |= shape.locks
             self.running[lease] = None
             started.append(lease)
-            if not line:
-                del lines[key], self._lines[key]
+            if line:
+                bisect.insort(keys, key, key=best)
+            else:
+                del self._lines[key]
+            if not self._has_room():
+                break
         return started
 
     def finish(self, lease: Lease[T]) -> None:
@@ -187,6 +194,11 @@ class Scheduler(Generic[T]):
         entries = sorted((e for _, line in self._lines.values() for e in line), reverse=True)
         self._lines.clear()
         return [task for _, task in entries]
+
+    def _has_room(self) -> bool:
+        return self._room.jobs > 0 and (
+            any(self._room.shares.values()) or any(not s.width for s, _ in self._lines.values())
+        )
 
     def _reserve(self, shape: _Shape, now: float) -> tuple[float, _Room]:
         """Return when a blocked task should have room, and what will be left beside it."""

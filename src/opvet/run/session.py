@@ -46,7 +46,7 @@ class Session:
         path = Path(settings.history or Path(settings.state, "durations.json"))
         self._history = state.History(path, machine.cards[0])
 
-    def list(self) -> Report:
+    def list_tests(self) -> Report:
         """Report each chosen test as skipped. Python files are imported to find theirs."""
         with tempfile.TemporaryDirectory() as logs:
             self._run(self._plan(None, only_list=True), Path(logs))

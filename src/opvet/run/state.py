@@ -73,7 +73,9 @@ class Journal:
             if not os.path.exists(f"/proc/{old.name.rpartition('-')[2]}"):
                 shutil.rmtree(old, ignore_errors=True)
         try:
-            self.folder.mkdir(parents=True)
+            if not state.exists():
+                files.write(state / ".gitignore", "*\n")
+            self.folder.mkdir()
             self._fd = os.open(self.folder / "results.jsonl", os.O_WRONLY | os.O_CREAT, 0o666)
         except OSError as error:
             cure = "choose another folder with --state"

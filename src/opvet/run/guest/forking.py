@@ -105,8 +105,8 @@ class Seeds:
         numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
         if (
             random.getstate() != self._state
-            # Seeding from the system sets just this bit of the first word.
-            or (numpy and numpy.get_state()[1][0] != 1 << 31)
+            # numpy.random.seed drops the sequence that came from the system.
+            or (numpy and numpy.mtrand._rand._bit_generator._seed_seq is None)
             or (hasattr(torch, "initial_seed") and torch and torch.initial_seed() < 1 << 32)
         ):
             return "importing used or seeded a random generator"

@@ -103,8 +103,10 @@ class Launcher:
         return False
 
     def _stop(self, mark: int, request: Request) -> None:
+        self._reap()
         job = self._jobs.get(mark)
-        if job and not job.ending:
+        # opvet may be late, as after Ctrl-Z, and a job that has ended keeps its own verdict.
+        if job and not job.ending and job.ended is None:
             marks = range(mark, mark + 1)
             job.ending = tree.Ending(marks, {job.pid}, request["grace"], request["signal"])
 
@@ -142,7 +144,8 @@ class Launcher:
             job.ended = job.ended or now
             if job.pipe < 0 or now - job.ended > _LINGER:
                 del self._jobs[job.mark]
-                self._wire.send("exit", job.mark, job.code, job.ended - job.started, job.error)
+                seconds, cut = job.ended - job.started, job.ending is not None
+                self._wire.send("exit", job.mark, job.code, seconds, job.error, cut)
 
     def _close(self, job: Job) -> None:
         del self._pipes[job.pipe]

@@ -52,6 +52,8 @@ class _Host:
 def host(fork: Callable[[], list[str]], root: str, conftests: str, *arguments: str) -> int:
     """`conftests` is "late" if they can be loaded once the session has started."""
     plugin = pytest_plugin.Plugin()
-    code = pytest_plugin.main([*arguments, root], plugin, _Host(fork, plugin, conftests == "late"))
+    # pytest 6, which has no version_tuple, would remember that there were none.
+    late = conftests == "late" and hasattr(pytest, "version_tuple")
+    code = pytest_plugin.main([*arguments, root], plugin, _Host(fork, plugin, late))
     plugin.recorder.finish()
     return code

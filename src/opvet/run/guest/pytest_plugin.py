@@ -45,13 +45,11 @@ class Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> bool | None:
         """Honour collect_ignore and --ignore, which pytest waives for a file named to it."""
-        path, config = Path(self.recorder.orders["path"]), session.config
-        if not self.recorder.orders["named"] and hasattr(config, "rootpath"):
-            for part in (path, *(p for p in path.parents if config.rootpath in p.parents)):
-                hook = session.gethookproxy(part.parent).pytest_ignore_collect
-                if "collection_path" in hook.spec.argnames and _ignores(hook, part, config):
-                    self.recorder.end("", "skipped", 0, "pytest is set to ignore it")
-                    return True
+        orders = self.recorder.orders
+        if not orders["named"] and _is_ignored(Path(orders["path"]), session):
+            self.recorder.end("", "skipped", 0, "pytest is set to ignore it")
+            session.items = []
+            return True
         return None
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -92,16 +90,24 @@ class Plugin:
         print(f"{warning_message.category.__name__}: {warning_message.message}")
 
 
-def _ignores(hook: Any, path: Path, config: Any) -> bool:
-    arguments = {"collection_path": path, "config": config}
-    if "path" in hook.spec.argnames:  # Until pytest 9, hooks could ask for this older form.
-        arguments["path"] = type(config.rootdir)(path)
-    return bool(hook(**arguments)) and (path.is_file() or not _is_default_ignore(path, config))
-
-
-def _is_default_ignore(folder: Path, config: Any) -> bool:
-    """opvet has applied norecursedirs already, and only below the folder that the user named."""
-    return any(folder.match(pattern) for pattern in config.getini("norecursedirs"))
+def _is_ignored(file: Path, session: Any) -> bool:
+    config = session.config
+    names = config.pluginmanager.hook.pytest_ignore_collect.spec.argnames
+    # opvet has applied norecursedirs already, and only below the folder that the user named.
+    folders = [
+        folder
+        for folder in file.parents
+        if config.rootpath in folder.parents
+        and not any(map(folder.match, config.getini("norecursedirs")))
+    ]
+    for path in (file, *folders):
+        # pytest 7 added collection_path beside path, whose type is older. pytest 9 dropped path.
+        forms = {"collection_path": path} if "collection_path" in names else {}
+        forms.update({"path": type(config.rootdir)(path)} if "path" in names else {})
+        folder = path.parent if "collection_path" in names else type(config.rootdir)(path.parent)
+        if session.gethookproxy(folder).pytest_ignore_collect(config=config, **forms):
+            return True
+    return False
 
 
 def _wants(item: Any) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""End a fork as the interpreter would, less the slow freeing of the frameworks' own memory."""
+"""End a fork as the interpreter would.
+
+Freeing torch's own memory takes many times longer than a small file's tests. Where that is all
+there is to lose, it is left out, and the rest of the shutdown is done here.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,8 @@ from typing import Any
 
 from . import forking
 
-_LIBC = ctypes.CDLL(None)
+# PyDLL keeps the interpreter's lock during a call, as exit handlers may expect.
+_LIBC = ctypes.PyDLL(None)
 _TIDY = {"numpy", "scipy", "torch"}
 """Their static destructors only free memory, unless they were built for coverage or the like."""
 
@@ -41,63 +46,73 @@ class Shutdown:
         # The program's modules will be those after this one. Reading the others would copy them.
         sys.modules[__name__] = sys.modules.pop(__name__)
         self._code: int | None = None
-        for finalizer, entry in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        self._tidy = frameworks <= _TIDY and not os.environ.get("LD_PRELOAD") and _exits_silently()
+        if not self._tidy:
+            return
+        registry = weakref.finalize._registry  # type: ignore[attr-defined]
+        for finalizer, entry in list(registry.items()):
             # These take torch's own operators out of a table that is about to vanish.
             if getattr(entry.func, "__module__", "") == "torch.library":
                 finalizer.atexit = False
-        plain = frameworks <= _TIDY and not os.environ.get("LD_PRELOAD")
-        if plain and "torch" in frameworks and _exits_silently():
-            homes = [sys.modules[name].__file__ or "" for name in frameworks]
-            homes.append(os.path.join(os.path.dirname(os.__file__), "lib-dynload", "any"))
-            self._homes = tuple(os.path.dirname(os.path.realpath(file)) + "/" for file in homes)
-            self._libraries = _libraries()
-            # C runs handlers last to first, so this follows all that a test registers.
-            self._handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._skip_destructors)
-            _LIBC["__cxa_atexit"](self._handler, None, None)
+        homes = [os.path.dirname(sys.modules[name].__file__ or "") for name in frameworks]
+        homes.append(os.path.join(os.path.dirname(os.__file__), "lib-dynload"))
+        self._homes = tuple(f"{os.path.realpath(home)}/" for home in homes)
+        self._libraries = _libraries()
+        # C runs handlers last to first, so this one follows all that a test registers.
+        self._handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._leave)
+        self._owner = ctypes.c_void_p(id(self))
+        _LIBC["__cxa_atexit"](self._handler, None, self._owner)
 
     def exit(self, code: int) -> None:
         """Never returns. A negative code is a signal to die of."""
+        if code >= 0 and not self._may_be_brief():
+            if self._tidy:  # The handler must not outlive the interpreter.
+                _LIBC["__cxa_finalize"](self._owner)
+            sys.exit(code)
         try:
             threading._shutdown()  # type: ignore[attr-defined]
             atexit._run_exitfuncs()
             if not flush():
                 code = 120
-            self._release_modules()
+            _release_modules()
             flush()
         finally:
             if code < 0:
                 signal.signal(-code, signal.SIG_DFL)
                 os.kill(os.getpid(), -code)
             self._code = code
-            # Unlike os._exit, this runs C's exit handlers, which write gcov's data among others.
             _LIBC.exit(code)
 
-    def _skip_destructors(self, _: object) -> None:
-        """Leave now, unless the test used a card or native code that the trial did not cover."""
-        on_card = any(path.startswith("/dev/") for path in forking.open_files())
-        loaded = _libraries() - self._libraries
-        if (
-            self._code is not None
-            and not on_card
-            and all(p.startswith(self._homes) for p in loaded)
-        ):
+    def _may_be_brief(self) -> bool:
+        """Tell whether the program kept off the cards, and to code that the trial covered."""
+        return (
+            self._tidy
+            and threading.active_count() == 1
+            and not any(path.startswith("/dev/") for path in forking.open_files())
+            and all(path.startswith(self._homes) for path in _libraries() - self._libraries)
+        )
+
+    def _leave(self, _: object) -> None:
+        if self._code is not None:
             _LIBC.fflush(None)
             os._exit(self._code)
 
-    def _release_modules(self) -> None:
-        """Run the finalizers of the program's objects, and flush the files that it left open."""
-        modules: list[Any] = []
-        while __name__ in sys.modules:
-            module = sys.modules.popitem()[1]
-            modules += [weakref.ref(module)] if type(module) is type(sys) else []
-        del modules[-1:]
-        _flush_files()
-        gc.collect()
-        for module in filter(None, [reference() for reference in modules]):
-            for name in [name for name in vars(module) if name != "__builtins__"]:
-                vars(module)[name] = None
-        gc.collect()
-        _flush_files()
+
+def _release_modules() -> None:
+    """Run the finalizers of the program's objects, and flush the files that it left open."""
+    modules: list[Any] = []
+    while __name__ in sys.modules:
+        module = sys.modules.popitem()[1]
+        if type(module) is type(sys) and vars(module) is not globals():
+            modules.append(weakref.ref(module))
+    _flush_files()
+    gc.collect()
+    for module in filter(None, [reference() for reference in modules]):
+        # Not a second name for a module of the template's.
+        if sys.modules.get(vars(module).get("__name__", "")) is not module:
+            vars(module).update({name: None for name in vars(module) if name != "__builtins__"})
+    gc.collect()
+    _flush_files()
 
 
 def _flush_files() -> None:

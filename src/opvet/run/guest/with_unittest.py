@@ -27,6 +27,7 @@ class _Result(unittest.TestResult):
     def startTest(self, test: Any) -> None:
         super().startTest(test)
         self._running, self._verdict, self._started = test, ("pass", ""), time.monotonic()
+        self._part_passed = False
         self._waiting.pop(id(test), None)
         self._recorder.start(self._names[id(test)])
 
@@ -74,9 +75,13 @@ class _Result(unittest.TestResult):
         super().addSubTest(test, subtest, err)
         if err:
             self._fault(test, "fail", err, f"{subtest._subDescription()} ")
+        else:
+            self._part_passed = True
+            self._note(test, "pass", "")
 
     def addSkip(self, test: Any, reason: str) -> None:
-        self._note(test, "skipped", str(reason))
+        if not (self._running and self._part_passed):
+            self._note(test, "skipped", str(reason))
 
     def addSuccess(self, test: Any) -> None:
         self._note(test, "pass", "")
@@ -135,10 +140,13 @@ def run(recorder: Recorder) -> int:
     sys.argv[:] = [path]
     try:
         with open(path, "rb") as source:
-            as_program = b"unittest.main(" in source.read() and "." not in name
+            as_program = b"unittest.main(" in source.read()
         if as_program:
             unittest.TestProgram.runTests = run_tests  # type: ignore[method-assign,assignment]
-            runpy.run_path(path, run_name="__main__")
+            if "." in name:
+                runpy.run_module(name, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(path, run_name="__main__")
         if not results:
             suite = unittest.defaultTestLoader.loadTestsFromModule(_load(name, path))
             results.append(_run_suite(suite, recorder))

@@ -57,9 +57,9 @@ def load(path: Path) -> list[GoogleTest]:
         lines = log.read(0, log.size).decode(errors="replace").splitlines()
     tests, suite = [], None
     for line in lines:
-        if match := re.fullmatch(r"([\w/]+\.)(?:  # .*)?", line):
+        if match := re.fullmatch(r"(\S+\.)(?:  # .*)?", line):
             suite = match[1]
-        elif suite and (match := re.fullmatch(r"  ([\w/]+)(?:  # .*)?", line)):
+        elif suite and (match := re.fullmatch(r"  (\S+)(?:  # .*)?", line)):
             name = suite + match[1]
             disabled = re.search(r"(^|[./])DISABLED_", name) and not _runs_disabled()
             tests.append(

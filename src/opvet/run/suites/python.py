@@ -77,6 +77,7 @@ class PythonFile(Test):
         expected = (attempt.cases or ()) if planned is None else planned
         unreached = [case for case in expected if case not in judged]
         rest = max(0.0, ended.seconds - sum(verdict.seconds for verdict in verdicts))
+        last = spans.get(f"{self.id}::", (0, 0))
         if events.running or not events.done:
             # Between tests, it was setting up the next.
             case = events.running or (unreached[0] if planned and unreached else self.id)
@@ -88,11 +89,11 @@ class PythonFile(Test):
             verdicts.append(Verdict(case, status, seconds, cause, spans.get(case)))
         elif status.fails and not (failed and status is Status.FAIL):
             status = Status.ERROR if status is Status.FAIL else status
-            when = "before" if planned is None else "after"
-            verdicts.append(Verdict(self.id, status, rest, f"{when} its tests: {cause}"))
+            when, span = ("before", events.before) if planned is None else ("after", last)
+            verdicts.append(Verdict(self.id, status, rest, f"{when} its tests: {cause}", span))
         elif not verdicts and not events.found and not unreached:
             verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
-        shared = [events.before, spans.get(f"{self.id}::", (0, 0))]
+        shared = [events.before, last]
         return Outcome(self._one_for_the_file(verdicts), events.found, unreached, shared)
 
     def _one_for_the_file(self, verdicts: list[Verdict]) -> list[Verdict]:
@@ -115,7 +116,6 @@ class PythonFile(Test):
             or self.settings.pytest_args
             or warm.conftests(self.path.parent)
             or pytest_config.find(self.path.parent) is not None
-            or (self.path.parent / "__init__.py").exists()
         )
         return "pytest" if for_pytest else "unittest", needs_pytest
 

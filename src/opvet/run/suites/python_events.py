@@ -48,7 +48,7 @@ class Events:
                 self.running = case
             elif verb == "end":
                 status, seconds, message = details
-                span = self.spans.get(case, (0, 0)) if name else None
+                span = self.spans.get(case, (0, 0)) if name else self.before
                 self.verdicts.append(Verdict(case, Status(status), seconds, message, span))
                 self.running = None
             elif verb == "done":
