@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import textwrap
 
 import pytest
@@ -43,3 +44,19 @@ def ctests(write):
         return write("build/CTestTestfile.cmake", "\n".join([*lines, extra, ""])).parent
 
     return ctests
+
+
+@pytest.fixture
+def git(tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+        subprocess.run(
+            ["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True
+        )
+
+    return git
+
+
+@pytest.fixture
+def commit_all(git):
+    return lambda: (git("init"), git("add", "."), git("commit", "-m", "base"))

@@ -6,7 +6,7 @@ SHOW = 'echo "[$HIP_VISIBLE_DEVICES]"'
 
 
 def seen(outcome):
-    logs = {name: result["details"]["log"] for name, result in outcome.results.items()}
+    logs = {name: result["details"].get("log") for name, result in outcome.results.items()}
     return {name: Path(log).read_text().strip("[]\n") for name, log in logs.items() if log}
 
 
@@ -52,6 +52,13 @@ def test_too_few_cards_is_an_error_unless_the_skip_is_allowed(run, ctests):
         outcome = run(folder, devices=devices)
         assert (outcome.code, set(outcome.statuses.values())) == (8, {"error"})
     assert run(folder, "--allow-skip").code == 5
+
+
+def test_resource_ids_can_be_positions_in_the_mask(run, ctests, write):
+    write("opvet.toml", 'run.resource-ids = "position"')
+    check = 'test "$CTEST_RESOURCE_GROUP_0_GPUS" = "id:0,slots:2;id:1,slots:1"'
+    folder = ctests(pair=(check, "RESOURCE_GROUPS gpus:2,gpus:1,disks:1"))
+    assert run(folder, devices="cuda:6,7").code == 0
 
 
 def test_slots_let_tests_share_a_card(run, ctests):

@@ -165,6 +165,29 @@ def test_filters_choose_what_ctest_chooses(run, ctests, filters):
     assert run(folder, *filters.split()).statuses == by_ctest(folder, *filters.split())
 
 
+def random_graph(draw, prefix):
+    """Tests that use fixtures and depend only on earlier ones, so that there is no cycle."""
+    tests, fixtures = {}, []
+    for n in range(draw.randint(3, 9)):
+        properties = ["SKIP_RETURN_CODE 7", *["DISABLED ON"] * (draw.random() < 0.15)]
+        if used := draw.sample(fixtures, min(len(fixtures), draw.randint(0, 2))):
+            properties.append(f'FIXTURES_REQUIRED "{";".join(used)}"')
+        if tests and draw.random() < 0.3:
+            properties.append(f"DEPENDS {draw.choice(list(tests))}")
+        if draw.random() < 0.5:
+            fixtures.append(f"{prefix}F{n}")
+            properties.append(f"FIXTURES_SETUP {fixtures[-1]}")
+        tests[f"{prefix}_{n}"] = (f"exit {draw.choice([0, 0, 0, 1, 7])}", " ".join(properties))
+    return tests | {f"{name}_end": ("true", f"FIXTURES_CLEANUP {name}") for name in fixtures}
+
+
+@pytest.mark.parametrize("filters", ["-j4", "-R _[357]", "-E _[0-2]", "-R _[3-8] -E _[014]"])
+def test_random_fixture_graphs_end_as_in_ctest(run, ctests, filters):
+    draw = random.Random(filters)
+    folder = ctests(**{k: v for n in range(25) for k, v in random_graph(draw, f"g{n}").items()})
+    assert run(folder, *filters.split()).statuses == by_ctest(folder, *filters.split())
+
+
 def test_order_and_locks_hold_in_parallel(run, ctests):
     locked = ("mkdir held && sleep 0.05 && rmdir held", "RESOURCE_LOCK L")
     folder = ctests(

@@ -20,7 +20,7 @@ TYPED_TEST(T, Any) {}
 """
 
 
-def test_each_case_has_its_own_process_and_verdict(run, write, tmp_path):
+def test_each_case_has_its_own_process_and_verdict(run, write, commit_all, tmp_path):
     build = ["g++", write("t.cc", SOURCE), "-o", "t", "-lgtest_main", "-lgtest", "-pthread"]
     if (
         subprocess.run(["g++", "-print-file-name=libgtest.a"], capture_output=True).stdout[:1]
@@ -44,3 +44,12 @@ def test_each_case_has_its_own_process_and_verdict(run, write, tmp_path):
     assert outcome.results["A.Skips"]["message"] == "no card"
     assert "Expected equality" in outcome.stdout
     assert run("t", "-R", "Odd/0").statuses == {"Small/P.Odd/0": "pass"}
+
+    write("t.cc", SOURCE.replace("TEST_P(P, Odd)", "TEST_P(P, Even)"))
+    commit_all()
+    write("t.cc", SOURCE.replace("TEST(A, Passes) {}", "TEST(A, Passes) { }"))
+    results = run("t", "--base", "HEAD").results
+    assert {name for name in results if "new" in results[name]["details"]} == {
+        "Small/P.Odd/0",
+        "Small/P.Odd/1",
+    }

@@ -1,7 +1,6 @@
 """Retries, quarantine, selection and what is remembered."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -105,20 +104,12 @@ def test_new_tests_must_pass_three_times_in_time(run, ctests, write):
     }
 
 
-def test_new_tests_are_found_from_a_revision(run, ctests, write, tmp_path):
-    def git(*arguments):
-        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-        subprocess.run(
-            ["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True
-        )
-
+def test_new_tests_are_found_from_a_revision(run, ctests, write, git, commit_all):
     old = "class TestA:\n    def test_a(self): pass\n"
     ctests(old="true", moved="true")
     write("test_a.py", old)
     write("test_was.py", "def test_renamed(): pass")
-    git("init")
-    git("add", ".")
-    git("commit", "-m", "base")
+    commit_all()
     git("mv", "test_was.py", "test_is.py")
     folder = ctests(moved="true; true", old="true", fresh="true")
     write("test_a.py", f"{old}    def test_b(self): pass\nclass TestC(TestA): pass\n")

@@ -47,6 +47,20 @@ def test_forks_share_one_import_and_nothing_else(run, scripts):
     assert (folder / "imports").read_text() == "x"
 
 
+def test_idle_templates_make_way_for_others(run, scripts):
+    names = "abcdefg"
+    own = (f"set_tests_properties({name} PROPERTIES ENVIRONMENT N={name})" for name in names)
+    source = """
+        import frame, os, subprocess
+        def ps(*options): return subprocess.check_output(["ps", *options], text=True).split()
+        (opvet,) = ps("-o", "ppid=", str(os.getppid()))
+        assert len(ps("-o", "pid=", "--ppid", opvet)) <= 1 + 4
+    """
+    folder = scripts(properties="\n".join(own), **dict.fromkeys(names, source))
+    assert run(folder, "-j1").code == 0
+    assert (folder / "imports").read_text() == "x" * len(names)
+
+
 def test_each_card_has_its_own_import(run, scripts):
     framework = "import os\nSEEN = os.environ['HIP_VISIBLE_DEVICES']"
     folder = scripts(framework, **dict.fromkeys("abcdef", "import frame\nprint(frame.SEEN)"))

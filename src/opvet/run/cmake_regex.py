@@ -19,7 +19,6 @@ _SPECIAL = {b"^": rb"(?:\A)", b"$": rb"\Z", b"(": b"(?:", b")": b")", b"|": b"|"
 class Regex:
     def __init__(self, source: str) -> None:
         """Raise re.error for what CMake would not compile."""
-        self.source = source
         tokens = _translate(os.fsencode(source))
         self._whole = re.compile(b"".join(tokens), re.DOTALL)
         self._tokens = tokens

@@ -26,7 +26,8 @@ class Try(NamedTuple):
 
     def details(self) -> dict[str, Any]:
         cards = [card.id for card in self.cards if card.kind != "cpu"]
-        return {"cards": cards, "start": round(self.start, 3), "warm": self.warm, "log": self.log}
+        details = {"cards": cards, "start": round(self.start, 3), "warm": self.warm}
+        return details | {"log": self.log} if self.log else details
 
 
 class Ledger:

@@ -25,7 +25,8 @@ class Progress:
     def erase(self) -> None:
         """Make room for other output. The next update draws again."""
         if self._drawn:
-            self._write(f"\x1b[{len(self._lines)}F\x1b[J")
+            # Line by line, since tmux keeps in its history a screen that is cleared at once.
+            self._write("\x1b[A\x1b[2K" * len(self._lines))
             self._drawn = False
 
     def update(self, runner: Runner) -> None:

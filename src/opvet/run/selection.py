@@ -47,8 +47,12 @@ class Selection:
         ]
         chosen = set(pending)
         for test in pending:
-            pending += (extra := {*test.setups, *test.cleanups} - chosen)
-            chosen |= extra
+            for step in () if test.skip else (*test.setups, *test.cleanups):
+                # As in ctest, -E keeps a fixture's steps out, unless -R is given too.
+                barred = not self.include and any(r.search(step.name) for r in self.exclude)
+                if step not in chosen and (step.auxiliary or not barred):
+                    chosen.add(step)
+                    pending.append(step)
         return [test for test in tests if test in chosen]
 
     def takes_whole(self, file: Test) -> bool:

@@ -82,10 +82,8 @@ class Session:
         if test.has_cases and result.id != test.id and self._journal and details["attempts"]:
             self._history.record(result.id, result.seconds, not result.status.fails)
         if result.status.fails:
-            lines = (
-                [result.message, f"log: {details['log']}"] if details["log"] else [result.message]
-            )
-            result.message = "\n".join([*lines, f"reproduce: {self._reproduce(test, result.id)}"])
+            log = f"\nlog: {details['log']}" if "log" in details else ""
+            result.message += f"{log}\nreproduce: {self._reproduce(test, result.id)}"
         result.message = clean(result.message, "\n")
         self._ids[result.id] += 1
         if self._ids[result.id] > 1:  # Each of a file's processes can have a fault of its own.

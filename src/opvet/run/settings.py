@@ -94,6 +94,8 @@ def load(config: Config, **options: Any) -> Settings:
         if (value := getattr(settings, name)) and (name != "python" or "/" in value)
     }
     options["fail_on"] = [*settings.fail_on, *options.get("fail_on", ())]
+    for pattern in options["fail_on"]:
+        output_pattern(pattern)
     given = {name: value for name, value in options.items() if value is not None}
     return replace(settings, **paths | given)
 

@@ -55,7 +55,7 @@ def _load(given: str, settings: Settings, machine: Machine) -> Sequence[Test]:
         return python.load(path, inner, settings)
     from opvet.run.suites import commands, gtest
 
-    if path.suffix == ".sh":
+    if path.suffix.lower() == ".sh":
         return commands.load(path)
     if os.access(path, os.X_OK):
         return gtest.load(path)
