@@ -1,3 +1,32 @@
 """opvet tells whether a change to a deep-learning kernel is safe to merge."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opvet.checking.assertion import assert_matches
+    from opvet.checking.declaration import Check, check
+    from opvet.checking.domain import Domain
+    from opvet.checking.inputs import Input
+    from opvet.errors import UsageError
+    from opvet.oracle.extension import register
+
 __version__ = "0.1.0"
+__all__ = ["Check", "Domain", "Input", "UsageError", "assert_matches", "check", "register"]
+
+# Loaded on first use, so that the command and the pytest plugin start without NumPy.
+_HOMES = {
+    "Check": "checking.declaration",
+    "check": "checking.declaration",
+    "Domain": "checking.domain",
+    "Input": "checking.inputs",
+    "assert_matches": "checking.assertion",
+    "register": "oracle.extension",
+    "UsageError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opvet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"opvet.{_HOMES[name]}"), name)

@@ -1,0 +1,72 @@
+"""NumPy, which needs no framework and has no gradients."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opvet.backends import numpy_kernels
+from opvet.backends.base import Backend
+from opvet.dtypes import BFLOAT16, Array, DType
+from opvet.errors import require_known
+
+
+class NumPy(Backend):
+    name = "numpy"
+    version = np.__version__
+    reverses = True
+
+    def device(self, name: str) -> str:
+        return require_known("numpy device", name, ["cpu"])
+
+    def kernel(self, operator: str) -> Callable[..., Any] | None:
+        return getattr(numpy_kernels, operator, None)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray | np.generic)
+
+    def upload(self, raw: Array, dtype: DType, device: str) -> Array:
+        return np.asarray(raw.copy().view(self.dtype_object(dtype)))
+
+    def download(self, tensor: Any) -> Array:
+        array = np.asarray(tensor)
+        return array.view(np.int16) if array.dtype.name == BFLOAT16.name else array
+
+    def view(
+        self, buffer: Array, shape: Sequence[int], strides: Sequence[int], offset: int
+    ) -> Array:
+        steps = [stride * buffer.itemsize for stride in strides]
+        return np.ndarray(
+            shape, buffer.dtype, buffer.view(np.uint8), offset * buffer.itemsize, steps
+        )
+
+    def overwrite(self, buffer: Array, source: Array) -> None:
+        buffer[...] = source
+
+    def tile(self, block: Array, repeats: int) -> Array:
+        return np.tile(block, (repeats,) + (1,) * (block.ndim - 1))
+
+    def dtype_object(self, dtype: DType) -> Any:
+        return _bfloat16() if dtype is BFLOAT16 else dtype.holder
+
+    @contextmanager
+    def checking(self, device: str, seed: int) -> Iterator[None]:
+        state = np.random.get_state()
+        np.random.seed(seed % 2**32)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            np.random.set_state(state)
+
+
+@functools.cache
+def _bfloat16() -> Any:
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+BACKEND = NumPy()

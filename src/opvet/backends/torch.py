@@ -1,0 +1,118 @@
+"""PyTorch in eager mode, on any device that it names."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
+
+from opvet.backends import torch_kernels
+from opvet.backends.base import Backend, NoGradient
+from opvet.dtypes import BFLOAT16, Array, DType
+from opvet.errors import UsageError
+
+
+class Torch(Backend):
+    name = "torch"
+    version = str(torch.__version__)
+    differentiates = True
+
+    def device(self, name: str) -> str:
+        try:
+            probe = torch.empty(1, device=name)
+            probe.cpu()
+        except Exception as error:
+            cause = str(error).strip().splitlines()[0].split(". ")[0]
+            raise UsageError(f'torch cannot use the device "{name}": {cause}') from error
+        return str(probe.device)
+
+    def kernel(self, operator: str) -> Callable[..., Any] | None:
+        return getattr(torch_kernels, operator, None)
+
+    def arithmetic(self, operator: str, device: str) -> tuple[str, ...]:
+        flags: Any = torch.backends
+        switches = {"matmul": flags.cuda.matmul, "conv2d": flags.cudnn.conv}
+        on_cuda = device.startswith("cuda") and operator in switches
+        return ("tf32",) if on_cuda and switches[operator].fp32_precision == "tf32" else ()
+
+    def evidence(self, device: str) -> dict[str, Any]:
+        if device == "cpu":
+            return {"processor": torch.backends.cpu.get_cpu_capability()}
+        name_of = getattr(getattr(torch, torch.device(device).type, None), "get_device_name", None)
+        return {"processor": name_of(device)} if name_of else {}
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def upload(self, raw: Array, dtype: DType, device: str) -> Tensor:
+        tensor = torch.from_numpy(raw)
+        return (tensor.view(torch.bfloat16) if dtype is BFLOAT16 else tensor).to(device, copy=True)
+
+    def download(self, tensor: Tensor) -> Array:
+        if tensor.dtype is torch.bfloat16:
+            tensor = tensor.detach().cpu().resolve_neg().view(torch.int16)
+        return tensor.numpy(force=True)
+
+    def view(
+        self, buffer: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int
+    ) -> Tensor:
+        return buffer.as_strided(shape, strides, offset)
+
+    def overwrite(self, buffer: Tensor, source: Tensor) -> None:
+        buffer.detach().copy_(source)
+
+    def tile(self, block: Tensor, repeats: int) -> Tensor:
+        return block.repeat(repeats, *[1] * (block.ndim - 1))
+
+    def dtype_object(self, dtype: DType) -> Any:
+        return getattr(torch, dtype.name)
+
+    def device_of(self, tensor: Tensor) -> str:
+        return "cpu" if tensor.is_cpu else str(tensor.device)
+
+    def healthy(self, device: str) -> bool:
+        try:
+            return bool(torch.ones(1).to(device).cpu() == 1)
+        except Exception:
+            return False
+
+    @contextmanager
+    def checking(self, device: str, seed: int) -> Iterator[None]:
+        place = torch.device(device)
+        module: Any = getattr(torch, place.type, None)
+        seeded = [place] if hasattr(module, "get_rng_state") else []
+        with torch.inference_mode(False), torch.enable_grad():
+            states = [torch.get_rng_state(), *(module.get_rng_state(p) for p in seeded)]
+            torch.default_generator.manual_seed(seed)
+            if seeded:
+                module.manual_seed_all(seed)
+            try:
+                yield
+            finally:
+                torch.set_rng_state(states[0])
+                if seeded and self.healthy(device):
+                    module.set_rng_state(states[1], place)
+
+    def track(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().requires_grad_()
+
+    def backward(
+        self,
+        outputs: Sequence[Tensor],
+        upstream: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        keep: bool = False,
+    ) -> Sequence[Tensor | None]:
+        pairs = [pair for pair in zip(outputs, upstream, strict=True) if pair[0].requires_grad]
+        if not pairs:
+            raise NoGradient
+        roots, gradients = zip(*pairs, strict=True)
+        # torch.autograd.grad would first import SymPy, to compare shapes that are known to match.
+        return _engine_run_backward(
+            roots, gradients, keep, False, tuple(inputs), True, accumulate_grad=False
+        )
+
+
+BACKEND = Torch()

@@ -1,0 +1,1 @@
+"""Checking a kernel against a reference: cases, probes, shrinking and cells."""

@@ -1,0 +1,103 @@
+"""From the words of a command line to cells."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opvet.checking.cell import Cell
+from opvet.checking.declaration import Check, Problems, Selection, declared_in
+from opvet.checking.findings import describe_error
+from opvet.errors import UsageError, require_known
+from opvet.ops import CATALOGUE
+
+
+def select_cells(
+    words: Sequence[str],
+    selection: Selection,
+    overrides: Mapping[str, Any],
+    problems: Problems | None = None,
+) -> list[Cell]:
+    """Words are operators, cell ids and files. `op:name` picks among the files' checks."""
+    paths = [word for word in dict.fromkeys(words) if word.endswith(".py")]
+    declared = [(check, path) for path in paths for check in load_checks(Path(path))]
+    names = [word for word in words if word not in paths]
+    if not words:
+        names = ["conv2d"] if problems else list(CATALOGUE)
+    cells: list[Cell] = []
+    for word in names:
+        name, chosen = _parse(word, selection)
+        found = [
+            cell
+            for check, path in _checks_named(name.partition("@")[0], chosen, declared)
+            for cell in check.cells(chosen, overrides, path, problems)
+        ]
+        if "@" in name:
+            if not problems:
+                raise UsageError(f'"{name}" is a layer', "add the --problems that lists it")
+            require_known("layer", name, [cell.target.name for cell in found])
+        cells += [cell for cell in found if "@" not in name or cell.target.name == name]
+    if not any(":" in word.partition("/")[0] for word in names):
+        for check, path in declared:
+            cells += check.cells(selection, overrides, path, problems)
+    unique: dict[str, Cell] = {}
+    for cell in cells:
+        if (
+            unique.setdefault(cell.id, cell).target.prepare is not cell.target.prepare
+            and cell.target.label
+        ):
+            raise UsageError(
+                f'two checks are named "{cell.target.name}"', "give each its own name="
+            )
+    return list(unique.values())
+
+
+def _checks_named(
+    name: str, selection: Selection, declared: Sequence[tuple[Check, str]]
+) -> Sequence[tuple[Check, str | None]]:
+    if ":" not in name:
+        return [(Check(name, backend=each), None) for each in selection.backends or ["numpy"]]
+    if not declared:
+        raise UsageError(f'"{name}" is a kernel of your own', "name the file that declares it too")
+    require_known("check", name, [check.target.name for check, _ in declared])
+    return [(check, path) for check, path in declared if check.target.name == name]
+
+
+def _parse(word: str, selection: Selection) -> tuple[str, Selection]:
+    name, *parts = word.split("/")
+    if not parts:
+        return name, selection
+    if len(parts) != 4:
+        raise UsageError(f'"{word}" is not a cell id, which is op/backend/device/dtype/mode')
+    for option, part in zip(("backends", "devices", "dtypes", "modes"), parts, strict=True):
+        if (given := getattr(selection, option)) and part not in given and "all" not in given:
+            raise UsageError(f"{word} contradicts --{option[:-1]} {given[0]}")
+        selection = replace(selection, **{option: [part]})
+    return name, selection
+
+
+def load_checks(path: Path) -> list[Check]:
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file")
+    # The file's own imports work as they do under `python FILE`.
+    sys.path.insert(0, str(path.absolute().parent))
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path.absolute())
+    assert spec
+    assert spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == spec.origin]
+        place = f"{path}:{lines[-1]}" if lines else str(path)
+        if isinstance(error, UsageError):
+            raise UsageError(f"{place}: {error.message}", error.hint) from error
+        raise UsageError(f"{place}: {describe_error(error)}") from error
+    if checks := declared_in(module):
+        return checks
+    raise UsageError(f"{path} declares no check", "add opvet.Check(reference, kernel, ...) to it")

@@ -1,0 +1,107 @@
+"""One assertion to replace assert_close in an existing test."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opvet import backends
+from opvet.checking.cases import Case, Problem
+from opvet.checking.custom import owner_of, take_apart
+from opvet.checking.execution import Observation, read
+from opvet.checking.expectation import Expectation, Standard
+from opvet.checking.judge import Judge
+from opvet.checking.references import detect, interleave, numpy_reference
+from opvet.checking.target import names_of_tensors
+from opvet.dtypes import Array
+from opvet.errors import UsageError, require_known
+from opvet.ops import CATALOGUE
+from opvet.ops.forms import Form, Slot
+from opvet.oracle import PROPERTIES, as_outputs
+
+
+def assert_matches(
+    reference: str | Callable[..., Any],
+    inputs: Any,
+    result: Any,
+    *,
+    attributes: Mapping[str, Any] | None = None,
+    upstream: Any = None,
+    gradients: Any = None,
+    arithmetic: Sequence[str] = (),
+    strict: bool = False,
+) -> None:
+    """Raise AssertionError unless `result` is what the reference gives for `inputs`.
+
+    Given the `upstream` gradient too, judge `gradients`: one for each input tensor, or None.
+    """
+    __tracebackhide__ = True
+    if (upstream is None) != (gradients is None):
+        raise UsageError("upstream= and gradients= go together")
+    given = take_apart(inputs, "inputs")
+    backend = backends.load(given.backend)
+    listed = list(gradients) if isinstance(gradients, tuple | list) else [gradients]
+    if gradients is not None and len(listed) != len(given.values):
+        raise UsageError(
+            f"gradients must hold {len(given.values)} entries, one for each input tensor"
+        )
+    got = {position: each for position, each in enumerate(listed) if each is not None}
+    slots = (Slot(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values))
+    form = Form(tuple(slots), attributes or {})
+    problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0)
+
+    operator = None
+    if isinstance(reference, str):
+        operator = CATALOGUE[require_known("operator", reference, CATALOGUE)]
+        if operator.chance:
+            raise UsageError(
+                f"{reference} is random, so one result cannot be judged", "use opvet.check"
+            )
+    function: Any = operator.reference if operator else reference
+
+    def bound(*tensors: Any, **options: Any) -> Any:
+        return function(*interleave(tensors, given.constants), **options)
+
+    properties = [arithmetic] if isinstance(arithmetic, str) else arithmetic
+    for name in properties:
+        require_known("arithmetic", name, PROPERTIES)
+    dtype = given.main_dtype
+    if operator:
+        standard = Standard(
+            numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
+        )
+        expectation = Expectation(standard, problem)
+    else:
+        expectation = detect(
+            bound, problem, dtype, backend.name, given.device, properties=properties, strict=strict
+        )
+    if got:
+        expectation.upstream = _matched(take_apart(upstream, "upstream").values, expectation)
+
+    def seen(tensor: Any) -> Any:
+        return read(owner_of(tensor) or backend, tensor)
+
+    outputs = [seen(output) for output in as_outputs(result)]
+    observation = Observation(outputs, {i: seen(g) for i, g in got.items()} if got else None)
+    count = len(given.values) + len(given.constants)
+    judge = Judge(names_of_tensors(function, count, given.constants), device=None)
+    with np.errstate(all="ignore"):
+        findings = judge.findings(Case(problem), expectation, observation)
+    if findings:
+        raise AssertionError("\n".join(f"{each.name}: {each.summary}" for each in findings))
+    for tally, what in ((judge.forward, "result"), (judge.backward, "gradients")):
+        if tally.undecided and not tally.judged:
+            raise AssertionError(
+                f"nothing was judged: the reference decides no element of the {what}"
+            )
+
+
+def _matched(upstream: Sequence[Array], expectation: Expectation) -> list[Array | None]:
+    """Pair upstream gradients with the outputs that can have one."""
+    real = [output.value.dtype.kind in "fc" for output in expectation.outputs]
+    takers = real if sum(real) == len(upstream) else expectation.tight.differentiable
+    shapes = [o.value.shape for o, takes in zip(expectation.outputs, takers, strict=True) if takes]
+    if (given := [values.shape for values in upstream]) != shapes:
+        raise UsageError(f"upstream has the shapes {given}, want {shapes}")
+    pending = iter(upstream)
+    return [next(pending) if takes else None for takes in takers]

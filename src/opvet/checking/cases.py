@@ -1,0 +1,213 @@
+"""Turning a family's samples into seeded cases that cover values, layouts and call sequences."""
+
+import itertools
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from opvet.checking.layouts import EXPANDED, OFFSET, PLAIN, REVERSED, STRIDED
+from opvet.dtypes import BOOL, DTYPES, Array, DType
+from opvet.ops import Operator
+from opvet.ops.forms import Form, Recipe, Samples
+from opvet.ops.values import generate, is_finite
+
+
+class Scenario(StrEnum):
+    """Calls around the judged one, which must not change its result."""
+
+    INTERLEAVED = "other calls came before its backward pass and before its result was read"
+    REFILLED = "the same tensors held other values in an earlier call"
+    AFTER_OTHER_DTYPE = "an earlier call had the same shapes in another dtype"
+    SECOND_BACKWARD = "this was the second backward pass through one result"
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Inputs and attributes: all that the right answer depends on."""
+
+    form: Form
+    inputs: Sequence[Array]
+    dtypes: Sequence[DType]
+    upstream: str | None
+    """The pattern of the upstream gradient, if the backward pass is judged."""
+    seed: int
+
+    @property
+    def elements(self) -> int:
+        return sum(values.size for values in self.inputs)
+
+    @property
+    def empty(self) -> bool:
+        return any(values.size == 0 for values in self.inputs)
+
+    @property
+    def differentiable(self) -> tuple[int, ...]:
+        if self.upstream is None:
+            return ()
+        pairs = enumerate(zip(self.form.slots, self.dtypes, strict=True))
+        return tuple(i for i, (s, d) in pairs if d.inexact and s.gradient and not s.written)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One way to put a problem to the kernel."""
+
+    problem: Problem
+    layouts: Mapping[int, str] = field(default_factory=dict)
+    """By input, and UPSTREAM for the upstream gradient. Those left out are contiguous."""
+    only: int | None = None
+    """The one input whose gradient is asked for, if not all."""
+    scenario: Scenario | None = None
+    other: Problem | None = None
+    """The inputs of the scenario's other calls."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    measured: bool = False
+    """Whether it counts toward the reported accuracy."""
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        return self.problem.differentiable if self.only is None else (self.only,)
+
+    def layout(self, position: int) -> str:
+        return self.layouts.get(position, PLAIN)
+
+
+UPSTREAM = -1
+
+
+def make_problem(form: Form, recipe: Recipe, dtype: DType, rng: np.random.Generator) -> Problem:
+    dtypes = [slot.dtype or dtype for slot in form.slots]
+    inputs = []
+    # The recipe's first pattern is for the first input that holds values, and not positions.
+    numbers = itertools.count()
+    for slot, slot_dtype in zip(form.slots, dtypes, strict=True):
+        position = 1 if slot.index or slot.dtype is BOOL else next(numbers)
+        size = form.sizes[slot.index] if slot.index else None
+        inputs.append(generate(recipe.pattern(position), slot, slot_dtype, rng, position, size))
+    return Problem(form, inputs, dtypes, recipe.upstream, int(rng.integers(2**32)))
+
+
+def _possible(form: Form) -> bool:
+    """No position lies in an empty dimension."""
+    return all(form.sizes[slot.index] or 0 in slot.shape for slot in form.slots if slot.index)
+
+
+@dataclass
+class Planner:
+    """A covering design: every form, recipe and layout occurs, but not every combination."""
+
+    operator: Operator
+    samples: Samples
+    dtype: DType
+    seed: int
+    leading: bool
+    """Faults in shapes and layouts rarely depend on the dtype, so one dtype gets more cases."""
+    neighbour: DType | None
+    """Another dtype that the kernel takes."""
+    contiguous: bool
+    reverses: bool
+    gradients: bool
+
+    def __post_init__(self) -> None:
+        label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
+        self._rng = np.random.default_rng([self.seed, label])
+        self._turn = list(DTYPES).index(self.dtype.name)
+        self._all_layouts = [*STRIDED, OFFSET, *[REVERSED] * self.reverses]
+        self._layouts = [OFFSET] if self.contiguous else self._all_layouts
+
+    def cases(self) -> Iterator[Case]:
+        """Cases that share a problem follow each other, so that they share its answer too."""
+        samples = self.samples
+        typical = samples.typical if self.leading else samples.typical[:1]
+        for form in typical:
+            yield from self._values(form)
+        for number, form in enumerate(filter(_possible, samples.edges), self._turn + self.seed):
+            # The two half types share the edges between them, as they mostly share their code.
+            if self.leading or form.recipe or not self.dtype.inexact or number % 2:
+                problem = self._problem(form, form.recipe or self._for_an_edge())
+                if self.leading or form.recipe or number % 4 < 2:
+                    yield Case(problem)
+                if self.leading or not (form.recipe or number % 4 < 2):
+                    yield Case(problem, self._mixed(problem))
+        for form in typical:
+            yield from self._arrangements(form, singly=self.leading and form is typical[0])
+        for form in samples.typical[:1]:
+            yield from self._scenarios(form)
+        for form in [*samples.long, *(samples.vast if self.leading else ())]:
+            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+
+    def _problem(self, form: Form, recipe: Recipe, dtype: DType | None = None) -> Problem:
+        recipe = recipe if self.gradients else replace(recipe, upstream=None)
+        problem = make_problem(form, recipe, dtype or self.dtype, self._rng)
+        if self.operator.repair and not self.dtype.inexact:
+            inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
+            return replace(problem, inputs=inputs)
+        return problem
+
+    def _for_an_edge(self) -> Recipe:
+        choices = self.samples.edge_recipes or self.samples.recipes[:1]
+        return choices[int(self._rng.integers(len(choices)))]
+
+    def _pick(self, position: int) -> str:
+        # Autograd hands over any layout, whatever the kernel's caller does.
+        choices = self._all_layouts if position == UPSTREAM else self._layouts
+        return choices[int(self._rng.integers(len(choices)))]
+
+    def _mixed(self, problem: Problem) -> dict[int, str]:
+        return {position: self._pick(position) for position in self._tensors(problem)}
+
+    def _tensors(self, problem: Problem) -> list[int]:
+        return [*range(len(problem.inputs)), *([UPSTREAM] if problem.differentiable else [])]
+
+    def _values(self, form: Form) -> Iterator[Case]:
+        for recipe in self.samples.recipes:
+            spoiled = not is_finite(recipe.first, recipe.others)
+            if self.dtype.kind == "c" and (spoiled or not is_finite(recipe.upstream)):
+                continue
+            problem = self._problem(form, recipe)
+            yield Case(problem, measured=True)
+            if spoiled and not self.contiguous:
+                # Special values must meet the scalar path as well as the vector one.
+                yield Case(problem, dict.fromkeys(range(len(form.slots)), "stepped"))
+
+    def _arrangements(self, form: Form, singly: bool) -> Iterator[Case]:
+        recipe = self.samples.recipes[0]
+        problem = self._problem(form, recipe)
+        tensors = self._tensors(problem)
+        for layout in self._layouts:
+            yield Case(problem, dict.fromkeys(tensors, layout))
+        # A kernel may look at one tensor's layout and assume it of the others.
+        for position in tensors if len(tensors) > 1 else ():
+            choices = self._all_layouts if position == UPSTREAM else self._layouts
+            for layout in choices if singly else [self._pick(position)]:
+                yield Case(problem, {position: layout})
+        for position in problem.differentiable if len(problem.differentiable) > 1 else ():
+            yield Case(problem, only=position)
+        if problem.differentiable:
+            # What `result.sum().backward()` passes.
+            yield Case(replace(problem, upstream="uniform"), {UPSTREAM: EXPANDED})
+        if not self.contiguous:
+            yield self._expanded(problem)
+
+    def _expanded(self, problem: Problem) -> Case:
+        slots = problem.form.slots
+        free = [i for i, s in enumerate(slots) if s.shape and not s.written and s.fixed is None]
+        inputs = [
+            np.broadcast_to(values[:1], values.shape).copy() if i in free else values
+            for i, values in enumerate(problem.inputs)
+        ]
+        return Case(replace(problem, inputs=inputs), dict.fromkeys(free, EXPANDED))
+
+    def _scenarios(self, form: Form) -> Iterator[Case]:
+        recipe = self.samples.recipes[0]
+        problem, other = self._problem(form, recipe), self._problem(form, recipe)
+        for scenario in (Scenario.INTERLEAVED, Scenario.REFILLED, Scenario.SECOND_BACKWARD):
+            if problem.differentiable or scenario is not Scenario.SECOND_BACKWARD:
+                yield Case(problem, scenario=scenario, other=other)
+        if self.neighbour:
+            other = self._problem(form, recipe, self.neighbour)
+            yield Case(problem, scenario=Scenario.AFTER_OTHER_DTYPE, other=other)

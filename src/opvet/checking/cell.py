@@ -1,0 +1,107 @@
+"""One verdict: an operator on one backend, device, dtype and mode."""
+
+import functools
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadpoolctl import ThreadpoolController
+
+from opvet.checking import layers
+from opvet.checking.examination import Examination
+from opvet.checking.target import Target
+from opvet.checking.verdict import Record, verdict
+from opvet.dtypes import DType
+from opvet.results import Result, Status
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+_poisoned: dict[tuple[str, str], str] = {}
+"""By backend and device, the cell that broke it. Only a new process mends that."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    target: Target
+    device: str
+    dtype: DType
+    mode: str
+
+    @property
+    def id(self) -> str:
+        parts = self.target.name, self.target.backend.name, self.device, self.dtype.name, self.mode
+        return "/".join(parts)
+
+    def run(self, scripts: Path | None = None, told: Mapping[str, str] | None = None) -> Result:
+        """Check the cell. With `scripts`, write a standalone script there for each finding.
+
+        `told` maps the kinds of finding that this kernel has shown to the dtype that showed each.
+        Given that, a cell that has failed stops once it is unlikely to say anything new.
+        """
+        start = time.perf_counter()
+        result = self.obstacle() or self._examine(scripts, told)
+        result.seconds = time.perf_counter() - start
+        return result
+
+    def _examine(self, scripts: Path | None, told: Mapping[str, str] | None) -> Result:
+        target = self.target
+        record = Record(self.id, target, self.device, self.dtype)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            # NumPy's idle threads spin, and starve the framework's.
+            _thread_pools().limit(limits=1, user_api="blas"),
+            target.backend.checking(self.device, target.options.seed),
+        ):
+            if target.layer:
+                layers.examine(record, target.layer)
+            else:
+                Examination(record, told).run()
+            if not target.backend.healthy(self.device):
+                _poisoned[target.backend.name, self.device] = self.id
+            return verdict(record, scripts)
+
+    def obstacle(self) -> Result | None:
+        """The result of a cell that cannot be run, if this is one."""
+        if reason := self._unsupported():
+            return Result(self.id, Status.UNSUPPORTED, message=reason)
+        key = self.target.backend.name, self.device
+        if key not in _poisoned and not self.target.backend.healthy(self.device):
+            _poisoned[key] = "earlier work in this process"
+        if culprit := _poisoned.get(key):
+            message = f"not run: {self.device} stopped working during {culprit}"
+            return Result(self.id, Status.ERROR, message=message, details={"poisoned_by": culprit})
+        return None
+
+    def _unsupported(self) -> str | None:
+        target = self.target
+        if self.mode not in target.backend.modes:
+            return f"the {target.backend.name} backend has no {self.mode} mode"
+        if not target.operator.has_form(self.dtype):
+            return f"{target.operator.name} has no {self.dtype} form"
+        if self.dtype not in target.claimed:
+            return f"the kernel is declared for {', '.join(map(str, target.claimed))} only"
+        if target.kernel is None:
+            return f"{target.backend.name} has no {target.operator.name}"
+        return layers.objection(target.layer) if target.layer else None
+
+
+def kinds_of(result: Result) -> list[str]:
+    """The kinds of failure in a cell's result, as a baseline names them."""
+    return [finding["kind"] for finding in result.details.get("findings", ())]
+
+
+def run_cells(
+    cells: Iterable[Cell], scripts: Path | None = None, exhaustive: bool = False
+) -> Iterator[Result]:
+    """Run cells in turn. A user's kernel is spared cases that would repeat a known finding."""
+    told: dict[tuple[str, str, str], dict[str, str]] = {}
+    for cell in cells:
+        target = cell.target
+        known = told.setdefault((target.name, cell.device, cell.mode), {})
+        brief = target.label and not (exhaustive or target.options.exhaustive)
+        result = cell.run(scripts, known if brief else None)
+        for kind in kinds_of(result):
+            known.setdefault(kind, cell.dtype.name)
+        yield result

@@ -1,0 +1,195 @@
+"""An operator that no catalogue lists, made from a user's reference and inputs."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from opvet import backends
+from opvet.checking import example
+from opvet.checking.cases import Problem, make_problem
+from opvet.checking.domain import Restriction
+from opvet.checking.inputs import Description, attribute_choices, describe
+from opvet.checking.options import Options
+from opvet.checking.references import Prepare, detect, interleave
+from opvet.checking.target import Target, name_of, names_of_tensors
+from opvet.dtypes import FLOAT32, Array, DType, as_dtype
+from opvet.errors import UsageError
+from opvet.ops.forms import Form, Recipe, Slot
+from opvet.ops.operator import ANY, Operator
+from opvet.oracle import CannotFollow, Evaluation, arithmetic_for
+
+_PLAIN = Recipe("positive", upstream=None)
+
+
+@dataclass
+class Arguments:
+    """Real arguments, taken apart."""
+
+    values: list[Array] = field(default_factory=list)
+    dtypes: list[DType] = field(default_factory=list)
+    constants: dict[int, Any] = field(default_factory=dict)
+    backend: str = "numpy"
+    device: str = "cpu"
+    tracked: list[bool] = field(default_factory=list)
+
+    @property
+    def main_dtype(self) -> DType:
+        return next((dtype for dtype in self.dtypes if dtype.inexact), self.dtypes[0])
+
+
+def owner_of(value: Any) -> backends.Backend | None:
+    loaded = (backends.load(name) for name in backends.NAMES if name in sys.modules)
+    return next((backend for backend in loaded if backend.owns(value)), None)
+
+
+def take_apart(given: Any, what: str) -> Arguments:
+    arguments = Arguments()
+    for position, value in enumerate(given if isinstance(given, tuple | list) else [given]):
+        if (backend := owner_of(value)) is None or isinstance(value, np.generic):
+            nested = value.values() if isinstance(value, Mapping) else value
+            if isinstance(value, Mapping | tuple | list) and any(map(owner_of, nested)):
+                raise UsageError(f"{what}: give each tensor as a positional argument of its own")
+            arguments.constants[position] = value
+            continue
+        if not arguments.values:
+            arguments.backend, arguments.device = backend.name, backend.device_of(value)
+        arguments.dtypes.append(dtype := as_dtype(value.dtype))
+        arguments.values.append(np.array(dtype.decode(backend.download(value)), order="C"))
+        arguments.tracked.append(bool(getattr(value, "requires_grad", False)))
+    if not arguments.values:
+        raise UsageError(f"{what} holds no tensor")
+    return arguments
+
+
+def custom_target(
+    reference: Callable[..., Any], kernel: Callable[..., Any], options: Options
+) -> Target:
+    if (options.example is None) == (options.inputs is None):
+        raise UsageError(
+            "describe the inputs of your reference, with either example= or inputs=",
+            'as in example=(x, weight) or inputs={"x": "batch n", "weight": "n"}',
+        )
+    name, label = name_of(reference), options.name or name_of(kernel)
+    given = take_apart(options.example, "example") if options.inputs is None else None
+    description = (
+        describe(options.inputs, options.attributes) if options.inputs is not None else None
+    )
+    count = len(given.values) + len(given.constants) if given else len(options.inputs or ())
+    names = list(
+        options.inputs or names_of_tensors(reference, count, given.constants if given else {})
+    )
+    constants, device = (given.constants, given.device) if given else ({}, "cpu")
+    backend = backends.load(options.backend or (given.backend if given else _likely_backend()))
+
+    parameters: dict[str, Any] = {}
+    if "torch" in sys.modules:
+        from opvet.checking.modules import unwrap
+
+        reference, kernel, parameters = vars(unwrap(reference, kernel, count)).values()
+    extra = tuple(
+        Slot(tuple(p.shape), (None,) * p.ndim, gradient=p.requires_grad)
+        for p in parameters.values()
+    )
+
+    def bound(*tensors: Any, **attributes: Any) -> Any:
+        return reference(*interleave(tensors, constants), **attributes)
+
+    if given:
+        description, prepare = _from_example(given, extra, bound, options, backend.name)
+    else:
+        assert description
+        description.forms = [replace(f, slots=f.slots + extra) for f in description.forms]
+        prepare = _first_that_runs(description, bound, options, backend.name)
+    kind = given.main_dtype.kind if given else "f"
+    kinds = ANY if options.dtypes else "iu" if kind in "iu" else kind
+    if not options.dtypes and kind in "iub" and given:
+        options = replace(options, dtypes=[given.main_dtype])
+    return Target(
+        Operator(name, reference, description.family, kinds),
+        kernel,
+        backend,
+        options,
+        [*names, *parameters],
+        prepare,
+        label,
+        constants,
+        demands_gradients=bool(
+            options.gradients or (options.gradients is None and given and any(given.tracked))
+        ),
+        default_device=device if given and given.backend == backend.name else "cpu",
+    )
+
+
+def _likely_backend() -> str:
+    return "torch" if "torch" in sys.modules else "numpy"
+
+
+def _problem(form: Form, dtype: DType) -> Problem:
+    return make_problem(form, _PLAIN, dtype, np.random.default_rng(0))
+
+
+def _first_that_runs(
+    description: Description, reference: Callable[..., Any], options: Options, backend: str
+) -> Prepare:
+    dtype = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
+    samples = description.family(dtype)
+    form = (Restriction(options.domain, {}).apply(samples).typical or samples.typical)[0]
+    return detect(reference, _problem(form, dtype), dtype, backend, "cpu").standard.prepare
+
+
+def _from_example(
+    given: Arguments,
+    extra: Sequence[Slot],
+    reference: Callable[..., Any],
+    options: Options,
+    backend: str,
+) -> tuple[Description, Prepare]:
+    main, choices = given.main_dtype, attribute_choices(options.attributes)
+    usual = {name: values[0] for name, values in choices.items()}
+    dtypes = [None if dtype is main else dtype for dtype in given.dtypes]
+
+    def completed(form: Form) -> Form:
+        return Form((*form.slots, *extra), usual)
+
+    own = Form(
+        tuple(
+            Slot(values.shape, (None,) * values.ndim, dtype=dtype, fixed=values)
+            for values, dtype in zip(given.values, dtypes, strict=True)
+        )
+    )
+    prepare = detect(
+        reference, _problem(completed(own), main), main, backend, given.device
+    ).standard.prepare
+
+    def accepts(form: Form) -> bool:
+        problem = _problem(completed(form), main)
+        try:
+            Evaluation(prepare(problem, usual), problem.inputs, arithmetic_for(FLOAT32))
+        except CannotFollow:
+            raise
+        except Exception:
+            return False
+        return True
+
+    numbers = [*given.constants.values(), *(v for values in choices.values() for v in values)]
+    pinned = {
+        n
+        for each in numbers
+        for n in (each if isinstance(each, tuple | list) else [each])
+        if type(n) is int
+    }
+    form, steps = example.infer(given.values, dtypes, pinned, accepts)
+
+    def with_gradients(form: Form) -> Form:
+        # Where some of the examples need a gradient, the others are meant to have none.
+        wanted = given.tracked if any(given.tracked) else [True] * len(given.tracked)
+        slots = (replace(s, gradient=w) for s, w in zip(form.slots, wanted, strict=True))
+        return completed(Form(tuple(slots)))
+
+    as_given = Form(
+        tuple(replace(s, fixed=v) for s, v in zip(form.slots, given.values, strict=True))
+    )
+    return Description([with_gradients(form)], choices, steps, [with_gradients(as_given)]), prepare

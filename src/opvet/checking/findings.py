@@ -1,0 +1,172 @@
+"""What was found wrong, and how it is told."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from opvet.checking.cases import UPSTREAM, Case
+from opvet.checking.layouts import PLAIN
+from opvet.dtypes import Array, DType
+from opvet.oracle import Bounds
+
+_BEYOND_DOUBT = 8
+
+
+class Kind(StrEnum):
+    VALUE = "value"
+    NON_FINITE = "non-finite"
+    SPURIOUS = "spurious-non-finite"
+    SIGNED_ZERO = "signed-zero"
+    TIES = "ties"
+    ROUNDING = "rounding"
+    RANDOMNESS = "randomness"
+    SHAPE = "shape"
+    OUTPUT_DTYPE = "output-dtype"
+    DEVICE = "device"
+    EXCEPTION = "exception"
+    MUTATION = "mutation"
+    STRAY_WRITE = "stray-write"
+    MISSING = "missing"
+    # These name a cause, which is found by changing the case until it passes.
+    LAYOUT = "layout"
+    STALE_STATE = "stale-state"
+    UNSTABLE = "unstable"
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    backward: bool
+    summary: str
+    test: str
+    """A Python expression over `got` that holds for a right kernel, for standalone scripts."""
+    tensor: int = 0
+    """Which output, or which input's gradient or buffer, `got` is."""
+    worst: dict[str, Any] = field(default_factory=dict)
+    clarity: float = _BEYOND_DOUBT
+    """How many times over its allowance the error is. A marginal example convinces nobody."""
+    sampled: bool = False
+    """Whether it concerns a part of a case that is too large to shrink or to print."""
+
+    @property
+    def name(self) -> str:
+        return f"backward-{self.kind}" if self.backward else str(self.kind)
+
+
+def describe_error(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = str(error).strip().splitlines() or [frames[-1].line or "" if frames else ""]
+    return f"{type(error).__name__}: {lines[0]}"[:400]
+
+
+def exception_finding(error: Exception, backward: bool = False) -> Finding:
+    return Finding(Kind.EXCEPTION, backward, describe_error(error), "True", -1)
+
+
+def number(value: Any, dtype: DType) -> str:
+    """Print just enough digits to tell a type's numbers apart."""
+    if not dtype.inexact:
+        return str(value.item())
+    digits = int(dtype.precision * 0.30103) + 2
+    return f"{complex(value) if np.iscomplexobj(value) else float(value):.{digits}g}"
+
+
+@np.errstate(all="ignore")
+def wrong_elements(
+    got: Array, bounds: Bounds, wrong: Array, subject: str, backward: bool, tensor: int
+) -> list[Finding]:
+    """Sort the wrong elements of one tensor by symptom, and describe the worst of each."""
+    excess = np.fmax(bounds.error(got) / (bounds.allowed + bounds.dtype.smallest), 0)
+    symptoms = {Kind.VALUE: wrong}
+    if bounds.dtype.inexact:
+        signs = wrong & bounds.wrong_signs(got)
+        lost = wrong & ~np.isfinite(bounds.value)
+        spurious = wrong & ~lost & ~np.isfinite(got)
+        symptoms = {
+            Kind.VALUE: wrong & ~(signs | lost | spurious),
+            Kind.NON_FINITE: lost,
+            Kind.SPURIOUS: spurious,
+            Kind.SIGNED_ZERO: signs,
+        }
+    findings = []
+    for kind, mask in symptoms.items():
+        if count := np.count_nonzero(mask):
+            flat = np.argmax(np.where(mask, excess, -1))
+            index = tuple(map(int, np.unravel_index(flat, got.shape)))
+            text, test, worst = _worst(kind, got, bounds, index)
+            if got.size == 1:
+                summary = f"{subject} is wrong: {text}"
+            else:
+                where = f"{'worst ' * bool(count > 1)}at {list(index)}"
+                summary = f"{count} of {got.size} elements of {subject} wrong; {where}: {text}"
+            clarity = (
+                min(int(min(excess[index], 99)), _BEYOND_DOUBT)
+                if kind is Kind.VALUE
+                else _BEYOND_DOUBT
+            )
+            findings.append(Finding(kind, backward, summary, test, tensor, worst, clarity))
+    return findings
+
+
+def _worst(
+    kind: Kind, got: Array, bounds: Bounds, index: tuple[int, ...]
+) -> tuple[str, str, dict[str, Any]]:
+    dtype, element = bounds.dtype, f"got[{', '.join(map(str, index)) or '()'}]"
+    value, low, high = bounds.value[index], bounds.low[index], bounds.high[index]
+    text = f"got {number(got[index], dtype)}, want {number(value, dtype)}"
+    worst: dict[str, Any] = {"index": list(index), "got": _plain(got[index]), "want": _plain(value)}
+    worst["allowed"] = allowed = float(np.fmax(bounds.allowed[index], 0))
+    if kind is Kind.SIGNED_ZERO:
+        return text, f"np.signbit({element}) == {bool(np.signbit(value))}", worst
+    if kind is Kind.NON_FINITE and not bounds.demands.infinities:
+        text = f"got {number(got[index], dtype)}, want NaN or an infinity"
+        return text, f"not np.isfinite({element})", worst
+    if dtype.inexact and np.isnan(value):
+        return text, f"np.isnan({element})", worst
+    if kind is Kind.VALUE and dtype.inexact:
+        ulp = float(bounds.spacing[index])
+        off = float(bounds.error(got)[index]) / ulp
+        if off < 1e6:
+            text += f" ({off:.3g} ulp off, {max(allowed / ulp, 0.5):.3g} allowed)"
+        else:
+            text += f" (allowed error {allowed:.2g})"
+    if dtype.kind == "c":
+        return text, f"abs({element} - {complex(value)!r}) <= {allowed!r}", worst
+    return text, f"{low.item()!r} <= {element} <= {high.item()!r}", worst
+
+
+def _plain(value: Any) -> Any:
+    kind = value.dtype.kind
+    return str(complex(value)) if kind == "c" else float(value) if kind == "f" else value.item()
+
+
+def describe_input(case: Case, names: Sequence[str]) -> list[str]:
+    """One line for the shapes and attributes, then the values where they are few."""
+    problem = case.problem
+    parts = [
+        f"{name} {values.shape}" + (f" {case.layout(i)}" if case.layout(i) != PLAIN else "")
+        for i, (name, values) in enumerate(zip(names, problem.inputs, strict=False))
+    ]
+    if UPSTREAM in case.layouts:
+        parts.append(f"upstream gradient {case.layout(UPSTREAM)}")
+    parts += [f"{k}={v!r}" for k, v in {**problem.form.attributes, **case.config}.items()]
+    if case.only is not None:
+        parts.append(f"only {names[case.only]} needs a gradient")
+    lines = [", ".join(parts)]
+    for name, values, dtype in zip(names, problem.inputs, problem.dtypes, strict=False):
+        if values.size > 1 and len({each.tobytes() for each in values.flat[:256]}) == 1:
+            if values.tobytes() == values.flat[0].tobytes() * values.size:
+                lines.append(f"{name} = {values.size} copies of {_literal(values.flat[0], dtype)}")
+        elif 0 < values.size <= 8 and len(names) <= 4:
+            lines.append(f"{name} = {_literal(values, dtype)}")
+    return lines
+
+
+def _literal(values: Any, dtype: DType) -> str:
+    if values.ndim == 0:
+        return repr(values.item()) if dtype.half else str(values)
+    return f"[{', '.join(_literal(row, dtype) for row in values)}]"

@@ -1,0 +1,182 @@
+"""A user's brief description of the inputs, and the hard cases that follow from it."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from opvet.dtypes import INT64, DType, as_dtype
+from opvet.errors import UsageError, require_known
+from opvet.ops.forms import Axis, Form, Recipe, Samples, Slot
+from opvet.ops.recipes import LONG, MANY, MIXED, SPOILED_UPSTREAM, VAST, each, forward
+
+_ANY_AXES = "..."
+_TYPICAL = (37, 9, 5, 3, 4, 2, 6)
+_EDGES = (0, 1, 2, 16, 64, 129, 256)
+_MOST_WORK = 2_000_000
+"""The largest product of all dimensions in a case that opvet makes up."""
+_MOST_COMBINATIONS = 24
+
+
+@dataclass(frozen=True)
+class Input:
+    """One tensor argument. `shape` names its axes, as in "batch 2*n", "... n" or "n 3"."""
+
+    shape: str
+    _: KW_ONLY
+    low: float | None = None
+    high: float | None = None
+    index: str | None = None
+    """The dimension that its values are positions in."""
+    dtype: Any = None
+    """Its type in every cell. By default the cell's own, or int64 for an index."""
+    gradient: bool = True
+    written: bool = False
+
+
+@dataclass
+class Description:
+    """Forms for each rank that the inputs may have, the usual one first."""
+
+    forms: list[Form]
+    attributes: Mapping[str, Sequence[Any]]
+    steps: dict[str, int] = field(default_factory=dict)
+    """By dimension, what the reference needs its size to be a multiple of."""
+    own: list[Form] = field(default_factory=list)
+    """The example, as it is."""
+
+    def family(self, dtype: DType) -> Samples:
+        base = self.forms[0]
+        names = _innermost_first(base)
+        choices = itertools.cycle(self._combinations())
+        usual = next(choices)
+
+        def sized(sizes: Mapping[str, int], rest: Sequence[int], form: Form = base) -> Form:
+            filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
+            whole = {
+                n: -(-size // self.steps.get(n, 1)) * self.steps.get(n, 1)
+                for n, size in filled.items()
+            }
+            return replace(form.resized(whole), attributes=usual)
+
+        def stretched(size: int, rest: Sequence[int], recipe: Recipe) -> Iterator[Form]:
+            for name in names:
+                if _work(form := sized({name: size}, rest)) <= _MOST_WORK:
+                    yield form.using(recipe)
+
+        typical = [sized({}, _TYPICAL), *[sized({}, _TYPICAL[2:])] * bool(names)]
+        edges = [sized({name: size}, _TYPICAL[2:]) for name in names for size in _EDGES]
+        edges += [sized({}, [size]) for size in (1, 3, 8, 32) if size ** len(names) <= 2**15]
+        edges += [sized({}, _TYPICAL[2:], form) for form in self.forms[1:]]
+        edges = [replace(form, attributes=next(choices)) for form in edges]
+        edges += [
+            replace(typical[-1], attributes=chosen, recipe=Recipe(pattern, "normal"))
+            for chosen in self._combinations()[1:]
+            for pattern in ("normal", "small")
+        ]
+        own = [replace(form, attributes=usual) for form in self.own]
+        long = list(stretched(LONG, [4, 2], Recipe(MIXED, "normal", "positive")))[:1]
+        long += stretched(MANY, [3, 2], Recipe("positive", upstream="positive"))
+        return Samples(
+            recipes=_recipes(len(base.slots)),
+            typical=typical,
+            edges=edges,
+            long=[*own, *long],
+            vast=list(stretched(VAST, [1], Recipe("spiked", "normal"))),
+            edge_recipes=each("normal", "negative", "tied", "varied"),
+        )
+
+    def _combinations(self) -> list[dict[str, Any]]:
+        """Every combination of attributes if they are few, and otherwise every value."""
+        choices = self.attributes
+        if math.prod(map(len, choices.values())) <= _MOST_COMBINATIONS:
+            return [
+                dict(zip(choices, c, strict=True)) for c in itertools.product(*choices.values())
+            ]
+        usual = {name: values[0] for name, values in choices.items()}
+        return [usual] + [
+            usual | {n: value} for n, values in choices.items() for value in values[1:]
+        ]
+
+
+def _recipes(count: int) -> list[Recipe]:
+    # Nothing is known of how rows interact, so each pattern gets a case of its own.
+    together = each("normal", "sweep", "varied", "tied", "landmarks", "small")
+    alone = ("negative", "large", "large positive", "huge", "offset", "zeros, constant, normal")
+    return [
+        *together,
+        *each(*alone, "masked", others="normal"),
+        forward("nan", "normal"),
+        forward("infinite", "normal"),
+        *[forward("normal", "nan")] * (count > 1),
+        SPOILED_UPSTREAM,
+    ]
+
+
+def _innermost_first(form: Form) -> list[str]:
+    axes = (axis for slot in form.slots for axis in reversed(slot.axes))
+    return list(dict.fromkeys(axis.name for axis in axes if axis))
+
+
+def _work(form: Form) -> int:
+    largest = max(math.prod(slot.shape) for slot in form.slots)
+    return max(math.prod(form.sizes.values()), largest)
+
+
+def attribute_choices(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
+    """A list holds choices. Anything else, a tuple too, is one value."""
+    for name, values in given.items():
+        if isinstance(values, list) and not values:
+            raise UsageError(f'attributes: "{name}" has no value to choose')
+    return {
+        name: values if isinstance(values, list) else [values] for name, values in given.items()
+    }
+
+
+def describe(inputs: Mapping[str, Any], attributes: Mapping[str, Any]) -> Description:
+    if not isinstance(inputs, Mapping) or not inputs:
+        raise UsageError('inputs must map each argument to its axes, as in {"x": "batch n"}')
+    specs = {name: Input(spec) if isinstance(spec, str) else spec for name, spec in inputs.items()}
+    for name, spec in specs.items():
+        if not isinstance(spec, Input):
+            raise UsageError(f'inputs: "{name}" must be a string or an opvet.Input, not {spec!r}')
+    variable = any(_ANY_AXES in spec.shape for spec in specs.values())
+    forms = [
+        Form(tuple(_slot(name, spec, rank) for name, spec in specs.items()))
+        for rank in ((1, 0, 2, 3) if variable else (0,))
+    ]
+    for slot in forms[0].slots:
+        if slot.index:
+            require_known("dimension", slot.index, list(forms[0].sizes))
+    return Description(forms, attribute_choices(attributes))
+
+
+def _slot(name: str, spec: Input, leading_axes: int) -> Slot:
+    leading = " ".join(f"_{number}" for number in range(leading_axes))
+    words = (
+        re.sub(r"\s*\*\s*", "*", spec.shape).replace(",", " ").replace(_ANY_AXES, f" {leading} ")
+    )
+    shape, axes = [], list[Axis | None]()
+    for word in words.split():
+        match = re.fullmatch(r"(\d+)|(?:([1-9]\d*)\*)?([^\W\d]\w*)", word)
+        if not match:
+            raise UsageError(
+                f'inputs: cannot read the axis "{word}" of {name}',
+                'an axis is a name, a number, a multiple such as "2*n", or "..."',
+            )
+        shape.append(int(match[1] or match[2] or 1))
+        axes.append(None if match[1] else Axis(match[3], int(match[2] or 1)))
+    if spec.low is not None and spec.high is not None and spec.low > spec.high:
+        raise UsageError(f"inputs: low is above high for {name}")
+    return Slot(
+        tuple(shape),
+        tuple(axes),
+        dtype=as_dtype(spec.dtype) if spec.dtype is not None else INT64 if spec.index else None,
+        index=spec.index,
+        low=spec.low,
+        high=spec.high,
+        gradient=spec.gradient,
+        written=spec.written,
+    )

@@ -1,0 +1,216 @@
+"""Comparing what the kernel did with the right answer."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opvet.checking.cases import UPSTREAM, Case
+from opvet.checking.execution import Observation, Seen
+from opvet.checking.expectation import Budget, Expectation
+from opvet.checking.findings import Finding, Kind, exception_finding, number, wrong_elements
+from opvet.dtypes import Array, DType
+from opvet.oracle import Bounds, Estimate
+
+
+@dataclass
+class Tally:
+    """What has been judged in one direction, forward or backward."""
+
+    cases: int = 0
+    judged: int = 0
+    undecided: int = 0
+    ulp: float | None = None
+    loose: bool = False
+    """Whether any result needed the loose budget."""
+    leans: dict[int, list[tuple[float, Case, Finding]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    """By tensor, for each such result: its mean signed error, and how it missed the tight one."""
+
+
+@dataclass
+class Judge:
+    names: Sequence[str]
+    """Of the inputs."""
+    device: str | None
+    """Where the results must be, if that matters."""
+    forward: Tally = field(default_factory=Tally)
+    backward: Tally = field(default_factory=Tally)
+
+    def findings(self, case: Case, expectation: Expectation, seen: Observation) -> list[Finding]:
+        if seen.error:
+            return [exception_finding(seen.error)]
+        findings = list(self._outputs(case, expectation, seen.outputs))
+        # A gradient that is computed from a wrong result has the same cause.
+        if seen.gradients is not None and not findings:
+            findings += self.gradients(case, expectation, seen.gradients)
+        if seen.overwrote_result and not seen.writes:
+            test = "np.array_equal(array(results[0]), array(forward(inputs)[0]), equal_nan=True)"
+            findings.append(
+                Finding(Kind.MUTATION, True, "the kernel overwrote its result", test, -1)
+            )
+        return findings + [self._write(*write) for write in seen.writes]
+
+    def _outputs(
+        self, case: Case, expectation: Expectation, outputs: Sequence[Seen]
+    ) -> Iterator[Finding]:
+        expected = expectation.outputs
+        if len(outputs) != len(expected):
+            summary = f"got {len(outputs)} results, want {len(expected)}"
+            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(expected)}", -1)
+            return
+        self.forward.cases += 1
+        for position, seen in enumerate(outputs):
+            subject = f"result {position}" if len(outputs) > 1 else "the result"
+            shape, dtypes = expected[position].value.shape, expectation.dtypes[position]
+            if mismatch := self._mismatch(seen, shape, dtypes, subject):
+                yield Finding(mismatch[0], False, *mismatch[1:], position)
+            elif dtype := seen.dtype:
+
+                def bounds(
+                    budget: Budget, position: int = position, dtype: DType = dtype
+                ) -> Bounds:
+                    return budget.output(position, dtype)
+
+                yield from self._values(
+                    case, expectation, bounds, seen.values, subject, False, position
+                )
+
+    def _mismatch(
+        self, seen: Seen, shape: tuple[int, ...], dtypes: Sequence[DType], subject: str
+    ) -> tuple[Kind, str, str] | None:
+        if seen.dtype not in dtypes:
+            summary = f"{subject} is {seen.type_name}, want {dtypes[0]}"
+            return Kind.OUTPUT_DTYPE, summary, f"str(tensor.dtype).split('.')[-1] == '{dtypes[0]}'"
+        if seen.values.shape != shape:
+            summary = f"{subject} has shape {seen.values.shape}, want {shape}"
+            return Kind.SHAPE, summary, f"got.shape == {shape}"
+        if self.device and seen.device != self.device:
+            summary = f"{subject} is on {seen.device}, want {self.device}"
+            return Kind.DEVICE, summary, f"str(tensor.device) == {self.device!r}"
+        return None
+
+    def gradients(
+        self, case: Case, expectation: Expectation, gradients: dict[int, Seen | None]
+    ) -> list[Finding]:
+        self.backward.cases += 1
+        findings: list[Finding] = []
+        values = {}
+        for position, seen in gradients.items():
+            given = case.problem.inputs[position]
+            values[position] = np.zeros_like(given) if seen is None else seen.values
+            subject = f"the gradient of {self.names[position]}"
+            dtypes = [case.problem.dtypes[position]]
+            if seen and (mismatch := self._mismatch(seen, given.shape, dtypes, subject)):
+                return [Finding(mismatch[0], True, *mismatch[1:], position)]
+
+            def bounds(budget: Budget, position: int = position) -> Bounds:
+                return budget.gradients[0][position]
+
+            findings += self._values(
+                case, expectation, bounds, values[position], subject, True, position
+            )
+        if (
+            not findings
+            and len(values) == len(case.problem.differentiable)
+            and expectation.tight.gradients[1]
+        ):
+            budget = (
+                expectation.loose if expectation.standard.has_loose_budget else expectation.tight
+            )
+            findings += _ties(case, budget.gradients[1], values)
+        return findings
+
+    def _values(
+        self,
+        case: Case,
+        expectation: Expectation,
+        bounds_in: Callable[[Budget], Bounds],
+        got: Array,
+        subject: str,
+        backward: bool,
+        position: int,
+    ) -> list[Finding]:
+        tally = self.backward if backward else self.forward
+        tight = bounds = bounds_in(expectation.tight)
+        wrong = tight.violations(got)
+        if wrong is not None and expectation.standard.has_loose_budget:
+            missed, bounds = wrong, bounds_in(expectation.loose)
+            if (wrong := bounds.violations(got)) is None:
+                tally.loose = True
+                if got.dtype.kind == "f" and (lean := tight.lean(got)) is not None:
+                    example = wrong_elements(got, tight, missed, subject, backward, position)[0]
+                    tally.leans[position].append((lean, case, example))
+        tally.judged += bounds.judged
+        tally.undecided += got.size - bounds.judged
+        if wrong is not None:
+            return wrong_elements(got, bounds, wrong, subject, backward, position)
+        if case.measured and tight.dtype.inexact and (ulp := tight.worst_ulp(got)) is not None:
+            tally.ulp = max(tally.ulp or 0, ulp)
+        return []
+
+    def _write(self, backward: bool, position: int, outside: bool) -> Finding:
+        name = "the upstream gradient" if position == UPSTREAM else self.names[position]
+        if outside:
+            summary = f"the kernel wrote to memory beside {name}"
+            return Finding(Kind.STRAY_WRITE, backward, summary, "untouched()", -1)
+        return Finding(Kind.MUTATION, backward, f"the kernel overwrote {name}", "untouched()", -1)
+
+    def rounding_findings(self) -> Iterator[tuple[Case, Finding, int]]:
+        """Find results that err to one side, as truncation does. The loose budget hides that."""
+        for tally in (self.forward, self.backward):
+            for samples in tally.leans.values():
+                by_problem = {case.problem.seed: lean for lean, case, _ in samples}
+                leans = np.array(list(by_problem.values()))
+                if len(leans) < 8 or abs(lean := leans.mean()) < 0.25:
+                    continue
+                # Rounding to nearest leans neither way. Chance gives this once in 10^5 or less.
+                if abs(lean) < (6 + 48 / len(leans)) * leans.std(ddof=1) / np.sqrt(len(leans)):
+                    continue
+                _, case, example = min(samples, key=lambda sample: sample[1].problem.elements)
+                way = "toward" if lean < 0 else "away from"
+                example.kind = Kind.ROUNDING
+                example.summary = (
+                    f"results lean {way} zero by {abs(lean):.2f} ulp on average, so they are"
+                    f" not rounded to nearest; {example.summary}"
+                )
+                yield case, example, len(samples)
+
+
+def _ties(
+    case: Case, even: Sequence[Estimate | None] | None, got: dict[int, Array]
+) -> Iterator[Finding]:
+    """Any split of a gradient between equal inputs is right, but the shares must add up."""
+    estimates = [estimate for position in got if even and (estimate := even[position])]
+    if not estimates or estimates[0].value.dtype.kind == "c":
+        return
+    dtype = case.problem.dtypes[next(iter(got))]
+    inputs = np.concatenate([case.problem.inputs[position].ravel() for position in got])
+    levels, group = np.unique(inputs, return_inverse=True)
+
+    def pooled(parts: Sequence[Array]) -> Array:
+        return np.bincount(group, np.concatenate([p.ravel().astype(float) for p in parts]))
+
+    with np.errstate(all="ignore"):
+        have, want = pooled(list(got.values())), pooled([e.value for e in estimates])
+        sizes = pooled([np.abs(p) for p in got.values()]) + pooled(
+            [np.abs(e.value) for e in estimates]
+        )
+        radii = pooled([e.value * 0 if e.radius is None else e.radius for e in estimates])
+        counts = np.bincount(group)
+        allowed = radii + sizes * (4 * dtype.unit + counts * 2.0**-53) + counts * dtype.smallest
+        wrong = np.flatnonzero(np.abs(have - want) > allowed)
+    for worst in wrong[:1]:
+        level = levels[worst]
+        summary = (
+            f"the gradients of the {counts[worst]} elements equal to {number(level, dtype)} add up"
+            f" to {number(have[worst], dtype)}, want {number(want[worst], dtype)}"
+        )
+        pool = (
+            f"sum(array(g)[array(x) == {float(level)!r}].sum() for x, g in zip(leaves, gradients))"
+        )
+        test = f"abs({pool} - {float(want[worst])!r}) <= {float(allowed[worst])!r}"
+        numbers = {"got": have[worst], "want": want[worst], "allowed": allowed[worst]}
+        yield Finding(Kind.TIES, True, summary, test, -1, {k: float(v) for k, v in numbers.items()})

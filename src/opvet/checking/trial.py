@@ -1,0 +1,143 @@
+"""Running and judging single cases, and finding out why one fails."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opvet.checking import chance
+from opvet.checking.cases import Case, Problem
+from opvet.checking.execution import Observation, Runner, is_refusal
+from opvet.checking.expectation import Expectation, Standard
+from opvet.checking.findings import Finding, Kind, exception_finding
+from opvet.checking.judge import Judge
+from opvet.checking.shrink import shrink
+from opvet.ops import Operator
+from opvet.oracle import CannotFollow
+
+# These say what is wrong whatever brought it about.
+_SELF_EXPLANATORY = {Kind.MUTATION, Kind.STRAY_WRITE, Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
+_CAUSES = {Kind.LAYOUT, Kind.STALE_STATE}
+
+
+class OutsideReference(Exception):
+    """The reference itself raises on this problem, so there is nothing to compare with."""
+
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
+
+
+class Poisoned(Exception):
+    """The device stopped working during a case."""
+
+    def __init__(self, case: Case, finding: Finding) -> None:
+        self.case, self.finding = case, finding
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding]
+    observation: Observation
+
+
+class Trials:
+    def __init__(
+        self, operator: Operator, standard: Standard, runner: Runner, judge: Judge
+    ) -> None:
+        self._operator, self._standard, self._runner = operator, standard, runner
+        self.judge = judge
+        self._last: Expectation | None = None
+        self._plain: tuple[Case, list[Finding]] | None = None
+
+    def expect(self, problem: Problem) -> Expectation:
+        if self._last is None or self._last.problem is not problem:
+            mask = {"keep": np.True_} if self._operator.chance else {}
+            try:
+                self._last = Expectation(self._standard, problem, **mask)
+            except CannotFollow:
+                raise
+            except Exception as error:
+                raise OutsideReference(error) from error
+        return self._last
+
+    def run(self, case: Case, counted: bool = False) -> Outcome:
+        """Only `counted` runs add to the cell's evidence; the others explain a failure."""
+        expectation = self.expect(case.problem)
+        seen = self._runner.observe(case, expectation)
+        judge = self.judge if counted else Judge(self.judge.names, self.judge.device)
+        findings = []
+        if self._operator.chance and len(seen.outputs) == 1:
+            keep = seen.outputs[0].values != 0
+            if keep.shape == case.problem.inputs[0].shape:
+                findings = self._mask_findings(case, keep)
+                expectation = Expectation(self._standard, case.problem, keep=keep)
+        findings += judge.findings(case, expectation, seen)
+        if seen.backward_error and not is_refusal(seen.backward_error):
+            findings.append(exception_finding(seen.backward_error, backward=True))
+        error = seen.error or seen.backward_error
+        if error and not self._runner.backend.healthy(self._runner.device):
+            finding = exception_finding(error, backward=not seen.error)
+            finding.summary += "; the device no longer works"
+            raise Poisoned(case, finding)
+        if not (case.layouts or case.scenario):
+            self._plain = case, findings
+        return Outcome(findings, seen)
+
+    def _mask_findings(self, case: Case, keep: np.ndarray) -> list[Finding]:
+        assert self._operator.chance
+        odds = self._operator.chance(**case.problem.form.attributes)
+        again = self._runner.observe(
+            Case(case.problem, config=case.config), self.expect(case.problem)
+        )
+        findings = chance.mask_findings(keep, odds, self._standard.dtype)
+        for output in again.outputs[:1]:
+            findings += chance.repeat_findings(keep, output.values != 0, odds)
+        return findings
+
+    def diagnose(self, case: Case, findings: list[Finding]) -> list[tuple[Case, Finding]]:
+        """Blame the layout or the other calls where the case passes without them."""
+        clear = [(case, finding) for finding in findings if finding.kind in _SELF_EXPLANATORY]
+        open_ = [finding for finding in findings if finding.kind not in _SELF_EXPLANATORY]
+        if not open_ or not (case.layouts or case.scenario):
+            return clear + [(case, finding) for finding in open_]
+        plain = Case(case.problem, only=case.only, config=case.config)
+        remaining = [f for f in self._plainly(plain) if f.kind not in _SELF_EXPLANATORY]
+        explained = clear + [(plain, finding) for finding in remaining]
+        for finding in open_:
+            if not any(other.backward <= finding.backward for other in remaining):
+                cause = Kind.STALE_STATE if case.scenario else Kind.LAYOUT
+                return [*explained, (case, replace(finding, kind=cause))]
+        return explained
+
+    def _plainly(self, case: Case) -> list[Finding]:
+        last, findings = self._plain or (None, [])
+        if last and (last.problem, last.only, last.config) == (
+            case.problem,
+            case.only,
+            case.config,
+        ):
+            return findings
+        return self.run(case).findings
+
+    def minimise(self, case: Case, finding: Finding) -> tuple[Case, Finding]:
+        if finding.kind in (Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING) or self._operator.chance:
+            return case, finding
+
+        def retry(candidate: Case) -> Finding | None:
+            try:
+                found = self.run(candidate).findings
+            except OutsideReference:
+                return None
+            for other in found:
+                symptom = finding.kind in _CAUSES and other.kind not in _SELF_EXPLANATORY
+                same = symptom or other.kind is finding.kind
+                if other.kind is Kind.EXCEPTION:
+                    same = same and other.summary[:12] == finding.summary[:12]
+                if same and other.backward == finding.backward and other.clarity >= finding.clarity:
+                    return replace(other, kind=finding.kind)
+            return None
+
+        smaller, found = shrink(case, finding, retry)
+        if smaller is case and not self.run(case).findings:
+            cause = "the same call passed when repeated, so look for a race or stale memory"
+            return case, replace(finding, kind=Kind.UNSTABLE, summary=f"{finding.summary}; {cause}")
+        return smaller, found

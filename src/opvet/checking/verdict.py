@@ -1,0 +1,173 @@
+"""What an examination has gathered, and the result that it comes to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opvet.checking.cases import Case
+from opvet.checking.execution import Runner, is_refusal
+from opvet.checking.expectation import Standard
+from opvet.checking.findings import Finding, describe_error, describe_input
+from opvet.checking.judge import Judge, Tally
+from opvet.checking.target import Target
+from opvet.dtypes import DType
+from opvet.results import Result, Status
+
+
+@dataclass
+class Group:
+    """The failing cases that show one kind of finding, and the best example among them."""
+
+    case: Case
+    finding: Finding
+    count: int
+
+
+class Record:
+    def __init__(self, cell: str, target: Target, device: str, dtype: DType) -> None:
+        self.cell, self.target, self.device, self.dtype = cell, target, device, dtype
+        options = target.options
+        self.standard = Standard(
+            target.prepare,
+            dtype,
+            sorted({*options.arithmetic, *target.declared_arithmetic(device)}),
+            target.specified,
+            target.operator.signed_zeros or options.signed_zeros,
+            options.strict,
+        )
+        self.runner = Runner(target.backend, device, target.call_kernel)
+        self.judge = Judge(target.input_names, device)
+        self.groups: dict[str, Group] = {}
+        self.runs = 0
+        self.seed = options.seed
+        """The last one tried."""
+        self.left_out = {"strided inputs"} if options.domain.contiguous else set()
+        self.refusal: Exception | None = None
+        self.reference_error: Exception | None = None
+        self.no_gradient = self.stopped = self.unfinished = ""
+        self.notes: list[str] = []
+
+    def add(self, case: Case, finding: Finding, count: int = 1) -> None:
+        group = self.groups.setdefault(finding.name, Group(case, finding, 0))
+        group.count += count
+        if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
+            group.case, group.finding = case, finding
+
+
+def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, int]:
+    return -finding.clarity, bool(case.scenario or case.layouts), case.problem.elements
+
+
+def verdict(record: Record, scripts: Path | None) -> Result:
+    if record.refusal:
+        return Result(
+            record.cell, Status.UNSUPPORTED, message=f"refused: {describe_error(record.refusal)}"
+        )
+    evidence = _evidence(record)
+    details: dict[str, Any] = {"findings": [], "evidence": evidence}
+    if not record.groups:
+        status, message = _doubt(record) or (Status.PASS, _summary(evidence))
+        return Result(record.cell, status, message=message, details=details)
+    lines = []
+    for group in record.groups.values():
+        entry, text = _report(record, group, scripts)
+        details["findings"].append(entry)
+        lines += text
+    details["reproduce"] = record.target.reproduce(record.cell, record.seed)
+    lines += [*filter(None, [record.stopped]), f"reproduce: {details['reproduce']}"]
+    return Result(record.cell, Status.FAIL, message="\n".join(lines), details=details)
+
+
+def _doubt(record: Record) -> tuple[Status, str] | None:
+    """Why a cell with no finding still may not pass."""
+    if record.reference_error and not record.runs:
+        status = Status.UNSUPPORTED if is_refusal(record.reference_error) else Status.ERROR
+        cause = describe_error(record.reference_error)
+        return status, f"nothing was judged: the reference raises {cause}"
+    if not record.runs:
+        return Status.ERROR, "nothing was judged: the domain admits no case"
+    if not record.judge.forward.judged:
+        return Status.ERROR, "nothing was judged: the reference decides no element"
+    if (
+        record.target.demands_gradients
+        and record.dtype.inexact
+        and not record.judge.backward.judged
+    ):
+        return Status.ERROR, "a gradient was asked for, and none could be judged"
+    return (Status.ERROR, record.unfinished) if record.unfinished else None
+
+
+def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[str, Any], list[str]]:
+    case, finding = group.case, group.finding
+    shapes, *values = describe_input(case, record.target.input_names)
+    lines = [f"{finding.name}: {finding.summary}"]
+    if case.scenario:
+        lines.append(f"  only when {case.scenario}")
+    if not finding.sampled:
+        lines.append(f"  in {group.count} of {record.runs} cases; smallest found: {shapes}")
+        lines += [f"  {line}" for line in values]
+    entry = {
+        "kind": finding.name,
+        "summary": finding.summary,
+        "cases": group.count,
+        "worst": finding.worst,
+        "input": {
+            "shapes": [list(values.shape) for values in case.problem.inputs],
+            "attributes": {k: repr(v) for k, v in case.problem.form.attributes.items()},
+            "config": {k: repr(v) for k, v in case.config.items()},
+            "text": "\n".join([shapes, *values]),
+        },
+    }
+    if scripts and not finding.sampled:
+        from opvet.checking import script
+
+        entry["script"] = str(script.write(scripts, record, case, finding))
+        lines.append(f"  script: {entry['script']}")
+    return entry, lines
+
+
+def _evidence(record: Record) -> dict[str, Any]:
+    backend, judge = record.target.backend, record.judge
+    evidence: dict[str, Any] = {
+        "version": backend.version,
+        **backend.evidence(record.device),
+        "arithmetic": list(record.standard.properties),
+        "seeds": [record.target.options.seed, record.seed],
+        "cases": record.runs,
+        "forward": _tally(judge.forward, record.dtype),
+        "left_out": sorted(record.left_out),
+        "notes": [*record.notes, *filter(None, [record.stopped])],
+    }
+    if judge.backward.judged:
+        evidence["backward"] = _tally(judge.backward, record.dtype)
+    elif record.no_gradient or judge.backward.cases:
+        reason = record.no_gradient or "the reference decides no element of a gradient"
+        evidence["backward_not_judged"] = reason
+    return evidence
+
+
+def _tally(tally: Tally, dtype: DType) -> dict[str, Any]:
+    entry: dict[str, Any] = {"judged": tally.judged, "not_judged": tally.undecided}
+    if tally.ulp is not None:
+        entry["ulp"] = round(tally.ulp, 2)
+    if dtype.half:
+        entry["budget"] = "loose" if tally.loose else "tight"
+    return entry
+
+
+def _summary(evidence: dict[str, Any]) -> str:
+    def accuracy(tally: dict[str, Any]) -> str:
+        loose = " (loose budget)" if tally.get("budget") == "loose" else ""
+        return f"{tally['ulp']:g} ulp{loose}" if "ulp" in tally else f"right{loose}"
+
+    cases = evidence["cases"]
+    parts = [f"{cases} case{'s' * (cases != 1)}, {accuracy(evidence['forward'])}"]
+    if "backward" in evidence:
+        parts[0] += f", gradient {accuracy(evidence['backward'])}"
+    if reason := evidence.get("backward_not_judged"):
+        parts.append(f"forward only: {reason}")
+    if evidence["arithmetic"]:
+        parts.append(f"allowing {', '.join(evidence['arithmetic'])}")
+    if evidence["left_out"]:
+        parts.append(f"left out: {', '.join(evidence['left_out'])}")
+    return "; ".join(parts + evidence["notes"])

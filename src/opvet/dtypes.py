@@ -1,0 +1,128 @@
+"""The element types, and how their values are rounded and stored."""
+
+import functools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opvet.errors import require_known
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    name: str
+    holder: np.dtype[Any]
+    """The NumPy type that holds its values. NumPy has no bfloat16, so float32 holds that."""
+    precision: int = 0
+    """Bits of significand, the hidden one included."""
+    max_exponent: int = 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def kind(self) -> str:
+        """NumPy's letter: b, i, u, f or c."""
+        return self.holder.kind
+
+    @cached_property
+    def inexact(self) -> bool:
+        return self.precision > 0
+
+    @cached_property
+    def half(self) -> bool:
+        return 0 < self.precision < 24
+
+    @property
+    def itemsize(self) -> int:
+        return 2 if self.half else self.holder.itemsize
+
+    @cached_property
+    def unit(self) -> float:
+        """The largest relative error of one rounding."""
+        return 2.0**-self.precision
+
+    @cached_property
+    def largest(self) -> float:
+        return (2 - 2 * self.unit) * 2.0 ** (self.max_exponent - 1)
+
+    @cached_property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (2 - self.max_exponent)
+
+    @cached_property
+    def smallest(self) -> float:
+        return self.smallest_normal * 2 * self.unit
+
+    @property
+    def real(self) -> "DType":
+        return DTYPES[f"float{self.holder.itemsize * 4}"] if self.kind == "c" else self
+
+    def spacing(self, values: Array) -> Array:
+        """The gap between neighbouring numbers of this type at each of the real values."""
+        bits = np.asarray(values, np.float64).view(np.uint64)
+        power_of_two = (bits & _EXPONENT_BITS).view(np.float64)
+        gap: Array = np.maximum(power_of_two, self.smallest_normal) * (2 * self.unit)
+        return gap
+
+    @np.errstate(all="ignore")
+    def round(self, values: Any) -> Array:
+        """Round once to the nearest number of this type, ties to even."""
+        values = np.asarray(values)
+        # NumPy rounds a long double to float16 in two steps.
+        if self is BFLOAT16 or (self.half and values.dtype.itemsize > 8):
+            gap = np.minimum(self.spacing(values), self.largest)
+            values = np.asarray(np.rint(values / gap) * gap)
+        return np.asarray(values, self.holder)
+
+    def encode(self, values: Array) -> Array:
+        """Give the array that has the bytes of these values, which are already rounded."""
+        if self is BFLOAT16:
+            return np.asarray(values.view(np.uint32) >> 16).astype(np.uint16).view(np.int16)
+        return values
+
+    def decode(self, raw: Array) -> Array:
+        if self is BFLOAT16:
+            return np.asarray(raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return raw
+
+
+FLOAT64 = DType("float64", np.dtype(np.float64), 53, 1024)
+FLOAT32 = DType("float32", np.dtype(np.float32), 24, 128)
+FLOAT16 = DType("float16", np.dtype(np.float16), 11, 16)
+BFLOAT16 = DType("bfloat16", np.dtype(np.float32), 8, 128)
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        FLOAT64,
+        FLOAT32,
+        FLOAT16,
+        BFLOAT16,
+        *(DType(n, np.dtype(n)) for n in ("int64", "int32", "int16", "int8", "uint8", "bool")),
+        DType("complex128", np.dtype(np.complex128), 53, 1024),
+        DType("complex64", np.dtype(np.complex64), 24, 128),
+    )
+}
+INT64, BOOL = DTYPES["int64"], DTYPES["bool"]
+FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
+
+# Results may have these types, though no cell is checked in them.
+_RESULT_ONLY = {name: DType(name, np.dtype(name)) for name in ("uint64", "uint32", "uint16")}
+_ALL = DTYPES | _RESULT_ONLY
+
+
+@functools.cache
+def as_dtype(given: Any) -> DType:
+    """Find the type that a name, or a framework's own dtype object, stands for."""
+    if isinstance(given, DType):
+        return given
+    if isinstance(given, type):
+        given = np.dtype(given)
+    name = str(given).rpartition(".")[2]
+    return _RESULT_ONLY.get(name) or _ALL[require_known("dtype", name, DTYPES)]

@@ -1,0 +1,121 @@
+"""Elementwise functions of tensors that broadcast."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import Array, DType
+from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
+from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
+from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+
+_EQUAL: list[Shape] = [(), (1,), (0,), (64,), (257,)]
+_UNEQUAL: list[tuple[Shape, Shape]] = [
+    ((5, 7), ()),
+    ((5, 7), (1,)),
+    ((5, 7), (7,)),
+    ((4, 4), (4, 1)),
+    ((3, 4, 5), (3, 1, 5)),
+    ((2, 3, 2, 5), (3, 1, 1)),
+    ((0, 3), (1, 3)),
+]
+_MUTUAL: list[tuple[Shape, Shape]] = [((5, 1), (1, 7)), ((2, 1, 4), (3, 1)), ((1, 1), ())]
+
+
+def _against(scalar: float) -> Form:
+    """Kernels have shortcuts for a scalar operand, such as a square root for a power of 0.5."""
+    form = aligned((70,), ())
+    slots = form.slots[0], replace(form.slots[1], fixed=np.array(scalar))
+    return Form(slots, recipe=forward("special"))
+
+
+def broadcasting(dtype: DType) -> Samples:
+    pairs = [*((s, s) for s in _EQUAL), *_UNEQUAL, *(p[::-1] for p in _UNEQUAL), *_MUTUAL]
+    scalars = (0.5, 2, 3, -1, -0.0) if dtype.kind == "f" else ()
+    return Samples(
+        recipes=[
+            *each("normal", "landmarks", "wide, varied, varied, whole, tied, offset"),
+            Recipe("varied positive, normal, near one", "normal, whole, large"),
+            forward("special"),
+            SPOILED_UPSTREAM,
+        ],
+        # Room for every pair of special values.
+        typical=[aligned((23, 37), (23, 37))],
+        edges=[*(aligned(*pair) for pair in pairs), *map(_against, scalars)],
+        long=[
+            aligned((LONG,), (LONG,)).using(Recipe("varied positive", "normal")),
+            aligned((MANY, 2), (2,)).using(LONG_COLUMNS),
+            aligned((2, 1), (2, MANY)).using(LONG_COLUMNS),
+        ],
+        vast=[aligned((VAST,), (VAST,)).using(Recipe("positive", "normal"))],
+        edge_recipes=[*each("normal", "varied", "tied"), Recipe("positive", "normal")],
+    )
+
+
+def _divisible(x: Array, y: Array) -> tuple[Array, Array]:
+    """Avoid the two integer divisions that C leaves undefined, and that trap on some chips."""
+    lowest = np.iinfo(x.dtype).min
+    return np.where(x == lowest, x + (lowest < 0), x).astype(x.dtype), y + (y == 0)
+
+
+def _natural_exponent(x: Array, y: Array) -> tuple[Array, Array]:
+    return x, y % 40
+
+
+@operator(broadcasting, ANY, signed_zeros=True)
+def add(x: Any, y: Any) -> Any:
+    return x + y
+
+
+@operator(broadcasting, NUMBERS, signed_zeros=True)
+def subtract(x: Any, y: Any) -> Any:
+    return x - y
+
+
+@operator(broadcasting, ANY, signed_zeros=True)
+def multiply(x: Any, y: Any) -> Any:
+    return x * y
+
+
+@operator(broadcasting, INEXACT, signed_zeros=True)
+def divide(x: Any, y: Any) -> Any:
+    return x / y
+
+
+@operator(broadcasting, NUMBERS, name="pow", signed_zeros=True, repair=_natural_exponent)
+def power(x: Any, y: Any) -> Any:
+    return x**y
+
+
+@operator(broadcasting, ORDERED + "b")
+def maximum(x: Any, y: Any) -> Any:
+    return np.maximum(x, y)
+
+
+@operator(broadcasting, ORDERED, signed_zeros=True, differentiable=False, repair=_divisible)
+def floor_divide(x: Any, y: Any) -> Any:
+    return x // y
+
+
+@operator(broadcasting, ORDERED, repair=_divisible)
+def remainder(x: Any, y: Any) -> Any:
+    return x % y
+
+
+def several(dtype: DType) -> Samples:
+    def form(count: int, *shape: int) -> Form:
+        return aligned(*[shape] * count)
+
+    return Samples(
+        recipes=[*each("normal", "varied, huge, whole"), forward("special"), SPOILED_UPSTREAM],
+        typical=[form(3, 9, 37)],
+        edges=[form(1, 5), form(2), form(2, 0, 3), form(4, 64), form(5, 2, 3, 4), form(9, 3)],
+        long=[form(3, LONG).using(Recipe("normal")), form(70, 5).using(LONG_COLUMNS)],
+        vast=[form(2, VAST).using(Recipe("normal"))],
+    )
+
+
+@operator(several, NUMBERS)
+def add_n(*xs: Any) -> Any:
+    return np.sum(np.stack(xs), 0).astype(xs[0].dtype)

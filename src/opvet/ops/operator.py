@@ -1,0 +1,61 @@
+"""An operator is a record and a readable reference. It knows no backend."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from opvet.dtypes import Array, DType
+from opvet.ops.forms import Family
+
+Reference = TypeVar("Reference", bound=Callable[..., Any])
+
+CATALOGUE: dict[str, "Operator"] = {}
+
+# The kinds of dtype, in NumPy's letters, that an operator has a form for.
+REAL = "f"
+INEXACT = "fc"
+ORDERED = "fiu"
+NUMBERS = "fciu"
+ANY = "fciub"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    reference: Callable[..., Any]
+    family: Family
+    kinds: str = REAL
+    signed_zeros: bool = False
+    """Whether IEEE 754 or the Array API fixes the sign of a zero result."""
+    differentiable: bool = True
+    repair: Callable[..., Sequence[Array]] | None = None
+    """Moves integer inputs to where the operator is defined."""
+    chance: Callable[..., float] | None = None
+    """For an operator that keeps elements at random, the chance of each, from the attributes.
+
+    Its reference takes the mask that the kernel drew, as `keep`.
+    """
+
+    def has_form(self, dtype: DType) -> bool:
+        return dtype.kind in self.kinds
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        parameters = inspect.signature(self.reference).parameters.values()
+        shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "keep"]
+        return inspect.Signature(shown)
+
+
+def operator(
+    family: Family, kinds: str = REAL, *, name: str | None = None, **options: Any
+) -> Callable[[Reference], Reference]:
+    """Add the decorated reference to the catalogue."""
+
+    def register(reference: Reference) -> Reference:
+        title = name or reference.__name__
+        CATALOGUE[title] = Operator(title, reference, family, kinds, **options)
+        return reference
+
+    return register

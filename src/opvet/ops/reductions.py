@@ -1,0 +1,153 @@
+"""Reductions and scans."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import DType
+from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
+from opvet.ops.operator import ANY, INEXACT, ORDERED, operator
+from opvet.ops.recipes import (
+    EVEN,
+    HARD_ROWS,
+    LONG,
+    LONG_COLUMNS,
+    LONG_ROWS,
+    MANY,
+    VAST,
+    each,
+    for_rows,
+    forward,
+)
+
+Axes = int | tuple[int, ...] | None
+
+_ONE_AXIS: list[tuple[Shape, int]] = [
+    ((1,), 0),
+    ((3, 1), -1),
+    ((0, 3), -1),
+    *(((3, 3, 3), axis) for axis in (0, 1, 2, -2, -3)),
+    ((2, 5, 1, 3), 1),
+    ((2, 3, 4), -1),
+    ((3, 2), -1),
+    ((5, 64), -1),
+    ((2, 256), -1),
+    ((129,), -1),
+]
+_NOTHING: list[tuple[Shape, int]] = [((0,), -1), ((3, 0), -1), ((0, 3), 0)]
+_SEVERAL_AXES: list[tuple[Shape, Axes]] = [
+    ((), None),
+    ((3, 5), None),
+    ((2, 3, 4), None),
+    *(((3, 3, 3), axes) for axes in ((0, 2), (1, 0), (-1, 0), (-2, -1))),
+    ((2, 3, 4), (2, 0)),
+    ((2, 3, 4), (1,)),
+    ((2, 3, 2, 3), (3, 0, -3)),
+]
+
+
+def along(shape: Shape, axis: Axes, **attributes: Any) -> Form:
+    return aligned(shape, along=axis, axis=axis, **attributes)
+
+
+def rows(dtype: DType, recipes: Sequence[Recipe] = (), long: Recipe = LONG_ROWS) -> Samples:
+    """For operators that work along one axis."""
+    return Samples(
+        recipes=recipes or for_rows(),
+        typical=[along((25, 37), -1), along((5, 19, 5), 1)],
+        edges=[along(*edge) for edge in _ONE_AXIS + _NOTHING],
+        long=[
+            along((4, LONG), -1).using(long),
+            along((MANY, 2), 0).using(LONG_COLUMNS),
+            along((8, 300), -1).using(forward("spoiled rows")),
+        ],
+        vast=[
+            along((1, EVEN), -1).using(Recipe("spiked", upstream="positive")),
+            along((1, VAST), -1).using(forward("spiked")),
+            along((VAST, 2), -1).using(Recipe("normal")),
+        ],
+        edge_recipes=each("normal", "negative", "tied", "varied"),
+    )
+
+
+def logit_rows(dtype: DType) -> Samples:
+    recipes = [*for_rows(hard=f"{HARD_ROWS}, large negative, sweep"), Recipe("masked, lowest")]
+    return rows(dtype, recipes, Recipe("positive, spiked, masked early, tied", upstream="positive"))
+
+
+def _reducing(samples: Samples, **attributes: Any) -> Samples:
+    """Add several axes, `keepdims` and further attributes, whose choices take turns."""
+
+    def extend(forms: Sequence[Form], turn: int = 1) -> list[Form]:
+        def chosen(number: int) -> dict[str, Any]:
+            extra = {name: each[number * turn % len(each)] for name, each in attributes.items()}
+            return {"keepdims": bool(number * turn % 2), **extra}
+
+        return [replace(f, attributes={**f.attributes, **chosen(i)}) for i, f in enumerate(forms)]
+
+    several = [along(*edge) for edge in _SEVERAL_AXES for _ in range(2)]
+    whole = along((37, 131), None).using(LONG_COLUMNS)
+    return Samples(
+        samples.recipes,
+        extend(samples.typical),
+        extend([*samples.edges, *several, along((0, 3), None)]),
+        extend([*samples.long, whole], 0),
+        extend(samples.vast, 0),
+        samples.edge_recipes,
+    )
+
+
+def reducing(dtype: DType) -> Samples:
+    return _reducing(rows(dtype))
+
+
+def reducing_logits(dtype: DType) -> Samples:
+    return _reducing(logit_rows(dtype))
+
+
+def reducing_something(dtype: DType) -> Samples:
+    """For a reduction that has no value for an empty row."""
+    samples = reducing_logits(dtype)
+
+    def has_elements(form: Form) -> bool:
+        return all(form.slots[0].shape[axis] for axis in form.slots[0].along)
+
+    return replace(samples, edges=list(filter(has_elements, samples.edges)))
+
+
+def reducing_with_correction(dtype: DType) -> Samples:
+    samples = _reducing(rows(dtype), correction=(0, 1, 1))
+    more = [along((3, n), -1, keepdims=False, correction=c) for n, c in ((5, 2), (5, 0.5), (1, 1))]
+    return replace(samples, edges=[*samples.edges, *more])
+
+
+@operator(reducing, ANY, name="sum")
+def total(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return np.sum(x, axis, keepdims=keepdims)
+
+
+@operator(reducing, INEXACT)
+def mean(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return np.mean(x, axis, keepdims=keepdims)
+
+
+@operator(reducing_something, ORDERED + "b", name="max")
+def largest(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return np.max(x, axis, keepdims=keepdims)
+
+
+@operator(reducing_logits)
+def logsumexp(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return np.logaddexp.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
+
+
+@operator(reducing_with_correction, INEXACT)
+def var(x: Any, *, axis: Axes = None, keepdims: bool = False, correction: float = 0) -> Any:
+    return np.var(x, axis, keepdims=keepdims, correction=correction)
+
+
+@operator(rows, ANY)
+def cumsum(x: Any, *, axis: int) -> Any:
+    return np.cumsum(x, axis)

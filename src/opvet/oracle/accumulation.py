@@ -1,0 +1,138 @@
+"""The error of adding many terms in an order that the kernel chooses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import FLOAT32, Array
+from opvet.oracle.arithmetic import BASIC_COST, FLUSH, TF32, Arithmetic
+from opvet.oracle.ball import SWEEP, Ball, Radius, coarsest, inexact, plus, radius_or_zero, some
+
+# Frameworks add short runs of gradients, as in a scatter or a bias, in the half type itself.
+_LONGEST_HALF_SUM = 64
+# Up to here `_growth` exceeds what repeated terms can drift.
+_LONGEST_WITHOUT_DRIFT = 256
+# TF32 keeps ten bits of each factor's fraction, and some chips truncate.
+_TF32_ERROR = 2 * 2.0**-10
+
+
+def _growth(count: Any) -> Any:
+    """Roundings in a sum, relative to its terms' sizes: independent errors grow as a root."""
+    return BASIC_COST * np.minimum(np.maximum(count - 1, 0), 4 * np.sqrt(count))
+
+
+def _summed(
+    value: Array,
+    arithmetic: Arithmetic,
+    mass: Array,
+    count: Any,
+    radius: Radius,
+    sharper: Callable[[], tuple[Array, Array]] | None,
+) -> Ball:
+    """Finish a sum of `count` terms, whose sizes add up to `mass`.
+
+    `sharper` counts the terms that are not zero, and those that are not whole. That tightens
+    only a final result: a mean, say, may scale or merge as it goes.
+    """
+    if FLUSH in arithmetic.properties:
+        radius = plus(radius, np.where(mass > 0, count * arithmetic.tiny, 0))
+    if some(beyond := mass > arithmetic.working.largest):
+        radius = plus(radius, np.where(beyond, np.inf, 0))
+    if arithmetic.stepwise and SWEEP.get().backward:
+        short = np.where(count <= _LONGEST_HALF_SUM, _growth(count), 0)
+        radius = plus(radius, mass * (short * arithmetic.stored.unit))
+        radius = plus(radius, np.where(short * (mass > arithmetic.stored.largest), np.inf, 0))
+        sharper = None
+
+    def with_rounding(terms: Any) -> Array:
+        rounding: Array = mass * (_growth(terms) * arithmetic.unit)
+        return rounding if radius is None else rounding + radius
+
+    def finish(_: Ball) -> Radius:
+        if sharper is None:
+            return with_rounding(count)
+        nonzero, fractional = sharper()
+        exact = (fractional == 0) & (mass <= 2.0**arithmetic.working.precision)
+        return np.where(exact, 0, with_rounding(nonzero))
+
+    return Ball(
+        value, arithmetic, finish=finish, carry=lambda out: out.stored(with_rounding(count))
+    )
+
+
+def _fractional(ball: Ball) -> Array:
+    return np.asarray(np.rint(ball.value) != ball.value)
+
+
+def accumulate(
+    total: Callable[[Array], Array], terms: Ball, count: Any, axes: tuple[int, ...] | None = None
+) -> Ball:
+    """Apply `total`, a sum or scan in which each result has `count` terms along `axes`."""
+    arithmetic = terms.arithmetic
+    radius = None if terms.carried is None else np.asarray(total(terms.carried))
+    if terms.discrete:
+        return Ball(total(terms.value), arithmetic, radius)
+    mass = np.asarray(total(terms.size))
+    if axes is not None and some(count > _LONGEST_WITHOUT_DRIFT) and not terms.complex:
+        drift = np.minimum(_drift(total, terms, axes), mass * (count * arithmetic.unit))
+        radius = plus(radius, np.where(count > _LONGEST_WITHOUT_DRIFT, drift, 0))
+
+    def sharper() -> tuple[Array, Array]:
+        return total(terms.value != 0), total(_fractional(terms))
+
+    exact = terms.carried is None
+    return _summed(total(terms.value), arithmetic, mass, count, radius, sharper if exact else None)
+
+
+def _drift(total: Callable[[Array], Array], terms: Ball, axes: tuple[int, ...]) -> Array:
+    """Bound the errors that do not average out, as when terms repeat or a large one swamps them.
+
+    Adding to a running total rounds each term to that total's spacing. So round them all to the
+    spacings that the total passes through last, and see how much is lost.
+    """
+    spacing = terms.arithmetic.working.spacing(terms.size.sum(axes, keepdims=True))
+    steps, worst = terms.size / spacing, np.zeros(())
+    for finer in (1, 2, 4):
+        steps = steps - np.rint(steps)
+        worst = np.maximum(worst, np.abs(total(steps)) * (spacing / finer))
+        steps *= 2
+    return worst
+
+
+def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, count: int) -> Ball:
+    """Apply `product`, a bilinear function in which each result sums `count` products."""
+    arithmetic = coarsest((left, right))
+    if left.discrete and right.discrete and left.carried is None and right.carried is None:
+        return Ball(product(left.value, right.value), arithmetic)
+    left, right = inexact(left), inexact(right)
+    mass = np.asarray(product(left.size, right.size))
+    error = BASIC_COST * arithmetic.unit * (2 if left.complex or right.complex else 1)
+    tf32 = TF32 in arithmetic.properties and arithmetic.stored is FLOAT32
+    radius = mass * (error + tf32 * _TF32_ERROR) + count * arithmetic.tiny
+    if left.carried is not None:
+        radius = radius + product(left.carried, right.size)
+    if right.carried is not None:
+        radius = radius + product(left.size + radius_or_zero(left.carried, left), right.carried)
+    if not (left.ordinary and right.ordinary):
+        doubtful = product(~np.isfinite(left.value), _may_vanish(right))
+        doubtful = doubtful | product(_may_vanish(left), ~np.isfinite(right.value))
+        radius = np.where(doubtful, np.inf, radius)
+
+    def sharper() -> tuple[Array, Array]:
+        def count_of(first: Array, second: Array) -> Array:
+            return product(first.astype(np.float32), second.astype(np.float32))
+
+        used = left.value != 0, right.value != 0
+        fractional = count_of(_fractional(left), used[1]) + count_of(used[0], _fractional(right))
+        return count_of(*used), fractional
+
+    exact = left.carried is None and right.carried is None and not tf32
+    value = product(left.value, right.value)
+    return _summed(value, arithmetic, mass, count, radius, sharper if exact else None)
+
+
+def _may_vanish(ball: Ball) -> Array:
+    """Where a kernel may hold zero or not, so that a product with infinity is open."""
+    radius = radius_or_zero(ball.carried, ball)
+    return np.asarray((radius > 0) & (radius >= np.abs(ball.value)))

@@ -1,0 +1,78 @@
+"""What a correct kernel's arithmetic is allowed to do."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import FLOAT32, FLOAT64, DType
+from opvet.errors import require_known
+
+FLUSH = "flush-subnormals"
+TF32 = "tf32"
+PROPERTIES = (FLUSH, TF32)
+"""The ways in which a platform may differ from IEEE 754. A backend or a user declares them."""
+
+# Costs are in unit roundoffs. Each is twice what the step needs, which leaves room for kernels
+# that reach the same result by other steps.
+BASIC_COST = 2
+DIVISION_COST = 4
+LIBRARY_COST = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    stored: DType
+    """The real type of inputs and results."""
+    working: DType
+    """The type of the intermediates: float32 for the half types."""
+    stepwise: bool
+    """Whether every intermediate may also be rounded to `stored`: the loose budget."""
+    properties: frozenset[str]
+    real: np.dtype[Any]
+    """The type in which the oracle itself computes."""
+    own_unit: float
+    unit: float
+    """The working type's unit roundoff, with the oracle's own added."""
+    tiny: float
+    """The absolute error of a result that underflows."""
+    coarseness: float
+
+    def narrowed(self, dtype: DType) -> "Arithmetic":
+        """The arithmetic that follows a reference's own cast to `dtype`."""
+        if dtype.precision >= self.stored.precision:
+            return self
+        return _arithmetic(dtype.real, dtype.half, self.properties, self.real)
+
+
+def arithmetic_for(
+    dtype: DType, properties: Iterable[str] = (), stepwise: bool = False
+) -> Arithmetic:
+    names = frozenset(require_known("arithmetic", name, PROPERTIES) for name in properties)
+    # A long double has more range and precision than float64 where the platform offers that,
+    # and holds every int64. Where it does not, `own_unit` widens the bounds to match.
+    wide = not dtype.inexact or dtype.real is FLOAT64
+    real = np.dtype(np.longdouble if wide else np.float64)
+    return _arithmetic(dtype.real if dtype.inexact else FLOAT32, stepwise, names, real)
+
+
+@functools.cache
+def _arithmetic(
+    stored: DType, stepwise: bool, properties: frozenset[str], real: np.dtype[Any]
+) -> Arithmetic:
+    working = FLOAT32 if stored.half else stored
+    stepwise = stepwise and stored.half
+    own_unit = float(np.finfo(real).eps) / 2
+    return Arithmetic(
+        stored=stored,
+        working=working,
+        stepwise=stepwise,
+        properties=properties,
+        real=real,
+        own_unit=own_unit,
+        unit=working.unit + own_unit,
+        tiny=working.smallest_normal if FLUSH in properties else working.smallest,
+        coarseness=(stored if stepwise else working).unit,
+    )

@@ -1,0 +1,50 @@
+"""What a reference may say about an operator beyond its formula. Plain arrays pass through."""
+
+from typing import Any
+
+import numpy as np
+
+from opvet.oracle.ball import Ball, call, inexact
+from opvet.oracle.basic import subtract
+from opvet.oracle.movement import detach
+from opvet.oracle.traced import Traced
+
+
+def stop_gradient(x: Any) -> Any:
+    """Treat a value as a constant in the backward pass."""
+    return Traced(detach(x.ball)) if isinstance(x, Traced) else x
+
+
+def shifted(x: Any, shift: Any) -> Any:
+    """Subtract a shift that cancels out of the result, and that a kernel must subtract first."""
+    if not isinstance(x, Traced):
+        return x - shift
+    return Traced(subtract(inexact(x.ball), detach(inexact(x.lift(shift))), regroups=False))
+
+
+def optional(term: Any) -> Any:
+    """Mark a term that a kernel may leave out, with its gradient."""
+    if not isinstance(term, Traced):
+        return term
+    arithmetic = term.ball.arithmetic
+    return Traced(term.ball * Ball(np.ones((), arithmetic.real), arithmetic, np.ones(())))
+
+
+def absent(like: Any) -> Any:
+    """A zero that a kernel may skip, such as padding: its product with infinity is open."""
+    if not isinstance(like, Traced) or like.ball.discrete:
+        return 0
+    arithmetic = like.ball.arithmetic
+    doubt = np.asarray(np.finfo(float).smallest_normal)
+    return Traced(Ball(np.zeros((), arithmetic.real), arithmetic, doubt))
+
+
+def special(name: str, x: Any) -> Any:
+    """Apply a function of scipy.special, whose slow import only plain arrays need."""
+    if isinstance(x, Traced):
+        return Traced(call(name, x.ball))
+    import scipy.special
+
+    if name == "expit" and np.iscomplexobj(x):
+        return 1 / (1 + np.exp(-x))
+    return getattr(scipy.special, name)(x)

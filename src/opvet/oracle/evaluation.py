@@ -1,0 +1,199 @@
+"""Running a reference forward and backward."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import Array, DType
+from opvet.oracle.arithmetic import FLUSH, Arithmetic
+from opvet.oracle.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
+from opvet.oracle.basic import real
+from opvet.oracle.rounding import undecided_where
+from opvet.oracle.sums import sum_to_shape
+from opvet.oracle.traced import Traced, ball_of
+
+Program = Callable[[Sequence[Ball]], Sequence[Ball]]
+"""A reference, ready to run: from its inputs to its outputs."""
+
+
+@dataclass
+class Estimate:
+    """What the oracle knows of one tensor."""
+
+    value: Array
+    radius: Array | None
+    declared: DType | None = None
+    """The type that the reference gave it, if it gave one."""
+
+
+@dataclass
+class Gradients:
+    estimates: list[Estimate | None]
+    """One for each input; None for those that need no gradient."""
+    evenly_split: list[Estimate | None] | None = None
+    """If inputs were tied, the gradients under one valid split, for sums over equal inputs."""
+
+
+def numpy_program(
+    reference: Callable[..., Any], attributes: dict[str, Any], written: Sequence[int] = ()
+) -> Program:
+    """Wrap a NumPy function. The inputs at the `written` positions become further outputs."""
+
+    def program(inputs: Sequence[Ball]) -> list[Ball]:
+        arguments = [Traced(ball) for ball in inputs]
+        results = [
+            *as_outputs(reference(*arguments, **attributes)),
+            *(arguments[i] for i in written),
+        ]
+        return [ball_of(result, inputs[0].arithmetic) for result in results]
+
+    return program
+
+
+def as_outputs(result: Any) -> list[Any]:
+    """List what a function returned: nothing, one tensor, or any nesting of several."""
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, tuple | list):
+        return [output for item in result for output in as_outputs(item)]
+    return [] if result is None else [result]
+
+
+@contextmanager
+def sweeping(sweep: Sweep) -> Iterator[Sweep]:
+    token = SWEEP.set(sweep)
+    try:
+        with np.errstate(all="ignore"):
+            yield sweep
+    finally:
+        SWEEP.reset(token)
+
+
+class Evaluation:
+    """One reference on one set of inputs."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Array],
+        arithmetic: Arithmetic,
+        differentiable: Sequence[bool] | None = None,
+    ) -> None:
+        self._program, self._arithmetic = program, arithmetic
+        self._wanted = differentiable or [False] * len(inputs)
+        with sweeping(Sweep()) as self._sweep:
+            self._inputs = list(map(self._leaf, inputs, self._wanted))
+            self._outputs = program(self._inputs)
+            self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
+        self.differentiable = [output.tracked for output in self._outputs]
+        """For each output, whether it has a gradient."""
+
+    def _leaf(self, values: Array, differentiable: bool = False) -> Ball:
+        arithmetic = self._arithmetic
+        if values.dtype.kind in "biu":
+            return Ball(values, arithmetic)
+        ball = Ball(widen(values, arithmetic), arithmetic)
+        if FLUSH in arithmetic.properties:
+            subnormal = np.where(ball.size < arithmetic.working.smallest_normal, ball.size, 0)
+            ball = Ball(ball.value, arithmetic, subnormal if some(subnormal) else None)
+        ball.tracked = ball.verbatim = differentiable
+        return ball
+
+    def gradients(self, upstream: Sequence[Array | None]) -> Gradients:
+        """Pull one upstream gradient for each output back to the inputs."""
+        with sweeping(Sweep(backward=True)) as sweep:
+            estimates = self._pull(upstream)
+        if self._sweep.met_boundary:
+            sides = [self._beside(direction, upstream) for direction in (1, -1)]
+            with np.errstate(all="ignore"):
+                return Gradients(
+                    [e and _hull(e, *s) for e, *s in zip(estimates, *sides, strict=True)]
+                )
+        if not sweep.met_tie:
+            return Gradients(estimates)
+        with sweeping(Sweep(backward=True, split_ties=True)):
+            return Gradients(estimates, self._pull(upstream))
+
+    def _pull(self, upstream: Sequence[Array | None]) -> list[Estimate | None]:
+        gradients: dict[Ball, Ball] = {}
+
+        def give(ball: Ball, gradient: Ball) -> None:
+            gradient = sum_to_shape(gradient if ball.complex else real(gradient), ball.shape)
+            gradients[ball] = gradients[ball] + gradient if ball in gradients else gradient
+
+        largest = 0.0
+        for output, values in zip(self._outputs, upstream, strict=True):
+            if values is not None and output.tracked:
+                seed = self._leaf(values)
+                largest = max(largest, seed.size.max(initial=0))
+                give(output, undecided_where(self._has_no_slope(output), seed))
+        # A saved result may have underflowed, and the upstream gradient scales what it lost.
+        lost = 2 * largest * max(self._arithmetic.stored.smallest, self._arithmetic.tiny)
+        for ball in _in_reverse(self._outputs):
+            if ball.parents and (gradient := gradients.pop(ball, None)) is not None:
+                for parent, pull in ball.parents:
+                    give(parent, pull(gradient, ball))
+
+        def estimate(ball: Ball) -> Estimate:
+            if (gradient := gradients.get(ball)) is None:
+                return Estimate(np.zeros_like(ball.value), None)
+            return Estimate(gradient.value, radius_or_zero(gradient.radius, gradient) + lost)
+
+        return [estimate(ball) if ball.tracked else None for ball in self._inputs]
+
+    def _has_no_slope(self, output: Ball) -> Any:
+        """Where an output is NaN or overflows. -inf is a mask, around which gradients matter."""
+        largest = (output.declared or self._arithmetic.stored).largest
+        return ~(np.abs(output.value) <= largest) & (output.value != -np.inf)
+
+    def _beside(self, direction: int, upstream: Sequence[Array | None]) -> list[Estimate | None]:
+        """The gradients just above or below the inputs, far closer than a rounding error.
+
+        They differ at a kink, and agree where the reference only switches between formulas.
+        """
+        step = 4 * self._arithmetic.own_unit
+
+        def nudged(ball: Ball) -> Array:
+            if not ball.tracked or ball.complex:
+                return ball.value
+            return np.asarray(ball.value + direction * np.maximum(ball.size * step, 2.0**-100))
+
+        inputs = list(map(nudged, self._inputs))
+        beside = Evaluation(self._program, inputs, self._arithmetic, self._wanted)
+        if [o.value.shape for o in beside.outputs] != [o.value.shape for o in self.outputs]:
+            return [None] * len(inputs)
+        with sweeping(Sweep(backward=True)):
+            return beside._pull(upstream)
+
+
+def _hull(at: Estimate, *sides: Estimate | None) -> Estimate:
+    """Allow anything between the gradients on the two sides of a point."""
+    if at.value.dtype.kind == "c":
+        return at
+    if not all(sides):
+        return Estimate(at.value, np.full(at.value.shape, np.inf))
+
+    def end(estimate: Any, direction: int) -> Any:
+        return estimate.value + direction * (0 if estimate.radius is None else estimate.radius)
+
+    low = np.minimum(*(end(side, -1) for side in sides))
+    high = np.maximum(*(end(side, 1) for side in sides))
+    # A test for equality can give the point a formula of its own.
+    low = np.where(at.value < low, end(at, -1), low)
+    high = np.where(at.value > high, end(at, 1), high)
+    middle = np.where(low == high, low, low / 2 + high / 2)
+    return Estimate(middle, np.asarray(high / 2 - low / 2))
+
+
+def _in_reverse(outputs: Sequence[Ball]) -> list[Ball]:
+    """List the balls that the outputs depend on, each before its operands."""
+    seen, pending = set(outputs), list(outputs)
+    while pending:
+        for parent, _ in pending.pop().parents:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted(seen, key=lambda ball: -ball.serial)

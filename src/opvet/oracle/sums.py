@@ -1,0 +1,99 @@
+"""Sums, scans and matrix products."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from opvet.dtypes import Array
+from opvet.oracle.accumulation import accumulate, contract
+from opvet.oracle.ball import Ball, call, lift
+from opvet.oracle.basic import conjugate, subtract
+from opvet.oracle.movement import broadcast, detach, move, reshape, transpose, zero_where
+from opvet.oracle.rounding import chain
+from opvet.oracle.selection import extreme
+
+
+def total(x: Ball, axes: tuple[int, ...]) -> Ball:
+    """Sum over the axes, which are kept."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 1 and not x.discrete:
+        return x
+    out = accumulate(lambda values: np.add.reduce(values, axes, keepdims=True), x, count, axes)
+    return out.depends((x, lambda gradient, _: broadcast(gradient, x.shape)))
+
+
+def sum_to_shape(x: Ball, shape: tuple[int, ...]) -> Ball:
+    """Undo broadcasting."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+    return reshape(total(x, axes), shape)
+
+
+def running_total(x: Ball, axis: int, reverse: bool = False) -> Ball:
+    def scan(values: Array) -> Array:
+        if reverse:
+            return np.flip(np.cumsum(np.flip(values, axis), axis), axis)
+        return np.cumsum(values, axis)
+
+    counts = scan(np.ones([n if a == axis % x.ndim else 1 for a, n in enumerate(x.shape)], int))
+    out = accumulate(scan, x, counts, (axis,))
+    return out.depends((x, lambda gradient, _: running_total(gradient, axis, not reverse)))
+
+
+def scan_with(combine: Callable[[Ball, Ball], Ball], x: Ball, axis: int) -> Ball:
+    """Scan with any associative rule, in log2(n) steps."""
+
+    def part(source: Ball, start: int | None, stop: int | None) -> Ball:
+        return move(lambda v: v[(slice(None),) * (axis % x.ndim) + (slice(start, stop),)], source)
+
+    step = 1
+    while step < x.shape[axis]:
+        later = combine(part(x, None, -step), part(x, step, None))
+        x = move(lambda *parts: np.concatenate(parts, axis), part(x, None, step), later)
+        step *= 2
+    return x
+
+
+def product(x: Ball, axes: tuple[int, ...]) -> Ball:
+    """Multiply over the axes, which are kept."""
+    for axis in axes:
+        if x.shape[axis] == 0:
+            return lift(np.prod(x.value, axes, keepdims=True), x.arithmetic)
+        scanned = scan_with(lambda a, b: a * b, x, axis)
+        x = move(lambda values, axis=axis: np.take(values, [-1], axis), scanned)
+    return x
+
+
+def log_sum_exp(x: Ball, axes: tuple[int, ...]) -> Ball:
+    """log(sum(exp(x))) over the axes, which are kept."""
+    rows = detach(x)
+    if rows.value.size:
+        top = extreme(rows, axes, 1)
+        shift = zero_where(~np.isfinite(top.value), top)
+        out = call("log", total(call("exp", subtract(rows, shift, regroups=False)), axes)) + shift
+    else:
+        out = call("log", total(rows, axes))
+    # Frameworks take the slope from the saved result, and so inherit its rounding.
+    return out.depends((x, chain(lambda g, out: g * call("exp", subtract(x, out, regroups=False)))))
+
+
+def matmul(x: Ball, y: Ball) -> Ball:
+    if x.ndim == 0 or y.ndim == 0:
+        raise ValueError("matmul needs operands with at least one dimension")
+    if y.ndim == 1:
+        out = matmul(x, reshape(y, (*y.shape, 1)))
+        return reshape(out, out.shape[:-1])
+    if x.ndim == 1:
+        out = matmul(reshape(x, (1, *x.shape)), y)
+        return reshape(out, (*out.shape[:-2], out.shape[-1]))
+    return contract(np.matmul, x, y, x.shape[-1]).depends(
+        (x, lambda gradient, _: matmul(gradient, _adjoint(y))),
+        (y, lambda gradient, _: matmul(_adjoint(x), gradient)),
+    )
+
+
+def _adjoint(x: Ball) -> Ball:
+    return conjugate(transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))

@@ -1,0 +1,122 @@
+"""The pytest plugin: one test for each cell of each opvet.Check in a test module.
+
+pytest loads this file in every run, so it imports nothing of opvet until a module holds a check.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from opvet.baseline import Baseline
+    from opvet.checking.cell import Cell
+
+_BASELINE: pytest.StashKey[Baseline] = pytest.StashKey()
+_SELECTORS = ("backend", "device", "dtype", "mode")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("opvet", "kernel checks")
+    for name in _SELECTORS:
+        group.addoption(f"--opvet-{name}", action="append", default=[], help=f"check this {name}")
+    group.addoption("--opvet-seed", type=int, help="draw other cases")
+    group.addoption("--opvet-seconds", type=float, help="try further seeds this long, per cell")
+    group.addoption("--opvet-baseline", type=Path, help="a TOML file of known failures")
+    group.addoption("--opvet-scripts", type=Path, help="write a script for each finding here")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "opvet: a cell of an opvet.Check")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    wanted = "opvet.checking.declaration" in sys.modules and isinstance(collector, pytest.Module)
+    if not (wanted and report.passed):
+        return report
+    from opvet.errors import UsageError
+
+    try:
+        report.result = [*report.result, *_items(collector)]
+    except UsageError as error:
+        return pytest.CollectReport(collector.nodeid, "failed", f"error: {error}", [])
+    return report
+
+
+def _items(module: Any) -> Iterator[CellItem]:
+    from opvet.checking.declaration import Selection, declared_in
+
+    option = module.config.getoption
+    selection = Selection(*(option(f"--opvet-{name}") for name in _SELECTORS))
+    given = {name: option(f"--opvet-{name}") for name in ("seed", "seconds")}
+    overrides = {name: value for name, value in given.items() if value is not None}
+    file = os.path.relpath(module.path, module.config.invocation_params.dir)
+    for check in declared_in(module.obj):
+        for cell in check.cells(selection, overrides, file):
+            yield CellItem.from_parent(module, name=cell.id, cell=cell)
+
+
+class CellItem(pytest.Item):
+    def __init__(self, *, cell: Cell, **options: Any) -> None:
+        super().__init__(**options)
+        self.cell = cell
+        self.add_marker("opvet")
+
+    def setup(self) -> None:
+        # An error in set-up blames the device, where a failure would blame this kernel.
+        if (obstacle := self.cell.obstacle()) and obstacle.status.fails:
+            pytest.fail(obstacle.message, pytrace=False)
+
+    def runtest(self) -> None:
+        from opvet.errors import UsageError
+        from opvet.report.text import printable
+        from opvet.results import Status
+
+        try:
+            result = self.cell.run(self.config.getoption("--opvet-scripts"))
+            result = self._baseline().apply(result)
+        except UsageError as error:
+            raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
+        self.user_properties += [("opvet", result.status.value), ("opvet_message", result.message)]
+        message = printable(result.message)
+        if result.status.fails:
+            pytest.fail(message, pytrace=False)
+        if result.status is Status.KNOWN:
+            pytest.xfail(message.partition("\n")[0])
+        if not result.status.judged:
+            pytest.skip(f"{result.status}: {message}")
+
+    def _baseline(self) -> Baseline:
+        from opvet.baseline import Baseline
+        from opvet.checking.cell import kinds_of
+
+        if _BASELINE not in self.config.stash:
+            path = self.config.getoption("--opvet-baseline")
+            baseline = Baseline.read(path, kinds_of) if path else Baseline([], kinds_of)
+            self.config.stash[_BASELINE] = baseline
+        return self.config.stash[_BASELINE]
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """pytest passes a run in which every test skipped. If those were cells, nothing was judged."""
+    reporter: Any = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.exitstatus != pytest.ExitCode.OK or reporter is None:
+        return
+    stats = reporter.stats
+    cells = any(
+        "opvet" in dict(getattr(r, "user_properties", ())) for r in stats.get("skipped", ())
+    )
+    if cells and not (stats.get("passed") or stats.get("xfailed")):
+        session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
