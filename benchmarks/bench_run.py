@@ -10,9 +10,10 @@ import shutil
 import statistics
 import sys
 import tempfile
+from dataclasses import astuple
 from pathlib import Path
 
-from measure import OPVET, compare, measure
+from measure import OPVET, Cost, compare, measure
 
 from opvet import __file__ as opvet_file
 from opvet.devices.cards import Card
@@ -51,8 +52,14 @@ def test_matmul():
 """
 
 
-def opvet(path, **options):
-    return measure([OPVET, "run", path, "-j2", "--devices", "cpu"], repeats=3, **options)
+def side_by_side(path, peer, root, rounds=5):
+    """Take turns, so that a change in the machine's load falls on both. Return median costs."""
+    ours = [OPVET, "run", path, "-j2", "--devices", "cpu"]
+    pairs = [(measure(ours, cwd=root), measure(peer, cwd=root)) for _ in range(rounds)]
+    return [
+        Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
+        for costs in zip(*pairs, strict=True)
+    ]
 
 
 def small_torch_files(root):
@@ -64,8 +71,7 @@ def small_torch_files(root):
         for n in range(1, 25):
             (root / style / f"test_{n}.py").write_text(source.format(n=n))
         if importlib.util.find_spec("xdist"):
-            peer = measure([sys.executable, "-m", "pytest", "-n2", style], repeats=3, cwd=root)
-            ours = opvet(style, cwd=root)
+            ours, peer = side_by_side(style, [sys.executable, "-m", "pytest", "-n2", style], root)
             compare(f"24 torch files, {style} style, CPU", ours.cpu, "pytest-xdist", peer.cpu, 2)
         else:
             print(f"24 torch files, {style} style: not measured, pytest-xdist is not installed")
@@ -78,10 +84,8 @@ def small_torch_files(root):
             for n in range(1, 25)
         )
     )
-    peer = measure(["ctest", "-j2"], cwd=root / "unittest")
-    compare(
-        "24 torch files under CTest, CPU", opvet("unittest", cwd=root).cpu, "ctest", peer.cpu, 10
-    )
+    ours, peer = side_by_side(".", ["ctest", "-j2"], root / "unittest", rounds=1)
+    compare("24 torch files under CTest, CPU", ours.cpu, "ctest", peer.cpu, 10)
 
 
 def trivial_tests(root):
@@ -91,7 +95,7 @@ def trivial_tests(root):
     (root / "CTestTestfile.cmake").write_text(
         "".join(f"add_test(test_{n} {shutil.which('true')})\n" for n in range(2000))
     )
-    peer, ours = measure(["ctest", "-j2"], repeats=3, cwd=root), opvet(".", cwd=root)
+    ours, peer = side_by_side(".", ["ctest", "-j2"], root)
     compare("2,000 trivial tests, CPU", ours.cpu, "ctest", peer.cpu, 1)
     compare("2,000 trivial tests, wall", ours.wall, "ctest", peer.wall, 1)
 

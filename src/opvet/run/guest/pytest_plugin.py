@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ class Plugin:
 
     def pytest_configure(self, config: Any) -> None:
         config.addinivalue_line("markers", _MARKER)
+        for pattern in (*config.getini("norecursedirs"), *config.getini("python_files")):
+            fnmatch("", pattern)  # In a template, this compiles it once for all forks.
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self) -> tuple[str, str, str]:
@@ -51,6 +54,15 @@ class Plugin:
             session.items = []
             return True
         return None
+
+    if hasattr(pytest, "version_tuple"):  # pytest 6 has no such argument, and no such need.
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+            """Spare each process a node for every other file in the folder."""
+            own = self.recorder.orders["path"] + "/"
+            on_the_way = own.startswith(str(collection_path).rstrip("/") + "/")
+            return None if on_the_way or collection_path.name == "__init__.py" else True
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -98,7 +110,7 @@ def _is_ignored(file: Path, session: Any) -> bool:
         folder
         for folder in file.parents
         if config.rootpath in folder.parents
-        and not any(map(folder.match, config.getini("norecursedirs")))
+        and not any(fnmatch(folder.name, name) for name in config.getini("norecursedirs"))
     ]
     for path in (file, *folders):
         # pytest 7 added collection_path beside path, whose type is older. pytest 9 dropped path.

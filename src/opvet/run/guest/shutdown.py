@@ -10,8 +10,10 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import glob
 import io
 import os
+import re
 import resource
 import signal
 import sys
@@ -25,6 +27,10 @@ from . import forking
 _LIBC = ctypes.PyDLL(None)
 _TIDY = {"numpy", "scipy", "torch"}
 """Their static destructors only free memory, unless they were built for coverage or the like."""
+_SYSTEM = re.compile(
+    rf"\[\w+\]|(|/usr|{re.escape(os.path.realpath(sys.base_prefix))})"
+    r"/(bin|lib|lib64|lib/\w+-linux-gnu)/[^/]+"
+)
 
 
 def flush() -> bool:
@@ -46,7 +52,17 @@ class Shutdown:
         # The program's modules will be those after this one. Reading the others would copy them.
         sys.modules[__name__] = sys.modules.pop(__name__)
         self._code: int | None = None
-        self._tidy = frameworks <= _TIDY and not os.environ.get("LD_PRELOAD") and _exits_silently()
+        packages = [
+            os.path.realpath(os.path.dirname(getattr(sys.modules[name], "__file__", None) or ""))
+            for name in _TIDY.intersection(sys.modules)
+        ]
+        standard = os.path.realpath(os.path.join(os.path.dirname(os.__file__), "lib-dynload"))
+        self._homes = tuple(home + end for home in (*packages, standard) for end in ("/", ".libs/"))
+        self._libraries = _libraries()
+        others = {path for path in self._libraries if not path.startswith(self._homes)}
+        published = all(map(_is_published, packages)) and all(map(_SYSTEM.fullmatch, others))
+        plain = frameworks <= _TIDY and not os.environ.get("LD_PRELOAD")
+        self._tidy = plain and (published or _exits_silently())
         if not self._tidy:
             return
         registry = weakref.finalize._registry  # type: ignore[attr-defined]
@@ -54,10 +70,6 @@ class Shutdown:
             # These take torch's own operators out of a table that is about to vanish.
             if getattr(entry.func, "__module__", "") == "torch.library":
                 finalizer.atexit = False
-        homes = [os.path.dirname(sys.modules[name].__file__ or "") for name in frameworks]
-        homes.append(os.path.join(os.path.dirname(os.__file__), "lib-dynload"))
-        self._homes = tuple(f"{os.path.realpath(home)}/" for home in homes)
-        self._libraries = _libraries()
         # C runs handlers last to first, so this one follows all that a test registers.
         self._handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._leave)
         self._owner = ctypes.c_void_p(id(self))
@@ -84,7 +96,7 @@ class Shutdown:
             _LIBC.exit(code)
 
     def _may_be_brief(self) -> bool:
-        """Tell whether the program kept off the cards, and to code that the trial covered."""
+        """Tell whether the program kept off the cards, and to native code known to be tidy."""
         return (
             self._tidy
             and threading.active_count() == 1
@@ -120,6 +132,14 @@ def _flush_files() -> None:
         if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
             with contextlib.suppress(OSError, ValueError):
                 item.flush()
+
+
+def _is_published(package: str) -> bool:
+    """Tell a release's wheel from a local build, which is never tagged manylinux."""
+    for path in glob.glob(f"{glob.escape(package)}-*.dist-info/WHEEL"):
+        with open(path, "rb") as wheel:
+            return b"manylinux" in wheel.read()
+    return False
 
 
 def _exits_silently() -> bool:
