@@ -15,10 +15,11 @@ _HEAD = """\
 # Then install what it found: opvet tuning merge tuned -o ~/.config/miopen
 """
 # 3 is SEARCH: tune every solver that has no record. Each card of each machine gets its own
-# folder, so that no two searches write to one file.
+# folder, so that no two searches write to one file. Under an inherited ROCR mask every card is
+# HIP device 0, so `opvet run`'s own name for it comes first.
 _ENVIRONMENT = (
     "MIOPEN_FIND_ENFORCE=3"
-    ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)-${HIP_VISIBLE_DEVICES:-0}"'
+    ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)-${OPVET_CARDS:-${HIP_VISIBLE_DEVICES:-0}}"'
 )
 
 
