@@ -33,6 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "opvet: a cell of an opvet.Check")
+    config.addinivalue_line("markers", "cards(count, ...): the cards that `opvet run` gives it")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,6 @@
 """An operator that no catalogue lists, made from a user's reference and inputs."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -103,6 +104,8 @@ def custom_target(
         assert description
         description.forms = [replace(f, slots=f.slots + extra) for f in description.forms]
         prepare = _first_that_runs(description, bound, options, backend.name)
+    usual = given.main_dtype if given else as_dtype((options.dtypes or [FLOAT32])[0])
+    description.measure(functools.partial(_cost, prepare, usual))
     kind = given.main_dtype.kind if given else "f"
     kinds = ANY if options.dtypes else "iu" if kind in "iu" else kind
     if not options.dtypes and kind in "iub" and given:
@@ -129,6 +132,13 @@ def _likely_backend() -> str:
 
 def _problem(form: Form, dtype: DType) -> Problem:
     return make_problem(form, _PLAIN, dtype, np.random.default_rng(0))
+
+
+def _cost(prepare: Prepare, dtype: DType, form: Form) -> tuple[int, int]:
+    problem = _problem(form, dtype)
+    return Evaluation(
+        prepare(problem, form.attributes), problem.inputs, arithmetic_for(FLOAT32)
+    ).cost
 
 
 def _first_that_runs(
@@ -165,9 +175,8 @@ def _from_example(
     ).standard.prepare
 
     def accepts(form: Form) -> bool:
-        problem = _problem(completed(form), main)
         try:
-            Evaluation(prepare(problem, usual), problem.inputs, arithmetic_for(FLOAT32))
+            _cost(prepare, main, completed(form))
         except CannotFollow:
             raise
         except Exception:

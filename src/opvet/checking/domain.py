@@ -80,7 +80,7 @@ class Restriction:
             return None
         if form.recipe and not self._admits(form.recipe):
             form = form.using(Recipe("spiked", "normal"))
-        return self._resized(form)
+        return self.resized(form)
 
     def _at_defaults(self, form: Form) -> Form:
         """Set the attributes that the kernel lacks, where the shapes do not depend on them."""
@@ -102,7 +102,8 @@ class Restriction:
             return "other ranks"
         return None
 
-    def _resized(self, form: Form) -> Form | None:
+    def resized(self, form: Form) -> Form | None:
+        """Give the nearest form whose sizes are within the limits."""
         domain, first = self.domain, form.slots[0]
         lows, highs, steps = map(_limits, (domain.min_size, domain.max_size, domain.multiple_of))
         for key in dict.fromkeys([*lows, *highs, *steps]):

@@ -20,7 +20,9 @@ class Examination:
         self._record, self._told = record, told
         self._target = target = record.target
         self._trials = Trials(target.operator, record.standard, record.runner, record.judge)
-        restriction = Restriction(target.options.domain, target.assumed_attributes)
+        self._restriction = restriction = Restriction(
+            target.options.domain, target.assumed_attributes
+        )
         samples = restriction.apply(target.operator.family(record.dtype))
         own = target.production_forms(samples) if samples.typical else []
         self._samples = replace(samples, long=[*samples.long, *own])
@@ -41,7 +43,9 @@ class Examination:
             for case, finding, count in record.judge.rounding_findings():
                 record.add(case, finding, count)
             for group in record.groups.values():
-                group.case, group.finding = self._trials.minimise(group.case, group.finding)
+                group.case, group.finding = self._trials.minimise(
+                    group.case, group.finding, self._restriction.resized
+                )
             if self._target.options.huge and self._forward_works and not record.groups:
                 huge.examine(record, self._samples, self._backward_works)
         except Poisoned as poisoned:
@@ -80,7 +84,7 @@ class Examination:
                 outcome = self._trials.run(case, counted=True)
             except OutsideReference as error:
                 record.reference_error = record.reference_error or error.cause
-                record.left_out.add("inputs on which the reference raises")
+                record.reference_errors += 1
                 continue
             record.runs += 1
             if not self._refused(case, outcome.observation):

@@ -44,7 +44,7 @@ class Budget:
         evaluation = Evaluation(
             expectation.program,
             problem.inputs,
-            arithmetic_for(standard.dtype, standard.properties, loose),
+            arithmetic_for(standard.dtype, standard.properties, loose, standard.specified),
             [position in problem.differentiable for position in range(len(problem.inputs))],
         )
         self.estimates, self.differentiable = evaluation.outputs, evaluation.differentiable
@@ -109,7 +109,7 @@ class Expectation:
             return Demands(standard.signed_zeros)
         reals = [values for values in self.problem.inputs if values.dtype.kind == "f"]
         spread = any(np.isnan(v).any() for v in reals) and not any(np.isinf(v).any() for v in reals)
-        return Demands(standard.signed_zeros, nan=spread, infinities=False)
+        return Demands(standard.signed_zeros, nan=spread, infinities=False, contained=not spread)
 
     @cached_property
     def upstream(self) -> list[Array | None]:

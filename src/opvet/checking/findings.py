@@ -13,7 +13,7 @@ from opvet.checking.layouts import PLAIN
 from opvet.dtypes import Array, DType
 from opvet.oracle import Bounds
 
-_BEYOND_DOUBT = 8
+_BEYOND_DOUBT = 16
 
 
 class Kind(StrEnum):
@@ -80,7 +80,8 @@ def wrong_elements(
     got: Array, bounds: Bounds, wrong: Array, subject: str, backward: bool, tensor: int
 ) -> list[Finding]:
     """Sort the wrong elements of one tensor by symptom, and describe the worst of each."""
-    excess = np.fmax(bounds.error(got) / (bounds.allowed + bounds.dtype.smallest), 0)
+    least = bounds.spacing / 2 + bounds.dtype.smallest if bounds.dtype.inexact else 1
+    excess = np.fmax(bounds.error(got) / np.maximum(bounds.allowed, least), 0)
     symptoms = {Kind.VALUE: wrong}
     if bounds.dtype.inexact:
         signs = wrong & bounds.wrong_signs(got)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -14,10 +14,15 @@ from opvet.ops.recipes import LONG, MANY, MIXED, SPOILED_UPSTREAM, VAST, each, f
 
 _ANY_AXES = "..."
 _TYPICAL = (37, 9, 5, 3, 4, 2, 6)
-_EDGES = (0, 1, 2, 16, 64, 129, 256)
-_MOST_WORK = 2_000_000
-"""The largest product of all dimensions in a case that opvet makes up."""
+_EDGES = (1, 2, 16, 64, 129, 256)
+_MOST_WORK = 300_000
+"""Roughly, the elements of the largest intermediate in a case that opvet makes up."""
+_LONGEST_LOOP = 131
 _MOST_COMBINATIONS = 24
+
+
+Cost = Callable[[Form], tuple[int, int]]
+"""Runs the reference, and gives the number of its steps and of the elements that they made."""
 
 
 @dataclass(frozen=True)
@@ -46,30 +51,63 @@ class Description:
     """By dimension, what the reference needs its size to be a multiple of."""
     own: list[Form] = field(default_factory=list)
     """The example, as it is."""
+    degrees: dict[str, int] = field(default_factory=dict)
+    """By dimension, the power of its size that the reference's work grows with."""
+    looped: set[str] = field(default_factory=set)
+    """The dimensions that the reference steps through in Python."""
+
+    def measure(self, cost: Cost) -> None:
+        """Find the dimensions in which the reference's work grows fast, as attention's does."""
+        names = _innermost_first(self.forms[0])
+        for name in names:
+            try:
+                costs = [cost(self._sized({name: size}, [4])) for size in (8, 16, 32)]
+            except Exception:
+                costs = [(0, 0), (0, 1), (0, 5)]
+            (steps, small), (_, middle), (more_steps, large) = costs
+            growth = (large - middle) / max(middle - small, 1)
+            self.degrees[name] = 1 if growth < 2.05 else 2 if growth < 4.1 else 3
+            if more_steps - steps >= 24:
+                self.looped.add(name)
+
+    def _sized(self, sizes: Mapping[str, int], rest: Sequence[int], rank: int = 0) -> Form:
+        form = self.forms[rank]
+        filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
+        steps = {name: self.steps.get(name, 1) for name in filled}
+        whole = {name: -(-size // steps[name]) * steps[name] for name, size in filled.items()}
+        return replace(form.resized(whole), attributes=self._combinations()[0])
+
+    def _stretched(self, name: str, size: int, rest: Sequence[int]) -> Form:
+        """Make one dimension this long, or as near to that as the oracle can afford."""
+        others = self._sized({name: 1}, rest).sizes
+        work = math.prod(n ** self.degrees.get(key, 1) for key, n in others.items() if key != name)
+        fixed = max(
+            math.prod(
+                n if axis is None else axis.factor for axis, n in zip(s.axes, s.shape, strict=True)
+            )
+            for s in self.forms[0].slots
+        )
+        room = int((_MOST_WORK / (work * max(fixed, 1))) ** (1 / self.degrees.get(name, 1))) | 1
+        return self._sized(
+            {name: min(size, room, _LONGEST_LOOP if name in self.looped else size)}, rest
+        )
 
     def family(self, dtype: DType) -> Samples:
-        base = self.forms[0]
-        names = _innermost_first(base)
+        names = _innermost_first(self.forms[0])
         choices = itertools.cycle(self._combinations())
-        usual = next(choices)
+        usual, few = next(choices), _TYPICAL[2:]
 
-        def sized(sizes: Mapping[str, int], rest: Sequence[int], form: Form = base) -> Form:
-            filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
-            whole = {
-                n: -(-size // self.steps.get(n, 1)) * self.steps.get(n, 1)
-                for n, size in filled.items()
-            }
-            return replace(form.resized(whole), attributes=usual)
+        def stretched(size: int, rest: Sequence[int], recipe: Recipe) -> list[Form]:
+            return [self._stretched(name, size, rest).using(recipe) for name in names]
 
-        def stretched(size: int, rest: Sequence[int], recipe: Recipe) -> Iterator[Form]:
-            for name in names:
-                if _work(form := sized({name: size}, rest)) <= _MOST_WORK:
-                    yield form.using(recipe)
-
-        typical = [sized({}, _TYPICAL), *[sized({}, _TYPICAL[2:])] * bool(names)]
-        edges = [sized({name: size}, _TYPICAL[2:]) for name in names for size in _EDGES]
-        edges += [sized({}, [size]) for size in (1, 3, 8, 32) if size ** len(names) <= 2**15]
-        edges += [sized({}, _TYPICAL[2:], form) for form in self.forms[1:]]
+        typical = [self._sized({}, _TYPICAL), *[self._sized({}, few)] * bool(names)]
+        edges = [self._stretched(name, size, few) for name in names for size in _EDGES]
+        # An empty batch occurs in real use. Empty rows have no agreed meaning.
+        if batch := (self.forms[0].slots[0].axes or (None,))[0]:
+            edges.append(self._sized({batch.name: 0}, few))
+        degree = sum(self.degrees.get(name, 1) for name in names)
+        edges += [self._sized({}, [size]) for size in (1, 3, 8, 32) if size**degree <= 2**15]
+        edges += [self._sized({}, few, rank) for rank in range(1, len(self.forms))]
         edges = [replace(form, attributes=next(choices)) for form in edges]
         edges += [
             replace(typical[-1], attributes=chosen, recipe=Recipe(pattern, "normal"))
@@ -77,14 +115,14 @@ class Description:
             for pattern in ("normal", "small")
         ]
         own = [replace(form, attributes=usual) for form in self.own]
-        long = list(stretched(LONG, [4, 2], Recipe(MIXED, "normal", "positive")))[:1]
+        long = stretched(LONG, [4, 2], Recipe(MIXED, "normal", "positive"))[:1]
         long += stretched(MANY, [3, 2], Recipe("positive", upstream="positive"))
         return Samples(
-            recipes=_recipes(len(base.slots)),
+            recipes=_recipes(len(self.forms[0].slots)),
             typical=typical,
             edges=edges,
             long=[*own, *long],
-            vast=list(stretched(VAST, [1], Recipe("spiked", "normal"))),
+            vast=stretched(VAST, [1], Recipe("spiked", "normal")),
             edge_recipes=each("normal", "negative", "tied", "varied"),
         )
 
@@ -118,11 +156,6 @@ def _recipes(count: int) -> list[Recipe]:
 def _innermost_first(form: Form) -> list[str]:
     axes = (axis for slot in form.slots for axis in reversed(slot.axes))
     return list(dict.fromkeys(axis.name for axis in axes if axis))
-
-
-def _work(form: Form) -> int:
-    largest = max(math.prod(slot.shape) for slot in form.slots)
-    return max(math.prod(form.sizes.values()), largest)
 
 
 def attribute_choices(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:

@@ -90,6 +90,9 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
         scenario=case.scenario and case.scenario.name,
         finding=finding,
         guarded=guarded,
+        constants=sorted(
+            set(re.findall(r"\b(?:inf|nan)j?\b", " ".join([*listed, *arguments, finding.test])))
+        ),
         packed=any("unpack(" in each for each in listed),
         bfloat16=any("bfloat16" in each for each in [*listed, *arguments]),
     )

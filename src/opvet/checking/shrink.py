@@ -7,38 +7,50 @@ import numpy as np
 
 from opvet.checking.cases import Case
 from opvet.checking.findings import Finding
+from opvet.checking.layouts import OFFSET, STRIDED
 from opvet.dtypes import Array
+from opvet.ops.forms import Form
 
 Retry = Callable[[Case], Finding | None]
 """Runs a case, and gives the finding that is being chased if it shows."""
+Fit = Callable[[Form], Form | None]
+"""Gives the nearest form that the kernel claims to handle."""
 
 _MOST_TRIES = 24
 _MOST_ELEMENTS = 30_000
 """A kernel may be slow on large inputs, so the tries also share a budget of elements."""
 # Wider than any vector unit, for faults that a single element does not show.
 _COPIES = 64
+_VECTOR = 16
 
 
-def shrink(case: Case, finding: Finding, retry: Retry) -> tuple[Case, Finding]:
-    search = _Search(case, finding, retry)
+def shrink(case: Case, finding: Finding, retry: Retry, fit: Fit) -> tuple[Case, Finding]:
+    search = _Search(case, finding, retry, fit)
     search.run()
     return search.case, search.finding
 
 
 class _Search:
-    def __init__(self, case: Case, finding: Finding, retry: Retry) -> None:
-        self.case, self.finding, self._retry = case, finding, retry
+    def __init__(self, case: Case, finding: Finding, retry: Retry, fit: Fit) -> None:
+        self.case, self.finding, self._retry, self._fit = case, finding, retry, fit
         self._tries, self._elements = _MOST_TRIES, _MOST_ELEMENTS + case.problem.elements
 
     def run(self) -> None:
-        for position in list(self.case.layouts) if len(self.case.layouts) > 1 else ():
+        self._simplify_layouts()
+        if not self.case.scenario:
+            settled = self._around_the_worst()
+            for name in sorted(self._sizes.keys() - settled, key=lambda n: (self._sizes[n], n)):
+                self._shorten(name)
+
+    def _simplify_layouts(self) -> None:
+        for position in list(self.case.layouts):
             others = {p: name for p, name in self.case.layouts.items() if p != position}
-            if others:
-                self._try(replace(self.case, layouts=others))
-        if self.case.scenario or self._around_the_worst():
-            return
-        for name in sorted(self._sizes, key=self._sizes.__getitem__):
-            self._shorten(name)
+            if others and self._try(replace(self.case, layouts=others)):
+                continue
+            # The other layouts turn into these when a tensor becomes small.
+            for simpler in (OFFSET, "stepped") if self.case.layout(position) in STRIDED else ():
+                if self._try(replace(self.case, layouts=others | {position: simpler})):
+                    break
 
     @property
     def _sizes(self) -> dict[str, int]:
@@ -53,20 +65,28 @@ class _Search:
             self.case, self.finding = candidate, finding
         return finding is not None
 
-    def _around_the_worst(self) -> bool:
-        """Guess that the worst element depends only on inputs at the same place, or in its row."""
+    def _around_the_worst(self) -> set[str]:
+        """Guess that the worst element depends only on the inputs at the same place, or in its
+        row. Give the dimensions that then need no more shortening."""
         form, index = self.case.problem.form, self.finding.worst.get("index", ())
-        slot = form.slots[self.finding.tensor if self.finding.backward else 0]
-        if not index or len(index) != len(slot.shape):
-            return False
+        slot = form.slots[self.finding.tensor if self.finding.backward and index else 0]
+        if len(index) != len(slot.shape):
+            return set()
         pairs = zip(slot.axes, index, slot.shape, strict=True)
         here = {a.name: np.array([i]) for a, i, n in pairs if a and a.factor == 1 and i < n}
         if not here or self._select(here):
-            return bool(here) and max(self._sizes.values()) == 1
-        last = list(here)[-1]
-        if self._sizes[last] > _COPIES / 4 and not self.case.layouts and not form.attributes:
-            return self._select(here | {last: here[last].repeat(_COPIES)})
-        return False
+            return set()
+        *rows, last = here
+        if rows:
+            self._select({name: here[name] for name in rows})
+        elementwise = all(each.axes[-1:] in ((), slot.axes[-1:]) for each in form.slots)
+        if (
+            elementwise
+            and self._sizes[last] > _VECTOR
+            and not (self.case.layouts or form.attributes)
+        ):
+            return {last} if self._select({last: here[last].repeat(_COPIES)}) else set()
+        return set()
 
     def _shorten(self, name: str) -> None:
         """Keep one position or a half while that fails, then find the shortest failing prefix."""
@@ -88,7 +108,12 @@ class _Search:
         """Try the case with only these positions of the named dimensions."""
         problem = self.case.problem
         before = problem.form.sizes
-        form = problem.form.resized({name: len(positions) for name, positions in kept.items()})
+        form = self._fit(problem.form.resized({name: len(each) for name, each in kept.items()}))
+        if form is None or (
+            form.sizes == before and all(len(v) != before[k] for k, v in kept.items())
+        ):
+            return False
+        kept = {name: np.resize(positions, form.sizes[name]) for name, positions in kept.items()}
         inputs = []
         for slot, values in zip(form.slots, problem.inputs, strict=True):
             for number, axis in enumerate(slot.axes):

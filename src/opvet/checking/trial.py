@@ -10,7 +10,7 @@ from opvet.checking.execution import Observation, Runner, is_refusal
 from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.findings import Finding, Kind, exception_finding
 from opvet.checking.judge import Judge
-from opvet.checking.shrink import shrink
+from opvet.checking.shrink import Fit, shrink
 from opvet.ops import Operator
 from opvet.oracle import CannotFollow
 
@@ -118,7 +118,7 @@ class Trials:
             return findings
         return self.run(case).findings
 
-    def minimise(self, case: Case, finding: Finding) -> tuple[Case, Finding]:
+    def minimise(self, case: Case, finding: Finding, fit: Fit) -> tuple[Case, Finding]:
         if finding.kind in (Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING) or self._operator.chance:
             return case, finding
 
@@ -136,7 +136,7 @@ class Trials:
                     return replace(other, kind=finding.kind)
             return None
 
-        smaller, found = shrink(case, finding, retry)
+        smaller, found = shrink(case, finding, retry, fit)
         if smaller is case and not self.run(case).findings:
             cause = "the same call passed when repeated, so look for a race or stale memory"
             return case, replace(finding, kind=Kind.UNSTABLE, summary=f"{finding.summary}; {cause}")

@@ -44,6 +44,7 @@ class Record:
         self.left_out = {"strided inputs"} if options.domain.contiguous else set()
         self.refusal: Exception | None = None
         self.reference_error: Exception | None = None
+        self.reference_errors = 0
         self.no_gradient = self.stopped = self.unfinished = ""
         self.notes: list[str] = []
 
@@ -138,6 +139,10 @@ def _evidence(record: Record) -> dict[str, Any]:
         "left_out": sorted(record.left_out),
         "notes": [*record.notes, *filter(None, [record.stopped])],
     }
+    if record.reference_error:
+        cause = describe_error(record.reference_error)
+        evidence["left_out"].append(f"{record.reference_errors} cases that the reference refuses")
+        evidence["reference_error"] = cause
     if judge.backward.judged:
         evidence["backward"] = _tally(judge.backward, record.dtype)
     elif record.no_gradient or judge.backward.cases:

@@ -35,7 +35,7 @@ class Draw:
 
     def powers(self, low: float, high: float) -> Array:
         """Magnitudes spread evenly over exponents, given as parts of the type's range."""
-        return np.exp2(self.uniform(low, high) * self.dtype.max_exponent)
+        return np.asarray(np.exp2(self.uniform(low, high) * self.dtype.max_exponent))
 
     def crossed(self, table: Array) -> Array:
         """Cycle through a table so that two inputs meet in every pair of its values."""

@@ -66,16 +66,19 @@ def _fractional(ball: Ball) -> Array:
 
 
 def accumulate(
-    total: Callable[[Array], Array], terms: Ball, count: Any, axes: tuple[int, ...] | None = None
+    total: Callable[[Array], Array], terms: Ball, count: Any, whole: Callable[[Array], Array]
 ) -> Ball:
-    """Apply `total`, a sum or scan in which each result has `count` terms along `axes`."""
+    """Apply `total`, a sum, scan or scatter in which each result has `count` terms.
+
+    `whole` takes the results, and gives each term the last one that it goes into.
+    """
     arithmetic = terms.arithmetic
     radius = None if terms.carried is None else np.asarray(total(terms.carried))
     if terms.discrete:
         return Ball(total(terms.value), arithmetic, radius)
     mass = np.asarray(total(terms.size))
-    if axes is not None and some(count > _LONGEST_WITHOUT_DRIFT) and not terms.complex:
-        drift = np.minimum(_drift(total, terms, axes), mass * (count * arithmetic.unit))
+    if some(count > _LONGEST_WITHOUT_DRIFT) and not terms.complex:
+        drift = np.minimum(_drift(total, terms, whole(mass)), mass * (count * arithmetic.unit))
         radius = plus(radius, np.where(count > _LONGEST_WITHOUT_DRIFT, drift, 0))
 
     def sharper() -> tuple[Array, Array]:
@@ -85,17 +88,17 @@ def accumulate(
     return _summed(total(terms.value), arithmetic, mass, count, radius, sharper if exact else None)
 
 
-def _drift(total: Callable[[Array], Array], terms: Ball, axes: tuple[int, ...]) -> Array:
+def _drift(total: Callable[[Array], Array], terms: Ball, reached: Array) -> Array:
     """Bound the errors that do not average out, as when terms repeat or a large one swamps them.
 
     Adding to a running total rounds each term to that total's spacing. So round them all to the
     spacings that the total passes through last, and see how much is lost.
     """
-    spacing = terms.arithmetic.working.spacing(terms.size.sum(axes, keepdims=True))
+    spacing = terms.arithmetic.working.spacing(reached)
     steps, worst = terms.size / spacing, np.zeros(())
     for finer in (1, 2, 4):
         steps = steps - np.rint(steps)
-        worst = np.maximum(worst, np.abs(total(steps)) * (spacing / finer))
+        worst = np.maximum(worst, np.abs(total(steps * spacing)) / finer)
         steps *= 2
     return worst
 
@@ -117,6 +120,9 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
     if not (left.ordinary and right.ordinary):
         doubtful = product(~np.isfinite(left.value), _may_vanish(right))
         doubtful = doubtful | product(_may_vanish(left), ~np.isfinite(right.value))
+        if not arithmetic.literal:
+            doubtful = doubtful | product(np.isinf(left.value), np.ones(right.shape, bool))
+            doubtful = doubtful | product(np.ones(left.shape, bool), np.isinf(right.value))
         radius = np.where(doubtful, np.inf, radius)
 
     def sharper() -> tuple[Array, Array]:
@@ -135,4 +141,6 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
 def _may_vanish(ball: Ball) -> Array:
     """Where a kernel may hold zero or not, so that a product with infinity is open."""
     radius = radius_or_zero(ball.carried, ball)
-    return np.asarray((radius > 0) & (radius >= np.abs(ball.value)))
+    return np.asarray(
+        (radius >= np.abs(ball.value)) & ((radius > 0) | (not ball.arithmetic.literal))
+    )

@@ -31,6 +31,9 @@ class Arithmetic:
     stepwise: bool
     """Whether every intermediate may also be rounded to `stored`: the loose budget."""
     properties: frozenset[str]
+    literal: bool
+    """Whether a product with NaN or infinity is meant as written. In a user's formula it is not:
+    one kernel multiplies by a mask where another selects or skips."""
     real: np.dtype[Any]
     """The type in which the oracle itself computes."""
     own_unit: float
@@ -44,23 +47,23 @@ class Arithmetic:
         """The arithmetic that follows a reference's own cast to `dtype`."""
         if dtype.precision >= self.stored.precision:
             return self
-        return _arithmetic(dtype.real, dtype.half, self.properties, self.real)
+        return _arithmetic(dtype.real, dtype.half, self.properties, self.literal, self.real)
 
 
 def arithmetic_for(
-    dtype: DType, properties: Iterable[str] = (), stepwise: bool = False
+    dtype: DType, properties: Iterable[str] = (), stepwise: bool = False, literal: bool = True
 ) -> Arithmetic:
     names = frozenset(require_known("arithmetic", name, PROPERTIES) for name in properties)
     # A long double has more range and precision than float64 where the platform offers that,
     # and holds every int64. Where it does not, `own_unit` widens the bounds to match.
     wide = not dtype.inexact or dtype.real is FLOAT64
     real = np.dtype(np.longdouble if wide else np.float64)
-    return _arithmetic(dtype.real if dtype.inexact else FLOAT32, stepwise, names, real)
+    return _arithmetic(dtype.real if dtype.inexact else FLOAT32, stepwise, names, literal, real)
 
 
 @functools.cache
 def _arithmetic(
-    stored: DType, stepwise: bool, properties: frozenset[str], real: np.dtype[Any]
+    stored: DType, stepwise: bool, properties: frozenset[str], literal: bool, real: np.dtype[Any]
 ) -> Arithmetic:
     working = FLOAT32 if stored.half else stored
     stepwise = stepwise and stored.half
@@ -70,6 +73,7 @@ def _arithmetic(
         working=working,
         stepwise=stepwise,
         properties=properties,
+        literal=literal,
         real=real,
         own_unit=own_unit,
         unit=working.unit + own_unit,

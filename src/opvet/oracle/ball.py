@@ -37,6 +37,9 @@ class Sweep:
     met_tie: bool = False
     met_boundary: bool = False
     """An exact value lay just where a comparison changes its answer."""
+    balls: int = 0
+    elements: int = 0
+    """Over all the balls made: a measure of the reference's cost."""
 
 
 SWEEP: ContextVar[Sweep] = ContextVar("sweep")
@@ -104,6 +107,9 @@ class Ball:
         self._size: Array | None = None
         self._ordinary = True
         self.serial = next(_serials)
+        sweep = SWEEP.get()
+        sweep.balls += 1
+        sweep.elements += self.value.size
         self.parents: Sequence[tuple[Ball, Pull]] = ()
         self.tracked = False
         """Whether it depends on an input that needs a gradient."""
@@ -139,6 +145,12 @@ class Ball:
     def ordinary(self) -> bool:
         """Whether every value is finite and well inside the working type's range."""
         return self.size is not None and self._ordinary
+
+    @property
+    def exactly_zero(self) -> Array:
+        """Where a kernel is sure to hold zero, as it is not after an underflow."""
+        zero = self.value == 0
+        return np.asarray(zero if self.carried is None else zero & (self.carried == 0))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -92,6 +92,9 @@ def multiply(x: Ball, y: Ball) -> Ball:
             inherited = plus(inherited, y.carried * reach)
     else:
         inherited = spread(np.multiply, (x, y), value)
+        if not x.arithmetic.literal:
+            masked = ((x.value == 0) | (y.value == 0)) & np.isnan(value)
+            inherited = plus(inherited, np.where(masked, np.inf, 0))
     return rounded(value, (x, y), inherited, BASIC_COST, correctly=True).depends(
         (x, chain(lambda g, _: g * conjugate(y))), (y, chain(lambda g, _: g * conjugate(x)))
     )

@@ -25,6 +25,8 @@ class Demands:
     """Where the reference is NaN, so is the result. Otherwise such elements are not judged."""
     infinities: bool = True
     """An infinity must be the same one. Otherwise any value that is not finite serves."""
+    contained: bool = True
+    """NaN appears only where the reference has it. Otherwise it may spread further."""
 
 
 class Bounds:
@@ -68,6 +70,8 @@ class Bounds:
 
     def _inside(self, got: Array) -> Any:
         right = ((got >= self.low) & (got <= self.high)) | (np.isnan(self.value) & np.isnan(got))
+        if not self.demands.contained:
+            right = right | np.isnan(got)
         if self.demands.infinities:
             return right
         return right | ~(np.isfinite(got) | (np.isfinite(self.low) & np.isfinite(self.high)))

@@ -88,6 +88,8 @@ class Evaluation:
             self._inputs = list(map(self._leaf, inputs, self._wanted))
             self._outputs = program(self._inputs)
             self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
+        self.cost = self._sweep.balls, self._sweep.elements
+        """How many steps the reference took, and how many elements they made."""
         self.differentiable = [output.tracked for output in self._outputs]
         """For each output, whether it has a gradient."""
 

@@ -213,7 +213,7 @@ PRIMITIVES.update(
     deg2rad=lambda x: x * (_PI / 180),
     rad2deg=lambda x: x * (180 / _PI),
     ldexp=lambda x, n: x * call("exp2", n),
-    xlogy=lambda x, y: zero_where((x.value == 0) & ~np.isnan(y.value), x * call("log", y)),
+    xlogy=lambda x, y: zero_where(x.exactly_zero & ~np.isnan(y.value), x * call("log", y)),
 )
 PRIMITIVES.update(radians=PRIMITIVES["deg2rad"], degrees=PRIMITIVES["rad2deg"])
 
@@ -223,6 +223,7 @@ def expit(x: Ball) -> Ball:
     if not x.complex:
         return call("real_expit", x)
     out = 1 / (1 + call("exp", -detach(x)))
+    out = widened(out, np.asarray(2 * x.arithmetic.working.smallest_normal))
     return out.depends((x, chain(lambda gradient, y: gradient * conjugate(y * (1 - y)))))
 
 

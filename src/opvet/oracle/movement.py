@@ -91,7 +91,7 @@ def scatter_add(terms: Ball, index: Array, shape: tuple[int, ...]) -> Ball:
     def read(values: Array) -> Array:
         return np.append(values.reshape(-1), 0)[bins].reshape(index.shape)
 
-    out = _moved(total, [terms]) if once else accumulate(total, terms, counts.reshape(shape))
+    out = _moved(total, [terms]) if once else accumulate(total, terms, counts.reshape(shape), read)
     out.verbatim = False
     return out.depends((terms, lambda gradient, _: _moved(read, [gradient])))
 

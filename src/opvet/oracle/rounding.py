@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
+from opvet.oracle.arithmetic import FLUSH
 from opvet.oracle.ball import SWEEP, Ball, Pull, Radius, coarsest, every, magnitude, plus, some
 from opvet.oracle.movement import zero_where
 
@@ -65,7 +66,7 @@ def rounded(
         return radius if inherited is None else radius + inherited
 
     def finish(out: Ball) -> Radius:
-        if not correctly or inherited is not None or out.complex or arithmetic.properties:
+        if not correctly or inherited is not None or out.complex or FLUSH in arithmetic.properties:
             return usual(out)
         # Rounding twice does no harm if the first type has over twice the bits of the second.
         own = 0 if arithmetic.own_unit < arithmetic.working.unit**2 / 4 else 2 * arithmetic.own_unit
@@ -94,10 +95,7 @@ def chain(rule: Pull) -> Pull:
         result = rule(gradient, out)
         if not some(gradient.size == 0):
             return result
-        unused = gradient.value == 0
-        if gradient.carried is not None:
-            unused = unused & (gradient.carried == 0)
-        return zero_where(np.asarray(unused), result) if some(unused) else result
+        return zero_where(gradient.exactly_zero, result)
 
     return pull
 

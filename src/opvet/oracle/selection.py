@@ -76,7 +76,8 @@ def _extreme_of_two(function: np.ufunc, sign: int) -> None:
                 close = overlap(x, y)
                 contested = tied if close is None else tied | close
                 fair = 0.5 if between_inputs else None
-                return _share(gradient, np.asarray(operand.value == value), contested, fair)
+                part = _share(gradient, np.asarray(operand.value == value), contested, fair)
+                return undecided_where(np.isnan(value), part)
 
             return share
 
@@ -129,7 +130,8 @@ def extreme(x: Ball, axes: tuple[int, ...], sign: int) -> Ball:
         candidates = chosen if close is None else chosen | close
         count = np.sum(candidates, axes, keepdims=True)
         fair = 1 / np.maximum(count, 1) if x.verbatim else None
-        return _share(gradient, chosen, candidates & (count > 1), fair)
+        part = _share(gradient, chosen, candidates & (count > 1), fair)
+        return undecided_where(np.isnan(value), part)
 
     out = Ball(
         value, x.arithmetic, finish=lambda _: reach(x.radius), carry=lambda _: reach(x.carried)

@@ -19,7 +19,9 @@ def total(x: Ball, axes: tuple[int, ...]) -> Ball:
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 1 and not x.discrete:
         return x
-    out = accumulate(lambda values: np.add.reduce(values, axes, keepdims=True), x, count, axes)
+    out = accumulate(
+        lambda values: np.add.reduce(values, axes, keepdims=True), x, count, lambda sums: sums
+    )
     return out.depends((x, lambda gradient, _: broadcast(gradient, x.shape)))
 
 
@@ -39,7 +41,7 @@ def running_total(x: Ball, axis: int, reverse: bool = False) -> Ball:
         return np.cumsum(values, axis)
 
     counts = scan(np.ones([n if a == axis % x.ndim else 1 for a, n in enumerate(x.shape)], int))
-    out = accumulate(scan, x, counts, (axis,))
+    out = accumulate(scan, x, counts, lambda sums: sums.max(axis, keepdims=True))
     return out.depends((x, lambda gradient, _: running_total(gradient, axis, not reverse)))
 
 

@@ -132,7 +132,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func.is_view or torch.Tag.inplace_view in func.tags:
+        if torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         tensors = _tensors((args, kwargs))
         if not self._stack:
@@ -148,6 +148,7 @@ class _Recorder(TorchDispatchMode):
         if not results:
             if isinstance(result, float | complex) and any(map(self.varies, tensors)):
                 cannot_follow("Tensor.item, which drops the error bound", "keep the value a tensor")
+        # A view needs no step. Only the storage tells: `to` and `reshape` may or may not copy.
         elif not storages.issuperset(map(_storage, results)):
             self._record(func, args, kwargs, result, tensors)
             if storages & self._varying and not indexing.ignores_values(func):

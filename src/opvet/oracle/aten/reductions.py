@@ -116,18 +116,18 @@ def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
 
 @rule("sort")
 def _sort(x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    values, order, tied = selection.sort(np.atleast_1d(x).ball, dim, descending)
+    values, order, tied = selection.sort((x if x.ndim else x.reshape(1)).ball, dim, descending)
     return Traced(values), Traced(order if stable else undecided_where(tied, order))
 
 
 @rule("topk")
 def _topk(x: Any, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> Any:
     parts: list[Any] = [np.take(part, np.arange(k), dim) for part in _sort(x, dim, largest)]
-    return [Traced(undecided_where(not ordered and k > 1, part.ball)) for part in parts]
+    return [Traced(undecided_where(not ordered and k > 1, each.ball)) for each in parts]
 
 
 @rule("kthvalue")
-def _kthvalue(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+def _kthvalue(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]:
     return [np.take(part, k - 1, dim) for part in _sort(x, dim)]
 
 
