@@ -81,12 +81,35 @@ def test_change_to_any_line_of_a_statement_needs_it_to_run(work):
 
 
 @pytest.mark.parametrize("name", ["k.cu", "k.hip", "k.cuh", "k.cu.h"])
-def test_device_code_is_listed_as_not_measurable_and_is_no_pass(work, name):
+def test_device_code_is_listed_as_not_measurable_and_owes_nothing(work, name):
     work.start({"a.cc": work.code(2)})
     work.commit({name: KERNELS})
     answer = work.gate(work.trace({"a.cc": {2: 1}}))
-    assert (answer.code, answer.statuses) == (5, {"default/cpp": "unsupported"})
+    assert (answer.code, answer.statuses) == (
+        0,
+        {"default/cpp": "unsupported", "default/none": "pass"},
+    )
     assert f"{name}:1-2,5-6: not measurable: GPU device code" in answer.output
+    assert f"no changed line owes a test: {name} (not measurable" in answer.output
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "#ifdef XPU\nint g() { return 1; }\n#endif\n",
+        "constexpr int g() { return 1; }\n",
+        "HOSTDEVICE int g() { return 1; }\n",
+    ],
+)
+def test_code_that_another_build_could_measure_is_no_pass_until_approved(work, code):
+    work.start({"a.cc": work.code(2), "opvet.toml": '[cover]\nowners = ["ada"]\n'})
+    work.commit({"a.cc": work.code(2) + code, "k.cu": KERNELS})
+    data = work.trace({"a.cc": {2: 1}})
+    answer = work.gate(data, "--min", "0")
+    assert (answer.code, answer.statuses) == (5, {"default/cpp": "unsupported"})
+    assert "run this code, or get approval from ada" in answer.output
+    answer = work.gate(data, "--approved-by", "ada")
+    assert (answer.code, answer.statuses) == (0, {"default/cpp": "known"})
 
 
 def test_device_lambda_and_code_for_both_sides(work):

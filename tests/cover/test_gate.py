@@ -258,3 +258,41 @@ def test_junit_and_html_carry_the_verdict(work):
     assert work.gate(work.trace({"<b>.cc": {2: 0}}), "--junit", junit, "--html", page).code == 9
     assert 'failures="1"' in junit.read_text()
     assert "&lt;b&gt;.cc:2: missed" in page.read_text()
+
+
+def test_sources_of_the_docs_owe_nothing_unless_measured_or_claimed(work):
+    work.start({"opvet.toml": '[cover.components.demo]\ninclude = ["docs/demo"]\n'})
+    work.commit({"docs/conf.py": "x = 1\n"})
+    data = work.trace({"docs/run.py": {1: 0}})
+    assert work.gate(data).report["details"]["exempt"] == {"docs/conf.py": "documentation"}
+    work.commit(dict.fromkeys(["docs/run.py", "docs/demo/a.py", "src/docs/b.py"], "x = 1\n"))
+    results = work.gate(data).results
+    assert list(results["default/python"]["details"]["missing"]) == ["docs/run.py", "src/docs/b.py"]
+    assert results["demo/python"]["status"] == "fail"
+
+
+@pytest.mark.parametrize("root", ["src", ".."])
+def test_root_above_or_below_that_of_the_diff_is_an_error(work, root):
+    work.start({"src/a.cc": work.code(2)})
+    work.commit({"src/a.cc": work.code(3)})
+    diff = work.data(work.run("git", "diff", "main"), "change.diff")
+    data = work.trace({work.root / "src/a.cc": {3: 1}})
+    work.cover("gate", data, "--diff", diff, "--root", root).refused("not src/a.cc", "--root")
+
+
+def test_usual_slips_name_their_cure(work):
+    data = work.trace({"a.cc": {2: 1}})
+    work.gate(data).refused("not a git repository", "--root")
+    work.start()
+    work.cover("gate", data, "--base", "main...HEAD").refused("is a range")
+    work.cover("extract", data, "*/src/*", "-o", work.out / "x.info").refused("--include")
+
+
+def test_approval_of_another_commit_is_explained(work):
+    work.start({"opvet.toml": '[cover]\nowners = ["ada"]\n'})
+    work.commit({"a.cc": work.code(2)})
+    old = work.git("rev-parse", "main")
+    review = f'[{{"user": {{"login": "ada"}}, "state": "APPROVED", "commit_id": "{old}"}}]'
+    answer = work.gate(work.trace({"a.cc": {2: 0}}), "--reviews", work.data(review, "r.json"))
+    assert answer.code == 9
+    assert f"approval by ada does not count: it is of commit {old[:12]}" in answer.output

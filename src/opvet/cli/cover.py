@@ -127,7 +127,7 @@ def gate(
     project = _project(**options)
     approvers = {name for names in approved_by for name in names.split(",")}
     if reviews:
-        approvers |= approval.approvers(reviews, commit, project.root)
+        approvers |= approval.approvers(reviews, commit, project.root, project.notes)
     report = gate(project, approvers)
     for result in report.results:
         if result.status is Status.PASS:
@@ -136,12 +136,11 @@ def gate(
 
 
 def _export(
-    output: Path, include: tuple[str, ...], exclude: tuple[str, ...], **options: Any
+    job: str, output: Path, include: tuple[str, ...], exclude: tuple[str, ...], **options: Any
 ) -> None:
     from opvet.cover.export import Job, export
 
-    job = Job(click.get_current_context().command.name or "")
-    _say(export(_project(search=False, **options), output, job, include, exclude), output)
+    _say(export(_project(search=False, **options), output, Job(job), include, exclude), output)
 
 
 for _name, _help in {
@@ -149,7 +148,7 @@ for _name, _help in {
     "merge": "Add up several runs into one tracefile.",
     "extract": "Write a tracefile of the files that patterns select.",
 }.items():
-    cover.command(_name, help=_help)(_tracefile_options(functools.partial(_export)))
+    cover.command(_name, help=_help)(_tracefile_options(functools.partial(_export, _name)))
 
 
 @cover.command()

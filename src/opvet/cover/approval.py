@@ -26,7 +26,7 @@ def same_person(name: str) -> str:
     return name.strip().removeprefix("@").lower()
 
 
-def approvers(path: Path, commit: str, root: Path) -> set[str]:
+def approvers(path: Path, commit: str, root: Path, notes: list[str]) -> set[str]:
     """Read GitHub's list of reviews for those whose last word is approval of this commit."""
     place = path.resolve()
     top = git.find_top_level(place.parent)
@@ -53,6 +53,10 @@ def approvers(path: Path, commit: str, root: Path) -> set[str]:
         for review in reviews
         if review.user and review.state not in ("COMMENTED", "PENDING")
     }
-    return {
-        name for name, one in last.items() if (one.state, one.commit_id) == ("APPROVED", commit)
-    }
+    approved = {name: one.commit_id for name, one in last.items() if one.state == "APPROVED"}
+    notes += [
+        f"the approval by {name} does not count: it is of commit {other!s:.12}, not {commit:.12}"
+        for name, other in approved.items()
+        if other != commit
+    ]
+    return {name for name, other in approved.items() if other == commit}

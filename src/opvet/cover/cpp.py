@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-_NOT_CODE = re.compile(
+LITERAL = (
     rb'"(?<=R")([^\s()\\]{0,16})\(.*?\)\1"'
     rb'|"(?:[^"\\\n]++|\\.)*+"'
     rb"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"
-    rb"|//(?:[^\\\n]++|\\\r?.)*+"
-    rb"|/\*.*?\*/"
-    rb'|#(?:[^\\\n/"]++|\\\r?.|"[^"\n]*"|//[^\n]*|/\*.*?\*/|[/"])*+',
-    re.S,
 )
+COMMENT = rb"//(?:[^\\\n]++|\\\r?.)*+|/\*.*?\*/"
+_WHOLE_DIRECTIVE = rb'#(?:[^\\\n/"]++|\\\r?.|"[^"\n]*"|//[^\n]*|/\*.*?\*/|[/"])*+'
+_NOT_CODE = re.compile(b"|".join([LITERAL, COMMENT, _WHOLE_DIRECTIVE]), re.S)
 _DIRECTIVE = re.compile(rb"#\s*(if|el|endif|define)(ndef|\s*!\s*defined)?[\s(]*(\w*)")
 _BRACE = re.compile(rb"[{}]")
 _WORD = re.compile(rb"\w")

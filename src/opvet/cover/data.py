@@ -98,6 +98,11 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
         raise error
 
     for given in inputs:
+        if "*" in str(given) and not given.exists():
+            raise UsageError(
+                f"{given}: no data file has this name",
+                "check that the tests wrote it; to select sources, use --include or --exclude",
+            )
         if not given.is_dir():
             yield str(given)
             if given.suffix in _UNIT_FILES:

@@ -10,13 +10,16 @@ from typing import NamedTuple
 import jinja2
 
 from opvet import files
-from opvet.cover import data, gate
+from opvet.cover import data
 from opvet.cover.export import Written
+from opvet.cover.gate import verdict
 from opvet.cover.owed import Owed
 from opvet.cover.paths import is_absolute, is_system
 from opvet.cover.project import Project
 from opvet.cover.record import Record
+from opvet.cover.review import review
 from opvet.cover.source import Source, language
+from opvet.cover.wording import percent
 from opvet.errors import UsageError
 from opvet.report.text import printable
 from opvet.results import Result
@@ -49,7 +52,7 @@ class Site:
             trim_blocks=True,
             auto_reload=False,
         )
-        self._templates.filters["percent"] = lambda pair: gate.percent(*pair)
+        self._templates.filters["percent"] = lambda pair: percent(*pair)
         self.pages: list[Page] = []
 
     def add(self, path: str, totals: Totals, rows: str, missed: list[int], remark: str) -> None:
@@ -135,10 +138,10 @@ def _add_whole(site: Site, path: str, source: Source | None, record: Record) -> 
 
 def write_changes(project: Project, folder: Path) -> Written:
     """Show the changed lines that the gate judges, with a few lines around them."""
-    site, review = Site(project, folder), gate.review(project)
-    for path, owed in sorted(review.owed.items()):
+    site, found = Site(project, folder), review(project)
+    for path, owed in sorted(found.owed.items()):
         _add_changed(site, project, path, owed)
-    report = gate.verdict(project, review)
+    report = verdict(project, found)
     return site.finish("Coverage of changed lines", report.notes, report.results)
 
 

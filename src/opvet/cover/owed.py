@@ -11,6 +11,7 @@ from opvet.cover.record import Record
 from opvet.cover.source import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
 
 DEVICE_CODE = "GPU device code, which gcov cannot see"
+BOTH_SIDES = "code for host and device, which this build does not use on the host"
 LEFT_OUT = "left out of this build by #if"
 COMPILE_TIME = "constexpr code, compiled to no instructions"
 
@@ -107,7 +108,9 @@ def _judge_cpp(
             # nvcc puts a kernel's host stub on its first and last lines. That is not the kernel.
             stub = [line for line in function.lines if owed.counts.pop(line, None) is not None]
             lines.update(filter(outline.has_code, stub))
-            owed.unmeasurable.update(dict.fromkeys(lines, DEVICE_CODE))
+            # Outside GPU sources, a host test could reach such a function.
+            reason = BOTH_SIDES if function.host and kind not in GPU_SUFFIXES else DEVICE_CODE
+            owed.unmeasurable.update(dict.fromkeys(lines, reason))
             continue
         owed.unmeasurable.update(dict.fromkeys(lines & left_out, LEFT_OUT))
         if not compiled and function.compile_time:

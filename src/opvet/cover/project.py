@@ -41,7 +41,13 @@ class Project:
         """The commit that `base` names."""
         root = options.root
         if options.base is not None:
-            root = git.top_level(root or Path.cwd())
+            root = root or Path.cwd()
+            if not git.find_top_level(root) and "GIT_DIR" not in os.environ:
+                raise UsageError(
+                    f"{root}: not a git repository, which --base needs",
+                    "give the repository with --root, or use --diff",
+                )
+            root = git.top_level(root)
             self.tip = git.commit(root, options.base)
             patch = git.diff_since(root, git.merge_base(root, options.base))
             self.changes = {one.path: one for one in diff.parse(patch, "git diff")}

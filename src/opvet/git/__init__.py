@@ -65,6 +65,8 @@ def commit(root: Path, revision: str) -> str:
     done = _call(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     if not done.returncode:
         return _line(done.stdout)
+    if ".." in revision:
+        raise UsageError(f'"{revision}" is a range', "name one revision, such as origin/main")
     if _is_shallow(root):
         raise UsageError(f'revision "{revision}" is not in this shallow clone', _DEEPEN)
     raise UsageError(f'unknown revision "{revision}"', "fetch it, or name it as origin/BRANCH")
