@@ -212,6 +212,25 @@ def test_custom_steps_surround_the_tests_but_judge_nothing(run, ctests, write):
     assert run(folder, "-R", "off").code == 5
 
 
+def test_custom_steps_run_once_and_not_for_a_listing(run, ctests, write):
+    folder = ctests("add_test(built ./made)", here="test -e steps", ignored="false")
+    write("build/make.sh", "echo pre >>steps; cp /bin/true made")
+    write("build/steps.cmake", 'set(CTEST_CUSTOM_PRE_TEST "sh make.sh")')
+    write(
+        "build/CTestCustom.cmake",
+        """
+        include(${CMAKE_CURRENT_LIST_DIR}/steps.cmake)
+        set(CTEST_CUSTOM_POST_TEST "sh -c 'echo post >>steps'")
+        set(CTEST_CUSTOM_TESTS_IGNORE ignored)
+        """,
+    )
+    folder = folder.rename(folder.with_name("a ${b}"))
+    run(folder, "--list")
+    assert not (folder / "steps").exists()
+    assert run(folder).statuses == {"here": "pass", "built": "pass"}
+    assert (folder / "steps").read_text() == "pre\npost\n"
+
+
 def test_ctests_costs_and_default_timeout_are_read(run, ctests, write):
     folder = ctests(quick="true", slow="sleep 9")
     write("build/Testing/Temporary/CTestCostData.txt", "quick 2 1e-03\nslow 1 7.5\n---\n")

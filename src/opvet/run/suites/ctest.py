@@ -220,7 +220,7 @@ def _with_custom_steps(tests: list[CTest], folder: Path, settings: Settings) -> 
             CTest(id=name, folder=folder, settings=settings, command=command, auxiliary=True)
             for command in ctest_listing.custom_commands(folder, name)
         ]
-        for name in ("CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST")
+        for name in ctest_listing.STEPS
     )
     for index, step in enumerate(before):
         step.after += before[:index]

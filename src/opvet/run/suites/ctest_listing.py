@@ -6,13 +6,17 @@ import re
 import shlex
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from opvet.errors import UsageError
+
+STEPS = ("CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST")
+_IGNORED = "CTEST_CUSTOM_TESTS_IGNORE"
 
 
 class Property(msgspec.Struct):
@@ -33,7 +37,8 @@ class _Listing(msgspec.Struct):
 
 def entries(folder: Path, build_config: str | None) -> list[Entry]:
     chosen = ["-C", build_config] if build_config else []
-    output = _call(folder, "ctest", "--show-only=json-v1", *chosen)
+    with _without_custom_steps(folder) as top:
+        output = _call(folder, "ctest", "--show-only=json-v1", *chosen, cwd=top)
     # The project's own messages may stand before and after the listing.
     start = output.find(b'{\n  "backtraceGraph"')
     try:
@@ -65,24 +70,51 @@ def costs(folder: Path) -> dict[str, float]:
 
 
 def custom_commands(folder: Path, variable: str) -> list[list[str]]:
-    """Evaluate CTEST_CUSTOM_PRE_TEST or CTEST_CUSTOM_POST_TEST."""
-    for name in ("CTestCustom.cmake", "CTestCustom.ctest"):
-        if variable in _text(folder / name):
-            with tempfile.TemporaryDirectory() as scratch:
-                script, values = Path(scratch, "read.cmake"), Path(scratch, "values")
-                script.write_text(
-                    f'include("${{CUSTOM}}")\nforeach(command IN LISTS {variable})\n'
-                    'file(APPEND "${VALUES}" "${command}\\n")\nendforeach()\n'
-                )
-                defined = (f"-DCUSTOM={(folder / name).absolute()}", f"-DVALUES={values}")
-                _call(folder, "cmake", *defined, "-P", str(script))
-                try:
-                    return [
-                        shlex.split(line) for line in _text(values).splitlines() if line.strip()
-                    ]
-                except ValueError as error:
-                    raise UsageError(f"{folder / name}: {variable}: {error}") from error
-    return []
+    """Split the commands of one of STEPS into words."""
+    try:
+        return list(filter(None, map(shlex.split, _custom(folder).get(variable, ()))))
+    except ValueError as error:
+        raise UsageError(f"{folder}: {variable}: {error}") from error
+
+
+@functools.cache
+def _custom(folder: Path) -> dict[str, list[str]]:
+    """Evaluate the lists in CTestCustom.cmake that decide what runs."""
+    paths = (folder / name for name in ("CTestCustom.cmake", "CTestCustom.ctest"))
+    if not (path := next(filter(Path.is_file, paths), None)):
+        return {}
+    variables = (*STEPS, _IGNORED)
+    with tempfile.TemporaryDirectory() as scratch:
+        script = Path(scratch, "read.cmake")
+        script.write_text(
+            f"include({_quoted(path.absolute())})\n"
+            f"foreach(name {' '.join(variables)})\nforeach(item IN LISTS ${{name}})\n"
+            'file(APPEND "${CMAKE_CURRENT_LIST_DIR}/${name}" "${item}\\n")\n'
+            "endforeach()\nendforeach()\n",
+            errors="surrogateescape",
+        )
+        _call(folder, "cmake", "-P", str(script))
+        return {name: _text(Path(scratch, name)).splitlines() for name in variables}
+
+
+@contextmanager
+def _without_custom_steps(folder: Path) -> Iterator[Path]:
+    """Give a folder with the same tests, since ctest runs STEPS even when it only lists."""
+    custom = _custom(folder)
+    if not any(map(custom.get, STEPS)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as top:
+        for name, text in {
+            "CTestTestfile.cmake": f"subdirs({_quoted(folder.absolute())})",
+            "CTestCustom.cmake": f"set({_IGNORED} {' '.join(map(_quoted, custom[_IGNORED]))})",
+        }.items():
+            Path(top, name).write_text(text + "\n", errors="surrogateescape")
+        yield Path(top)
+
+
+def _quoted(text: Path | str) -> str:
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", str(text)) + '"'
 
 
 def _text(path: Path) -> str:
@@ -91,9 +123,11 @@ def _text(path: Path) -> str:
     return ""
 
 
-def _call(folder: Path, *command: str) -> bytes:
+def _call(folder: Path, *command: str, cwd: Path | None = None) -> bytes:
     try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(
+            command, cwd=cwd or folder, stdin=subprocess.DEVNULL, capture_output=True
+        )
     except OSError as error:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}", "install CMake") from error
     # After an error in a test file, ctest may still list the tests that came before it.
