@@ -78,6 +78,28 @@ def test_a_bad_card_is_retired(run, ctests):
     assert any(note.startswith("retired hip:5") for note in outcome.report["notes"])
 
 
+def test_a_bad_card_is_retired_without_retries(run, ctests):
+    folder = ctests(**{f"t{n}": "sleep 0.02; test $HIP_VISIBLE_DEVICES != 5" for n in range(60)})
+    outcome = run(folder, devices="hip:4,5")
+    assert outcome.code == 8
+    assert 2 <= list(outcome.statuses.values()).count("fail") < 10
+    assert any(note.startswith("retired hip:5") for note in outcome.report["notes"])
+
+
+def test_a_broken_build_puts_no_card_in_doubt(run, ctests):
+    outcome = run(ctests(**{f"t{n}": "false" for n in range(20)}), devices="hip:4,5")
+    assert {result["details"]["attempts"] for result in outcome.results.values()} == {1}
+
+
+def test_a_card_that_dies_late_is_retired_despite_an_early_flake(run, ctests):
+    fails = "case $(echo >>used; wc -l <used) in 1|[3-9]?|???) exit 1;; esac"
+    command = f"sleep 0.01; test $HIP_VISIBLE_DEVICES = 4 || {fails}"
+    folder = ctests(**{f"t{n}": command for n in range(150)})
+    outcome = run(folder, "--retries=1", devices="hip:4,5")
+    assert list(outcome.statuses.values()).count("flaky") < 20
+    assert any(note.startswith("retired hip:5") for note in outcome.report["notes"])
+
+
 def test_flaky_tests_do_not_retire_a_sound_card(run, ctests):
     tests = {f"t{n}": "true" if n % 5 else f"! mkdir {n}" for n in range(60)}
     outcome = run(ctests(**tests), "--retries=1", devices="hip:0,1")

@@ -1,18 +1,15 @@
-"""What attempts add up to: when to run a test again, its final result, and which card is bad."""
+"""What attempts add up to: when to run a test again, and its final result."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opvet.devices.cards import Card
 from opvet.results import Result, Status
+from opvet.run.health import Health
 from opvet.run.logs import Log
 from opvet.run.model import Outcome, Verdict
 from opvet.run.settings import Settings, output_pattern
-
-_STRIKES = 3
-"""Processes that must fail on a card, and pass on another, before the card is to blame."""
 
 
 class Try(NamedTuple):
@@ -38,9 +35,7 @@ class Ledger:
         self._failed_retries = 0
         self.retries_withheld = 0
         self._forbidden = list(map(output_pattern, settings.fail_on))
-        # The start of each process that failed or passed on a card.
-        self._strikes: dict[Card, set[float]] = defaultdict(set)
-        self._passes: dict[Card, set[float]] = defaultdict(set)
+        self.health = Health()
 
     def read_output(self, outcome: Outcome, log: Log) -> None:
         """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
@@ -66,8 +61,7 @@ class Ledger:
         """Record an attempt, and tell whether another is due."""
         verdict, settings = attempt.verdict, self._settings
         tries = self.note(attempt)
-        if verdict.status is Status.PASS:
-            self._weigh_cards(tries)
+        self._weigh_cards(tries)
         if new:
             if verdict.status is Status.PASS and verdict.seconds > settings.new_test_timeout:
                 verdict.status, verdict.message = Status.TIMEOUT, f"it took {verdict.seconds:.1f} s"
@@ -79,7 +73,10 @@ class Ledger:
                     f"a new test must pass {terms} each; run {len(tries)}: {verdict.message}"
                 )
             return verdict.status is Status.PASS and len(tries) < settings.new_test_runs
-        if not verdict.status.fails or not may_repeat or len(tries) > settings.retries:
+        if not verdict.status.fails or not may_repeat:
+            return False
+        # Even without retries, a second opinion tells a bad card from a bad build.
+        if len(tries) > (settings.retries or any(map(self.health.in_doubt, attempt.cards))):
             return False
         broken = self._failed_retries >= settings.retry_limit
         self.retries_withheld += broken
@@ -112,22 +109,15 @@ class Ledger:
         tries = (attempt for name in names for attempt in self.open.get(name, ()))
         return frozenset(card for run in tries if run.verdict.status.fails for card in run.cards)
 
-    def bad_cards(self) -> dict[Card, int]:
-        """Return each card to retire, with the number of failures that it alone explains.
-
-        Flaky tests also fail here and pass there, but a sound card passes more than they fail.
-        """
-        return {
-            card: len(strikes)
-            for card, strikes in self._strikes.items()
-            if len(strikes) >= _STRIKES
-            and len(strikes) > sum(map(min(strikes).__le__, self._passes[card] - strikes))
-        }
-
     def _weigh_cards(self, tries: list[Try]) -> None:
-        passed = tries[-1]
-        for card in passed.cards:
-            self._passes[card].add(passed.start)
-        for run in tries[:-1]:
-            if run.verdict.status.fails and len(suspects := {*run.cards} - {*passed.cards}) == 1:
-                self._strikes[suspects.pop()].add(run.start)
+        *earlier, last = tries
+        passed = last.verdict.status is Status.PASS
+        if not passed and not last.verdict.status.fails:
+            return
+        if passed:
+            self.health.passed(last.cards, last.start)
+        elif not earlier:
+            self.health.failed(last.cards, last.start)
+        for run in earlier:
+            if run.verdict.status.fails:
+                self.health.compare(run.cards, run.start, last.cards, passed)

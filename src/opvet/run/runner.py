@@ -227,7 +227,7 @@ class Runner:
                 self._take(job, step)
 
     def _retire_bad_cards(self) -> None:
-        for card, strikes in self._ledger.bad_cards().items():
+        for card, strikes in self._ledger.health.bad_cards().items():
             if card in self.scheduler.cards and any(
                 other.kind == card.kind and other != card for other in self.scheduler.cards
             ):
