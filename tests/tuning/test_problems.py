@@ -1,5 +1,7 @@
 """From lines of text to keys, and back."""
 
+import gzip
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -250,3 +252,46 @@ def test_a_file_without_problems_is_an_error(site, content, cause):
         site.write("a.txt", content)
     with pytest.raises(UsageError, match=cause):
         convolutions(["resnet50", "a.txt"])
+
+
+@pytest.mark.parametrize("tag", [LOGGED, LOGGED.replace("(HIP)", "")])
+def test_a_logged_command_is_whole_once_it_names_its_pass(tag):
+    assert keys(f"epoch 1\n{tag}{DRIVER} -F 1\n") == [PLAIN]
+
+
+@pytest.mark.parametrize("slip", ["cnov", "con", "covnfp16", "onvbfp16", "Conv"])
+def test_a_misspelled_convolution_is_not_passed_over(slip):
+    with pytest.raises(UsageError, match=f'list:2: unknown operation "{slip}"'):
+        keys(f"{DRIVER}\n{DRIVER.replace('conv', slip)}")
+
+
+def test_other_operations_are_not_taken_for_slips():
+    others = ["bnormfp16", "pool", "activ", "ctc", "cat", "rnn", "CBAInfer", "groupnorm", "var"]
+    assert keys("\n".join(f"MIOpenDriver {name} -n 1" for name in others)) == []
+
+
+def test_a_progress_bar_does_not_shift_line_numbers(site):
+    site.write("run.log", f"\r1%\r2%\r{LOGGED}{DRIVER} -F 1 -t 1\r\n\r3%\r{LOGGED}{DRIVER} -n\n")
+    with pytest.raises(UsageError, match=r"run\.log:2: -n has no value"):
+        convolutions(["run.log"])
+
+
+def test_a_gzipped_log_is_read_and_a_damaged_one_is_refused(site):
+    packed = gzip.compress(f"{LOGGED}{DRIVER} -F 1 -t 1\n".encode())
+    site.write("run.log.gz", packed)
+    assert convolutions(["run.log.gz"]) == convolutions([DRIVER])
+    for damaged in (packed[:-12], packed[:10] + b"\xff" * 30):
+        site.write("run.log.gz", damaged)
+        with pytest.raises(UsageError, match="cannot read"):
+            convolutions(["run.log.gz"])
+
+
+@pytest.mark.parametrize(
+    ("argument", "hint"),
+    [("net.py", "net.py:NAME@"), ("net.py@1x3x8x8", "net.py:NAME@"), ("run.log", "LOGGING_CMD")],
+)
+def test_a_file_that_is_no_list_gets_a_hint_that_suits_it(site, argument, hint):
+    site.write("net.py", "import torch\n")
+    site.write("run.log", "epoch 1\n")
+    with pytest.raises(UsageError, match=hint):
+        convolutions([argument])

@@ -105,8 +105,9 @@ def parse(operation: str, words: list[str], logged: bool = False) -> list[Proble
     if not (types := OPERATIONS.get(operation)):
         raise ValueError(f'unknown operation "{operation}"; {suggest(operation, OPERATIONS)}')
     flags = _flags(words)
-    if logged and not flags["time"]:
-        raise ValueError("the logged command is cut short")
+    # MIOpen logs -F after all else that goes into a key, and then -t.
+    if logged and not flags["time"] and "-F" not in words:
+        raise ValueError("the logged command is cut short: it ends before -F")
     if flags["tensor_vect"] != "0" or flags["vector_length"] != "1":
         raise ValueError("vector layouts are not supported")
     layer, mask = _layer(flags, logged)

@@ -4,13 +4,14 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 
 from opvet.errors import UsageError
 from opvet.tuning import conv_test, driver
 from opvet.tuning.problem import FIND_KEY, PERF_KEY, Problem, parse_find_key, parse_perf_key
 
-_LOG_MARK = re.compile(r"MIOpen(?:\((?:HIP|OpenCL)\)| (?:Forward|Backward) )")
+_LOG_MARK = re.compile(r"MIOpen(?:\((?:HIP|OpenCL)\)|: \w+ \[| (?:Forward|Backward) )")
 _PROGRAM = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+""")
 _BARE_COMMAND = re.compile(r"conv\w* +-\S")
 _TEST = re.compile(r"^--input\b|--pads_strides_dilations|--filter_dims|--weights\s+\d+\s+\d")
@@ -58,7 +59,7 @@ class Listing:
             yield f"{self.name}: commands for other operations passed over: {counts}"
 
     def _read(self, line: str) -> bool:
-        logged = "MIOpen(" in line or "MIOpen " in line
+        logged = "MIOpen(" in line or "MIOpen " in line or "MIOpen: " in line
         if logged and not self._is_log:
             self._is_log = bool(_LOG_MARK.search(line))
         if "#" in line and not logged:
@@ -92,7 +93,7 @@ class Listing:
             if command.startswith("conv"):
                 self._seen.add(command)
         operation, *words = _words(command) or [""]
-        if operation[:4].lower() == "conv" or not operation[:1].isalpha():
+        if _meant_as_convolution(operation) or not operation[:1].isalpha():
             self._add(driver.parse(operation, words, logged), self.problems)
         else:
             self._other_operations[operation] += 1
@@ -124,10 +125,24 @@ class Listing:
             self.problems += [row for row in self._perf_rows if row.keys()[1] not in covered]
 
 
+@cache
+def _meant_as_convolution(operation: str) -> bool:
+    """MIOpen keeps adding operations, so only a name near a convolution's counts as a slip."""
+    stem = re.sub(r"(b?fp|int)\d+$", "", operation.lower())
+    return stem.startswith("conv") or (len(stem) <= 5 and len(set(stem) & set("conv")) >= 3)
+
+
+def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Number the lines as grep does, though a progress bar redraws itself within one."""
+    for number, line in enumerate(lines, 1):
+        for part in line.rstrip("\r\n").split("\r"):
+            yield number, part
+
+
 def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Number the lines, dropping blanks and comments and joining a command's continued lines."""
     start, held = 0, ""
-    for number, line in enumerate(lines, 1):
+    for number, line in _numbered(lines):
         # Colours come from a terminal or grep, and hard spaces from a web page.
         line = (_COLOUR.sub("", line) if "\x1b" in line else line).replace("\xa0", " ").strip()
         if held:
@@ -166,5 +181,6 @@ def _unreadable(place: str, line: str) -> UsageError:
         return UsageError(f"{place}: not UTF-8 text", "save the file as UTF-8")
     return UsageError(
         f'{place}: cannot read "{line[:60]}{"..." * (len(line) > 60)}"',
-        "a line is a MIOpenDriver command, test_conv flags, a find-db key or a # comment",
+        "a line is a MIOpenDriver command, test_conv flags, a find-db key or a # comment;"
+        " if this is a log, it has no line from MIOpen: set MIOPEN_ENABLE_LOGGING_CMD=1",
     )

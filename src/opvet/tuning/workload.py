@@ -53,10 +53,13 @@ class Workload:
                 return self._listed(Listing("argument", argument.splitlines()))
         elif (module := _MODULE.fullmatch(argument)) and not os.path.exists(folder / argument):
             return _traced(module, folder)
+        if re.search(r"\.py(@|$)", argument):
+            source = argument.partition("@")[0]
+            raise UsageError(f"{argument}: names no module", f"write {source}:NAME@8x3x224x224")
         path = folder / argument
         if argument.isalnum() and not os.path.exists(path):
             raise UsageError(f"{path}: no such file", "the one built-in set is resnet50")
-        return self._listed(Listing(str(path), reading.lines(path)))
+        return self._listed(Listing(str(path), reading.lines(path, newline="\n")))
 
     def _listed(self, listing: Listing) -> list[Problem]:
         self.notes += listing.notes()
