@@ -155,3 +155,22 @@ def test_opvet_run_spreads_the_script_over_cards_and_merging_closes_the_gaps(
     assert {path.name.rpartition("-")[2] for path in Path("tuned").iterdir()} == {"2", "5"}
     assert cli("tuning", "merge", "tuned", "-o", "user").code == 0
     assert cli(*audit, "--user-db", "user").code == 0
+
+
+def test_a_key_that_depends_on_an_unknown_release_is_uncertain(site):
+    site.standard()
+    last = " -I NHWC -f NHWC -O NHWC"
+    problems = [f"{site.command(1)} -c 1 -I NHWC", site.command(2) + last]
+    unknown = site.audit(problems=problems).results
+    assert ["--rocm" in r.details.get("uncertain", "") for r in unknown] == [True, False]
+    early, late = (site.audit(problems=problems, rocm=rocm).results for rocm in ("6.4", "7.0"))
+    assert unknown[0].id == early[0].id != late[0].id
+    assert not any("uncertain" in result.details for result in early + late)
+
+
+def test_a_user_file_under_a_name_that_miopen_ignores_is_reported(site):
+    site.standard()
+    site.find_db("mine/merged.ufdb.txt", {4: {"fft": 1}})
+    report = site.audit(4, user_db="mine")
+    assert report.results[0].details["verdict"] == "unlisted"
+    assert any(note.startswith("mine/merged.ufdb.txt: not read") for note in report.notes)

@@ -103,3 +103,17 @@ def test_a_refused_merge_changes_nothing(site, inputs, output, cause):
     with pytest.raises(UsageError, match=cause):
         merged(*inputs, to=output)
     assert site.snapshot() == before
+
+
+def test_an_output_that_ends_in_a_slash_is_a_folder(site, cli):
+    site.find_db(f"a/{FIND}", {1: {"fft": 1}})
+    site.perf_db(f"a/{PERF}", {1: {"A": "1"}})
+    outcome = cli("tuning", "merge", f"a/{FIND}", f"a/{PERF}", "-o", "new/")
+    assert (outcome.code, "note:" in outcome.stdout) == (0, False)
+    assert {path.name for path in Path("new").iterdir()} == {FIND, PERF}
+
+
+def test_an_output_that_miopen_would_not_find_gets_a_note(site):
+    site.find_db(f"a/{FIND}", {1: {"fft": 1}})
+    [file] = merged(f"a/{FIND}", to="merged.ufdb.txt")
+    assert "only under names like" in file.notes[0]

@@ -72,11 +72,11 @@ def audit(
     baseline = open_baseline(baseline_path, write_baseline, kinds_of)
     done = Audit(settings, Path() if flags["problems"] else config.path.parent)
     report = done.report
+    if script:
+        report.notes += tuning_script.write(script, done.gaps)
     if baseline_path:
         report.results = list(map(baseline.apply, report.results))
         close_baseline(baseline, report, baseline_path if write_baseline else None)
-    if script:
-        report.notes += tuning_script.write(script, done.gaps)
     if output.terminal.verbose:
         for result in report.results:
             if not result.status.fails:
@@ -86,11 +86,9 @@ def audit(
 
 @tuning.command()
 @click.argument("databases", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A file, or a folder."
-)
+@click.option("-o", "--output", required=True, type=click.Path(), help="A file, or a FOLDER/.")
 @click.option("-v", "--verbose", is_flag=True, help="Show every conflict.")
-def merge(databases: tuple[Path, ...], output: Path, verbose: bool) -> None:
+def merge(databases: tuple[Path, ...], output: str, verbose: bool) -> None:
     """Join user databases, or folders of them, record by record.
 
     The output keeps the records that it has. Where two differ on a solver, a find-db takes the
@@ -99,7 +97,7 @@ def merge(databases: tuple[Path, ...], output: Path, verbose: bool) -> None:
     from opvet.report.text import printable
     from opvet.tuning import merge as merging
 
-    for file in merging.merge(databases, output):
+    for file in merging.merge(databases, Path(output), to_folder=output.endswith("/")):
         shown = file.conflicts if verbose else file.conflicts[:_CONFLICTS_SHOWN]
         lines = [
             f"conflict: {key}\n     kept {kept.text} ({kept.source})"

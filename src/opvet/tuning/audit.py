@@ -1,11 +1,7 @@
 """The verdict on each distinct problem, for each GPU."""
 
-import os
-from collections import Counter, defaultdict
 from collections.abc import Iterable
-from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,21 +9,15 @@ from opvet.errors import UsageError
 from opvet.results import Report, Result, Status
 from opvet.tuning import layouts
 from opvet.tuning.databases import Databases
-from opvet.tuning.names import File
-from opvet.tuning.problem import CHANNELS_FIRST, CHANNELS_LAST, PASSES, PRECISIONS, Problem
+from opvet.tuning.folders import select
+from opvet.tuning.problem import CHANNELS_FIRST, CHANNELS_LAST, PASSES, Problem
 from opvet.tuning.release import LENIENT_LAYOUTS, Release
-from opvet.tuning.selection import Selection, files_in, require_arch
 from opvet.tuning.settings import Settings
+from opvet.tuning.summary import sum_up
 from opvet.tuning.workload import Workload
 
-VERDICTS = ("tuned", "untunable", "missing", "unlisted", "unsupported")
-GAPS = ("missing", "unlisted")
-
-_GROUP = itemgetter("precision", "pass", "arch", "verdict")
-_CERTAINTY = (
-    "certain: which records exist. Inferred: that MIOpen, in its default find mode, takes the"
-    " quickest listed solver, and that the solver applies and its parameters are still valid"
-)
+_GAPS = ("missing", "unlisted")
+_LAYOUT_DOUBT = "later releases give this problem another layout; name yours with --rocm"
 
 
 class Audit:
@@ -39,7 +29,7 @@ class Audit:
         self.report = Report(command="tuning audit")
         self.gaps: dict[str, dict[str, Problem]] = {}
         """For each GPU, the problems that need tuning by their find-db keys."""
-        release, selections = _select(settings)
+        release, selections = select(settings, self.report.notes)
         workload = Workload(settings.problems, folder)
         if workload.empty and workload.problems:
             raise workload.complaint()
@@ -49,15 +39,8 @@ class Audit:
             notes.append(str(workload.complaint()))
         self._problems: dict[str, Problem] = {}
         self._keys: dict[str, str] = {}
-        lenient = release.rocm >= LENIENT_LAYOUTS
         for problem in _as_asked(workload.problems, settings):
-            problem.layouts = layouts.settle(problem, lenient)
-            key, perf_key = problem.keys()
-            # Of two sources for one key, the one that needs no excuse speaks for it.
-            first = self._problems.setdefault(key, problem)
-            if first is not problem and (first.doubt or first.unsupported):
-                self._problems[key] = min(first, problem, key=lambda p: (p.unsupported, p.doubt))
-            self._keys[key] = perf_key
+            self._add(problem, release)
         for selection in selections:
             notes += selection.notes()
             self._judge(selection.arch.name, Databases(selection, self._keys, notes))
@@ -68,7 +51,19 @@ class Audit:
             }
             for selection in selections
         }
-        self._sum_up()
+        sum_up(self.report, self.gaps)
+
+    def _add(self, problem: Problem, release: Release) -> None:
+        settled = layouts.settle(problem, lenient=release.rocm >= LENIENT_LAYOUTS)
+        if not release.rocm and settled != layouts.settle(problem, lenient=True):
+            problem.doubt = _both(problem.doubt, _LAYOUT_DOUBT)
+        problem.layouts = settled
+        key, perf_key = problem.keys()
+        # Of two sources for one key, the one that needs no excuse speaks for it.
+        first = self._problems.setdefault(key, problem)
+        if first is not problem and (first.doubt or first.unsupported):
+            self._problems[key] = min(first, problem, key=lambda p: (p.unsupported, p.doubt))
+        self._keys[key] = perf_key
 
     def _judge(self, arch: str, databases: Databases) -> None:
         gaps = self.gaps[arch] = {}
@@ -85,8 +80,8 @@ class Audit:
                 message = f"{verdict}: {solver}"
                 if databases.is_tunable(solver) is None:
                     guess = f"{solver} is unknown and has no records, so is taken to need none"
-                    doubt = f"{doubt}; {guess}" if doubt else guess
-            if verdict in GAPS:
+                    doubt = _both(doubt, guess)
+            if verdict in _GAPS:
                 gaps[key], status = problem, Status.FAIL
                 message += f"\nfrom {problem.source}"
             details = {
@@ -105,63 +100,14 @@ class Audit:
                 message += f"\nuncertain: {doubt}"
             self.report.results.append(Result(f"{arch}/{key}", status, 0.0, message, details))
 
-    def _sum_up(self) -> None:
-        details = [result.details for result in self.report.results]
-        if not details:
-            return
-        notes = self.report.notes
-        doubts = Counter(d["uncertain"] for d in details if "uncertain" in d)
-        notes += [
-            f"uncertain for {count} of the results: {doubt}" for doubt, count in doubts.items()
-        ]
-        notes.append(_CERTAINTY)
-        groups: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-        for (precision, name, arch, verdict), count in Counter(map(_GROUP, details)).items():
-            groups[precision, name, arch][verdict] = count
-        order = [*PRECISIONS, *PASSES.values(), *self.gaps]
-        rows = [
-            [*group, *(groups[group][verdict] for verdict in VERDICTS)]
-            for group in sorted(groups, key=lambda g: [[*order, word].index(word) for word in g])
-        ]
-        head = ["precision", "pass", "arch", *VERDICTS]
-        self.report.details["summary"] = [dict(zip(head, row, strict=True)) for row in rows]
-        notes.append(_table([head, *rows]))
-
 
 def kinds_of(result: Result) -> list[str]:
     """For a baseline, the kind of a failure is its verdict."""
     return [result.details["verdict"]]
 
 
-def _select(settings: Settings) -> tuple[Release, list[Selection]]:
-    default = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "share/miopen/db")
-    if not settings.db and not default.is_dir():
-        raise UsageError(f"{default}: no such folder", "name MIOpen's databases with --db DIR")
-    folders = list(map(Path, settings.db)) or [default]
-    system = [file for folder in folders for file in files_in(folder)]
-    users = _user_files(settings.user_db, system)
-    if not system and not users:
-        raise UsageError(
-            f"{', '.join(map(str, folders))}: no MIOpen database there",
-            "they are named like gfx906_60.HIP.fdb.txt and gfx906_60.db",
-        )
-    if not settings.arch:
-        here = ", ".join(dict.fromkeys(file.arch.name for file in system + users))
-        raise UsageError("no GPU to audit for", f"add --arch; there are databases for {here}")
-    release = Release.find(settings.rocm, settings.miopen, folders[0])
-    archs = dict.fromkeys(require_arch(name, system + users) for name in settings.arch)
-    return release, [Selection(arch, release, system, users) for arch in archs]
-
-
-def _user_files(given: str, beside_system: list[File]) -> list[File]:
-    if given:
-        return files_in(Path(given))
-    variable = os.environ.get("MIOPEN_USER_DB_PATH")
-    if not variable and any(file.kind.is_users for file in beside_system):
-        return beside_system
-    # MIOpen makes this folder when it first has something to store.
-    folder = Path(os.path.expanduser(variable or "~/.config/miopen"))
-    return files_in(folder) if os.path.isdir(folder) else []
+def _both(doubt: str, another: str) -> str:
+    return f"{doubt}; {another}" if doubt else another
 
 
 def _as_asked(problems: Iterable[Problem], settings: Settings) -> Iterable[Problem]:
@@ -182,12 +128,3 @@ def _as_asked(problems: Iterable[Problem], settings: Settings) -> Iterable[Probl
             for ranks in named
         )
     return problems
-
-
-def _table(rows: list[list[Any]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    aligns = "<<<" + ">" * len(VERDICTS)
-    return "\n".join(
-        "  ".join(f"{cell:{a}{w}}" for cell, a, w in zip(row, aligns, widths, strict=True))
-        for row in rows
-    )

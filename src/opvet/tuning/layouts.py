@@ -1,7 +1,8 @@
 """The layouts that go into a key, which MIOpen works out from strides and not from names."""
 
 import math
-from itertools import pairwise
+from functools import cache
+from itertools import islice, pairwise
 
 from opvet.tuning.problem import CHANNELS_FIRST, Problem, Tensors
 
@@ -34,7 +35,15 @@ def settle(problem: Problem, lenient: bool) -> Tensors:
     if problem.settled or problem.layouts == CHANNELS_FIRST[len(layer.size)]:
         return problem.layouts
     shapes = layer.input_shape, layer.weight_shape, (*layer.output_shape[:2], *problem.output)
-    tensors = list(map(_Tensor, shapes, problem.layouts))
+    long_axes = [length > 1 for shape in shapes for length in shape]
+    return _settle(tuple(long_axes), problem.layouts, lenient)
+
+
+@cache
+def _settle(long_axes: tuple[bool, ...], declared: Tensors, lenient: bool) -> Tensors:
+    """The order of the strides depends only on which axes of the three tensors exceed 1."""
+    lengths = (1 + long for long in long_axes)
+    tensors = [_Tensor(tuple(islice(lengths, len(layout))), layout) for layout in declared]
     x, weight, y = (tensor.own_layout() for tensor in tensors)
     known = ["NCHW", "NHWC", "CHWN", "NCDHW", *["NDHWC"] * lenient]
     if not (lenient and x == weight == y and x in known):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opvet import files
 from opvet.errors import UsageError
 from opvet.tuning import records, sqlite
-from opvet.tuning.names import File, Kind
+from opvet.tuning.names import MISNAMED, File, Kind
 from opvet.tuning.problem import FIND_KEY
 from opvet.tuning.records import Records
 
@@ -50,6 +50,8 @@ class Merged:
             raise UsageError(f"{path}: is in use, going by {log.name}", "let that program finish")
         self.sources = [*inputs, *([path] if path.is_file() and path.stat().st_size else [])]
         self._require_one_gpu()
+        if not File.named(path) and all(source.name != path.name for source in inputs):
+            self.notes.append(f"{path}: {MISNAMED}")
         kind = Kind.of(path)
         self._role = (_ROLES.get(kind, _PERF), path) if kind else None
         self._binary = kind in (Kind.SQLITE, Kind.USER_SQLITE) or (
@@ -125,9 +127,9 @@ class Merged:
             self.conflicts.append(Conflict(key, kept, dropped))
 
 
-def merge(inputs: Sequence[Path], output: Path) -> list[Merged]:
+def merge(inputs: Sequence[Path], output: Path, to_folder: bool = False) -> list[Merged]:
     """Merge files into a file, or whole folders into a folder. Any error leaves all as it was."""
-    to_folder = output.is_dir() or (not Kind.of(output) and any(map(Path.is_dir, inputs)))
+    to_folder |= output.is_dir() or (not Kind.of(output) and any(map(Path.is_dir, inputs)))
     groups: defaultdict[Path, list[Path]] = defaultdict(list)
     for given in inputs:
         for path in _user_files(given, output, to_folder) if given.is_dir() else [given]:

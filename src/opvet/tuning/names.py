@@ -11,6 +11,10 @@ _ARCH = re.compile(rf"({_DEVICE})(?:_(\d+)|([0-9a-f]+))")
 _DOUBLED = ("gfx1100", "gfx1102", "gfx1151", "gfx1200", "gfx1201")
 """Newer files for these count compute units in hex, where HIP and older files count pairs."""
 BUILD = re.compile(r"(\d+)_(\d+)_(\d+)[^.]*")
+MISNAMED = (
+    "MIOpen looks for convolutions only under names like gfx906_60.HIP.BUILD.ufdb.txt,"
+    " gfx906_60.HIP.BUILD.udb.txt and gfx906_60_1.1.0.udb"
+)
 
 
 class Arch(NamedTuple):

@@ -13,6 +13,7 @@ Version = tuple[int, ...]
 TEXT_PERF_DB = (6, 2)
 """From here the perf-db is text, and the search for a near GPU's text files finds nothing."""
 LENIENT_LAYOUTS = (7, 0)
+"""Inferred from MIOpen's source of 2025 and 2026. Not confirmed on an installation."""
 FALLBACK_MENDED = (7, 14)
 """The first release after the search was mended in June 2026. Not confirmed on an installation."""
 

@@ -19,7 +19,8 @@ _HEAD = """\
 # HIP device 0, so `opvet run`'s own name for it comes first.
 _ENVIRONMENT = (
     "MIOPEN_FIND_ENFORCE=3"
-    ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)-${OPVET_CARDS:-${HIP_VISIBLE_DEVICES:-0}}"'
+    ' MIOPEN_USER_DB_PATH="${TUNING_DIR:-tuned}/$(uname -n)'
+    '-${OPVET_CARDS:-${HIP_VISIBLE_DEVICES:-0}}"'
 )
 
 

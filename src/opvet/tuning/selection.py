@@ -1,31 +1,10 @@
 """Choosing the files that MIOpen would read for a GPU."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from opvet.errors import UsageError, suggest
 from opvet.tuning.names import Arch, File, Kind, version_of
 from opvet.tuning.release import FALLBACK_MENDED, TEXT_PERF_DB, Release
-
-
-def files_in(folder: Path) -> list[File]:
-    """List a folder's databases, each plain file before its compressed twin."""
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        raise UsageError(f"{folder}: cannot list databases: {error.strerror}") from error
-    return [file for path in paths if (file := File.named(path))]
-
-
-def require_arch(name: str, files: Sequence[File]) -> Arch:
-    if arch := Arch.parse(name.lower()):
-        return arch
-    here = {file.arch.name: file.arch.units for file in files}
-    alike = [f"{n} ({units} units)" for n, units in here.items() if n.startswith(name.lower())]
-    raise UsageError(
-        f'"{name}" is not a device with its count of compute units, as gfx906_60 or gfx942_304 is',
-        f"there are databases for {', '.join(alike)}" if alike else suggest(name, here),
-    )
 
 
 class Selection:
