@@ -134,15 +134,37 @@ def test_a_program_sees_and_does_the_same(run, scripts, write, name):
             "thread",
         ),
         ("log = open('shared', 'w')", "opened"),
+        ("import mmap\nbuffer = mmap.mmap(-1, 8)", "shared memory"),
         ("import random\nrandom.seed(1)", "random"),
         ("import numpy\nnumpy.random.seed(1)", "random"),
         ("import tempfile\nscratch = tempfile.TemporaryDirectory()", "temporary folder"),
+        ("import tempfile\nscratch = tempfile.mkdtemp(dir='.')", "frame drew random"),
+        ("import numpy\nown = numpy.random.default_rng()", "frame drew random"),
+        ("import uuid\nname = uuid.uuid4()", "frame drew random"),
     ],
 )
 def test_an_unsafe_import_is_not_forked(run, scripts, framework, cause):
     outcome = run(scripts(framework, a="import frame"))
     assert (outcome.code, outcome.results["a"]["details"]["warm"]) == (0, False)
     assert cause in outcome.report["notes"][0]
+
+
+def test_a_plugins_own_generators_start_as_they_would_cold(run, write):
+    write(
+        "lib/fake.py",
+        """
+        import random, tempfile
+        fresh, fixed, folder = random.Random(), random.Random(), tempfile.gettempdir()
+        fixed.seed(1)
+        """,
+    )
+    for name in "abc":
+        source = "import fake\ndef test_a(): print('got', fake.fresh.random(), fake.fixed.random())"
+        write(f"tests/test_{name}.py", source)
+    results = run("tests", env={"PYTHONPATH": "lib", "PYTEST_PLUGINS": "fake"}).results.values()
+    assert [result["details"]["warm"] for result in results] == [True] * 3
+    columns = zip(*(output(r).split("got")[1].split()[:2] for r in results), strict=True)
+    assert [len(set(column)) for column in columns] == [3, 1]
 
 
 def test_a_variable_set_before_the_import_is_seen(run, scripts, write):

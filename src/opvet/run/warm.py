@@ -13,10 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from opvet.run.guest.forking import FRAMEWORKS
 from opvet.run.processes import Launch, Warm
 from opvet.run.settings import Settings
-
-FRAMEWORKS = ("numpy", "scipy", "torch", "paddle", "jax", "triton", "onnx")
 
 _HARMLESS_CALLS = re.compile(
     r"(pytest\.(fixture|hookimpl|param|mark\..*)|unittest\.skip.*|os\.path\..*|os\.getenv"

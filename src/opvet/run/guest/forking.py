@@ -1,14 +1,14 @@
-"""When a fork is safe, and how to make one begin as a fresh interpreter would."""
+"""When a fork is safe."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import random
 import sys
 import threading
 from collections.abc import Container
 
+FRAMEWORKS = {"numpy", "scipy", "torch", "paddle", "jax", "triton", "onnx"}
 RUNNERS = {"_opvet", "pytest", "unittest"}
 """Imported early too, but they read no settings until they are called."""
 
@@ -70,6 +70,9 @@ def doubt(files_before: set[str]) -> str | None:
     """Name anything in this process that forks would share or lose."""
     for path in sorted(open_files() - files_before):
         return f"importing opened {path}"
+    with open("/proc/self/maps", "rb") as maps:
+        if b" rw-s " in maps.read():
+            return "importing mapped shared memory"
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax._src.xla_bridge")
     for device in ("cuda", "xpu"):
         if getattr(getattr(torch, device, None), "is_initialized", bool)():
@@ -92,34 +95,3 @@ def doubt(files_before: set[str]) -> str | None:
 
 def _threads() -> int:
     return len(os.listdir("/proc/self/task"))
-
-
-class Seeds:
-    """The global random generators, each of which a fresh process seeds from the system."""
-
-    def __init__(self) -> None:
-        self._state = random.getstate()
-
-    def doubt(self) -> str | None:
-        """Tell if an import chose a seed, which `renew` would undo."""
-        numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
-        if (
-            random.getstate() != self._state
-            # numpy.random.seed drops the sequence that came from the system.
-            or (numpy and numpy.mtrand._rand._bit_generator._seed_seq is None)
-            or (hasattr(torch, "initial_seed") and torch and torch.initial_seed() < 1 << 32)
-        ):
-            return "importing used or seeded a random generator"
-        return None
-
-    def renew(self) -> None:
-        # Python itself reseeds `random` after a fork. Devices' generators do not exist yet.
-        seed = int.from_bytes(os.urandom(8), "big")
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()
-        if hasattr(sys.modules.get("torch"), "default_generator"):
-            sys.modules["torch"].default_generator.manual_seed(seed)
-        for name in ("paddle.base.core", "paddle.fluid.core"):
-            if name in sys.modules:
-                sys.modules[name].default_cpu_generator().manual_seed(seed >> 1)
-                break

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import forking, shutdown, tree
 from .launcher import Launcher
+from .seeds import Seeds
 from .wire import Wire
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Template:
         self._refuse_if(forking.shadowed(first_folder, set(sys.modules)))
         if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
             sys.path.insert(0, first_folder)
-        self._files, self._seeds = forking.open_files(), forking.Seeds()
+        self._files, self._seeds = forking.open_files(), Seeds()
         collecting = gc.isenabled()
         gc.disable()  # Importing makes many objects and next to no garbage.
         try:
@@ -75,7 +76,7 @@ class Template:
     def fork(self) -> list[str]:
         """Serve opvet. Return only in a fork, with the arguments of its program."""
         shutdown.flush()
-        self._refuse_if(self._seeds.doubt() or forking.doubt(self._files))
+        self._refuse_if(forking.doubt(self._files) or self._seeds.doubt())
         with open("/proc/self/fd/1", "rb") as output:
             printed = output.read()
         outputs = forking.copies_of(1)
