@@ -224,3 +224,10 @@ def test_the_command_lists_cards_and_fails_on_a_broken_tool(tools, cli):
         outcome = cli(*command, env=env)
         assert outcome.code == code
         assert "driver mismatch" in outcome.stdout + outcome.stderr
+
+
+@pytest.mark.parametrize("choice", ["gpu:2,3", "2,3"])
+def test_cards_of_no_kind_get_the_usual_kinds_suggested(cli, choice):
+    outcome = cli("devices", "--devices", choice)
+    assert outcome.code == 2
+    assert "cuda:2,3 or hip:2,3" in outcome.stderr

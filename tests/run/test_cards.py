@@ -83,6 +83,7 @@ def test_a_bad_card_is_retired_without_retries(run, ctests):
     outcome = run(folder, devices="hip:4,5")
     assert outcome.code == 8
     assert 2 <= list(outcome.statuses.values()).count("fail") < 10
+    assert "its first failures stand" in outcome.stdout
     assert any(note.startswith("retired hip:5") for note in outcome.report["notes"])
 
 

@@ -42,7 +42,8 @@ def test_each_case_has_its_own_process_and_verdict(run, write, commit_all, tmp_p
         "T/0.Any": "pass",
     }
     assert outcome.results["A.Skips"]["message"] == "no card"
-    assert "Expected equality" in outcome.stdout
+    headline = outcome.results["A.Fails"]["message"].partition("\n")[0]
+    assert headline.endswith("t.cc:4: Expected equality of these values: 1 2")
     assert run("t", "-R", "Odd/0").statuses == {"Small/P.Odd/0": "pass"}
 
     write("t.cc", SOURCE.replace("TEST_P(P, Odd)", "TEST_P(P, Even)"))

@@ -271,3 +271,7 @@ def test_a_projects_plugins_and_early_hooks_work(run, write):
     assert [(r["status"], r["details"]["warm"]) for r in outcome.results.values()] == [
         ("pass", True)
     ] * 2
+
+
+def test_a_listing_of_nothing_is_not_a_success(run, write):
+    assert run(write("test_none.py", "HELPER = 1"), "--list").code == 5

@@ -121,12 +121,11 @@ def run(
     session.same_options = _same_options(choices, config_path, options)
     if only_list:
         report = session.list_tests()
-        if report.failures or report.interrupted or not report.results:
+        listed = [result.id for result in report.results if result.message == "listed"]
+        if report.failures or report.interrupted or not listed:
             report.results = report.failures
             output.finish(report, Exit.TESTS_FAILED)
-        for result in report.results:
-            if result.message == "listed":
-                click.echo(result.id)
+        click.echo("\n".join(listed))
         return
     session.excuse = baseline.apply
     _run_in_view(session, base, output)

@@ -151,6 +151,11 @@ def _chosen(choices: Sequence[str], config: Config) -> dict[str, list[Card]]:
     for choice in choices:
         word, colon, listed = (part.strip() for part in choice.partition(":"))
         word = word if word in names else word.lower()
+        if word not in names and re.fullmatch(r"gpus?|[\d, ]+", word):
+            ids = word if word[0].isdigit() else listed or "0,1"
+            raise UsageError(
+                f"--devices {choice}: name the kind of card", f"write cuda:{ids} or hip:{ids}"
+            )
         kind = names[require_known("kind of device", word, names)]
         makers = KINDS.get(kind, (kind,))
         vendor = word if word in makers else makers[0] if len(makers) == 1 else None

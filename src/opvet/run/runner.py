@@ -231,9 +231,10 @@ class Runner:
             if card in self.scheduler.cards and any(
                 other.kind == card.kind and other != card for other in self.scheduler.cards
             ):
-                self.notes.append(
-                    f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
-                )
+                note = f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
+                if not self._settings.retries:
+                    note += "; without --retries, its first failures stand"
+                self.notes.append(note)
                 for task, unmet in self.scheduler.retire(card):
                     self._give_up(task.work, unmet)
                     self._release(task.work.test)

@@ -17,6 +17,7 @@ from opvet.run.processes import Exit, Launch, Pool
 _PLAIN: Changes = dict.fromkeys(
     f"GTEST_{name}" for name in ("TOTAL_SHARDS", "SHARD_INDEX", "BRIEF", "COLOR", "OUTPUT")
 )
+_FAILURE = re.compile(rb"(?m)^(.{1,500}): Failure\n(.*(?:\n  .*){0,4})")
 _LISTING_SECONDS = 120
 
 
@@ -40,6 +41,8 @@ class GoogleTest(Test):
                 message = reason[1].decode(errors="replace") if reason else "GTEST_SKIP"
             elif not log.search([re.compile(rb"\[       OK \] %b\b|\[  PASSED  \] 1 test" % name)]):
                 status, message = Status.ERROR, "the program exited with 0 before the case ended"
+        elif status is Status.FAIL and (where := log.search([_FAILURE])):
+            message = " ".join(b": ".join(where.groups()).decode(errors="replace").split())[:300]
         return Outcome([Verdict(self.id, status, ended.seconds, message)])
 
 
