@@ -17,7 +17,7 @@ $(BIN)/python:
 	touch $@
 
 demo: .venv/.demo
-	$(BIN)/opvet check --backend torch --device cpu --baseline baselines/torch-cpu.toml --show-known
+	$(BIN)/opvet check --backend torch --device cpu --dtype all --baseline baselines/torch-cpu.toml --show-known
 
 test: setup
 	$(BIN)/python -m pytest -n auto

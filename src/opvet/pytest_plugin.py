@@ -78,12 +78,16 @@ class CellItem(pytest.Item):
             pytest.fail(obstacle.message, pytrace=False)
 
     def runtest(self) -> None:
+        from opvet.checking.cell import run_cells
         from opvet.errors import UsageError
         from opvet.report.text import printable
         from opvet.results import Status
 
         try:
-            result = self.cell.run(self.config.getoption("--opvet-scripts"))
+            option = self.config.getoption
+            (result,) = run_cells(
+                [self.cell], option("--opvet-scripts"), bool(option("--opvet-baseline"))
+            )
             result = self._baseline().apply(result)
         except UsageError as error:
             raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None

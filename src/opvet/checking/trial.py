@@ -100,10 +100,11 @@ class Trials:
         if not open_ or not (case.layouts or case.scenario):
             return clear + [(case, finding) for finding in open_]
         plain = Case(case.problem, only=case.only, config=case.config)
-        remaining = [f for f in self._plainly(plain) if f.kind not in _SELF_EXPLANATORY]
+        plainly = self._plainly(plain)
+        remaining = [f for f in plainly if f.kind not in _SELF_EXPLANATORY]
         explained = clear + [(plain, finding) for finding in remaining]
         for finding in open_:
-            if not any(other.backward <= finding.backward for other in remaining):
+            if not any(other.backward <= finding.backward for other in plainly):
                 cause = Kind.STALE_STATE if case.scenario else Kind.LAYOUT
                 return [*explained, (case, replace(finding, kind=cause))]
         return explained
