@@ -1,6 +1,11 @@
-"""Checking conv2d on a real layer at its true size, by judging a sample of the elements."""
+"""Checking conv2d on a real layer at its true size, by judging a sample of the elements.
 
-from dataclasses import replace
+Each sample is the whole answer to a smaller convolution, so the ordinary reference serves.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +14,7 @@ from opvet.checking.cases import Case, Problem
 from opvet.checking.execution import is_refusal
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding
+from opvet.checking.layouts import PLAIN, place
 from opvet.checking.sampling import judge_part
 from opvet.checking.verdict import Record
 from opvet.convolution import Convolution
@@ -17,6 +23,9 @@ from opvet.ops.forms import Form, Slot
 
 # A prime number of random values, repeated, lines up with no stride and is quick to make.
 _POOL = 1_000_003
+_BUDGET = 1_000_000
+"""The elements that the oracle may unfold for one sample."""
+_MOST_GROUPS = 16
 
 
 def objection(layer: Convolution) -> str | None:
@@ -26,7 +35,20 @@ def objection(layer: Convolution) -> str | None:
 
 
 def examine(record: Record, layer: Convolution) -> None:
-    _Layer(record, layer).run()
+    examination = _Layer(record, layer)
+    for layout in [PLAIN] if record.target.options.domain.contiguous else [PLAIN, "channels-last"]:
+        if not (record.groups or record.refusal):
+            examination.run(layout)
+    judged = record.judge.forward.judged // record.runs
+    record.notes.append(f"judged {judged:,} of {math.prod(layer.output_shape):,} results")
+
+
+@dataclass
+class _Sample:
+    where: str
+    expectation: Expectation
+    parts: Sequence[tuple[Any, ...]]
+    """For the result, or for each gradient: the positions on its first axis, then the rest."""
 
 
 class _Layer:
@@ -37,111 +59,122 @@ class _Layer:
             name: getattr(layer, name) for name in ("stride", "padding", "dilation")
         }
         self._x, self._weight = self._random(layer.input_shape), self._random(layer.weight_shape)
-        self._images = self._some(range(layer.batch), 4)
+        self._width, self._count = layer.weight_shape[1], layer.out_channels // layer.groups
+        self._unfolded = math.prod(layer.output_size) * math.prod(layer.kernel)
+        self._images = self._some(layer.batch, self._unfolded * layer.in_channels)
         # With zeros for the other images, the weight's gradient depends on the sampled ones alone.
-        self._upstream = self._random((len(self._images), *layer.output_shape[1:]))
+        self._upstream = np.zeros(layer.output_shape, record.dtype.holder)
+        self._upstream[self._images] = self._random((len(self._images), *layer.output_shape[1:]))
+        group_cost = max(self._unfolded * self._width * len(self._images), _BUDGET // _MOST_GROUPS)
+        groups = self._some(layer.groups, group_cost)
+        self._results = [sample for group in groups for sample in self._result_samples(group)]
+        self._gradients = (
+            list(map(self._gradient_sample, groups)) if record.target.checks_gradients else []
+        )
 
     def _random(self, shape: tuple[int, ...]) -> Array:
-        pool = self._rng.standard_normal(min(_POOL, int(np.prod(shape))))
+        pool = self._rng.standard_normal(min(_POOL, math.prod(shape)))
         return np.resize(self._record.dtype.round(pool), shape)
 
-    def _some(self, choices: range, count: int) -> list[int]:
-        """The two ends, where blocks are cut short, and a few between."""
-        drawn = self._rng.choice(choices, count - 2).tolist()
-        return sorted({choices[0], choices[-1], *drawn})
+    def _some(self, total: int, cost: int) -> list[int]:
+        """As many positions as the budget allows, always with the ends, where blocks are cut."""
+        others = self._rng.permutation(range(1, total - 1))[: max(_BUDGET // cost - 2, 1)]
+        return sorted({0, total - 1, *others.tolist()})
 
-    def _upload(self, values: Array) -> Any:
-        record = self._record
-        return record.target.backend.upload(
-            record.dtype.encode(values), record.dtype, record.device
+    def _expect(self, x: Array, weight: Array, backward: bool, **attributes: Any) -> Expectation:
+        slots = tuple(Slot(values.shape, (None,) * 4) for values in (x, weight))
+        form, dtypes = Form(slots, self._attributes | attributes), [self._record.dtype] * 2
+        problem = Problem(form, [x, weight], dtypes, "given" if backward else None, 0)
+        return Expectation(self._record.standard, problem)
+
+    def _result_samples(self, group: int) -> Iterator[_Sample]:
+        """Every filter of the group, on all rows or on a band at the top and one at the bottom."""
+        layer, images = self._layer, self._images
+        filters = slice(group * self._count, (group + 1) * self._count)
+        x = self._x[images, group * self._width : (group + 1) * self._width]
+        x = np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in layer.padding)])
+        height, step = layer.output_size[0], layer.stride[0]
+        row_cost = (
+            len(images)
+            * max(self._unfolded * self._width, math.prod(layer.output_size) * self._count)
+            // height
         )
+        rows = min(max(_BUDGET // row_cost, 1), height)
+        span = (rows - 1) * step + layer.dilation[0] * (layer.kernel[0] - 1) + 1
+        for first in {0, height - rows}:
+            band = x[:, :, first * step : first * step + span]
+            yield _Sample(
+                f"in images {_listed(images)}, from filter {filters.start} and row {first}",
+                self._expect(band, self._weight[filters], False, padding=(0, 0)),
+                [(images, filters, slice(first, first + rows))],
+            )
 
-    def run(self) -> None:
-        record, layer = self._record, self._layer
-        backend = record.target.backend
-        inputs = [self._upload(self._x), self._upload(self._weight)]
-        if record.target.checks_gradients:
-            inputs = list(map(backend.track, inputs))
+    def _gradient_sample(self, group: int) -> _Sample:
+        images, filters = self._images, range(group * self._count, (group + 1) * self._count)
+        offsets = self._some(self._width, self._unfolded * len(images))
+        channels = [group * self._width + offset for offset in offsets]
+        expectation = self._expect(
+            self._x[images][:, channels], self._weight[filters][:, offsets], True
+        )
+        expectation.upstream = [self._upstream[images][:, filters]]
+        where = f"in images {_listed(images)}, channels {_listed(channels)}"
+        return _Sample(where, expectation, [(images, channels), (list(filters), offsets)])
+
+    def _upload(self, values: Array, layout: str) -> Any:
+        record, backend = self._record, self._record.target.backend
+        if layout == PLAIN:
+            return backend.upload(record.dtype.encode(values), record.dtype, record.device)
+        at = place(values, layout)
+        buffer = backend.upload(at.fill(values, record.dtype, 0), record.dtype, record.device)
+        return backend.view(buffer, values.shape, at.strides, at.offset)
+
+    def run(self, layout: str) -> None:
+        record, layer, backend = self._record, self._layer, self._record.target.backend
+        inputs = [self._upload(values, layout) for values in (self._x, self._weight)]
+        inputs = list(map(backend.track, inputs)) if self._gradients else inputs
         record.runs += 1
+        out = None
         try:
             out = record.runner.call(inputs, {**self._attributes, "groups": layer.groups})
+            if tuple(out.shape) != layer.output_shape:
+                summary = f"the result has shape {tuple(out.shape)}, want {layer.output_shape}"
+                self._add(Finding(Kind.SHAPE, False, summary, "True"))
+                return
+            for sample in self._results:
+                (part,) = _parts([out], sample)
+                judge_part(record, sample.expectation, f"{layout}, {sample.where}", [part])
+            if self._gradients and not record.groups:
+                found = backend.backward([out], [self._upload(self._upstream, layout)], inputs)
+                whole = [
+                    x * 0 if each is None else each for x, each in zip(inputs, found, strict=True)
+                ]
+                for sample in self._gradients:
+                    parts = dict(enumerate(_parts(whole, sample)))
+                    judge_part(
+                        record, sample.expectation, f"{layout}, {sample.where}", gradients=parts
+                    )
         except Exception as error:
-            return self._failed(error, backward=False)
-        if tuple(out.shape) != layer.output_shape:
-            summary = f"the result has shape {tuple(out.shape)}, want {layer.output_shape}"
-            return self._add(Finding(Kind.SHAPE, False, summary, "True"))
-        gradients = None
-        if record.target.checks_gradients:
-            upstream = np.zeros(layer.output_shape, record.dtype.holder)
-            upstream[self._images] = self._upstream
-            try:
-                gradients = backend.backward([out], [self._upload(upstream)], inputs)
-            except Exception as error:
-                self._failed(error, backward=True)
-        for group in self._some(range(layer.groups), 3):
-            self._judge_group(group, out, gradients)
-        record.notes.append(
-            f"judged {record.judge.forward.judged:,} of {int(np.prod(out.shape)):,} results"
-        )
-        return None
+            self._failed(error, backward=out is not None)
 
     def _failed(self, error: Exception, backward: bool) -> None:
-        finding = exception_finding(error, backward)
-        if not is_refusal(error) or (backward and self._record.target.demands_gradients):
+        record, finding = self._record, exception_finding(error, backward)
+        if not is_refusal(error) or (
+            record.target.demands_gradients if backward else record.runs > 1
+        ):
             self._add(finding)
         elif backward:
-            self._record.no_gradient = f"the kernel has no gradient ({finding.summary})"
+            record.no_gradient = f"the kernel has no gradient ({finding.summary})"
         else:
-            self._record.refusal = error
+            record.refusal = error
 
     def _add(self, finding: Finding) -> None:
-        problem = self._problem(self._x, self._weight, None)
-        self._record.add(Case(problem), replace(finding, sampled=True))
+        self._record.add(Case(self._results[0].expectation.problem), replace(finding, sampled=True))
 
-    def _problem(self, x: Array, weight: Array, wanted: int | None) -> Problem:
-        slots = (
-            Slot(v.shape, (None,) * 4, gradient=i == wanted) for i, v in enumerate((x, weight))
-        )
-        form = Form(tuple(slots), self._attributes)
-        return Problem(
-            form, [x, weight], [self._record.dtype] * 2, None if wanted is None else "given", 0
-        )
 
-    def _judge_group(self, group: int, out: Any, gradients: Any) -> None:
-        """Each sample is the whole answer to a smaller convolution."""
-        record, layer, images = self._record, self._layer, self._images
-        width, count = layer.in_channels // layer.groups, layer.out_channels // layer.groups
-        channels, filters = (
-            range(group * width, (group + 1) * width),
-            range(group * count, (group + 1) * count),
-        )
-        some_channels, some_filters = self._some(channels, 3), self._some(filters, 4)
-        offsets = [channel - channels[0] for channel in some_channels]
+def _parts(tensors: Sequence[Any], sample: _Sample) -> list[Any]:
+    pairs = zip(tensors, sample.parts, strict=True)
+    return [tensor[first][(slice(None), *rest)] for tensor, (first, *rest) in pairs]
 
-        def expect(channels: Any, filters: Any, wanted: int | None) -> Expectation:
-            weight = self._weight[list(filters)][:, [c - group * width for c in channels]]
-            problem = self._problem(self._x[images][:, list(channels)], weight, wanted)
-            expectation = Expectation(record.standard, problem)
-            expectation.upstream = [self._upstream[:, list(filters)]]
-            return expectation
 
-        where = f"in images {images}, filters {some_filters}"
-        judge_part(
-            record, expect(channels, some_filters, None), where, [out[images][:, some_filters]]
-        )
-        if gradients is None or record.groups:
-            return
-        for position, part, where, used in (
-            (0, (images, some_channels), f"in images {images}, channels {some_channels}", filters),
-            (
-                1,
-                (some_filters, offsets),
-                f"in filters {some_filters}, channels {offsets}",
-                some_filters,
-            ),
-        ):
-            if gradients[position] is None:
-                self._add(Finding(Kind.MISSING, True, "an input got no gradient", "True"))
-                return
-            sample = {position: gradients[position][part[0]][:, part[1]]}
-            judge_part(record, expect(some_channels, used, position), where, gradients=sample)
+def _listed(positions: Sequence[int]) -> str:
+    return str(list(positions)) if len(positions) <= 6 else f"{positions[0]} to {positions[-1]}"

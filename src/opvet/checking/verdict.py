@@ -163,7 +163,7 @@ def _tally(tally: Tally, dtype: DType) -> dict[str, Any]:
 def _summary(evidence: dict[str, Any]) -> str:
     def accuracy(tally: dict[str, Any]) -> str:
         loose = " (loose budget)" if tally.get("budget") == "loose" else ""
-        return f"{tally['ulp']:g} ulp{loose}" if "ulp" in tally else f"right{loose}"
+        return f"{tally['ulp']:g} ulp{loose}" if "ulp" in tally else f"within bounds{loose}"
 
     cases = evidence["cases"]
     parts = [f"{cases} case{'s' * (cases != 1)}, {accuracy(evidence['forward'])}"]

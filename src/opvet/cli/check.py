@@ -15,7 +15,11 @@ from opvet.cli.output import Output, baseline_options, close_baseline, open_base
 @click.option("--backend", "backends", multiple=True, help="numpy (the default) or torch.")
 @click.option("--device", "devices", multiple=True, help="As the framework names it: cpu, cuda:0.")
 @click.option(
-    "--dtype", "dtypes", multiple=True, help="A dtype, or all. Default: floats and int64."
+    "--dtype",
+    "--precision",
+    "dtypes",
+    multiple=True,
+    help="A dtype, or all. Default: floats and int64.",
 )
 @click.option("--mode", "modes", multiple=True, help="How the kernel is run. Default: eager.")
 @click.option("--problems", multiple=True, help="Check conv2d on these layers, as in opvet tuning.")
