@@ -156,7 +156,7 @@ def test_primitive_without_a_rule_is_named_and_can_be_registered(check):
     def cube(x: torch.Tensor) -> torch.Tensor:
         return x**3
 
-    options = {"example": randn(5), "gradients": False}
+    options = {"example": randn(5)}
     with pytest.raises(opvet.UsageError, match="no rule for opvet_test::cube"):
         check(cube, lambda x: x * x * x, **options)
     opvet.register(cube, lambda x: x**3)
@@ -368,3 +368,95 @@ class TestAssertMatches:
         x = torch.full((3,), 200.0)
         with pytest.raises(AssertionError, match="nothing was judged"):
             opvet.assert_matches(lambda x: x.exp() / x.exp(), x, torch.ones(3))
+
+
+def test_half_attention_that_is_off_by_a_fifth_fails_though_each_element_could_be():
+    q, k, v = torch.randn(3, 1, 512, 64, generator=torch.manual_seed(0)).bfloat16()
+
+    def reference(q, k, v):
+        return (q @ k.mT / 8).softmax(-1) @ v
+
+    opvet.assert_matches(reference, (q, k, v), reference(q, k, v))
+    with pytest.raises(AssertionError, match="value"):
+        opvet.assert_matches(reference, (q, k, v), reference(q, k, v) * 1.2)
+
+
+class Softmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, dim=-1, broken=False):
+        ctx.dim, ctx.broken = dim, broken
+        ctx.save_for_backward(out := x.softmax(dim))
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        (out,) = ctx.saved_tensors
+        grad = grad & grad if ctx.broken else grad
+        return out * (grad - (grad * out).sum(ctx.dim, keepdim=True)), None, None
+
+
+def test_function_apply_gets_its_attributes_and_its_broken_backward_fails(check, kinds):
+    result = check("softmax", Softmax.apply)
+    assert (result.status, result.details["evidence"]["left_out"]) == ("pass", [])
+    assert kinds(check("softmax", Softmax.apply, configs=[{"broken": True}])) == {
+        "backward-exception"
+    }
+    assert check("softmax", lambda x, dim: x.softmax(-1)).status == "fail"
+
+
+def test_kernel_may_not_refuse_the_dtype_of_its_example(check):
+    assert check(torch.exp, lambda x: x & x, "float16", example=randn(4).half()).status == "fail"
+
+
+def sequential_scan(decay, x):
+    states = [x[0]]
+    for step in range(1, len(x)):
+        states.append(decay[step] * states[-1] + x[step])
+    return torch.stack(states)
+
+
+def parallel_scan(decay, x):
+    for step in (2**level for level in range(len(x).bit_length())):
+        x = torch.cat([x[:step], x[step:] + decay[step:] * x[:-step]])
+        decay = torch.cat([decay[:step], decay[step:] * decay[:-step]])
+    return x
+
+
+def renormalised_router(x):
+    weights = x.softmax(-1).topk(2).values
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def fills(x, out):
+    out.copy_(x * 2)
+
+
+SCALE = randn(8)
+
+
+@pytest.mark.parametrize(
+    ("reference", "kernel", "dtype", "inputs"),
+    [
+        (sequential_scan, parallel_scan, "float32", {"a": Input("t 2", low=0, high=1), "x": "t 2"}),
+        (renormalised_router, lambda x: x.topk(2).values.softmax(-1), "float32", {"x": "b 8"}),
+        (lambda x: x * 0.1, lambda x: x / 10, "float64", {"x": "n"}),
+        (lambda x: x * SCALE, None, "float64", {"x": "b 8"}),
+        (lambda x: x.half().to(x.dtype) * 3, None, "float32", {"x": "n"}),
+        (lambda x: x.float().double(), None, "float64", {"x": "n"}),
+        (fills, None, "float32", {"x": "n", "out": Input("n", written=True)}),
+    ],
+)
+def test_other_valid_algorithm_passes(check, reference, kernel, dtype, inputs):
+    result = check(reference, kernel or reference, dtype, inputs=inputs)
+    assert result.status == "pass", result.message
+
+
+def test_segment_offsets_of_an_example_stay_valid(check, spy, calls):
+    def reference(x, offsets):
+        return x.cumsum(0)[offsets[1:] - 1]
+
+    assert (
+        check(reference, spy(reference), example=(randn(9, 4), torch.tensor([0, 2, 9]))).status
+        == "pass"
+    )
+    assert all(len(x) == 9 and offsets.tolist() == [0, 2, 9] for (x, offsets), *_ in calls)

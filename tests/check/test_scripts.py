@@ -51,7 +51,7 @@ def assert_script_tells_them_apart(report, right):
 def test_script_of_each_kind_of_finding(module, name, tmp_path):
     operator, kernel = importlib.import_module(module).FAULTY[name]
     report = opvet.check(operator, kernel, backend="torch", scripts=tmp_path)
-    assert_script_tells_them_apart(report, load("torch").kernel(operator))
+    assert_script_tells_them_apart(report, load("torch").table[operator])
 
 
 def ignores_direction(x):

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import opvet
-from opvet.backends.torch import Torch
+from opvet.backends.torch.backend import Torch
 from opvet.checking import cell
 from opvet.dtypes import DTYPES
 from opvet.ops import CATALOGUE

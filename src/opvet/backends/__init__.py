@@ -1,25 +1,33 @@
 """Thin adapters over frameworks, each imported only when it is used."""
 
 import functools
-import importlib
+from importlib.metadata import EntryPoint, entry_points
 
 from opvet.backends.base import Backend
 from opvet.errors import UsageError, require_known
 
-NAMES = ("numpy", "torch")
+__all__ = ["Backend", "load", "names"]
 
-__all__ = ["NAMES", "Backend", "load"]
+
+@functools.cache
+def _registered() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="opvet.backends")}
+
+
+def names() -> list[str]:
+    return sorted(_registered())
 
 
 @functools.cache
 def load(name: str) -> Backend:
-    require_known("backend", name, NAMES)
+    entry = _registered()[require_known("backend", name, names())]
     try:
-        backend: Backend = importlib.import_module(f"{__name__}.{name}").BACKEND
+        backend: Backend = entry.load()
     except ModuleNotFoundError as error:
-        if error.name != name:
-            raise
-        raise UsageError(
-            f"the {name} backend needs the {name} package", f"pip install {name}"
-        ) from error
+        package = str(error.name).partition(".")[0]
+        wanted = _PACKAGES.get(name, package)
+        raise UsageError(f"the {name} backend needs {package}", f"pip install {wanted}") from error
     return backend
+
+
+_PACKAGES = {"paddle": "paddlepaddle", "onnx": "onnx onnxruntime"}

@@ -1,15 +1,17 @@
 """What the checker needs from a framework."""
 
+import functools
+import importlib
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import DTYPES, Array, DType
-
-Tensor = Any
+from opvet.backends.modes import Mode, Tensor
+from opvet.dtypes import DTYPES, Array, DType, as_dtype
 
 
 class NoGradient(Exception):
@@ -19,21 +21,34 @@ class NoGradient(Exception):
 class Backend(ABC):
     name: str
     version: str
-    modes: tuple[str, ...] = ("eager",)
+    modes: Mapping[str, Callable[[str], Mode] | str | None]
+    """The default first. Each is made from a device. A string says why a mode is absent, and
+    None that the checker makes the calls itself, which takes a `DirectBackend`."""
     differentiates = False
-    reverses = False
-    """Whether its tensors may have negative strides."""
+    kernels: str | None = None
+    """A module or package whose public functions are named after catalogue operators."""
 
     @abstractmethod
     def device(self, name: str) -> str:
         """Give a device's full name, or raise a UsageError if it cannot be used."""
 
-    @abstractmethod
-    def kernel(self, operator: str) -> Callable[..., Any] | None:
-        """The framework's own kernel for a catalogue operator."""
+    @functools.cached_property
+    def table(self) -> dict[str, Callable[..., Any]]:
+        """The framework's own kernels, by operator. Other packages may add to it."""
+        if not self.kernels:
+            return {}
+        package = importlib.import_module(self.kernels)
+        parts = pkgutil.iter_modules(getattr(package, "__path__", []), f"{self.kernels}.")
+        modules = [package, *(importlib.import_module(part.name) for part in parts)]
+        return {
+            name: value
+            for module in modules
+            for name, value in vars(module).items()
+            if callable(value) and not name.startswith("_")
+        }
 
-    def arithmetic(self, operator: str, device: str) -> tuple[str, ...]:
-        """The named properties that the framework declares for its own kernel."""
+    def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
+        """The named properties that the framework declares. The operator is None for a user's."""
         return ()
 
     def evidence(self, device: str) -> dict[str, Any]:
@@ -52,6 +67,30 @@ class Backend(ABC):
         """Give a tensor's encoded values, perhaps without copying them."""
 
     @abstractmethod
+    def dtype_object(self, dtype: DType) -> Any: ...
+
+    def dtype_of(self, tensor: Tensor) -> DType:
+        return as_dtype(tensor.dtype)
+
+    def device_of(self, tensor: Tensor) -> str:
+        return "cpu"
+
+    def healthy(self, device: str) -> bool:
+        """Whether the device still works after an error."""
+        return True
+
+    def checking(self, device: str, seed: int) -> AbstractContextManager[Any]:
+        """Seed the framework and allow gradients, and put everything back afterwards."""
+        return nullcontext()
+
+
+class DirectBackend(Backend):
+    """A framework with mutable, strided tensors, so that layouts and writes can be probed."""
+
+    reverses = False
+    """Whether its tensors may have negative strides."""
+
+    @abstractmethod
     def view(
         self, buffer: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int
     ) -> Tensor:
@@ -64,23 +103,9 @@ class Backend(ABC):
     def tile(self, block: Tensor, repeats: int) -> Tensor:
         """Repeat a tensor along its first axis."""
 
-    @abstractmethod
-    def dtype_object(self, dtype: DType) -> Any: ...
-
-    def device_of(self, tensor: Tensor) -> str:
-        return "cpu"
-
     def dirty(self, size: int, device: str) -> None:
         """Fill and free this many bytes, so that an output left unwritten holds no zeros."""
         self.upload(np.full(size, 0x7B, np.uint8), DTYPES["uint8"], device)
-
-    def healthy(self, device: str) -> bool:
-        """Whether the device still works after an error."""
-        return True
-
-    def checking(self, device: str, seed: int) -> AbstractContextManager[Any]:
-        """Seed the framework and allow gradients, and put everything back afterwards."""
-        return nullcontext()
 
     def track(self, tensor: Tensor) -> Tensor:
         """Mark an input as one that needs a gradient."""

@@ -52,7 +52,10 @@ def select_cells(
             raise UsageError(
                 f'two checks are named "{cell.target.name}"', "give each its own name="
             )
-    return list(unique.values())
+    # Cells of one operator and dtype go together, so that they can share the reference's answers.
+    names_seen = {name: n for n, name in enumerate(dict.fromkeys(c.target.name for c in cells))}
+    dtypes_seen = {dtype: n for n, dtype in enumerate(dict.fromkeys(c.dtype for c in cells))}
+    return sorted(unique.values(), key=lambda c: (names_seen[c.target.name], dtypes_seen[c.dtype]))
 
 
 def _checks_named(

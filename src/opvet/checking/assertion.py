@@ -8,9 +8,9 @@ import numpy as np
 from opvet import backends
 from opvet.checking.cases import Case, Problem
 from opvet.checking.custom import owner_of, take_apart
-from opvet.checking.execution import Observation, read
 from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.judge import Judge
+from opvet.checking.observation import Observation, read
 from opvet.checking.references import detect, interleave, numpy_reference
 from opvet.checking.target import names_of_tensors
 from opvet.dtypes import Array
@@ -46,6 +46,8 @@ def assert_matches(
             f"gradients must hold {len(given.values)} entries, one for each input tensor"
         )
     got = {position: each for position, each in enumerate(listed) if each is not None}
+    if gradients is not None and not got:
+        raise UsageError("every entry of gradients is None, so there is no gradient to judge")
     slots = (Slot(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values))
     form = Form(tuple(slots), attributes or {})
     problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0)
@@ -70,6 +72,8 @@ def assert_matches(
         standard = Standard(
             numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
         )
+        for name in form.attributes:
+            require_known("attribute", name, operator.signature.parameters)
         expectation = Expectation(standard, problem)
     else:
         expectation = detect(

@@ -65,6 +65,8 @@ class Case:
     other: Problem | None = None
     """The inputs of the scenario's other calls."""
     config: Mapping[str, Any] = field(default_factory=dict)
+    variant: str = ""
+    """Of the mode."""
     measured: bool = False
     """Whether it counts toward the reported accuracy."""
 
@@ -111,24 +113,35 @@ class Planner:
     contiguous: bool
     reverses: bool
     gradients: bool
+    direct: bool = True
+    """Whether the checker makes the calls itself, and so can probe what lies between them."""
+    strided: bool = True
+    edges: int | None = None
+    """How many hard shapes to draw, if each costs a compilation."""
 
     def __post_init__(self) -> None:
-        label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
-        self._rng = np.random.default_rng([self.seed, label])
-        self._turn = list(DTYPES).index(self.dtype.name)
+        self._label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
+        self._rng = np.random.default_rng([self.seed, self._label])
+        self._turn = list(DTYPES).index(self.dtype.name) + self.seed
         self._all_layouts = [*STRIDED, OFFSET, *[REVERSED] * self.reverses]
         self._layouts = [OFFSET] if self.contiguous else self._all_layouts
+        samples = self.samples
+        forms = (*samples.typical, *samples.edges, *samples.long, *samples.vast)
+        self._numbers = {id(form): number for number, form in enumerate(forms)}
 
     def cases(self) -> Iterator[Case]:
         """Cases that share a problem follow each other, so that they share its answer too."""
+        return self._all_cases() if self.direct else self._cases_for_a_mode()
+
+    def _all_cases(self) -> Iterator[Case]:
         samples = self.samples
         typical = samples.typical if self.leading else samples.typical[:1]
         for form in typical:
             yield from self._values(form)
-        for number, form in enumerate(filter(_possible, samples.edges), self._turn + self.seed):
+        for number, form in enumerate(filter(_possible, samples.edges), self._turn):
             # The two half types share the edges between them, as they mostly share their code.
             if self.leading or form.recipe or not self.dtype.inexact or number % 2:
-                problem = self._problem(form, form.recipe or self._for_an_edge())
+                problem = self._problem(form, form.recipe or self._for_an_edge(number))
                 if self.leading or form.recipe or number % 4 < 2:
                     yield Case(problem)
                 if self.leading or not (form.recipe or number % 4 < 2):
@@ -139,18 +152,48 @@ class Planner:
             yield from self._scenarios(form)
         for form in [*samples.long, *(samples.vast if self.leading else ())]:
             yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+        # Block sums that are added in a half type stall only on very long rows.
+        for form in samples.vast[:1] if self.dtype.half and not self.leading else ():
+            yield Case(
+                self._problem(form, replace(form.recipe or samples.recipes[0], upstream=None))
+            )
 
-    def _problem(self, form: Form, recipe: Recipe, dtype: DType | None = None) -> Problem:
+    def _cases_for_a_mode(self) -> Iterator[Case]:
+        """Few shapes, with many values through each."""
+        samples, few = self.samples, self.edges is not None
+        for form in samples.typical[: 1 if few else None]:
+            yield from (case for case in self._values(form) if not case.layouts)
+        edges = list(enumerate(filter(_possible, samples.edges), self._turn))
+        for position in sorted(self._rng.permutation(len(edges))[: self.edges]):
+            number, form = edges[position]
+            recipes = samples.edge_recipes if few else ()
+            for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:
+                yield Case(self._problem(form, recipe))
+        if self.strided:
+            problem = self._problem(samples.typical[-1], samples.recipes[0])
+            yield Case(problem, self._mixed(problem))
+        turn = self._turn % len(samples.long) if few and samples.long else None
+        for form in samples.long if turn is None else [samples.long[turn]]:
+            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+
+    def _problem(
+        self, form: Form, recipe: Recipe, dtype: DType | None = None, draw: int = 0
+    ) -> Problem:
+        """The values depend on nothing else in the plan, so all backends and modes share them."""
+        patterns = zlib.crc32(f"{recipe.first}/{recipe.others}/{recipe.upstream}".encode())
+        rng = np.random.default_rng(
+            [self.seed, self._label, self._numbers[id(form)], patterns, draw]
+        )
         recipe = recipe if self.gradients else replace(recipe, upstream=None)
-        problem = make_problem(form, recipe, dtype or self.dtype, self._rng)
+        problem = make_problem(form, recipe, dtype or self.dtype, rng)
         if self.operator.repair and not self.dtype.inexact:
             inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
             return replace(problem, inputs=inputs)
         return problem
 
-    def _for_an_edge(self) -> Recipe:
+    def _for_an_edge(self, number: int) -> Recipe:
         choices = self.samples.edge_recipes or self.samples.recipes[:1]
-        return choices[int(self._rng.integers(len(choices)))]
+        return choices[zlib.crc32(str(number).encode()) % len(choices)]
 
     def _pick(self, position: int) -> str:
         # Autograd hands over any layout, whatever the kernel's caller does.
@@ -204,10 +247,13 @@ class Planner:
 
     def _scenarios(self, form: Form) -> Iterator[Case]:
         recipe = self.samples.recipes[0]
-        problem, other = self._problem(form, recipe), self._problem(form, recipe)
+        problem, other = self._problem(form, recipe, draw=1), self._problem(form, recipe, draw=2)
         for scenario in (Scenario.INTERLEAVED, Scenario.REFILLED, Scenario.SECOND_BACKWARD):
+            # A written input would carry the first call's autograd history into the second.
+            if scenario is Scenario.REFILLED and any(slot.written for slot in form.slots):
+                continue
             if problem.differentiable or scenario is not Scenario.SECOND_BACKWARD:
                 yield Case(problem, scenario=scenario, other=other)
         if self.neighbour:
-            other = self._problem(form, recipe, self.neighbour)
+            other = self._problem(form, recipe, self.neighbour, draw=3)
             yield Case(problem, scenario=Scenario.AFTER_OTHER_DTYPE, other=other)

@@ -3,6 +3,7 @@
 import functools
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from opvet.checking import layers
 from opvet.checking.examination import Examination
+from opvet.checking.expectation import Answers
 from opvet.checking.target import Target
 from opvet.checking.verdict import Record, verdict
 from opvet.dtypes import DType
@@ -34,20 +36,27 @@ class Cell:
         parts = self.target.name, self.target.backend.name, self.device, self.dtype.name, self.mode
         return "/".join(parts)
 
-    def run(self, scripts: Path | None = None, told: Mapping[str, str] | None = None) -> Result:
+    def run(
+        self,
+        scripts: Path | None = None,
+        told: Mapping[str, str] | None = None,
+        answers: Answers | None = None,
+    ) -> Result:
         """Check the cell. With `scripts`, write a standalone script there for each finding.
 
         `told` maps the kinds of finding that this kernel has shown to the dtype that showed each.
         Given that, a cell that has failed stops once it is unlikely to say anything new.
         """
         start = time.perf_counter()
-        result = self.obstacle() or self._examine(scripts, told)
+        result = self.obstacle() or self._examine(scripts, told, answers)
         result.seconds = time.perf_counter() - start
         return result
 
-    def _examine(self, scripts: Path | None, told: Mapping[str, str] | None) -> Result:
+    def _examine(
+        self, scripts: Path | None, told: Mapping[str, str] | None, answers: Answers | None
+    ) -> Result:
         target = self.target
-        record = Record(self.id, target, self.device, self.dtype)
+        record = Record(self.id, target, self.device, self.dtype, self.mode)
         with (
             warnings.catch_warnings(action="ignore"),
             # NumPy's idle threads spin, and starve the framework's.
@@ -57,7 +66,7 @@ class Cell:
             if target.layer:
                 layers.examine(record, target.layer)
             else:
-                Examination(record, told).run()
+                Examination(record, told, answers).run()
             if not target.backend.healthy(self.device):
                 _poisoned[target.backend.name, self.device] = self.id
             return verdict(record, scripts)
@@ -76,8 +85,11 @@ class Cell:
 
     def _unsupported(self) -> str | None:
         target = self.target
-        if self.mode not in target.backend.modes:
-            return f"the {target.backend.name} backend has no {self.mode} mode"
+        absent = f"the {target.backend.name} backend has no {self.mode} mode"
+        if isinstance(mode := target.backend.modes.get(self.mode, absent), str):
+            return mode
+        if mode and (target.layer or target.options.huge):
+            return "layers and huge cases run only in eager NumPy and PyTorch"
         if not target.operator.has_form(self.dtype):
             return f"{target.operator.name} has no {self.dtype} form"
         if self.dtype not in target.claimed:
@@ -96,12 +108,15 @@ def run_cells(
     cells: Iterable[Cell], scripts: Path | None = None, exhaustive: bool = False
 ) -> Iterator[Result]:
     """Run cells in turn. A user's kernel is spared cases that would repeat a known finding."""
-    told: dict[tuple[str, str, str], dict[str, str]] = {}
+    told: dict[tuple[str, ...], dict[str, str]] = {}
+    cells, answers = list(cells), Answers()
+    turns = Counter((cell.target.operator, cell.dtype) for cell in cells)
     for cell in cells:
         target = cell.target
-        known = told.setdefault((target.name, cell.device, cell.mode), {})
+        known = told.setdefault((target.name, target.backend.name, cell.device, cell.mode), {})
         brief = target.label and not (exhaustive or target.options.exhaustive)
-        result = cell.run(scripts, known if brief else None)
+        shared = turns[target.operator, cell.dtype] > 1 and not target.options.seconds
+        result = cell.run(scripts, known if brief else None, answers if shared else None)
         for kind in kinds_of(result):
             known.setdefault(kind, cell.dtype.name)
         yield result

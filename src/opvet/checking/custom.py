@@ -42,7 +42,7 @@ class Arguments:
 
 
 def owner_of(value: Any) -> backends.Backend | None:
-    loaded = (backends.load(name) for name in backends.NAMES if name in sys.modules)
+    loaded = (backends.load(name) for name in backends.names() if name in type(value).__module__)
     return next((backend for backend in loaded if backend.owns(value)), None)
 
 
@@ -57,7 +57,7 @@ def take_apart(given: Any, what: str) -> Arguments:
             continue
         if not arguments.values:
             arguments.backend, arguments.device = backend.name, backend.device_of(value)
-        arguments.dtypes.append(dtype := as_dtype(value.dtype))
+        arguments.dtypes.append(dtype := backend.dtype_of(value))
         arguments.values.append(np.array(dtype.decode(backend.download(value)), order="C"))
         arguments.tracked.append(bool(getattr(value, "requires_grad", False)))
     if not arguments.values:
@@ -86,10 +86,11 @@ def custom_target(
     backend = backends.load(options.backend or (given.backend if given else _likely_backend()))
 
     parameters: dict[str, Any] = {}
+    note = ""
     if "torch" in sys.modules:
         from opvet.checking.modules import unwrap
 
-        reference, kernel, parameters = vars(unwrap(reference, kernel, count)).values()
+        reference, kernel, parameters, note = vars(unwrap(reference, kernel, count)).values()
     extra = tuple(
         Slot(tuple(p.shape), (None,) * p.ndim, gradient=p.requires_grad)
         for p in parameters.values()
@@ -122,8 +123,22 @@ def custom_target(
         demands_gradients=bool(
             options.gradients or (options.gradients is None and given and any(given.tracked))
         ),
+        shown=given.main_dtype if given else None,
+        notes=list(
+            filter(None, [note, _fixed_sizes(names, description.forms[0]) if given else ""])
+        ),
         default_device=device if given and given.backend == backend.name else "cpu",
     )
+
+
+def _fixed_sizes(names: Sequence[str], form: Form) -> str:
+    fixed = [
+        f"{name}.shape[{number}]"
+        for name, slot in zip(names, form.slots, strict=False)
+        for number, axis in enumerate(slot.axes)
+        if axis is None
+    ]
+    return f"never varied: {', '.join(fixed)}" if fixed else ""
 
 
 def _likely_backend() -> str:

@@ -39,7 +39,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         for what, names, known in (
-            ("backend", self.backends, backends.NAMES),
+            ("backend", self.backends, backends.names()),
             ("dtype", self.dtypes, [*DTYPES, "all"]),
             ("mode", self.modes, MODES),
         ):
@@ -150,7 +150,7 @@ def _cells(target: Target, selection: Selection) -> Iterator[Cell]:
     devices = selection.devices or options.devices or [target.default_device]
     for device in dict.fromkeys(backend.device(str(name)) for name in devices):
         for dtype in _dtypes(target, selection.dtypes):
-            for mode in dict.fromkeys(selection.modes or options.modes or backend.modes[:1]):
+            for mode in dict.fromkeys(selection.modes or options.modes or list(backend.modes)[:1]):
                 yield Cell(target, device, dtype, mode)
 
 
@@ -163,7 +163,7 @@ def _dtypes(target: Target, names: Sequence[str]) -> list[DType]:
 def _flags(options: Mapping[str, Any]) -> list[str]:
     """The flags that give the command these options, of those that change what is found."""
     flags = [flag for name in options.get("arithmetic", ()) for flag in ("--arithmetic", name)]
-    flags += [f"--{name}" for name in ("strict", "huge") if options.get(name)]
+    flags += [f"--{name}" for name in ("strict", "huge", "exhaustive") if options.get(name)]
     return flags + (["--repeat", str(options["repeat"])] if options.get("repeat", 1) > 1 else [])
 
 

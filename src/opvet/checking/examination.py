@@ -1,14 +1,19 @@
 """Running all of a cell's cases, and gathering what they show."""
 
+import itertools
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from opvet.backends.base import DirectBackend
 from opvet.checking import huge
 from opvet.checking.cases import Case, Planner
 from opvet.checking.domain import Restriction
-from opvet.checking.execution import Observation, is_refusal
+from opvet.checking.expectation import Answers, Expectation
 from opvet.checking.findings import Finding, Kind, describe_error, exception_finding
+from opvet.checking.observation import Observation, is_refusal
+from opvet.checking.staged import StagedRunner
 from opvet.checking.trial import OutsideReference, Poisoned, Trials
 from opvet.checking.verdict import Record
 
@@ -16,10 +21,17 @@ _LARGE = 20_000
 
 
 class Examination:
-    def __init__(self, record: Record, told: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, record: Record, told: Mapping[str, str] | None, answers: Answers | None
+    ) -> None:
         self._record, self._told = record, told
         self._target = target = record.target
-        self._trials = Trials(target.operator, record.standard, record.runner, record.judge)
+        self._mode = record.runner.mode if isinstance(record.runner, StagedRunner) else None
+        # A mode may see all cases before it runs any, so their answers must be kept.
+        answers = answers or (Answers() if self._mode and not target.options.seconds else None)
+        self._trials = Trials(
+            target.operator, record.standard, record.runner, record.judge, answers
+        )
         self._restriction = restriction = Restriction(
             target.options.domain, target.assumed_attributes
         )
@@ -29,6 +41,7 @@ class Examination:
         record.left_out |= restriction.left_out
         # Empty inputs often return before a kernel looks at the dtype, so they prove nothing.
         self._forward_works = self._backward_works = False
+        self._fallbacks: list[str] = []
         self._refusals: list[tuple[Case, Exception]] = []
         self._backward_refusals: list[tuple[Case, Exception]] = []
 
@@ -39,13 +52,21 @@ class Examination:
             if self._refusals and not self._forward_works:
                 record.refusal = self._refusals[0][1]
                 return
+            if self._fallbacks and not self._forward_works and not record.groups:
+                record.not_run = self._fallbacks[0]
+                return
+            if self._fallbacks:
+                record.left_out.add(f"{len(self._fallbacks)} cases, as {self._fallbacks[0]}")
             self._add_refusals()
-            for case, finding, count in record.judge.rounding_findings():
-                record.add(case, finding, count)
+            if not self._forward_works and self._target.label:
+                record.hint = self._target.hint_for_a_kernel_that_never_ran(record.dtype)
             for group in record.groups.values():
                 group.case, group.finding = self._trials.minimise(
                     group.case, group.finding, self._restriction.resized
                 )
+            for case, finding, count in record.judge.rounding_findings():
+                if finding.name not in record.groups:
+                    record.add(case, finding, count)
             if self._target.options.huge and self._forward_works and not record.groups:
                 huge.examine(record, self._samples, self._backward_works)
         except Poisoned as poisoned:
@@ -53,27 +74,44 @@ class Examination:
             record.add(poisoned.case, poisoned.finding)
 
     def _cases(self) -> Iterator[Case]:
-        record, target, options = self._record, self._target, self._target.options
+        record, options = self._record, self._target.options
         deadline = time.perf_counter() + options.seconds
         while self._samples.typical:
-            planner = Planner(
-                target.operator,
-                self._samples,
-                record.dtype,
-                record.seed,
-                leading=target.is_thorough_in(record.dtype),
-                neighbour=target.neighbour(record.dtype),
-                contiguous=options.domain.contiguous,
-                reverses=target.backend.reverses,
-                gradients=target.checks_gradients,
-            )
-            for case in planner.cases():
-                for config in options.configs or [{}]:
-                    yield from [replace(case, config=config) if config else case] * options.repeat
-            if record.groups or self._refusals or time.perf_counter() >= deadline:
+            if isinstance(record.runner, StagedRunner):
+                record.runner.prepare(self._with_answers(self._round()))
+            for case in self._round():
+                yield from [case] * options.repeat
+            if record.groups or not self._forward_works or time.perf_counter() >= deadline:
                 return
             # A later round is the first round of a later seed, so one command reproduces it.
             record.seed += 1
+
+    def _round(self) -> Iterator[Case]:
+        record, target, options, mode = self._record, self._target, self._target.options, self._mode
+        direct = target.backend if isinstance(target.backend, DirectBackend) else None
+        planner = Planner(
+            target.operator,
+            self._samples,
+            record.dtype,
+            record.seed,
+            leading=target.is_thorough_in(record.dtype),
+            neighbour=target.neighbour(record.dtype),
+            contiguous=options.domain.contiguous,
+            reverses=bool(direct and direct.reverses),
+            gradients=target.checks_gradients,
+            direct=mode is None,
+            strided=direct is not None,
+            edges=mode.edges if mode and not options.exhaustive else None,
+        )
+        ways = list(itertools.product(options.configs or [{}], mode.variants if mode else [""]))
+        for case in planner.cases():
+            for config, variant in ways:
+                yield replace(case, config=config, variant=variant) if config or variant else case
+
+    def _with_answers(self, cases: Iterator[Case]) -> Iterator[tuple[Case, Expectation]]:
+        for case in cases:
+            with suppress(OutsideReference):
+                yield case, self._trials.expect(case.problem)
 
     def _search(self) -> None:
         record = self._record
@@ -85,6 +123,9 @@ class Examination:
             except OutsideReference as error:
                 record.reference_error = record.reference_error or error.cause
                 record.reference_errors += 1
+                continue
+            if outcome.observation.not_run:
+                self._fallbacks.append(outcome.observation.not_run)
                 continue
             record.runs += 1
             if not self._refused(case, outcome.observation):
@@ -104,13 +145,14 @@ class Examination:
         return bool(record.stopped)
 
     def _refused(self, case: Case, seen: Observation) -> bool:
-        if seen.error and is_refusal(seen.error):
+        # A kernel cannot refuse the very dtype that its author gave as the example.
+        if seen.error and is_refusal(seen.error) and self._record.dtype is not self._target.shown:
             self._refusals.append((case, seen.error))
             return True
-        if not case.problem.empty:
+        if not (case.problem.empty or seen.error):
             self._forward_works = True
             self._backward_works |= seen.gradients is not None
-            if seen.backward_error and is_refusal(seen.backward_error):
+            if seen.backward_error and self._record.runner.has_no_gradient(seen.backward_error):
                 self._backward_refusals.append((case, seen.backward_error))
         return False
 

@@ -29,8 +29,12 @@ def infer(
 
     Sizes in `pinned` also appear as plain numbers among the arguments, so they stay as they are.
     """
+    offsets = [values for values in examples if _are_offsets(values, examples)]
+    pinned = {*pinned, *(n for v in offsets for n in (len(v) - 1, len(v), int(v[-1])))}
     slots = [
-        Slot(values.shape, (None,) * values.ndim, dtype=dtype, **_range_of(values))
+        Slot(values.shape, (None,), dtype=dtype, fixed=values)
+        if any(values is each for each in offsets)
+        else Slot(values.shape, (None,) * values.ndim, dtype=dtype, **_range_of(values))
         for values, dtype in zip(examples, dtypes, strict=True)
     ]
     # While sizes are tried, a zero is the only index that is sure to be valid.
@@ -52,6 +56,14 @@ def infer(
     )
     indexed = [_as_index(named, number, accepts) for number in range(len(slots))]
     return Form(tuple(indexed)), search.steps
+
+
+def _are_offsets(values: Array, examples: Sequence[Array]) -> bool:
+    """Rising integers from 0 to the length of an axis cut it into segments, so they stay."""
+    if values.dtype.kind not in "iu" or values.ndim != 1 or len(values) < 2:
+        return False
+    ends = any(values[-1] in other.shape for other in examples if other is not values)
+    return bool(ends and values[0] == 0 and np.all(np.diff(values) >= 0))
 
 
 def _range_of(values: Array) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The right answer to a problem, forward and backward."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,13 +38,14 @@ class Standard:
 class Budget:
     """The bounds that one arithmetic gives."""
 
-    def __init__(self, expectation: "Expectation", loose: bool) -> None:
+    def __init__(self, expectation: "Expectation", loose: bool, jitter: int = 0) -> None:
         self._expectation = weakref.proxy(expectation)
         problem, standard = expectation.problem, expectation.standard
+        arithmetic = arithmetic_for(standard.dtype, standard.properties, loose, standard.specified)
         evaluation = Evaluation(
             expectation.program,
             problem.inputs,
-            arithmetic_for(standard.dtype, standard.properties, loose, standard.specified),
+            replace(arithmetic, jitter=jitter) if jitter else arithmetic,
             [position in problem.differentiable for position in range(len(problem.inputs))],
         )
         self.estimates, self.differentiable = evaluation.outputs, evaluation.differentiable
@@ -103,6 +104,11 @@ class Expectation:
         return Budget(self, loose=True)
 
     @cached_property
+    def imitations(self) -> list[Budget]:
+        """Runs with made-up rounding errors, which cancel in long sums as real ones do."""
+        return [Budget(self, loose=True, jitter=seed) for seed in range(1, 5)]
+
+    @cached_property
     def demands(self) -> Demands:
         standard = self.standard
         if standard.specified:
@@ -145,3 +151,23 @@ class Expectation:
         if not cell.inexact:
             return FLOAT32, FLOAT64
         return (cell.real, *filter(None, [output.declared]))
+
+
+class Answers:
+    """The answers for one operator and dtype, kept while its backends and modes take turns."""
+
+    def __init__(self) -> None:
+        self._subject: Hashable = None
+        self._known: dict[Hashable, Expectation] = {}
+
+    def expect(self, operator: Hashable, standard: Standard, problem: Problem) -> Expectation:
+        if self._subject != (operator, standard.dtype):
+            self._subject, self._known = (operator, standard.dtype), {}
+        key = (
+            (*standard.properties, standard.strict, standard.signed_zeros),
+            (problem.seed, problem.upstream, repr(problem.form.attributes)),
+            *((values.shape, values.tobytes()) for values in problem.inputs),
+        )
+        if key not in self._known:
+            self._known[key] = Expectation(standard, problem)
+        return self._known[key]

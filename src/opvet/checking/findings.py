@@ -11,6 +11,7 @@ import numpy as np
 from opvet.checking.cases import UPSTREAM, Case
 from opvet.checking.layouts import PLAIN
 from opvet.dtypes import Array, DType
+from opvet.ops.values import is_finite
 from opvet.oracle import Bounds
 
 _BEYOND_DOUBT = 16
@@ -155,6 +156,10 @@ def describe_input(case: Case, names: Sequence[str]) -> list[str]:
     if UPSTREAM in case.layouts:
         parts.append(f"upstream gradient {case.layout(UPSTREAM)}")
     parts += [f"{k}={v!r}" for k, v in {**problem.form.attributes, **case.config}.items()]
+    if not is_finite(problem.upstream):
+        parts.append("NaN and infinities in the upstream gradient")
+    if case.variant:
+        parts.append(case.variant)
     if case.only is not None:
         parts.append(f"only {names[case.only]} needs a gradient")
     lines = [", ".join(parts)]

@@ -51,7 +51,7 @@ def _repeatable(record: Record, problem: Problem) -> list[int]:
 
 
 def _run(record: Record, problem: Problem, tiled: list[int]) -> None:
-    backend, target = record.target.backend, record.target
+    backend, target = record.direct, record.target
     expectation = Expectation(record.standard, problem)
     period = problem.inputs[0].size
     repeats = LIMIT // period + 2

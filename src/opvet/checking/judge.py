@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opvet.checking.cases import UPSTREAM, Case
-from opvet.checking.execution import Observation, Seen
 from opvet.checking.expectation import Budget, Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding, number, wrong_elements
+from opvet.checking.loose import Miss, far_off, leaning
+from opvet.checking.observation import Observation, Seen
 from opvet.dtypes import Array, DType
+from opvet.ops.values import is_finite
 from opvet.oracle import Bounds, Estimate
 
 
@@ -24,10 +26,8 @@ class Tally:
     ulp: float | None = None
     loose: bool = False
     """Whether any result needed the loose budget."""
-    leans: dict[int, list[tuple[float, Case, Finding]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
-    """By tensor, for each such result: its mean signed error, and how it missed the tight one."""
+    misses: dict[int, list[Miss]] = field(default_factory=lambda: defaultdict(list))
+    """Those results, by tensor."""
 
 
 @dataclass
@@ -105,6 +105,10 @@ class Judge:
             dtypes = [case.problem.dtypes[position]]
             if seen and (mismatch := self._mismatch(seen, given.shape, dtypes, subject)):
                 return [Finding(mismatch[0], True, *mismatch[1:], position)]
+            spoiled = not (expectation.standard.specified or is_finite(case.problem.upstream))
+            if spoiled and not np.isfinite(values[position]).all():
+                # How far NaN spreads through a user's formula depends on its algebra.
+                continue
 
             def bounds(budget: Budget, position: int = position) -> Bounds:
                 return budget.gradients[0][position]
@@ -138,11 +142,14 @@ class Judge:
         wrong = tight.violations(got)
         if wrong is not None and expectation.standard.has_loose_budget:
             missed, bounds = wrong, bounds_in(expectation.loose)
-            if (wrong := bounds.violations(got)) is None:
+            wrong = bounds.violations(got)
+            if wrong is None and (closer := far_off(got, tight, expectation, bounds_in)):
+                bounds, wrong = closer, closer.violations(got)
+            if wrong is None:
                 tally.loose = True
-                if got.dtype.kind == "f" and (lean := tight.lean(got)) is not None:
+                if got.dtype.kind == "f" and (errors := tight.signed_errors(got)).size:
                     example = wrong_elements(got, tight, missed, subject, backward, position)[0]
-                    tally.leans[position].append((lean, case, example))
+                    tally.misses[position].append(Miss(case, example, errors))
         tally.judged += bounds.judged
         tally.undecided += got.size - bounds.judged
         if wrong is not None:
@@ -159,24 +166,8 @@ class Judge:
         return Finding(Kind.MUTATION, backward, f"the kernel overwrote {name}", "untouched()", -1)
 
     def rounding_findings(self) -> Iterator[tuple[Case, Finding, int]]:
-        """Find results that err to one side, as truncation does. The loose budget hides that."""
         for tally in (self.forward, self.backward):
-            for samples in tally.leans.values():
-                by_problem = {case.problem.seed: lean for lean, case, _ in samples}
-                leans = np.array(list(by_problem.values()))
-                if len(leans) < 8 or abs(lean := leans.mean()) < 0.25:
-                    continue
-                # Rounding to nearest leans neither way. Chance gives this once in 10^5 or less.
-                if abs(lean) < (6 + 48 / len(leans)) * leans.std(ddof=1) / np.sqrt(len(leans)):
-                    continue
-                _, case, example = min(samples, key=lambda sample: sample[1].problem.elements)
-                way = "toward" if lean < 0 else "away from"
-                example.kind = Kind.ROUNDING
-                example.summary = (
-                    f"results lean {way} zero by {abs(lean):.2f} ulp on average, so they are"
-                    f" not rounded to nearest; {example.summary}"
-                )
-                yield case, example, len(samples)
+            yield from filter(None, map(leaning, tally.misses.values()))
 
 
 def _ties(

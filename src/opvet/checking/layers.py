@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from opvet.checking.cases import Case, Problem
-from opvet.checking.execution import is_refusal
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding
 from opvet.checking.layouts import PLAIN, place
+from opvet.checking.observation import is_refusal
 from opvet.checking.sampling import judge_part
 from opvet.checking.verdict import Record
 from opvet.convolution import Convolution
@@ -121,7 +121,7 @@ class _Layer:
         return _Sample(where, expectation, [(images, channels), (list(filters), offsets)])
 
     def _upload(self, values: Array, layout: str) -> Any:
-        record, backend = self._record, self._record.target.backend
+        record, backend = self._record, self._record.direct
         if layout == PLAIN:
             return backend.upload(record.dtype.encode(values), record.dtype, record.device)
         at = place(values, layout)
@@ -129,7 +129,7 @@ class _Layer:
         return backend.view(buffer, values.shape, at.strides, at.offset)
 
     def run(self, layout: str) -> None:
-        record, layer, backend = self._record, self._layer, self._record.target.backend
+        record, layer, backend = self._record, self._layer, self._record.direct
         inputs = [self._upload(values, layout) for values in (self._x, self._weight)]
         inputs = list(map(backend.track, inputs)) if self._gradients else inputs
         record.runs += 1
@@ -158,9 +158,11 @@ class _Layer:
 
     def _failed(self, error: Exception, backward: bool) -> None:
         record, finding = self._record, exception_finding(error, backward)
-        if not is_refusal(error) or (
-            record.target.demands_gradients if backward else record.runs > 1
-        ):
+        if backward:
+            excused = record.runner.has_no_gradient(error) and not record.target.demands_gradients
+        else:
+            excused = is_refusal(error) and record.runs == 1
+        if not excused:
             self._add(finding)
         elif backward:
             record.no_gradient = f"the kernel has no gradient ({finding.summary})"

@@ -17,6 +17,7 @@ class Unwrapped:
     kernel: Callable[..., Any]
     parameters: dict[str, Tensor] = field(default_factory=dict)
     """Both functions take these after the other arguments."""
+    note: str = ""
 
 
 def unwrap(reference: Callable[..., Any], kernel: Callable[..., Any], arguments: int) -> Unwrapped:
@@ -36,7 +37,8 @@ def unwrap(reference: Callable[..., Any], kernel: Callable[..., Any], arguments:
     required = [p for p in taken if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     if len(required) == arguments + len(parameters):
         return Unwrapped(_taking(reference, list(parameters)), kernel, parameters)
-    return Unwrapped(_with_own_parameters(reference), kernel)
+    note = "the parameters kept the module's values and got no gradient" * bool(parameters)
+    return Unwrapped(_with_own_parameters(reference), kernel, note=note)
 
 
 def _listed(parameters: dict[str, Any]) -> str:

@@ -48,6 +48,9 @@ class Options:
             if (value := values.get(name)) is not None:
                 several = isinstance(value, list | tuple | set | frozenset)
                 values[name] = list(value) if several else [value]
+        shapes = values.get("shapes")
+        if isinstance(shapes, Mapping) or (shapes and isinstance(shapes[0], int)):
+            values["shapes"] = [shapes]
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     def __post_init__(self) -> None:

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opvet import backends
 from opvet.checking.cases import Problem
 from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.findings import describe_error
@@ -32,9 +31,8 @@ def numpy_reference(reference: Callable[..., Any]) -> Prepare:
 
 
 def torch_reference(reference: Callable[..., Any], device: str) -> Prepare:
+    from opvet.backends.torch.backend import BACKEND as backend
     from opvet.oracle import aten
-
-    backend = backends.load("torch")
 
     def prepare(problem: Problem, attributes: Mapping[str, Any]) -> Program:
         tensors = [

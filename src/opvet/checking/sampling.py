@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opvet.backends.base import Tensor
+from opvet.backends.modes import Tensor
 from opvet.checking.cases import Case
-from opvet.checking.execution import Observation, read
 from opvet.checking.expectation import Expectation
+from opvet.checking.observation import Observation, read
 from opvet.checking.verdict import Record
 
 

@@ -14,11 +14,10 @@ import numpy as np
 
 from opvet import files
 from opvet.checking.cases import UPSTREAM, Case, Problem
-from opvet.checking.execution import junk_for
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding
 from opvet.checking.layouts import PLAIN, place
-from opvet.checking.references import interleave
+from opvet.checking.observation import junk_for
 from opvet.checking.target import Target
 from opvet.checking.verdict import Record
 from opvet.dtypes import Array, DType
@@ -70,11 +69,12 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
         if backward and values is not None
     }
     positional = [_Source(f"inputs[{i}]") for i in range(len(problem.inputs))]
-    arguments = [repr(each) for each in interleave(positional, target.constants)]
-    for name, value in target.passed({**problem.form.attributes, **case.config}).items():
-        arguments.append(
-            f"{name}={_dtype(value, target) if isinstance(value, DType) else repr(value)}"
-        )
+    attributes = {
+        name: _Source(_dtype(value, target)) if isinstance(value, DType) else value
+        for name, value in {**problem.form.attributes, **case.config}.items()
+    }
+    positional, keywords = target.arguments(positional, attributes)
+    arguments = [*map(repr, positional), *(f"{name}={value!r}" for name, value in keywords.items())]
     listed = [*inputs(problem), *upstream.values(), *(inputs(case.other) if case.other else ())]
     text = environment.get_template("script.py.jinja").render(
         heading=textwrap.wrap(printable(f"{record.cell}: {finding.name}: {finding.summary}"), 96),

@@ -24,16 +24,18 @@ _COPIES = 64
 _VECTOR = 16
 
 
-def shrink(case: Case, finding: Finding, retry: Retry, fit: Fit) -> tuple[Case, Finding]:
-    search = _Search(case, finding, retry, fit)
+def shrink(
+    case: Case, finding: Finding, retry: Retry, fit: Fit, tries: int | None = None
+) -> tuple[Case, Finding]:
+    search = _Search(case, finding, retry, fit, tries or _MOST_TRIES)
     search.run()
     return search.case, search.finding
 
 
 class _Search:
-    def __init__(self, case: Case, finding: Finding, retry: Retry, fit: Fit) -> None:
+    def __init__(self, case: Case, finding: Finding, retry: Retry, fit: Fit, tries: int) -> None:
         self.case, self.finding, self._retry, self._fit = case, finding, retry, fit
-        self._tries, self._elements = _MOST_TRIES, _MOST_ELEMENTS + case.problem.elements
+        self._tries, self._elements = tries, _MOST_ELEMENTS + case.problem.elements
 
     def run(self) -> None:
         self._simplify_layouts()

@@ -18,6 +18,7 @@ from opvet.ops.forms import Form, Recipe, Samples
 from opvet.ops.recipes import MIXED
 
 _MOST_INPUTS = 100
+_TORCH_SPELLING = {"axis": "dim", "keepdims": "keepdim"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Target:
     """Positional arguments that are not tensors."""
     demands_gradients: bool = False
     default_device: str = "cpu"
+    shown: DType | None = None
+    """The dtype of the user's example."""
+    notes: Sequence[str] = ()
+    """What every result should say, such as which sizes never vary."""
     layer: Convolution | None = None
     """A real layer to check conv2d on, in place of generated cases."""
     command: Sequence[str] = ()
@@ -75,9 +80,15 @@ class Target:
         return self.default_dtypes if self.label and self.options.dtypes else list(DTYPES.values())
 
     def is_thorough_in(self, dtype: DType) -> bool:
-        """A framework has kernels by dtype. A user's has one leading dtype, to save time."""
+        """A user's kernel for a catalogue operator has one leading dtype, to save time."""
         listed = self.default_dtypes
-        return not self.label or dtype is (FLOAT32 if FLOAT32 in listed else listed[0])
+        leading = dtype is (FLOAT32 if FLOAT32 in listed else listed[0])
+        return leading or self.options.exhaustive or not (self.label and self.specified)
+
+    def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
+        if not (self.options.backend or self.shown):
+            return f"hint: the kernel was given {self.backend.name} arrays; set backend= otherwise"
+        return f"hint: if the kernel is not meant for {dtype}, list its own with dtypes="
 
     def neighbour(self, dtype: DType) -> DType | None:
         """Another type that the kernel takes, as narrow as possible."""
@@ -86,7 +97,7 @@ class Target:
         return others[0] if others and dtype.kind == "f" else None
 
     def declared_arithmetic(self, device: str) -> Sequence[str]:
-        return () if self.label else self.backend.arithmetic(self.operator.name, device)
+        return self.backend.arithmetic(None if self.label else self.operator.name, device)
 
     @cached_property
     def assumed_attributes(self) -> dict[str, Any]:
@@ -96,7 +107,7 @@ class Target:
             return {}
         assumed = {}
         for name, attribute in self.operator.signature.parameters.items():
-            if attribute.kind is attribute.KEYWORD_ONLY and name not in taken:
+            if attribute.kind is attribute.KEYWORD_ONLY and self._spelling(name) not in taken:
                 assumed[name] = attribute.default
         if "axis" in assumed and (
             self.options.domain.last_axis or assumed["axis"] is inspect.Parameter.empty
@@ -110,12 +121,33 @@ class Target:
                 )
         return assumed
 
-    def passed(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in attributes.items() if k not in self.assumed_attributes}
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return (parameters_of(self.kernel) if self.label else None) or {}
+
+    def _spelling(self, attribute: str) -> str:
+        other = _TORCH_SPELLING.get(attribute, attribute)
+        return (
+            other if other in self._parameters and attribute not in self._parameters else attribute
+        )
+
+    def arguments(
+        self, tensors: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Arrange a call as the kernel takes it."""
+        positional, assumed = interleave(tensors, self.constants), self.assumed_attributes
+        keywords = {self._spelling(k): v for k, v in attributes.items() if k not in assumed}
+        if keywords and _function_class(self.kernel):
+            # Function.apply takes no keywords.
+            call = inspect.Signature(list(self._parameters.values())).bind(*positional, **keywords)
+            call.apply_defaults()
+            return list(call.args), call.kwargs
+        return positional, keywords
 
     def call_kernel(self, tensors: Sequence[Any], attributes: dict[str, Any]) -> Any:
         assert self.kernel
-        return self.kernel(*interleave(tensors, self.constants), **self.passed(attributes))
+        positional, keywords = self.arguments(tensors, attributes)
+        return self.kernel(*positional, **keywords)
 
     def production_forms(self, samples: Samples) -> list[Form]:
         """The user's own shapes, each with the values that suit long rows."""
@@ -170,11 +202,20 @@ def _takes(form: Form, shape: Sequence[int]) -> bool:
     )
 
 
+def _function_class(function: Any) -> Any:
+    """The autograd.Function whose `apply` this is."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, type) and hasattr(owner, "forward") else None
+
+
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    owner = _function_class(function)
     try:
-        return inspect.signature(getattr(function, "forward", function)).parameters
+        parameters = inspect.signature(getattr(owner or function, "forward", function)).parameters
     except (TypeError, ValueError):
         return None
+    takes_context = owner and "setup_context" not in vars(owner)
+    return dict(list(parameters.items())[1:]) if takes_context else parameters
 
 
 def names_of_tensors(reference: Any, count: int, constants: Mapping[int, Any]) -> list[str]:
@@ -191,7 +232,7 @@ def catalogue_target(
     operator = CATALOGUE[require_known("operator", name, CATALOGUE)]
     return Target(
         operator,
-        kernel or backend.kernel(name),
+        kernel or backend.table.get(name),
         backend,
         options,
         names_of_tensors(operator.reference, _MOST_INPUTS, {}),

@@ -6,16 +6,18 @@ import numpy as np
 
 from opvet.checking import chance
 from opvet.checking.cases import Case, Problem
-from opvet.checking.execution import Observation, Runner, is_refusal
-from opvet.checking.expectation import Expectation, Standard
+from opvet.checking.expectation import Answers, Expectation, Standard
 from opvet.checking.findings import Finding, Kind, exception_finding
 from opvet.checking.judge import Judge
+from opvet.checking.observation import Observation, Runner
 from opvet.checking.shrink import Fit, shrink
+from opvet.checking.staged import StagedRunner
 from opvet.ops import Operator
 from opvet.oracle import CannotFollow
 
 # These say what is wrong whatever brought it about.
 _SELF_EXPLANATORY = {Kind.MUTATION, Kind.STRAY_WRITE, Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
+_TRIES_IF_COMPILED = 3
 _CAUSES = {Kind.LAYOUT, Kind.STALE_STATE}
 
 
@@ -41,28 +43,41 @@ class Outcome:
 
 class Trials:
     def __init__(
-        self, operator: Operator, standard: Standard, runner: Runner, judge: Judge
+        self,
+        operator: Operator,
+        standard: Standard,
+        runner: Runner,
+        judge: Judge,
+        answers: Answers | None = None,
     ) -> None:
         self._operator, self._standard, self._runner = operator, standard, runner
-        self.judge = judge
-        self._last: Expectation | None = None
+        self.judge, self._answers = judge, answers
+        self._last: tuple[Problem, Expectation] | None = None
         self._plain: tuple[Case, list[Finding]] | None = None
 
     def expect(self, problem: Problem) -> Expectation:
-        if self._last is None or self._last.problem is not problem:
-            mask = {"keep": np.True_} if self._operator.chance else {}
+        if self._last is None or self._last[0] is not problem:
             try:
-                self._last = Expectation(self._standard, problem, **mask)
+                self._last = problem, self._work_out(problem)
             except CannotFollow:
                 raise
             except Exception as error:
                 raise OutsideReference(error) from error
-        return self._last
+        return self._last[1]
+
+    def _work_out(self, problem: Problem) -> Expectation:
+        if self._operator.chance:
+            return Expectation(self._standard, problem, keep=np.True_)
+        if self._answers:
+            return self._answers.expect(self._operator, self._standard, problem)
+        return Expectation(self._standard, problem)
 
     def run(self, case: Case, counted: bool = False) -> Outcome:
         """Only `counted` runs add to the cell's evidence; the others explain a failure."""
         expectation = self.expect(case.problem)
         seen = self._runner.observe(case, expectation)
+        if seen.not_run:
+            return Outcome([], seen)
         judge = self.judge if counted else Judge(self.judge.names, self.judge.device)
         findings = []
         if self._operator.chance and len(seen.outputs) == 1:
@@ -71,13 +86,16 @@ class Trials:
                 findings = self._mask_findings(case, keep)
                 expectation = Expectation(self._standard, case.problem, keep=keep)
         findings += judge.findings(case, expectation, seen)
-        if seen.backward_error and not is_refusal(seen.backward_error):
+        if seen.backward_error and not self._runner.has_no_gradient(seen.backward_error):
             findings.append(exception_finding(seen.backward_error, backward=True))
         error = seen.error or seen.backward_error
         if error and not self._runner.backend.healthy(self._runner.device):
             finding = exception_finding(error, backward=not seen.error)
             finding.summary += "; the device no longer works"
             raise Poisoned(case, finding)
+        runner = self._runner
+        if findings and isinstance(runner, StagedRunner) and runner.isolate(case, expectation):
+            return self.run(case)
         if not (case.layouts or case.scenario):
             self._plain = case, findings
         return Outcome(findings, seen)
@@ -86,7 +104,7 @@ class Trials:
         assert self._operator.chance
         odds = self._operator.chance(**case.problem.form.attributes)
         again = self._runner.observe(
-            Case(case.problem, config=case.config), self.expect(case.problem)
+            Case(case.problem, config=case.config, variant=case.variant), self.expect(case.problem)
         )
         findings = chance.mask_findings(keep, odds, self._standard.dtype)
         for output in again.outputs[:1]:
@@ -99,7 +117,7 @@ class Trials:
         open_ = [finding for finding in findings if finding.kind not in _SELF_EXPLANATORY]
         if not open_ or not (case.layouts or case.scenario):
             return clear + [(case, finding) for finding in open_]
-        plain = Case(case.problem, only=case.only, config=case.config)
+        plain = Case(case.problem, only=case.only, config=case.config, variant=case.variant)
         plainly = self._plainly(plain)
         remaining = [f for f in plainly if f.kind not in _SELF_EXPLANATORY]
         explained = clear + [(plain, finding) for finding in remaining]
@@ -111,11 +129,7 @@ class Trials:
 
     def _plainly(self, case: Case) -> list[Finding]:
         last, findings = self._plain or (None, [])
-        if last and (last.problem, last.only, last.config) == (
-            case.problem,
-            case.only,
-            case.config,
-        ):
+        if last and _same_call(last, case):
             return findings
         return self.run(case).findings
 
@@ -137,8 +151,13 @@ class Trials:
                     return replace(other, kind=finding.kind)
             return None
 
-        smaller, found = shrink(case, finding, retry, fit)
+        costly = isinstance(self._runner, StagedRunner) and self._runner.mode.edges is not None
+        smaller, found = shrink(case, finding, retry, fit, _TRIES_IF_COMPILED if costly else None)
         if smaller is case and not self.run(case).findings:
             cause = "the same call passed when repeated, so look for a race or stale memory"
             return case, replace(finding, kind=Kind.UNSTABLE, summary=f"{finding.summary}; {cause}")
         return smaller, found
+
+
+def _same_call(first: Case, second: Case) -> bool:
+    return vars(first) | {"measured": second.measured} == vars(second)

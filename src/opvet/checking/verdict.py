@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opvet.backends.base import DirectBackend
 from opvet.checking.cases import Case
-from opvet.checking.execution import Runner, is_refusal
+from opvet.checking.direct import DirectRunner
 from opvet.checking.expectation import Standard
 from opvet.checking.findings import Finding, describe_error, describe_input
 from opvet.checking.judge import Judge, Tally
+from opvet.checking.observation import Runner, is_refusal
+from opvet.checking.staged import StagedRunner
 from opvet.checking.target import Target
 from opvet.dtypes import DType
 from opvet.results import Result, Status
@@ -24,9 +27,9 @@ class Group:
 
 
 class Record:
-    def __init__(self, cell: str, target: Target, device: str, dtype: DType) -> None:
+    def __init__(self, cell: str, target: Target, device: str, dtype: DType, mode: str) -> None:
         self.cell, self.target, self.device, self.dtype = cell, target, device, dtype
-        options = target.options
+        self.mode, options = mode, target.options
         self.standard = Standard(
             target.prepare,
             dtype,
@@ -35,7 +38,12 @@ class Record:
             target.operator.signed_zeros or options.signed_zeros,
             options.strict,
         )
-        self.runner = Runner(target.backend, device, target.call_kernel)
+        make = target.backend.modes[mode]
+        self.runner: Runner = (
+            StagedRunner(target.backend, device, target.call_kernel, make(device), not target.label)
+            if callable(make)
+            else DirectRunner(target.backend, device, target.call_kernel, not target.label)
+        )
         self.judge = Judge(target.input_names, device)
         self.groups: dict[str, Group] = {}
         self.runs = 0
@@ -45,8 +53,13 @@ class Record:
         self.refusal: Exception | None = None
         self.reference_error: Exception | None = None
         self.reference_errors = 0
-        self.no_gradient = self.stopped = self.unfinished = ""
+        self.hint = self.not_run = self.no_gradient = self.stopped = self.unfinished = ""
         self.notes: list[str] = []
+
+    @property
+    def direct(self) -> DirectBackend:
+        assert isinstance(self.target.backend, DirectBackend)
+        return self.target.backend
 
     def add(self, case: Case, finding: Finding, count: int = 1) -> None:
         group = self.groups.setdefault(finding.name, Group(case, finding, 0))
@@ -55,8 +68,13 @@ class Record:
             group.case, group.finding = case, finding
 
 
-def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, int]:
-    return -finding.clarity, bool(case.scenario or case.layouts), case.problem.elements
+def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:
+    return (
+        -finding.clarity,
+        case.problem.empty,
+        bool(case.scenario or case.layouts),
+        case.problem.elements,
+    )
 
 
 def verdict(record: Record, scripts: Path | None) -> Result:
@@ -64,6 +82,8 @@ def verdict(record: Record, scripts: Path | None) -> Result:
         return Result(
             record.cell, Status.UNSUPPORTED, message=f"refused: {describe_error(record.refusal)}"
         )
+    if record.not_run:
+        return Result(record.cell, Status.UNSUPPORTED, message=f"not run: {record.not_run}")
     evidence = _evidence(record)
     details: dict[str, Any] = {"findings": [], "evidence": evidence}
     if not record.groups:
@@ -75,7 +95,7 @@ def verdict(record: Record, scripts: Path | None) -> Result:
         details["findings"].append(entry)
         lines += text
     details["reproduce"] = record.target.reproduce(record.cell, record.seed)
-    lines += [*filter(None, [record.stopped]), f"reproduce: {details['reproduce']}"]
+    lines += [*filter(None, [record.stopped, record.hint]), f"reproduce: {details['reproduce']}"]
     return Result(record.cell, Status.FAIL, message="\n".join(lines), details=details)
 
 
@@ -119,7 +139,12 @@ def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[st
             "text": "\n".join([shapes, *values]),
         },
     }
-    if scripts and not finding.sampled:
+    if (
+        scripts
+        and not finding.sampled
+        and record.mode == "eager"
+        and record.target.backend.name in ("numpy", "torch")
+    ):
         from opvet.checking import script
 
         entry["script"] = str(script.write(scripts, record, case, finding))
@@ -135,9 +160,10 @@ def _evidence(record: Record) -> dict[str, Any]:
         "arithmetic": list(record.standard.properties),
         "seeds": [record.target.options.seed, record.seed],
         "cases": record.runs,
+        "ran": sorted(record.runner.ran),
         "forward": _tally(judge.forward, record.dtype),
         "left_out": sorted(record.left_out),
-        "notes": [*record.notes, *filter(None, [record.stopped])],
+        "notes": [*record.target.notes, *record.notes, *filter(None, [record.stopped])],
     }
     if record.reference_error:
         cause = describe_error(record.reference_error)

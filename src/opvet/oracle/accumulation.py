@@ -7,7 +7,17 @@ import numpy as np
 
 from opvet.dtypes import FLOAT32, Array
 from opvet.oracle.arithmetic import BASIC_COST, FLUSH, TF32, Arithmetic
-from opvet.oracle.ball import SWEEP, Ball, Radius, coarsest, inexact, plus, radius_or_zero, some
+from opvet.oracle.ball import (
+    SWEEP,
+    Ball,
+    Radius,
+    coarsest,
+    inexact,
+    jittered,
+    plus,
+    radius_or_zero,
+    some,
+)
 
 # Frameworks add short runs of gradients, as in a scatter or a bias, in the half type itself.
 _LONGEST_HALF_SUM = 64
@@ -35,6 +45,8 @@ def _summed(
     `sharper` counts the terms that are not zero, and those that are not whole. That tightens
     only a final result: a mean, say, may scale or merge as it goes.
     """
+    if arithmetic.jitter:
+        value = jittered(np.asarray(value), arithmetic)
     if FLUSH in arithmetic.properties:
         radius = plus(radius, np.where(mass > 0, count * arithmetic.tiny, 0))
     if some(beyond := mass > arithmetic.working.largest):

@@ -32,8 +32,8 @@ class Arithmetic:
     """Whether every intermediate may also be rounded to `stored`: the loose budget."""
     properties: frozenset[str]
     literal: bool
-    """Whether a product with NaN or infinity is meant as written. In a user's formula it is not:
-    one kernel multiplies by a mask where another selects or skips."""
+    """Whether each step is meant as written. In a user's formula it is not: a kernel may take
+    other steps, or select where the formula multiplies by a mask."""
     real: np.dtype[Any]
     """The type in which the oracle itself computes."""
     own_unit: float
@@ -42,6 +42,8 @@ class Arithmetic:
     tiny: float
     """The absolute error of a result that underflows."""
     coarseness: float
+    jitter: int = 0
+    """If not zero, seeds an imitation of rounding every step to `stored`."""
 
     def narrowed(self, dtype: DType) -> "Arithmetic":
         """The arithmetic that follows a reference's own cast to `dtype`."""

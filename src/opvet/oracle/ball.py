@@ -44,6 +44,7 @@ class Sweep:
 
 SWEEP: ContextVar[Sweep] = ContextVar("sweep")
 
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _serials = itertools.count()
 _PENDING: Any = object()
 
@@ -258,3 +259,14 @@ def inexact(ball: Ball) -> Ball:
 
 def radius_or_zero(radius: Radius, like: Ball) -> Array:
     return np.zeros(like.shape) if radius is None else radius
+
+
+def jittered(values: Array, arithmetic: Arithmetic) -> Array:
+    """Move each value as one rounding might. Equal values of one step move alike, as they would."""
+    salt = np.uint64((SWEEP.get().balls * 7919 + arithmetic.jitter * 104_729) << 20)
+    mixed = (np.asarray(magnitude(values)).view(np.uint64) ^ salt) * _MIXER
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
+    noise = (mixed * 2.0**-63 - 1) * np.maximum(
+        magnitude(values) * arithmetic.stored.unit, arithmetic.stored.smallest
+    )
+    return np.asarray(values + np.where(np.isfinite(noise) & (values != 0), noise, 0))

@@ -59,6 +59,9 @@ def discrete(function: Callable[..., Any], *operands: Ball) -> Ball:
 
 def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
     arithmetic = coarsest((x, y))
+    regrouping = max(
+        arithmetic.coarseness, 0 if arithmetic.literal else LIBRARY_COST * arithmetic.unit / 2
+    )
     return rounded(
         value,
         (x, y),
@@ -66,7 +69,7 @@ def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
         BASIC_COST,
         underflows=FLUSH in arithmetic.properties,
         # A kernel may regroup (a + b) + c, or multiply out (a + b) * c.
-        slack=(lambda: (x.size + y.size) * arithmetic.coarseness) if regroups else None,
+        slack=(lambda: (x.size + y.size) * regrouping) if regroups else None,
         correctly=True,
     )
 
@@ -175,7 +178,7 @@ def cast(x: Ball, dtype: DType) -> Ball:
 
 def _to_float(x: Ball, dtype: DType) -> Ball:
     arithmetic = x.arithmetic.narrowed(dtype)
-    value = widen(x.value, arithmetic)
+    value, source = widen(x.value, arithmetic), x.declared or x.arithmetic.stored
     parts = [value.real, value.imag] if x.complex else [value]
 
     def distance_to(target: DType) -> Radius:
@@ -184,6 +187,9 @@ def _to_float(x: Ball, dtype: DType) -> Ball:
         return gaps if some(gaps) else None
 
     def finish(_: Ball) -> Radius:
+        if dtype.precision > source.precision and not x.discrete:
+            # The value was held in the narrower type first.
+            return x.carried
         # Conversions go through the next wider type, and so may round twice.
         through = FLOAT32 if dtype.half else FLOAT64
         return x.radius if dtype.real is FLOAT64 else plus(x.radius, distance_to(through))
@@ -197,7 +203,8 @@ def _to_float(x: Ball, dtype: DType) -> Ball:
         return np.where(beyond, np.inf, radius_or_zero(x.carried, out) + out.rounding(dtype))
 
     def pull(gradient: Ball, _: Ball) -> Ball:
-        return _to_float(gradient, dtype) if gradient.complex <= (dtype.kind == "c") else gradient
+        narrower = dtype.precision < source.precision and not gradient.complex
+        return cast(cast(gradient, dtype.real), source.real) if narrower else gradient
 
     complex_value = value + 0j if dtype.kind == "c" and not x.complex else value
     out = Ball(complex_value, arithmetic, finish=finish, carry=carry)

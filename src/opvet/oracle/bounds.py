@@ -128,8 +128,9 @@ class Bounds:
         return float(worst) if worst >= 0 else None
 
     @np.errstate(all="ignore")
-    def lean(self, got: Array) -> float | None:
-        """The mean error in ulp away from zero, over elements that needed rounding."""
+    def signed_errors(self, got: Array) -> Array:
+        """Errors in ulp away from zero, one for each distinct value that needed rounding."""
         ulp, sound = self._in_ulp(np.abs(got) - np.abs(self.value))
-        errors = np.asarray(ulp)[sound & (self.low == self.high) & (self.low != self.value)]
-        return float(np.clip(errors, -1.5, 1.5).mean()) if errors.size else None
+        useful = sound & (self.low == self.high) & (self.low != self.value)
+        _, distinct = np.unique(np.abs(self.value[useful]), return_index=True)
+        return np.asarray(np.asarray(ulp)[useful][distinct])

@@ -7,8 +7,19 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.arithmetic import FLUSH
-from opvet.oracle.ball import SWEEP, Ball, Pull, Radius, coarsest, every, magnitude, plus, some
+from opvet.oracle.arithmetic import FLUSH, LIBRARY_COST
+from opvet.oracle.ball import (
+    SWEEP,
+    Ball,
+    Pull,
+    Radius,
+    coarsest,
+    every,
+    jittered,
+    magnitude,
+    plus,
+    some,
+)
 from opvet.oracle.movement import zero_where
 
 
@@ -50,6 +61,11 @@ def rounded(
     """
     arithmetic = coarsest(operands)
     backward = SWEEP.get().backward
+    if not arithmetic.literal:
+        # A kernel may reach this step by a longer way, as a parallel scan does.
+        cost, correctly = max(cost, LIBRARY_COST), False
+    if arithmetic.jitter:
+        value = jittered(np.asarray(value), arithmetic)
 
     def from_zero_or_infinity() -> Array:
         masks = ((each.value == 0) | ~np.isfinite(each.value) for each in operands)

@@ -50,11 +50,13 @@ class Graph:
             several = results if isinstance(results, tuple | list) else as_outputs(results)
             for result_place, result in zip(step.results, several, strict=False):
                 if result_place:
-                    memory.write(result_place, _stored(result, result_place, arithmetic))
+                    memory.write(
+                        result_place, _stored(result, result_place, arithmetic, any(step.arguments))
+                    )
         return [_declared(memory.read(place), place.dtype) for place in self.outputs]
 
 
-def _stored(result: Any, place: Place, arithmetic: Arithmetic) -> Ball:
+def _stored(result: Any, place: Place, arithmetic: Arithmetic, computed: bool) -> Ball:
     """Give a rule's result the shape and the type that PyTorch gave its own."""
     ball = result(arithmetic) if callable(result) else ball_of(result, arithmetic)
     shape, dtype = place.geometry.shape, place.dtype
@@ -62,7 +64,7 @@ def _stored(result: Any, place: Place, arithmetic: Arithmetic) -> Ball:
     ball = reshape(ball, shape) if ball.value.size == np.prod(shape) else broadcast(ball, shape)
     if not dtype.inexact:
         return ball if ball.value.dtype == dtype.holder else cast(ball, dtype)
-    narrower = dtype.precision < ball.arithmetic.stored.precision
+    narrower = computed and dtype.precision < ball.arithmetic.stored.precision
     if ball.discrete or narrower or ball.complex != (dtype.kind == "c"):
         return cast(ball, dtype)
     return _within_range(ball, dtype) if ball.arithmetic.stepwise and dtype.half else ball

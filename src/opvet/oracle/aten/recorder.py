@@ -136,7 +136,7 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         tensors = _tensors((args, kwargs))
         if not self._stack:
-            self._note_autograd(tensors)
+            self._note_autograd(tensors, func.namespace not in ("aten", "prims"))
         if torch.Tag.nondeterministic_seeded in func.tags and not _rule_for(func):
             cannot_follow(
                 f"{func._schema.name}, which is random", "pass the random values as an input"
@@ -155,15 +155,17 @@ class _Recorder(TorchDispatchMode):
                 self._varying.update(map(_storage, results))
         return result
 
-    def _note_autograd(self, tensors: Sequence[Tensor]) -> None:
-        if not torch._C._is_fwd_grad_enabled() and any(t.requires_grad for t in tensors):
+    def _note_autograd(self, tensors: Sequence[Tensor], custom: bool) -> None:
+        # A custom operator runs inside an autograd.Function, but its rule gives the gradient.
+        wrapped = not torch._C._is_fwd_grad_enabled()
+        if wrapped and not custom and any(t.requires_grad for t in tensors):
             cannot_follow(
                 "a custom autograd.Function, whose gradient need not be that of its formula",
                 "write the reference with plain operators, or pass gradients=False",
             )
         self._frozen = {}
         for tensor in tensors:
-            frozen = not (tensor.requires_grad and torch.is_grad_enabled())
+            frozen = not (tensor.requires_grad and (wrapped or torch.is_grad_enabled()))
             self._frozen[id(tensor)] = frozen
             self._frozen[_storage(tensor)] = frozen and self._frozen.get(_storage(tensor), True)
 

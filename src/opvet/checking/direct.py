@@ -1,118 +1,19 @@
-"""Putting a case to the kernel, and watching everything that it does."""
+"""Calling a kernel eagerly in guarded buffers, and watching everything that it does."""
 
 import re
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from opvet.backends.base import Backend, NoGradient, Tensor
+from opvet.backends.base import DirectBackend, NoGradient
+from opvet.backends.modes import Tensor
 from opvet.checking.cases import UPSTREAM, Case, Problem, Scenario
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error
-from opvet.checking.layouts import place
-from opvet.dtypes import Array, DType, as_dtype
-from opvet.errors import UsageError
-from opvet.oracle import as_outputs
-
-_REFUSAL = re.compile(
-    r"implemented|support|dtype|\btypes?\b|half|double|float|complex|\b(u?int|fp|bf)\d+|bool", re.I
-)
-# Two tensors inside the kernel that disagree are its own mistake.
-_MISMATCH = re.compile(r"expected scalar type|same (d?type|scalar type)|should be the same", re.I)
-_REFUSING = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
+from opvet.checking.observation import Observation, Placed, Runner, Seen, junk_for, read
 
 
-def is_refusal(error: BaseException) -> bool:
-    """Whether an error says that a dtype is not supported, and is not just a fault."""
-    if isinstance(error, NotImplementedError | NoGradient):
-        return True
-    text = str(error)
-    if isinstance(error, AssertionError):
-        text += traceback.extract_tb(error.__traceback__)[-1].line or ""
-    accident = _MISMATCH.search(text) or re.search(r"argument|NoneType|operand type", text)
-    return isinstance(error, _REFUSING) and bool(_REFUSAL.search(text)) and not accident
-
-
-@dataclass
-class Seen:
-    """A tensor that the kernel gave back."""
-
-    values: Array
-    dtype: DType | None
-    """None if it is not one of the backend's tensors, or has a type that opvet lacks."""
-    type_name: str
-    device: str
-
-
-def read(backend: Backend, tensor: Any) -> Seen:
-    if not backend.owns(tensor):
-        return Seen(np.empty(0), None, f"a {type(tensor).__name__}", "")
-    device = backend.device_of(tensor)
-    try:
-        dtype = as_dtype(tensor.dtype)
-    except UsageError:
-        return Seen(np.empty(0), None, str(tensor.dtype), device)
-    return Seen(np.array(dtype.decode(backend.download(tensor))), dtype, dtype.name, device)
-
-
-@dataclass
-class Observation:
-    outputs: list[Seen] = field(default_factory=list)
-    gradients: dict[int, Seen | None] | None = None
-    error: Exception | None = None
-    backward_error: Exception | None = None
-    writes: list[tuple[bool, int, bool]] = field(default_factory=list)
-    """For each buffer that changed: in the backward pass?, its position, outside the tensor?"""
-    overwrote_result: bool = False
-
-
-def junk_for(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
-    """NaN survives a multiplication by zero, and a number survives a maximum."""
-    if dtype.inexact:
-        return np.nan if problem.seed % 2 else 77.0
-    # A misread index should give a wrong value, and not a crash.
-    return 0 if slot_is_index else 77
-
-
-class _Placed:
-    """One tensor in its own buffer on the device."""
-
-    def __init__(
-        self, runner: "Runner", values: Array, dtype: DType, layout: str, junk: float
-    ) -> None:
-        self._backend, self.shape = runner.backend, values.shape
-        self.placement = place(values, layout)
-        self.raw = self.placement.fill(values, dtype, junk)
-        self.buffer = self._backend.upload(self.raw, dtype, runner.device)
-        self.tensor = self._backend.view(
-            self.buffer, values.shape, self.placement.strides, self.placement.offset
-        )
-
-    def take_values_of(self, other: "_Placed") -> None:
-        self._backend.overwrite(self.buffer, other.buffer)
-        self.raw = other.raw
-
-    def changes(self) -> tuple[bool, bool]:
-        """Whether its own elements, and the memory around them, changed since last asked."""
-        now = self._backend.download(self.buffer)
-        if now.tobytes() == self.raw.tobytes():
-            return False, False
-        before, self.raw = self.raw, now.copy()
-        changed = (before.view(np.uint8) != self.raw.view(np.uint8)).reshape(len(now), -1).any(1)
-        inside = self.placement.window(changed, self.shape)
-        own = bool(inside.any())
-        inside[...] = False
-        return own, bool(changed.any())
-
-
-@dataclass
-class Runner:
-    backend: Backend
-    device: str
-    kernel: Callable[[Sequence[Tensor], dict[str, Any]], Any]
+class DirectRunner(Runner):
+    backend: DirectBackend
 
     def observe(self, case: Case, expectation: Expectation) -> Observation:
         wanted = case.wanted if expectation.differentiable else ()
@@ -167,45 +68,49 @@ class Runner:
                 self._watch(seen, True, case, {UPSTREAM: placed})
         return seen
 
-    def _inputs(self, case: Case, problem: Problem) -> list[_Placed]:
+    def _inputs(self, case: Case, problem: Problem) -> list[Placed]:
         parts = enumerate(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
         return [
-            _Placed(self, values, dtype, case.layout(i), junk_for(problem, dtype, bool(slot.dtype)))
+            Placed(
+                self.backend,
+                self.device,
+                values,
+                dtype,
+                case.layout(i),
+                junk_for(problem, dtype, bool(slot.dtype)),
+            )
             for i, (values, dtype, slot) in parts
         ]
 
-    def _upstream(self, case: Case, expectation: Expectation) -> dict[int, _Placed]:
+    def _upstream(self, case: Case, expectation: Expectation) -> dict[int, Placed]:
         layout = case.layout(UPSTREAM)
         parts = enumerate(zip(expectation.upstream, expectation.dtypes, strict=True))
         return {
-            i: _Placed(self, values, dtypes[0], layout, junk_for(case.problem, dtypes[0], False))
+            i: Placed(
+                self.backend,
+                self.device,
+                values,
+                dtypes[0],
+                layout,
+                junk_for(case.problem, dtypes[0], False),
+            )
             for i, (values, dtypes) in parts
             if values is not None
         }
 
-    def _track(self, inputs: Sequence[_Placed], wanted: Sequence[int]) -> None:
+    def _track(self, inputs: Sequence[Placed], wanted: Sequence[int]) -> None:
         for position in wanted:
             inputs[position].tensor = self.backend.track(inputs[position].tensor)
 
-    def call(self, tensors: Sequence[Tensor], attributes: Mapping[str, Any]) -> Any:
-        native = {
-            name: self.backend.dtype_object(value) if isinstance(value, DType) else value
-            for name, value in attributes.items()
-        }
-        return self.kernel(tensors, native)
-
-    def _forward(self, case: Case, problem: Problem, inputs: Sequence[_Placed]) -> list[Tensor]:
-        tensors = [placed.tensor for placed in inputs]
-        returned = as_outputs(self.call(tensors, {**problem.form.attributes, **case.config}))
-        written = [t for t, slot in zip(tensors, problem.form.slots, strict=True) if slot.written]
-        return [out for out in returned if not any(out is t for t in written)] + written
+    def _forward(self, case: Case, problem: Problem, inputs: Sequence[Placed]) -> list[Tensor]:
+        return self.outputs(case, problem, [placed.tensor for placed in inputs])
 
     def _backward(
         self,
         case: Case,
         outputs: Sequence[Tensor],
-        inputs: Sequence[_Placed],
-        upstream: dict[int, _Placed],
+        inputs: Sequence[Placed],
+        upstream: dict[int, Placed],
         wanted: Sequence[int],
     ) -> Sequence[Tensor | None]:
         roots, leaves = [outputs[i] for i in upstream], [inputs[i].tensor for i in wanted]
@@ -223,7 +128,7 @@ class Runner:
         self,
         case: Case,
         problem: Problem,
-        inputs: list[_Placed] | None,
+        inputs: list[Placed] | None,
         wanted: Sequence[int],
         expectation: Expectation,
     ) -> None:
@@ -246,7 +151,7 @@ class Runner:
         return read(self.backend, tensor)
 
     def _watch(
-        self, seen: Observation, backward: bool, case: Case, tensors: dict[int, _Placed]
+        self, seen: Observation, backward: bool, case: Case, tensors: dict[int, Placed]
     ) -> None:
         for position, placed in tensors.items():
             own, around = placed.changes()

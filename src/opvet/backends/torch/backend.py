@@ -1,6 +1,6 @@
 """PyTorch in eager mode, on any device that it names."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import _engine_run_backward
 
-from opvet.backends import torch_kernels
-from opvet.backends.base import Backend, NoGradient
+from opvet.backends.base import DirectBackend, NoGradient
 from opvet.dtypes import BFLOAT16, Array, DType
 from opvet.errors import UsageError
 
 
-class Torch(Backend):
+class Torch(DirectBackend):
     name = "torch"
+    modes = {"eager": None}
+    kernels = "opvet.backends.torch.kernels"
     version = str(torch.__version__)
     differentiates = True
 
@@ -28,14 +29,11 @@ class Torch(Backend):
             raise UsageError(f'torch cannot use the device "{name}": {cause}') from error
         return str(probe.device)
 
-    def kernel(self, operator: str) -> Callable[..., Any] | None:
-        return getattr(torch_kernels, operator, None)
-
-    def arithmetic(self, operator: str, device: str) -> tuple[str, ...]:
+    def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
         flags: Any = torch.backends
         switches = {"matmul": flags.cuda.matmul, "conv2d": flags.cudnn.conv}
         on_cuda = device.startswith("cuda") and operator in switches
-        return ("tf32",) if on_cuda and switches[operator].fp32_precision == "tf32" else ()
+        return ("tf32",) if on_cuda and switches[str(operator)].fp32_precision == "tf32" else ()
 
     def evidence(self, device: str) -> dict[str, Any]:
         if device == "cpu":

@@ -1,28 +1,26 @@
 """NumPy, which needs no framework and has no gradients."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from opvet.backends import numpy_kernels
-from opvet.backends.base import Backend
+from opvet.backends.base import DirectBackend
 from opvet.dtypes import BFLOAT16, Array, DType
 from opvet.errors import require_known
 
 
-class NumPy(Backend):
+class NumPy(DirectBackend):
     name = "numpy"
+    modes = {"eager": None}
+    kernels = "opvet.backends.numpy.kernels"
     version = np.__version__
     reverses = True
 
     def device(self, name: str) -> str:
         return require_known("numpy device", name, ["cpu"])
-
-    def kernel(self, operator: str) -> Callable[..., Any] | None:
-        return getattr(numpy_kernels, operator, None)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray | np.generic)

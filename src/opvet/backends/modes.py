@@ -1,0 +1,87 @@
+"""Running a kernel and its gradient as one function, as tracers and compilers need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Tensor = Any
+
+
+class NotRun(Exception):
+    """The framework would have run something other than what was asked. The text says what."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call, on tensors that are already on the device."""
+
+    function: Callable[..., list[Tensor]]
+    """Takes the input tensors alone, and lists the outputs."""
+    inputs: Sequence[Tensor]
+    wanted: tuple[int, ...]
+    """The inputs whose gradients are asked for. Empty for a forward pass alone."""
+    upstream: Mapping[int, Tensor]
+    """By output."""
+    variant: str
+    signature: Hashable
+    """Equal for jobs that differ only in their values."""
+    own: bool
+    """Whether the kernel is the framework's own. A user's may be impossible to trace."""
+
+
+@dataclass
+class Done:
+    outputs: Sequence[Tensor]
+    gradients: Sequence[Tensor | None] | None = None
+    """One for each wanted input."""
+    ran: Collection[str] = ()
+    """Evidence, read from what the framework built: operators, kernels, hand-offs."""
+
+
+Built = Callable[[Job], Done]
+
+
+class Mode(ABC):
+    """One way in which a backend runs kernels. Each cell makes its own."""
+
+    edges: int | None = None
+    """Where each new shape costs a compilation, how many hard shapes a cell can afford."""
+    variants: tuple[str, ...] = ("",)
+    """Every case runs in each."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self._built: dict[Hashable, Built | Exception] = {}
+        self._together: dict[Hashable, Built] = {}
+
+    @abstractmethod
+    def build(self, job: Job) -> Built:
+        """Trace or compile for all jobs with this signature.
+
+        Raise NotRun for a fallback, and NoGradient if gradients are wanted and there are none.
+        """
+
+    def build_together(self, jobs: Sequence[Job]) -> Mapping[Hashable, Built]:
+        """Build several signatures at once, where that is cheaper. Those left out build alone."""
+        return {}
+
+    def prepare(self, jobs: Callable[[], Sequence[Job]]) -> None:
+        if type(self).build_together is not Mode.build_together:
+            self._together = dict(self.build_together(jobs()))
+
+    def isolate(self, job: Job) -> bool:
+        """Have this signature built alone from now on. Tell whether it was not."""
+        return self._together.pop(job.signature, None) is not None
+
+    def run(self, job: Job) -> Done:
+        built = self._together.get(job.signature) or self._built.get(job.signature)
+        if built is None:
+            try:
+                built = self.build(job)
+            except Exception as error:
+                built = error
+            self._built[job.signature] = built
+        if isinstance(built, Exception):
+            raise built
+        return built(job)
