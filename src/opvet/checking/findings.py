@@ -105,11 +105,8 @@ def wrong_elements(
             else:
                 where = f"{'worst ' * bool(count > 1)}at {list(index)}"
                 summary = f"{count} of {got.size} elements of {subject} wrong; {where}: {text}"
-            clarity = (
-                min(int(min(excess[index], 99)), _BEYOND_DOUBT)
-                if kind is Kind.VALUE
-                else _BEYOND_DOUBT
-            )
+            graded = kind is Kind.VALUE and bounds.dtype.inexact
+            clarity = int(min(excess[index], _BEYOND_DOUBT)) if graded else _BEYOND_DOUBT
             findings.append(Finding(kind, backward, summary, test, tensor, worst, clarity))
     return findings
 
