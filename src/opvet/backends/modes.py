@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opvet.dtypes import DType
+
 Tensor = Any
 
 
@@ -28,6 +30,8 @@ class Job:
     """Equal for jobs that differ only in their values."""
     own: bool
     """Whether the kernel is the framework's own. A user's may be impossible to trace."""
+    results: Sequence[Sequence[DType]] = ()
+    """For each output, the types that it may have."""
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Done:
     """One for each wanted input."""
     ran: Collection[str] = ()
     """Evidence, read from what the framework built: operators, kernels, hand-offs."""
+    plain: Sequence[Tensor] | None = None
+    """The outputs of a call that asks for no gradient, if they are others. Both are judged."""
 
 
 Built = Callable[[Job], Done]

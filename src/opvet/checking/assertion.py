@@ -67,6 +67,10 @@ def assert_matches(
     properties = [arithmetic] if isinstance(arithmetic, str) else arithmetic
     for name in properties:
         require_known("arithmetic", name, PROPERTIES)
+    # Inputs may be NumPy's, so it is the results that show which platform computed them.
+    for output in as_outputs(result):
+        if owner := owner_of(output):
+            properties = sorted({*properties, *owner.arithmetic(None, owner.device_of(output))})
     dtype = given.main_dtype
     if operator:
         standard = Standard(

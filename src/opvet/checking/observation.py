@@ -76,6 +76,8 @@ class Observation:
     writes: list[tuple[bool, int, bool]] = field(default_factory=list)
     """For each buffer that changed: in the backward pass?, its position, outside the tensor?"""
     overwrote_result: bool = False
+    plain: list[Seen] = field(default_factory=list)
+    """The outputs when no gradient is asked for, if they are others."""
     not_run: str = ""
     """What the framework would have run in place of the cell's mode, dtype or device."""
 

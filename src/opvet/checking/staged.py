@@ -36,6 +36,7 @@ class StagedRunner(Runner):
         try:
             done = self._run(self._job(case, expectation), seen)
             seen.outputs = [read(self.backend, output) for output in done.outputs]
+            seen.plain = [read(self.backend, output) for output in done.plain or ()]
             if done.gradients is not None:
                 parts = (
                     None if each is None else read(self.backend, each) for each in done.gradients
@@ -90,4 +91,5 @@ class StagedRunner(Runner):
         def function(*tensors: Tensor) -> list[Tensor]:
             return self.outputs(case, problem, tensors)
 
-        return Job(function, inputs, wanted, upstream, case.variant, signature, self.own)
+        results = expectation.dtypes
+        return Job(function, inputs, wanted, upstream, case.variant, signature, self.own, results)

@@ -86,6 +86,11 @@ class Trials:
                 findings = self._mask_findings(case, keep)
                 expectation = Expectation(self._standard, case.problem, keep=keep)
         findings += judge.findings(case, expectation, seen)
+        if seen.plain and not (findings or self._operator.chance):
+            aside = Judge(judge.names, judge.device)
+            findings = aside.findings(case, expectation, Observation(seen.plain))
+            for finding in findings:
+                finding.summary += "; only when no gradient is asked for"
         if seen.backward_error and not self._runner.has_no_gradient(seen.backward_error):
             findings.append(exception_finding(seen.backward_error, backward=True))
         error = seen.error or seen.backward_error
