@@ -1,0 +1,1 @@
+"""The catalogue in JAX, by family."""

@@ -1,0 +1,37 @@
+"""Arithmetic, reductions and the first layers."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax, nn
+
+add, subtract, multiply, divide, pow = jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.pow
+maximum, floor_divide, remainder = jnp.maximum, jnp.floor_divide, jnp.remainder
+exp, log1p, expm1, tanh, abs = jnp.exp, jnp.log1p, jnp.expm1, jnp.tanh, jnp.abs
+sigmoid, softplus, relu, silu = nn.sigmoid, nn.softplus, nn.relu, nn.silu
+sum, mean, max, var, cumsum = jnp.sum, jnp.mean, jnp.max, jnp.var, jnp.cumsum
+logsumexp, softmax, log_softmax = nn.logsumexp, nn.softmax, nn.log_softmax
+matmul, take, reshape = jnp.matmul, jnp.take, jnp.reshape
+
+
+def gelu(x: Array) -> Array:
+    return nn.gelu(x, approximate=False)
+
+
+def conv2d(x: Array, weight: Array, stride: Any, padding: Any, dilation: Any, groups: int) -> Array:
+    widths = [(width, width) for width in padding]
+    return lax.conv_general_dilated(x, weight, stride, widths, None, dilation, None, groups)
+
+
+def flatten(x: Array, start_axis: int, stop_axis: int) -> Array:
+    x = jnp.atleast_1d(x)
+    return lax.collapse(x, start_axis % x.ndim, stop_axis % x.ndim + 1)
+
+
+def pad(x: Array, pad_width: Any, mode: str, constant_values: float) -> Array:
+    options = {"constant_values": constant_values} if mode == "constant" else {}
+    return jnp.pad(x, pad_width, mode, **options)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x.astype(dtype)

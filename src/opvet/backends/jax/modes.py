@@ -1,0 +1,218 @@
+"""A kernel and its gradient, run call by call, as a jaxpr, or as one XLA program."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+
+from opvet.backends.base import NoGradient
+from opvet.backends.jax import devices
+from opvet.backends.modes import Built, Done, Job, Mode, NotRun, Tensor
+
+Results = tuple[list[Tensor], list[Tensor] | None, list[Tensor] | None]
+"""The outputs, the gradients, and the outputs of a call that asks for no gradient."""
+Program = Callable[[Sequence[Tensor], dict[int, Tensor]], Results]
+"""Takes the inputs and the upstream gradients."""
+
+_WIDE = {"float64", "complex128", "int64", "uint64"}
+_CALLBACKS = {"pure_callback", "io_callback"}
+_NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+_NO_RULE = re.compile(
+    r"(differentiation|transpose) rule .*not implemented|differentiation does not work"
+    r"|not support (JVP|transpose|reverse-mode)|cannot be differentiated|linearization failed",
+    re.I,
+)
+
+
+class _JaxMode(Mode):
+    # Even a single call is compiled, for each shape that it meets.
+    edges = 3
+
+    def run(self, job: Job) -> Done:
+        with _widths(job):
+            try:
+                return super().run(job)
+            except Exception as error:
+                if job.wanted and (isinstance(error, _NEEDS_VALUES) or _NO_RULE.search(str(error))):
+                    raise NoGradient(_first_line(error)) from error
+                raise
+
+    def _inspect(self, jaxpr: ClosedJaxpr) -> set[str]:
+        """Name the primitives, unless one of them takes the work away from the device."""
+        equations = list(_equations(jaxpr.jaxpr))
+        names = {equation.primitive.name for equation in equations}
+        place = devices.find(self.device)
+        if names & _CALLBACKS and place.platform != "cpu":
+            raise NotRun(f"the kernel calls back to the host from {self.device}")
+        for other in {device for each in equations for device in _destinations(each)} - {place}:
+            raise NotRun(f"the kernel moves its work to {devices.name_of(other)}")
+        return names
+
+
+class Eager(_JaxMode):
+    def build(self, job: Job) -> Built:
+        program = _program(job)
+        ran: set[str] = set()
+
+        def call(job: Job) -> Done:
+            results = jax.block_until_ready(program(*_arguments(job)))
+            # The trace is only evidence. It comes second, so that no cache is filled with tracers.
+            if not ran:
+                ran.update(self._evidence(program, job))
+            return _done(results, ran)
+
+        return call
+
+    def _evidence(self, program: Program, job: Job) -> set[str]:
+        try:
+            jaxpr = jax.make_jaxpr(program)(*_arguments(job))
+        except Exception:
+            return {"Python that cannot be traced"}
+        return self._inspect(jaxpr)
+
+
+class _Traced(_JaxMode):
+    def build(self, job: Job) -> Built:
+        program = _program(job)
+        try:
+            traced = jax.jit(program).trace(*_arguments(job))
+        except Exception as error:
+            # A kernel that fails on real arrays too is at fault, and that error says why.
+            jax.block_until_ready(program(*_arguments(job)))
+            raise NotRun(f"the kernel cannot be traced: {_first_line(error)}") from error
+        staged, ran = self._stage(traced, self._inspect(traced.jaxpr))
+        return lambda job: _done(jax.block_until_ready(staged(*_arguments(job))), ran)
+
+    @abstractmethod
+    def _stage(self, traced: Any, primitives: set[str]) -> tuple[Program, set[str]]:
+        """Make a trace ready to run, and say what will."""
+
+
+class Graph(_Traced):
+    def _stage(self, traced: Any, primitives: set[str]) -> tuple[Program, set[str]]:
+        evaluate, structure = jaxpr_as_fun(traced.jaxpr), jax.tree.structure(traced.out_info)
+
+        def staged(*arguments: Any) -> Any:
+            leaves = evaluate(*jax.tree.leaves(arguments))
+            # A constant comes back as the jaxpr holds it, which is not as an array.
+            return jax.tree.unflatten(structure, map(jnp.asarray, leaves))
+
+        return staged, primitives
+
+
+class Compiled(_Traced):
+    def build(self, job: Job) -> Built:
+        if jax.config.jax_disable_jit:
+            raise NotRun("jit is disabled, by JAX_DISABLE_JIT or jax.disable_jit")
+        if jax.config.read("jax_disable_most_optimizations"):
+            raise NotRun("XLA does not optimise, as jax_disable_most_optimizations is set")
+        return super().build(job)
+
+    def _stage(self, traced: Any, primitives: set[str]) -> tuple[Program, set[str]]:
+        if primitives & _CALLBACKS:
+            raise NotRun("the kernel calls back into Python, which XLA does not compile")
+        executable = traced.lower().compile()
+        return executable, primitives | _instructions(executable.as_text() or "")
+
+
+def _widths(job: Job) -> AbstractContextManager[Any]:
+    """Turn x64 on only where a case needs it, as it also changes how constants are promoted."""
+    wide = any(tensor.dtype.name in _WIDE for tensor in job.inputs) or any(
+        {dtype.name for dtype in allowed} <= _WIDE for allowed in job.results
+    )
+    return jax.enable_x64(True) if wide else nullcontext()
+
+
+def _arguments(job: Job) -> tuple[list[Tensor], dict[int, Tensor]]:
+    return list(job.inputs), dict(job.upstream)
+
+
+def _program(job: Job) -> Program:
+    function, wanted, own = job.function, job.wanted, job.own
+
+    def forward(inputs: Sequence[Tensor]) -> list[Tensor]:
+        # A user's kernel may donate its inputs, which are needed again.
+        return function(*(inputs if own else map(_spare, inputs)))
+
+    def program(inputs: Sequence[Tensor], upstream: dict[int, Tensor]) -> Results:
+        if not wanted:
+            return forward(inputs), None, None
+
+        def of_wanted(*chosen: Tensor) -> tuple[dict[int, Tensor], list[Tensor]]:
+            given = dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))
+            outputs = forward(list(given.values()))
+            return {i: out for i, out in enumerate(outputs) if _fits(out, upstream.get(i))}, outputs
+
+        roots, pull_back, outputs = jax.vjp(of_wanted, *(inputs[i] for i in wanted), has_aux=True)
+        if len(roots) < len(upstream):
+            # The outputs are not what was expected, which is the finding.
+            return outputs, None, None
+        # JAX's complex gradients are the conjugates of the oracle's and PyTorch's.
+        gradients = pull_back({i: upstream[i].conj().astype(roots[i].dtype) for i in roots})
+        # A custom derivative brings its own forward pass, so the plain one is other code.
+        return outputs, [each.conj() for each in gradients], None if own else forward(inputs)
+
+    return program
+
+
+def _spare(tensor: Tensor) -> Tensor:
+    traced = isinstance(tensor, jax.core.Tracer)
+    return tensor if traced else jax.device_put(tensor, tensor.sharding, may_alias=False)
+
+
+def _fits(output: Any, upstream: Tensor | None) -> bool:
+    return (
+        upstream is not None
+        and isinstance(output, jax.Array)
+        and jnp.issubdtype(output.dtype, jnp.inexact)
+        and output.shape == upstream.shape
+    )
+
+
+def _done(results: Results, ran: set[str]) -> Done:
+    outputs, gradients, plain = results
+    same = plain is None or list(map(_bits, plain)) == list(map(_bits, outputs))
+    return Done(outputs, gradients, ran, plain=None if same else plain)
+
+
+def _bits(tensor: Tensor) -> tuple[Any, ...]:
+    array = np.asarray(tensor)
+    return array.dtype, array.shape, array.tobytes()
+
+
+def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(equation.params):
+            if isinstance(inner, Jaxpr | ClosedJaxpr):
+                yield from _equations(getattr(inner, "jaxpr", inner))
+
+
+def _destinations(equation: JaxprEqn) -> Iterator[Any]:
+    for target in equation.params["devices"] if equation.primitive.name == "device_put" else ():
+        if isinstance(target, jax.sharding.Sharding):
+            yield from target.device_set
+        elif isinstance(target, jax.Device):
+            yield target
+
+
+def _instructions(program: str) -> set[str]:
+    """What optimised HLO holds: its kinds of instruction, and the libraries that it hands to."""
+    kinds = set(re.findall(r"[\]})] ([a-z][a-z\d-]*)\(", program)) - {"parameter", "constant"}
+    calls = re.findall(r'custom_call_target="([^"]+)"', program)
+    return {f"xla:{name}" for name in (*kinds, *calls)}
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
