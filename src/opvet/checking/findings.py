@@ -164,7 +164,7 @@ def describe_input(case: Case, names: Sequence[str]) -> list[str]:
         if values.size > 1 and len({each.tobytes() for each in values.flat[:256]}) == 1:
             if values.tobytes() == values.flat[0].tobytes() * values.size:
                 lines.append(f"{name} = {values.size} copies of {_literal(values.flat[0], dtype)}")
-        elif 0 < values.size <= 8 and len(names) <= 4:
+        elif 0 < values.size <= 8 and len(problem.inputs) <= 4:
             lines.append(f"{name} = {_literal(values, dtype)}")
     return lines
 
