@@ -53,7 +53,7 @@ def broadcasting(dtype: DType) -> Samples:
     )
 
 
-def _divisible(x: Array, y: Array) -> tuple[Array, Array]:
+def divisible(x: Array, y: Array) -> tuple[Array, Array]:
     """Avoid the two integer divisions that C leaves undefined, and that trap on some chips."""
     lowest = np.iinfo(x.dtype).min
     return np.where(x == lowest, x + (lowest < 0), x).astype(x.dtype), y + (y == 0)
@@ -93,12 +93,12 @@ def maximum(x: Any, y: Any) -> Any:
     return np.maximum(x, y)
 
 
-@operator(broadcasting, ORDERED, signed_zeros=True, differentiable=False, repair=_divisible)
+@operator(broadcasting, ORDERED, signed_zeros=True, differentiable=False, repair=divisible)
 def floor_divide(x: Any, y: Any) -> Any:
     return x // y
 
 
-@operator(broadcasting, ORDERED, repair=_divisible)
+@operator(broadcasting, ORDERED, repair=divisible)
 def remainder(x: Any, y: Any) -> Any:
     return x % y
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from opvet.dtypes import Array, DType
 from opvet.ops.forms import Family
 
@@ -59,3 +61,13 @@ def operator(
         return reference
 
     return register
+
+
+def ufuncs(names: str, family: Family, kinds: str = REAL, **options: Any) -> None:
+    """Add operators whose references are the oracle's rules for the ufuncs of the same names."""
+
+    def reference(ufunc: np.ufunc) -> Callable[..., Any]:
+        return (lambda x: ufunc(x)) if ufunc.nin == 1 else (lambda x, y: ufunc(x, y))
+
+    for name in names.split():
+        operator(family, kinds, name=name, **options)(reference(getattr(np, name)))

@@ -77,7 +77,7 @@ def logit_rows(dtype: DType) -> Samples:
     return rows(dtype, recipes, Recipe("positive, spiked, masked early, tied", upstream="positive"))
 
 
-def _reducing(samples: Samples, **attributes: Any) -> Samples:
+def over_axes(samples: Samples, whole: Recipe = LONG_COLUMNS, **attributes: Any) -> Samples:
     """Add several axes, `keepdims` and further attributes, whose choices take turns."""
 
     def extend(forms: Sequence[Form], turn: int = 1) -> list[Form]:
@@ -88,23 +88,22 @@ def _reducing(samples: Samples, **attributes: Any) -> Samples:
         return [replace(f, attributes={**f.attributes, **chosen(i)}) for i, f in enumerate(forms)]
 
     several = [along(*edge) for edge in _SEVERAL_AXES for _ in range(2)]
-    whole = along((37, 131), None).using(LONG_COLUMNS)
     return Samples(
         samples.recipes,
         extend(samples.typical),
         extend([*samples.edges, *several, along((0, 3), None)]),
-        extend([*samples.long, whole], 0),
+        extend([*samples.long, along((37, 131), None).using(whole)], 0),
         extend(samples.vast, 0),
         samples.edge_recipes,
     )
 
 
 def reducing(dtype: DType) -> Samples:
-    return _reducing(rows(dtype))
+    return over_axes(rows(dtype))
 
 
 def reducing_logits(dtype: DType) -> Samples:
-    return _reducing(logit_rows(dtype))
+    return over_axes(logit_rows(dtype))
 
 
 def reducing_something(dtype: DType) -> Samples:
@@ -118,7 +117,7 @@ def reducing_something(dtype: DType) -> Samples:
 
 
 def reducing_with_correction(dtype: DType) -> Samples:
-    samples = _reducing(rows(dtype), correction=(0, 1, 1))
+    samples = over_axes(rows(dtype), correction=(0, 1, 1))
     more = [along((3, n), -1, keepdims=False, correction=c) for n, c in ((5, 2), (5, 0.5), (1, 1))]
     return replace(samples, edges=[*samples.edges, *more])
 

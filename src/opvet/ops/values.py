@@ -116,6 +116,27 @@ def _halfway(draw: Draw) -> Array:
     return draw.signed(1 + (2 * draw.whole(0, 100) + 1) * np.exp2(-bits))
 
 
+def _near_halves(draw: Draw) -> Array:
+    """Multiples of a half and their neighbours, up to where the type holds only whole numbers."""
+    sizes = np.exp2(draw.uniform(0, 1) ** 3 * (draw.dtype.precision + 2))
+    return draw.signed(np.floor(sizes) / 2 * (1 + draw.whole(-2, 2) * draw.dtype.unit))
+
+
+def _factors(draw: Draw) -> Array:
+    """The longer the row, the nearer to one, so that its product stays in range."""
+    return draw.signed(np.exp2(draw.normal() * min(1, 2 / math.sqrt(draw.n))))
+
+
+def _some_places(draw: Draw, counts: int | Array = 1) -> Array:
+    """Mark so many places in each row."""
+    return np.asarray(np.argsort(draw.uniform(0, 1)) < counts)
+
+
+def _with_zeros(values: Array, draw: Draw) -> Array:
+    """The gradient of a product has a formula for no zero, for one, and for several."""
+    return np.where(_some_places(draw, (np.arange(draw.rows)[:, None] + 1) % 3), 0, values)
+
+
 def _every_half(draw: Draw) -> Array:
     bits = np.resize(np.arange(2**16, dtype=np.uint16), (draw.rows, draw.n))
     with np.errstate(invalid="ignore"):
@@ -155,6 +176,11 @@ REALS: dict[str, Pattern] = {
     "landmarks": lambda d: d.crossed(_LANDMARKS),
     "special": lambda d: d.crossed(_special(d.dtype.real)),
     "halfway": _halfway,
+    "near halves": _near_halves,
+    "factors": _factors,
+    "factors and zeros": lambda d: _with_zeros(_factors(d), d),
+    "one zero": lambda d: np.where(_some_places(d), 0, d.signed(d.uniform(0.25, 2))),
+    "one nonzero": lambda d: np.where(_some_places(d), d.signed(d.uniform(0.25, 2)), 0),
     "every half": _every_half,
     "masked early": _marked(_mask_all_but_the_end),
     "masked": _marked(
@@ -212,6 +238,12 @@ def _rows(names: str, draw: Draw) -> Array:
 
 
 def _integers(name: str, draw: Draw) -> Array:
+    if name in ("one zero", "one nonzero"):
+        return (_some_places(draw) == (name == "one nonzero")).astype(draw.dtype.holder)
+    if name.startswith("factors"):
+        # Odd numbers, whose product never wraps around to zero.
+        odd = draw.whole(0 if draw.dtype.kind == "u" else -2, 1) * 2 + 1
+        return (odd if name == "factors" else _with_zeros(odd, draw)).astype(draw.dtype.holder)
     if draw.dtype.kind == "b":
         return draw.uniform(0, 1) < (0.1 if name in ("sparse", "negative", "zeros") else 0.5)
     holder, limits = draw.dtype.holder, np.iinfo(draw.dtype.holder)

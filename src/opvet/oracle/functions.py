@@ -28,6 +28,7 @@ _PI = np.arccos(np.longdouble(-1))
 # Libraries promise less for special functions: CUDA's Bessel functions and lgamma, 6 ulp.
 _SPECIAL_COST = 2 * LIBRARY_COST
 _ERF_SLOPE = 2 / np.sqrt(_PI)
+_ROOT_TAU = np.sqrt(2 * _PI)
 
 
 def library(
@@ -131,7 +132,7 @@ def _gaussian(x: Ball) -> Ball:
 
 
 def _normal_density(x: Ball) -> Ball:
-    return call("divide", call("exp", x * x * -0.5), np.sqrt(2 * _PI))
+    return call("divide", call("exp", x * x * -0.5), _ROOT_TAU)
 
 
 def _through_erf(x: Ball, _: Array) -> Radius:
@@ -194,8 +195,9 @@ in_float64("erf", _scipy("erf"), lambda x, y: _ERF_SLOPE * _gaussian(x))
 in_float64("erfc", _scipy("erfc"), lambda x, y: -_ERF_SLOPE * _gaussian(x))
 in_float64("erfcx", _scipy("erfcx"), lambda x, y: 2 * x * y - _ERF_SLOPE)
 in_float64("ndtr", _scipy("ndtr"), lambda x, y: _normal_density(x), extra=_through_erf)
+in_float64("log_ndtr", _scipy("log_ndtr"), lambda x, y: call("exp", x * x * -0.5 - y) / _ROOT_TAU)
 in_float64("erfinv", _scipy("erfinv"), lambda x, y: call("exp", y * y) / _ERF_SLOPE)
-in_float64("ndtri", _scipy("ndtri"), lambda x, y: call("exp", y * y / 2) * np.sqrt(2 * _PI))
+in_float64("ndtri", _scipy("ndtri"), lambda x, y: call("exp", y * y / 2) * _ROOT_TAU)
 in_float64("gammaln", _scipy("gammaln"), lambda x, y: call("psi", x), extra=_gamma_error)
 in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_gamma_error)
 in_float64("trigamma", lambda x: _scipy("polygamma")(1, x), extra=_gamma_error)

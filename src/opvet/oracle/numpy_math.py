@@ -131,7 +131,7 @@ FUNCTIONS.update(
         np.argmax: _position(1),
         np.argmin: _position(-1),
         np.cumsum: _scan(sums.running_total, None),
-        np.cumprod: _scan(_scan_with("multiply"), None),
+        np.cumprod: _scan(sums.running_product, None),
         "add.reduce": _plain_reduction(sums.total, 0),
         "multiply.reduce": _plain_reduction(sums.product, 0),
         "logaddexp.reduce": _plain_reduction(sums.log_sum_exp, 0),
@@ -175,7 +175,7 @@ def _round(x: Traced, decimals: int = 0) -> Any:
 @implements(np.diff)
 def _diff(x: Any, n: int = 1, axis: int = -1) -> Any:
     for _ in range(n):
-        x = np.delete(x, 0, axis) - np.delete(x, -1, axis)
+        x = np.delete(x, slice(1), axis) - np.delete(x, slice(-1, None), axis)
     return x
 
 

@@ -159,7 +159,7 @@ def sort(x: Ball, axis: int, descending: bool = False) -> tuple[Ball, Ball, Arra
     out = move(lambda values: np.take_along_axis(values, order, axis), x)
     widest: Any = 0 if x.carried is None else np.max(x.carried, axis, keepdims=True, initial=0)
     rows = np.moveaxis(out.value, axis, -1)
-    close = rows[..., 1:] == rows[..., :-1]
+    close = (rows[..., 1:] == rows[..., :-1]) | (np.isnan(rows[..., 1:]) & np.isnan(rows[..., :-1]))
     if x.carried is not None:
         close |= ~(np.abs(np.diff(rows)) > 2 * np.moveaxis(widest, axis, -1))
     tied = np.zeros(rows.shape, bool)

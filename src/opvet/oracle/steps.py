@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.dtypes import Array
 from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST
 from opvet.oracle.ball import PRIMITIVES, Ball, Radius, call, inexact, plus, radius_or_zero, some
 from opvet.oracle.basic import discrete, note_boundary, primitive, unit_direction
@@ -36,6 +37,22 @@ def sign(x: Ball) -> Ball:
 @primitive("copysign")
 def copysign(x: Ball, y: Ball) -> Ball:
     return call("absolute", x) * _step(lambda values: np.copysign(1, values), y)
+
+
+@primitive("nextafter")
+def nextafter(x: Ball, y: Ball) -> Ball:
+    dtype = x.arithmetic.stored
+
+    def neighbour(start: Array, goal: Array) -> Array:
+        size = np.minimum(np.abs(start), dtype.largest)
+        outward = size + dtype.spacing(size)
+        # Below a power of two the gap is half as wide.
+        inward = size - np.isfinite(start) * dtype.spacing(size * (1 - 2 * dtype.unit))
+        moved = np.where((start == 0) | ((goal > start) == (start > 0)), outward, inward)
+        moved = np.copysign(moved, np.where(start == 0, goal, start))
+        return np.where((start == goal) | np.isnan(goal), goal, moved)
+
+    return _step(neighbour, x, y)
 
 
 @primitive("floor_divide", integers=True)

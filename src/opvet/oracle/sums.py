@@ -59,12 +59,20 @@ def scan_with(combine: Callable[[Ball, Ball], Ball], x: Ball, axis: int) -> Ball
     return x
 
 
+def running_product(x: Ball, axis: int) -> Ball:
+    if x.discrete and x.carried is None:
+        return Ball(np.cumprod(x.value, axis), x.arithmetic)
+    return scan_with(lambda a, b: a * b, x, axis)
+
+
 def product(x: Ball, axes: tuple[int, ...]) -> Ball:
     """Multiply over the axes, which are kept."""
+    if x.discrete and x.carried is None:
+        return Ball(np.prod(x.value, axes, keepdims=True), x.arithmetic)
     for axis in axes:
         if x.shape[axis] == 0:
             return lift(np.prod(x.value, axes, keepdims=True), x.arithmetic)
-        scanned = scan_with(lambda a, b: a * b, x, axis)
+        scanned = running_product(x, axis)
         x = move(lambda values, axis=axis: np.take(values, [-1], axis), scanned)
     return x
 

@@ -1,0 +1,261 @@
+"""Joining, splitting, repeating and rearranging tensors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import INT64
+from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.ops.operator import ANY, operator
+from opvet.ops.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
+
+MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
+_AXES = (0, 1, 2, -1, -2, -3)
+
+
+def rigid(form: Form, axis: int | None = None) -> Form:
+    """Fix the size of an axis, or of all, because an attribute depends on it."""
+
+    def fix(slot: Slot) -> Slot:
+        free = [axis is not None and a != axis % len(slot.axes) for a in range(len(slot.axes))]
+        return replace(
+            slot, axes=tuple(a if f else None for a, f in zip(slot.axes, free, strict=True))
+        )
+
+    return replace(form, slots=tuple(map(fix, form.slots)))
+
+
+def _moves(typical: Form, *edges: Form, long: Form, vast: Form | None = None) -> Any:
+    """Register an operator that only moves elements, and so is the same in every dtype."""
+    samples = Samples(MOVED, [typical], edges, [long], [vast] if vast else [])
+    family: Family = lambda _: samples  # noqa: E731
+    return operator(family, ANY, signed_zeros=True)
+
+
+def _joined(shape: Shape, axis: int, *lengths: int) -> Form:
+    (whole,) = aligned(shape).slots
+
+    def part(number: int, length: int) -> Slot:
+        sizes, axes = list(shape), list(whole.axes)
+        sizes[axis], axes[axis] = length, Axis(f"part{number}")
+        return Slot(tuple(sizes), tuple(axes))
+
+    return Form(tuple(part(*pair) for pair in enumerate(lengths)), {"axis": axis})
+
+
+@_moves(
+    _joined((9, 1), 1, 37, 5, 16),
+    *(_joined((3, 3, 3), axis, 2, 3) for axis in _AXES),
+    _joined((1,), 0, 5),
+    _joined((1, 4), 0, 0, 2, 0),
+    _joined((0, 1), 1, 2, 3),
+    _joined((2, 1), -1, *[1, 2] * 5),
+    long=_joined((2, 1), -1, LONG, 3),
+    vast=_joined((1,), 0, 3, VAST),
+)
+def concat(*xs: Any, axis: int = 0) -> Any:
+    return np.concatenate(xs, axis)
+
+
+@_moves(
+    aligned(*[(9, 37)] * 3, axis=1),
+    *(aligned((3, 3), (3, 3), axis=axis) for axis in _AXES),
+    aligned((), (), axis=0),
+    aligned((5,), axis=-1),
+    aligned((0, 3), (0, 3), axis=1),
+    long=aligned((LONG,), (LONG,), axis=-1),
+    vast=aligned((VAST,), (VAST,), axis=0),
+)
+def stack(*xs: Any, axis: int = 0) -> Any:
+    return np.stack(xs, axis)
+
+
+@_moves(
+    aligned((9, 3, 37), axis=1),
+    *(aligned((2, 3, 2), axis=axis) for axis in _AXES),
+    aligned((3,), axis=0),
+    aligned((1, 4), axis=0),
+    aligned((2, 0), axis=0),
+    long=aligned((LONG, 2), axis=-1),
+)
+def unstack(x: Any, *, axis: int = 0) -> Any:
+    return np.unstack(x, axis=axis)
+
+
+@_moves(
+    rigid(aligned((9, 1, 37), shape=(2, 9, 3, 37))),
+    *(rigid(aligned(s, shape=(3, 3))) for s in ((), (1,), (3,), (3, 1), (1, 3), (3, 3))),
+    rigid(aligned((), shape=())),
+    rigid(aligned((1, 3), shape=(0, 3))),
+    long=rigid(aligned((2,), shape=(LONG, 2))),
+)
+def broadcast_to(x: Any, *, shape: Shape) -> Any:
+    return np.broadcast_to(x, shape)
+
+
+@_moves(
+    aligned((9, 1, 37), (3, 1)),
+    aligned((), (5,)),
+    aligned((4, 4), (4, 4)),
+    aligned((4, 1), (4,), ()),
+    aligned((0, 3), (1, 3)),
+    long=aligned((LONG, 1), (2,)),
+)
+def broadcast_arrays(*xs: Any) -> Any:
+    return np.broadcast_arrays(*xs)
+
+
+@_moves(
+    aligned((9, 37), axis=1),
+    *(aligned((3, 4), axis=axis) for axis in _AXES),
+    aligned((), axis=0),
+    aligned((0, 3), axis=-1),
+    long=aligned((LONG,), axis=0),
+)
+def expand_dims(x: Any, *, axis: int = 0) -> Any:
+    return np.expand_dims(x, axis)
+
+
+@_moves(
+    aligned((9, 1, 37), axis=1),
+    *(aligned((1, 3, 1, 1), axis=axis) for axis in (0, 2, -1, -4, (0, 2), (-1, 0))),
+    aligned((1,), axis=0),
+    aligned((0, 1), axis=1),
+    long=aligned((1, LONG), axis=0),
+)
+def squeeze(x: Any, *, axis: int | tuple[int, ...]) -> Any:
+    return np.squeeze(x, axis)
+
+
+@_moves(
+    aligned((9, 37), axis=-1),
+    *(aligned((3, 3, 3), axis=axis) for axis in (*_AXES, None, (0, 2), (-1, 1))),
+    aligned((1,), axis=0),
+    aligned((0, 3), axis=0),
+    aligned((2, 64), axis=1),
+    long=aligned((2, LONG), axis=None),
+    vast=aligned((VAST,), axis=0),
+)
+def flip(x: Any, *, axis: int | tuple[int, ...] | None = None) -> Any:
+    return np.flip(x, axis)
+
+
+@_moves(
+    aligned((9, 37), shift=5, axis=-1),
+    *(aligned((3, 3, 3), shift=1, axis=axis) for axis in (*_AXES, None)),
+    *(aligned((2, 5), shift=shift, axis=1) for shift in (0, -2, 5, 13, -11)),
+    aligned((3, 4, 5), shift=(2, -1), axis=(2, 0)),
+    aligned((0, 3), shift=1, axis=0),
+    long=aligned((2, LONG), shift=-1025, axis=1),
+    vast=aligned((VAST,), shift=3, axis=0),
+)
+def roll(x: Any, *, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Any:
+    return np.roll(x, shift, axis)
+
+
+@_moves(
+    aligned((5, 3, 37), axes=(2, 0, 1)),
+    *(aligned((3, 3, 3), axes=axes) for axes in ((0, 1, 2), (1, 2, 0), (2, 1, 0), (0, 2, 1))),
+    aligned((2, 3, 4, 5), axes=(0, 2, 3, 1)),
+    aligned((4,), axes=(0,)),
+    aligned((0, 3), axes=(1, 0)),
+    long=aligned((67, 131), axes=(1, 0)),
+    vast=aligned((VAST, 2), axes=(1, 0)),
+)
+def permute_dims(x: Any, *, axes: Sequence[int]) -> Any:
+    return np.transpose(x, axes)
+
+
+@_moves(
+    aligned((5, 3, 37), source=0, destination=-1),
+    *(aligned((3, 3, 3), source=a, destination=b) for a, b in ((0, 2), (-1, 0), (1, 1), (1, -3))),
+    aligned((2, 3, 4, 5), source=(0, 1), destination=(-1, 0)),
+    aligned((0, 3), source=0, destination=1),
+    long=aligned((67, 131), source=1, destination=0),
+)
+def moveaxis(x: Any, *, source: int | Sequence[int], destination: int | Sequence[int]) -> Any:
+    return np.moveaxis(x, source, destination)
+
+
+@_moves(
+    aligned((2, 9, 37)),
+    *map(aligned, ((1, 1), (4, 4), (1, 5), (0, 3), (3, 3, 3), (2, 1, 3, 4), (64, 32))),
+    long=aligned((67, 131)),
+)
+def matrix_transpose(x: Any) -> Any:
+    return np.matrix_transpose(x)
+
+
+@_moves(
+    aligned((9, 37), repeats=3, axis=1),
+    *(aligned((3, 3, 3), repeats=2, axis=axis) for axis in (*_AXES, None)),
+    *(aligned((2, 5), repeats=repeats, axis=0) for repeats in (0, 1)),
+    aligned((0, 3), repeats=2, axis=1),
+    long=aligned((LONG,), repeats=2, axis=0),
+)
+def repeat(x: Any, *, repeats: int, axis: int | None = None) -> Any:
+    return np.repeat(x, repeats, axis)
+
+
+@_moves(
+    aligned((9, 37), repetitions=(2, 3)),
+    *(aligned((3, 3), repetitions=r) for r in ((1, 1), (2,), (2, 1), (2, 1, 2), (0, 2))),
+    aligned((), repetitions=(3,)),
+    aligned((0, 3), repetitions=(2, 2)),
+    long=aligned((LONG,), repetitions=(2,)),
+)
+def tile(x: Any, *, repetitions: Sequence[int]) -> Any:
+    return np.tile(x, repetitions)
+
+
+_triangle = _moves(
+    aligned((2, 9, 37), k=0),
+    *(aligned(shape, k=k) for shape in ((4, 4), (5, 3)) for k in (-6, -1, 0, 2, 6)),
+    aligned((1, 1), k=0),
+    aligned((0, 3), k=0),
+    aligned((2, 2, 3, 3), k=1),
+    long=aligned((67, 131), k=-3),
+)
+
+
+@_triangle
+def tril(x: Any, *, k: int = 0) -> Any:
+    return np.tril(x, k)
+
+
+@_triangle
+def triu(x: Any, *, k: int = 0) -> Any:
+    return np.triu(x, k)
+
+
+@_moves(
+    aligned((9, 7, 37), offset=0),
+    *(aligned(shape, offset=k) for shape in ((4, 4), (2, 5, 3)) for k in (-2, 0, 1, 6)),
+    aligned((1, 1), offset=0),
+    aligned((0, 3), offset=0),
+    long=aligned((67, 131), offset=3),
+)
+def diagonal(x: Any, *, offset: int = 0) -> Any:
+    """Of the last two axes, as in the Array API."""
+    return np.diagonal(x, offset, -2, -1)
+
+
+def _picking(shape: Shape, axis: int, count: int) -> Form:
+    source, picks = _joined(shape, axis, shape[axis], count).slots
+    return Form((source, replace(picks, dtype=INT64, index="part0")), {"axis": axis})
+
+
+@_moves(
+    _picking((9, 37), -1, 13),
+    *(_picking((3, 3, 3), axis, 4) for axis in _AXES),
+    _picking((1,), 0, 3),
+    _picking((4, 5), 1, 0),
+    _picking((0, 5), 1, 2),
+    _picking((4, 5), 0, 9).using(Recipe("normal", "tied")),
+    long=_picking((2, LONG), -1, LONG),
+    vast=_picking((VAST,), 0, VAST),
+)
+def take_along_axis(x: Any, indices: Any, *, axis: int = -1) -> Any:
+    return np.take_along_axis(x, indices, axis)
