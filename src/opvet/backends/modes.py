@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,9 +73,17 @@ class Mode(ABC):
         """Build several signatures at once, where that is cheaper. Those left out build alone."""
         return {}
 
+    def remarks(self, ran: Collection[str]) -> list[str]:
+        """What a pass must say, given the evidence of all the cell's cases."""
+        return []
+
     def prepare(self, jobs: Callable[[], Sequence[Job]]) -> None:
         if type(self).build_together is not Mode.build_together:
-            self._together = dict(self.build_together(jobs()))
+            self._together = {}
+            # Building alone will then tell which job raised, and why.
+            with suppress(Exception):
+                new = [job for job in jobs() if job.signature not in self._built]
+                self._together = dict(self.build_together(new))
 
     def isolate(self, job: Job) -> bool:
         """Have this signature built alone from now on. Tell whether it was not."""

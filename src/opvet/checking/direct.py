@@ -50,7 +50,7 @@ class DirectRunner(Runner):
         if case.scenario is Scenario.INTERLEAVED:
             self._aside(case, other, None, wanted, expectation)
             seen.outputs = list(map(self._read, outputs))
-        if wanted and _can_go_back(seen.outputs, expectation):
+        if wanted and can_go_back(seen.outputs, expectation):
             try:
                 gradients = self._backward(case, outputs, inputs, upstream, wanted)
                 if case.scenario is Scenario.INTERLEAVED:
@@ -161,7 +161,7 @@ class DirectRunner(Runner):
                 seen.writes.append((backward, position, True))
 
 
-def _can_go_back(outputs: Sequence[Seen], expectation: Expectation) -> bool:
+def can_go_back(outputs: Sequence[Seen], expectation: Expectation) -> bool:
     return len(outputs) == len(expectation.outputs) and all(
         seen.dtype in dtypes and seen.values.shape == expected.value.shape
         for seen, expected, dtypes in zip(

@@ -42,6 +42,7 @@ class Examination:
         # Empty inputs often return before a kernel looks at the dtype, so they prove nothing.
         self._forward_works = self._backward_works = False
         self._fallbacks: list[str] = []
+        self._backward_fallbacks: list[str] = []
         self._refusals: list[tuple[Case, Exception]] = []
         self._backward_refusals: list[tuple[Case, Exception]] = []
 
@@ -57,6 +58,7 @@ class Examination:
                 return
             if self._fallbacks:
                 record.left_out.add(f"{len(self._fallbacks)} cases, as {self._fallbacks[0]}")
+            self._add_backward_fallbacks()
             self._add_refusals()
             if not self._forward_works and self._target.label:
                 record.hint = self._target.hint_for_a_kernel_that_never_ran(record.dtype)
@@ -152,9 +154,21 @@ class Examination:
         if not (case.problem.empty or seen.error):
             self._forward_works = True
             self._backward_works |= seen.gradients is not None
+            if seen.backward_not_run:
+                self._backward_fallbacks.append(seen.backward_not_run)
             if seen.backward_error and self._record.runner.has_no_gradient(seen.backward_error):
                 self._backward_refusals.append((case, seen.backward_error))
         return False
+
+    def _add_backward_fallbacks(self) -> None:
+        """A gradient that the mode could not run is not judged, but neither is it missing."""
+        record, reasons = self._record, self._backward_fallbacks
+        if reasons and self._backward_works:
+            record.left_out.add(f"{len(reasons)} gradients, as {reasons[0]}")
+        elif reasons:
+            record.no_gradient = reasons[0]
+            if self._target.demands_gradients and not record.groups:
+                record.not_run = f"a gradient was asked for, but {reasons[0]}"
 
     def _add_refusals(self) -> None:
         """A kernel that takes the dtype may not refuse some of the valid inputs."""

@@ -80,6 +80,8 @@ class Observation:
     """The outputs when no gradient is asked for, if they are others."""
     not_run: str = ""
     """What the framework would have run in place of the cell's mode, dtype or device."""
+    backward_not_run: str = ""
+    """The same, where it concerns the backward pass alone."""
 
 
 def junk_for(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
@@ -147,12 +149,18 @@ class Runner(ABC):
         # A framework may have a gradient in fewer dtypes than the operator itself.
         return lacks_backward(error) or (self.own and is_refusal(error))
 
-    def call(self, tensors: Sequence[Tensor], attributes: Mapping[str, Any]) -> Any:
-        native = {
+    def remarks(self) -> list[str]:
+        """What a pass must say about what ran."""
+        return []
+
+    def native(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        return {
             name: self.backend.dtype_object(value) if isinstance(value, DType) else value
             for name, value in attributes.items()
         }
-        return self._kernel(tensors, native)
+
+    def call(self, tensors: Sequence[Tensor], attributes: Mapping[str, Any]) -> Any:
+        return self._kernel(tensors, self.native(attributes))
 
     def outputs(self, case: Case, problem: Problem, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Call the kernel, and list what it returned and then the inputs that it may write."""

@@ -1,78 +1,95 @@
 """Putting a case to a kernel through one of a backend's modes."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 
-from opvet.backends.base import Backend, DirectBackend, NoGradient
+from opvet.backends.base import DirectBackend
 from opvet.backends.modes import Done, Job, Mode, NotRun, Tensor
 from opvet.checking.cases import UPSTREAM, Case
+from opvet.checking.direct import can_go_back
 from opvet.checking.expectation import Expectation
-from opvet.checking.layouts import PLAIN
-from opvet.checking.observation import Kernel, Observation, Placed, Runner, junk_for, read
+from opvet.checking.observation import Observation, Placed, Runner, junk_for, read
+from opvet.checking.references import interleave
+from opvet.checking.target import Target
 from opvet.dtypes import Array, DType
+from opvet.oracle import as_outputs
+
+_TENSOR = object()
 
 
 class StagedRunner(Runner):
-    def __init__(
-        self, backend: Backend, device: str, kernel: Kernel, mode: Mode, own: bool
-    ) -> None:
-        super().__init__(backend, device, kernel, own)
-        self.mode = mode
+    def __init__(self, target: Target, device: str, mode: Mode) -> None:
+        super().__init__(target.backend, device, target.call_kernel, not target.label)
+        self._target, self.mode = target, mode
 
     def prepare(self, cases: Iterable[tuple[Case, Expectation]]) -> None:
         def distinct() -> list[Job]:
-            return list(
-                {job.signature: job for job in (self._job(*pair) for pair in cases)}.values()
-            )
+            jobs = (self._job(*pair)[0] for pair in cases)
+            return list({job.signature: job for job in jobs}.values())
 
         self.mode.prepare(distinct)
 
     def isolate(self, case: Case, expectation: Expectation) -> bool:
         """Have the case compiled alone, as neighbours in a graph may change its code."""
-        return self.mode.isolate(self._job(case, expectation))
+        return self.mode.isolate(self._job(case, expectation)[0])
+
+    def remarks(self) -> list[str]:
+        return self.mode.remarks(self.ran)
 
     def observe(self, case: Case, expectation: Expectation) -> Observation:
-        seen = Observation()
+        seen = self._observe(case, expectation, backward=True)
+        if not (seen.error or seen.not_run) or not (case.wanted and expectation.differentiable):
+            return seen
+        # If the forward pass works alone, the trouble lies in the backward one.
+        forward = self._observe(case, expectation, backward=False)
+        if can_go_back(forward.outputs, expectation):
+            forward.backward_error, forward.backward_not_run = seen.error, seen.not_run
+        return forward
+
+    def _observe(self, case: Case, expectation: Expectation, backward: bool) -> Observation:
         try:
-            done = self._run(self._job(case, expectation), seen)
-            seen.outputs = [read(self.backend, output) for output in done.outputs]
-            seen.plain = [read(self.backend, output) for output in done.plain or ()]
-            if done.gradients is not None:
-                parts = (
-                    None if each is None else read(self.backend, each) for each in done.gradients
-                )
-                seen.gradients = dict(zip(case.wanted, parts, strict=True))
-            self.ran.update(done.ran)
+            job, buffers = self._job(case, expectation, backward)
+            seen = self._read(job, done := self.mode.run(job))
         except NotRun as reason:
-            seen.not_run = str(reason)
+            return Observation(not_run=str(reason))
         except Exception as error:
-            seen.error = error
+            return Observation(error=error)
+        self.ran.update(done.ran)
+        for position, placed in buffers:
+            own, around = placed.changes()
+            # One call makes both passes, so only the upstream gradient shows which one wrote.
+            upstream = position == UPSTREAM
+            if own and (upstream or not case.problem.form.slots[position].written):
+                seen.writes.append((upstream, position, False))
+            if around:
+                seen.writes.append((upstream, position, True))
         return seen
 
-    def _run(self, job: Job, seen: Observation) -> Done:
-        try:
-            return self.mode.run(job)
-        except Exception as error:
-            if not job.wanted:
-                raise
-            # If the forward pass works alone, the trouble lies in the backward one.
-            seen.backward_error = NoGradient(str(error)) if isinstance(error, NotRun) else error
-            return self.mode.run(replace(job, wanted=(), upstream={}, signature=(job.signature,)))
+    def _read(self, job: Job, done: Done) -> Observation:
+        seen = Observation([read(self.backend, output) for output in done.outputs])
+        seen.plain = [read(self.backend, output) for output in done.plain or ()]
+        if job.wanted and done.gradients is not None:
+            parts = (None if each is None else read(self.backend, each) for each in done.gradients)
+            seen.gradients = dict(zip(job.wanted, parts, strict=True))
+        return seen
 
-    def _job(self, case: Case, expectation: Expectation) -> Job:
-        problem = case.problem
-        wanted = case.wanted if expectation.differentiable else ()
+    def _job(
+        self, case: Case, expectation: Expectation, backward: bool = True
+    ) -> tuple[Job, list[tuple[int, Placed]]]:
+        """Give the job, and the buffers that can be watched for writes."""
+        problem, backend = case.problem, self.backend
+        wanted = case.wanted if backward and expectation.differentiable else ()
+        buffers = []
 
         def tensor(values: Array, dtype: DType, position: int, index: bool = False) -> Tensor:
-            backend, layout = self.backend, case.layout(position)
-            if layout == PLAIN or not isinstance(backend, DirectBackend):
+            if not isinstance(backend, DirectBackend):
                 return backend.upload(dtype.encode(values), dtype, self.device)
-            return Placed(
-                backend, self.device, values, dtype, layout, junk_for(problem, dtype, index)
-            ).tensor
+            junk = junk_for(problem, dtype, index)
+            placed = Placed(backend, self.device, values, dtype, case.layout(position), junk)
+            buffers.append((position, placed))
+            return placed.tensor
 
-        parts = enumerate(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
-        inputs = [tensor(values, dtype, i, bool(slot.dtype)) for i, (values, dtype, slot) in parts]
+        parts = list(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
+        inputs = [tensor(v, dtype, i, bool(slot.dtype)) for i, (v, dtype, slot) in enumerate(parts)]
         gradients = zip(expectation.upstream, expectation.dtypes, strict=True) if wanted else ()
         upstream = {
             position: tensor(values, dtypes[0], UPSTREAM)
@@ -80,16 +97,27 @@ class StagedRunner(Runner):
             if values is not None
         }
         signature = (
-            *(
-                (values.shape, dtype)
-                for values, dtype in zip(problem.inputs, problem.dtypes, strict=True)
-            ),
+            *((values.shape, dtype) for values, dtype, _ in parts),
             repr((problem.form.attributes, case.config, case.layouts)),
             (wanted, tuple(upstream), case.variant),
         )
+        function, results = self._function(case), expectation.dtypes
+        job = Job(function, inputs, wanted, upstream, case.variant, signature, self.own, results)
+        return job, buffers
+
+    def _function(self, case: Case) -> Callable[..., list[Tensor]]:
+        """Arrange the call beforehand, so that a tracer of Python meets little but the kernel."""
+        form, kernel = case.problem.form, self._target.kernel
+        assert kernel
+        positional, keywords = self._target.arguments(
+            [_TENSOR] * len(form.slots), self.native({**form.attributes, **case.config})
+        )
+        constants = {i: each for i, each in enumerate(positional) if each is not _TENSOR}
+        written = [position for position, slot in enumerate(form.slots) if slot.written]
 
         def function(*tensors: Tensor) -> list[Tensor]:
-            return self.outputs(case, problem, tensors)
+            returned = as_outputs(kernel(*interleave(tensors, constants), **keywords))
+            filled = [tensors[position] for position in written]
+            return [out for out in returned if not any(out is t for t in filled)] + filled
 
-        results = expectation.dtypes
-        return Job(function, inputs, wanted, upstream, case.variant, signature, self.own, results)
+        return function

@@ -40,7 +40,7 @@ class Record:
         )
         make = target.backend.modes[mode]
         self.runner: Runner = (
-            StagedRunner(target.backend, device, target.call_kernel, make(device), not target.label)
+            StagedRunner(target, device, make(device))
             if callable(make)
             else DirectRunner(target.backend, device, target.call_kernel, not target.label)
         )
@@ -163,7 +163,12 @@ def _evidence(record: Record) -> dict[str, Any]:
         "ran": sorted(record.runner.ran),
         "forward": _tally(judge.forward, record.dtype),
         "left_out": sorted(record.left_out),
-        "notes": [*record.target.notes, *record.notes, *filter(None, [record.stopped])],
+        "notes": [
+            *record.target.notes,
+            *record.notes,
+            *record.runner.remarks(),
+            *filter(None, [record.stopped]),
+        ],
     }
     if record.reference_error:
         cause = describe_error(record.reference_error)
