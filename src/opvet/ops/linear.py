@@ -19,7 +19,7 @@ from opvet.oracle.windows import convolve
 
 Pair = tuple[int, int]
 
-_PRODUCTS = [
+PRODUCTS = [
     *each("normal", "varied", "whole", "offset, small, huge"),
     forward("spoiled", "tied"),
     forward("tied", "spoiled"),
@@ -54,7 +54,7 @@ def matrices(dtype: DType) -> Samples:
         ((0, 3, 4), (4, 2)),
     ]
     return Samples(
-        recipes=_PRODUCTS,
+        recipes=PRODUCTS,
         typical=[_product((9, 19), (19, 7)), _product((3, 5, 6), (3, 6, 4))],
         edges=[*(_product((m, k), (k, n)) for m, k, n in sizes), *(_product(*o) for o in others)],
         long=[
@@ -98,7 +98,7 @@ _PATHS = [(3, (3, 3), 1), (4, (3, 3), 2), (4, (3, 3), 4), (8, (2, 2), 4), (4, (1
 def images(dtype: DType) -> Samples:
     image = (2, 4, 7, 8)
     return Samples(
-        recipes=_PRODUCTS,
+        recipes=PRODUCTS,
         typical=[
             convolution((2, 3, 6, 7), 4, (3, 2), padding=(1, 1)),
             convolution((2, 4, 5, 6), 6, (2, 3), stride=(2, 1), groups=2),

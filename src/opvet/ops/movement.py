@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import DTYPES, FLOAT16, FLOAT32, INT64, DType
+from opvet.dtypes import DTYPES, FLOAT8S, FLOAT16, FLOAT32, INT64, DType
 from opvet.ops.forms import Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import ANY, operator
 from opvet.ops.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.unary import SHAPES
 
-_MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
+MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
 _NORMAL = Recipe("normal")
+_TO_FLOAT8 = forward("float8 ties, varied, float8 ties, special")
 
 
 def _picking(shape: Shape, indices: Shape, axis: int) -> Form:
@@ -29,7 +30,7 @@ def _picking(shape: Shape, indices: Shape, axis: int) -> Form:
 
 def indexing(dtype: DType) -> Samples:
     return Samples(
-        recipes=[*_MOVED, Recipe("normal", "tied")],
+        recipes=[*MOVED, Recipe("normal", "tied")],
         typical=[_picking((9, 37), (13,), 0), _picking((3, 5, 4), (2, 4), 1)],
         edges=[
             *(_picking((3, 3, 3), (5,), axis) for axis in (0, 1, 2, -1, -2, -3)),
@@ -70,7 +71,7 @@ def shapes(dtype: DType) -> Samples:
         ((64,), (8, 8)),
     ]
     return Samples(
-        recipes=_MOVED,
+        recipes=MOVED,
         typical=[_reshaping((9, 37), (37, 9)), _reshaping((2, 3, 4, 5), (6, 20))],
         edges=[_reshaping(*pair) for pair in pairs],
         long=[_reshaping((2, LONG), (LONG, 2)).using(_NORMAL)],
@@ -89,7 +90,7 @@ def axis_ranges(dtype: DType) -> Samples:
 
     ranges = [(0, 1), (1, 2), (1, -1), (-3, -2), (2, 2), (0, 3), (-1, -1)]
     return Samples(
-        recipes=_MOVED,
+        recipes=MOVED,
         typical=[form((9, 37)), form((2, 3, 4, 5), 1, 2)],
         edges=[
             *map(form, SHAPES),
@@ -117,7 +118,7 @@ def margins(dtype: DType) -> Samples:
 
     modes = ("constant", "reflect", "edge", "wrap")
     return Samples(
-        recipes=_MOVED,
+        recipes=MOVED,
         typical=[
             form((9, 37), (1, 2), (3, 0)),
             form((2, 5, 6), (0, 0), (2, 1), (1, 3), mode="reflect"),
@@ -155,11 +156,12 @@ def conversions(dtype: DType) -> Samples:
     usual = targets[-1] if dtype.kind == "c" else FLOAT16 if dtype is FLOAT32 else FLOAT32
     assorted = Recipe("varied" if dtype.kind == "c" else "normal, large, wide, special, halfway")
     return Samples(
-        recipes=_MOVED,
+        recipes=MOVED,
         typical=[aligned((9, 37), dtype=usual)],
         edges=[
             *(aligned((10, 37), dtype=target).using(assorted) for target in targets),
             *(aligned(shape, dtype=usual) for shape in SHAPES),
+            *(aligned((20, 37), dtype=t).using(_TO_FLOAT8) for t in FLOAT8S if dtype.kind != "c"),
         ],
         long=[aligned((LONG,), dtype=usual).using(_NORMAL)],
         vast=[aligned((VAST,), dtype=usual).using(_NORMAL)],

@@ -1,4 +1,4 @@
-"""Convolution in any number of dimensions, in NumPy, for plain and traced arrays alike."""
+"""Convolution and pooling in any number of dimensions, for plain and traced arrays alike."""
 
 import math
 from collections.abc import Sequence
@@ -63,3 +63,39 @@ def convolve_transposed(
     mirrored = np.swapaxes(mirrored.reshape(groups, channels // groups, filters, *window), 1, 2)
     mirrored = mirrored.reshape(groups * filters, channels // groups, *window)
     return _multiply(spread, mirrored, [1] * len(window), dilation, groups)
+
+
+class Pooling:
+    """The windows of a pooling over the last axes of a shape."""
+
+    def __init__(
+        self,
+        shape: Sizes,
+        window: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil: bool,
+    ) -> None:
+        self._geometry = window, stride, dilation
+        leading = [(0, 0)] * (len(shape) - len(window))
+        self._padding = leading + [(pad, pad) for pad in padding]
+        self._overhang = list(leading)
+        for size, pad, width, step, gap in zip(
+            shape[len(leading) :], padding, *self._geometry, strict=True
+        ):
+            room = size + 2 * pad - gap * (width - 1) - 1
+            # With `ceil`, a last window counts if it starts before the padding.
+            further = ceil and math.ceil(room / step) * step < size + pad
+            self._overhang.append((0, -room % step if further else 0))
+
+    def windows(self, x: Any, fill: Any, beyond: Any) -> Any:
+        """List each window's elements along a last axis."""
+        padded = np.pad(x, self._padding, constant_values=fill)
+        out = windows(np.pad(padded, self._overhang, constant_values=beyond), *self._geometry)
+        window = self._geometry[0]
+        return out.reshape(*out.shape[: -len(window)], math.prod(window))
+
+    def average(self, x: Any, count_padding: bool, divisor: int | None = None) -> Any:
+        counts = self.windows(np.ones(x.shape, int), int(count_padding), 0).sum(-1)
+        return self.windows(x, 0, 0).sum(-1) / (divisor or counts)

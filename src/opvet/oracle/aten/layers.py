@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opvet.oracle.aten.table import rule
-from opvet.oracle.windows import convolve, convolve_transposed, windows
+from opvet.oracle.windows import Pooling, convolve, convolve_transposed
 
 
 def _per_axis(given: Sequence[int] | int, rank: int) -> list[int]:
@@ -38,27 +38,12 @@ def _convolution(
     return out if bias is None else out + bias.reshape(-1, *[1] * rank)
 
 
-class _Pooling:
-    def __init__(
-        self, rank: int, x: Any, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
-    ) -> None:
-        self._geometry = [_per_axis(given, rank) for given in (window, stride or window, dilation)]
-        self.padding = [(0, 0)] * (x.ndim - rank) + [(p, p) for p in _per_axis(padding, rank)]
-        self._overhang = [(0, 0)] * (x.ndim - rank)
-        for size, (pad, _), width, step, gap in zip(
-            x.shape[-rank:], self.padding[-rank:], *self._geometry, strict=True
-        ):
-            room = size + 2 * pad - gap * (width - 1) - 1
-            # With `ceil`, a last window counts if it starts before the padding.
-            further = ceil and math.ceil(room / step) * step < size + pad
-            self._overhang.append((0, -room % step if further else 0))
-
-    def windows(self, x: Any, fill: Any, beyond: Any) -> Any:
-        """List each window's elements along a last axis."""
-        padded = np.pad(x, self.padding, constant_values=fill)
-        out = windows(np.pad(padded, self._overhang, constant_values=beyond), *self._geometry)
-        window = self._geometry[0]
-        return out.reshape(*out.shape[: -len(window)], math.prod(window))
+def _pooling(
+    rank: int, x: Any, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
+) -> Pooling:
+    given = (window, stride or window, padding, dilation)
+    window, stride, padding, dilation = (_per_axis(each, rank) for each in given)
+    return Pooling(x.shape, window, stride, padding, dilation, ceil)
 
 
 def _average_pool(
@@ -71,9 +56,8 @@ def _average_pool(
     count_include_pad: bool = True,
     divisor: int | None = None,
 ) -> Any:
-    pooling = _Pooling(rank, x, window, stride, padding, 1, ceil_mode)
-    counts = pooling.windows(np.ones(x.shape, int), int(count_include_pad), 0).sum(-1)
-    return pooling.windows(x, 0, 0).sum(-1) / (divisor or counts)
+    pooling = _pooling(rank, x, window, stride, padding, 1, ceil_mode)
+    return pooling.average(x, count_include_pad, divisor)
 
 
 def _max_pool(
@@ -85,7 +69,7 @@ def _max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Any:
-    pooling = _Pooling(rank, x, window, stride, padding, dilation, ceil_mode)
+    pooling = _pooling(rank, x, window, stride, padding, dilation, ceil_mode)
     candidates = pooling.windows(x, -np.inf, -np.inf)
     plane = np.arange(math.prod(x.shape[-rank:])).reshape(x.shape[-rank:])
     places = pooling.windows(np.broadcast_to(plane, x.shape), 0, 0)

@@ -1,0 +1,120 @@
+"""Normalisation, convolution, pooling and resizing of images in PyTorch."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+
+def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.batch_norm(x, None, None, weight, bias, training=True, eps=eps)
+
+
+def batch_norm_inference(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    return functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
+
+
+def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.instance_norm(x, weight=weight, bias=bias, eps=eps)
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
+    return functional.group_norm(x, groups, weight, bias, eps)
+
+
+def conv1d(
+    x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    return functional.conv1d(x, weight, None, stride, padding, dilation, groups)
+
+
+def conv3d(
+    x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Tensor:
+    return functional.conv3d(x, weight, None, stride, padding, dilation, groups)
+
+
+def conv_transpose1d(
+    x: Tensor,
+    weight: Tensor,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+) -> Tensor:
+    return functional.conv_transpose1d(
+        x, weight, None, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose2d(
+    x: Tensor,
+    weight: Tensor,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+) -> Tensor:
+    return functional.conv_transpose2d(
+        x, weight, None, stride, padding, output_padding, groups, dilation
+    )
+
+
+def max_pool1d(
+    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Tensor:
+    return functional.max_pool1d(x, window, stride, padding, dilation, ceil_mode)
+
+
+def max_pool2d(
+    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Tensor:
+    return functional.max_pool2d(x, window, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Tensor:
+    return functional.max_pool3d(x, window, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool1d(
+    x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool, count_padding: bool
+) -> Tensor:
+    return functional.avg_pool1d(x, window, stride, padding, ceil_mode, count_padding)
+
+
+def avg_pool2d(
+    x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool, count_padding: bool
+) -> Tensor:
+    return functional.avg_pool2d(x, window, stride, padding, ceil_mode, count_padding)
+
+
+def avg_pool3d(
+    x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool, count_padding: bool
+) -> Tensor:
+    return functional.avg_pool3d(x, window, stride, padding, ceil_mode, count_padding)
+
+
+def adaptive_avg_pool2d(x: Tensor, size: Any) -> Tensor:
+    return functional.adaptive_avg_pool2d(x, size)
+
+
+def adaptive_max_pool2d(x: Tensor, size: Any) -> Tensor:
+    return functional.adaptive_max_pool2d(x, size)
+
+
+def interpolate_nearest(x: Tensor, size: Any, centred: bool) -> Tensor:
+    return functional.interpolate(x, size, mode="nearest-exact" if centred else "nearest")
+
+
+def interpolate_bilinear(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, size, mode="bilinear", align_corners=align_corners)
+
+
+def interpolate_bicubic(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, size, mode="bicubic", align_corners=align_corners)

@@ -1,0 +1,167 @@
+"""Activation functions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import DType
+from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.ops.operator import operator
+from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.ops.unary import pointwise, sigmoid, softplus
+from opvet.oracle import special
+
+_SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
+_SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
+_HARD_VALUES = "sweep, large, wide, tiny, landmarks"
+
+
+def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
+    """The elementwise samples with the usual attributes, and hard values with each other set."""
+
+    def family(dtype: DType) -> Samples:
+        def given(forms: Any) -> list[Form]:
+            return [replace(form, attributes=usual) for form in forms]
+
+        plain = pointwise(dtype)
+        hard = Recipe(f"normal, {_HARD_VALUES}")
+        unusual = [aligned((6, 37), **attributes).using(hard) for attributes in others]
+        edges = [*given(plain.edges), *unusual]
+        return Samples(
+            plain.recipes, given(plain.typical), edges, given(plain.long), given(plain.vast)
+        )
+
+    return family
+
+
+@operator(_tuned({"negative_slope": 0.01}, {"negative_slope": 2.5}, {"negative_slope": -0.5}))
+def leaky_relu(x: Any, *, negative_slope: float = 0.01) -> Any:
+    return _two_sided(x, x * negative_slope)
+
+
+def _two_sided(x: Any, below: Any) -> Any:
+    return np.where(x > 0, x, below)
+
+
+_ALPHAS = _tuned({"alpha": 1.0}, {"alpha": 0.25}, {"alpha": 3.0})
+
+
+@operator(_ALPHAS)
+def elu(x: Any, *, alpha: float = 1.0) -> Any:
+    return _two_sided(x, alpha * np.expm1(x))
+
+
+@operator(_ALPHAS)
+def celu(x: Any, *, alpha: float = 1.0) -> Any:
+    return _two_sided(x, alpha * np.expm1(x / alpha))
+
+
+@operator(pointwise)
+def selu(x: Any) -> Any:
+    return _SELU_SCALE * _two_sided(x, _SELU_ALPHA * np.expm1(x))
+
+
+@operator(_tuned({"low": -1.0, "high": 1.0}, {"low": -0.5, "high": 3.0}, {"low": 2.0, "high": 4.0}))
+def hardtanh(x: Any, *, low: float = -1.0, high: float = 1.0) -> Any:
+    return np.clip(x, low, high)
+
+
+@operator(pointwise)
+def relu6(x: Any) -> Any:
+    return np.clip(x, 0, 6)
+
+
+@operator(pointwise)
+def hardsigmoid(x: Any) -> Any:
+    return relu6(x + 3) / 6
+
+
+@operator(pointwise)
+def hardswish(x: Any) -> Any:
+    return x * hardsigmoid(x)
+
+
+@operator(_tuned({"threshold": 0.5}, {"threshold": 2.0}))
+def softshrink(x: Any, *, threshold: float = 0.5) -> Any:
+    return np.maximum(x - threshold, 0) + np.minimum(x + threshold, 0)
+
+
+@operator(pointwise)
+def softsign(x: Any) -> Any:
+    return x / (1 + np.abs(x))
+
+
+@operator(pointwise)
+def log_sigmoid(x: Any) -> Any:
+    return special("log_expit", x)
+
+
+@operator(pointwise)
+def mish(x: Any) -> Any:
+    return x * np.tanh(softplus(x))
+
+
+@operator(pointwise)
+def gelu_tanh(x: Any) -> Any:
+    pi = np.arccos(np.longdouble(-1))
+    return x * 0.5 * (1 + np.tanh(np.sqrt(2 / pi) * (x + 0.044715 * (x * x * x))))
+
+
+def per_channel(values: Any, x: Any) -> Any:
+    """Shape one value a channel so that it broadcasts along the second axis of x."""
+    return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+_GATED = [
+    *each("normal", _HARD_VALUES),
+    forward("spoiled", "nonzero"),
+    SPOILED_UPSTREAM,
+]
+
+
+def sloped_channels(dtype: DType) -> Samples:
+    def form(*shape: int) -> Form:
+        x = aligned(shape).slots[0]
+        return Form((x, Slot(shape[1:2], x.axes[1:2])))
+
+    shared = Form((aligned((3, 4, 5)).slots[0], named((1,), "_")))
+    shapes = [(3, 4), (1, 1), (0, 3, 2), (3, 3, 3), (2, 17, 1, 1), (2, 3, 2, 2, 3)]
+    return Samples(
+        recipes=_GATED,
+        typical=[form(3, 5, 37), form(2, 3, 4, 5)],
+        edges=[*(form(*shape) for shape in shapes), shared],
+        long=[form(1, 2, LONG).using(Recipe("negative", "normal", "positive"))],
+        vast=[form(1, 1, VAST).using(forward("normal"))],
+    )
+
+
+@operator(sloped_channels)
+def prelu(x: Any, weight: Any) -> Any:
+    return _two_sided(x, x * per_channel(weight, x))
+
+
+def halves(dtype: DType) -> Samples:
+    def form(shape: Shape, axis: int) -> Form:
+        slot = aligned(shape, along=axis).slots[0]
+        axes = list(slot.axes)
+        axes[axis] = Axis("half", 2)
+        return Form((replace(slot, axes=tuple(axes)),), {"axis": axis})
+
+    return Samples(
+        recipes=_GATED,
+        typical=[form((10, 74), -1), form((3, 6, 7), 1)],
+        edges=[
+            *(form((4, 4, 4), axis) for axis in (0, 1, 2, -2, -3)),
+            *(form(shape, -1) for shape in ((2,), (0, 4), (3, 2), (2, 128))),
+        ],
+        long=[form((2 * LONG,), 0).using(Recipe("sweep")), form((MANY, 2), 1).using(LONG_COLUMNS)],
+        vast=[form((2 * VAST,), 0).using(forward("normal"))],
+    )
+
+
+@operator(halves)
+def glu(x: Any, *, axis: int = -1) -> Any:
+    values, gates = np.split(x, 2, axis)
+    return values * sigmoid(gates)

@@ -1,0 +1,123 @@
+"""Convolution in one and three dimensions, and transposed. Attributes hold one number an axis."""
+
+from typing import Any
+
+from opvet.dtypes import DType
+from opvet.ops.forms import Family, Form, Samples, Shape, named
+from opvet.ops.linear import PRODUCTS
+from opvet.ops.operator import INEXACT, operator
+from opvet.ops.recipes import LONG_COLUMNS, MANY, VAST, forward
+from opvet.oracle.windows import convolve, convolve_transposed
+
+
+def _signals(rank: int, transposed: bool = False) -> Family:
+    def last(*sizes: int) -> Shape:
+        return sizes[-rank:]
+
+    ones, zeros = (1,) * rank, (0,) * rank
+
+    def form(
+        batch: int, channels: int, filters: int, size: Shape, window: Shape, **given: Any
+    ) -> Form:
+        usual = {"stride": ones, "padding": zeros, "dilation": ones, "groups": 1}
+        attributes: dict[str, Any] = usual | ({"output_padding": zeros} if transposed else {})
+        attributes |= given
+        groups = attributes["groups"]
+        outer, inner = (channels, filters) if transposed else (filters, channels)
+        channel, pair = ("c", "c k" if transposed else "k c") if groups == 1 else ("_", "_ _")
+        image = named((batch, channels, *size), " ".join(["batch", channel, *"dhw"[-rank:]]))
+        weight = named((outer, inner // groups, *window), pair + " _" * rank)
+        return Form((image, weight), attributes)
+
+    def family(dtype: DType) -> Samples:
+        # The axes differ in every attribute, so that none can stand in for another.
+        size, window = last(4, 5, 7), last(2, 2, 3)
+        every = {"stride": last(1, 3, 2), "padding": last(0, 1, 2), "dilation": last(2, 1, 3)}
+        every |= {"output_padding": last(0, 2, 1)} if transposed else {}
+        # Filters and groups for four channels: dense, grouped, depthwise and multiplied.
+        paths = [(3, 1), (6, 2), (4, 4), (8, 4)]
+        alone = [{name: every[name]} for name in ("stride", "padding", "dilation")]
+        if transposed:
+            alone.append({"stride": (2,) * rank, "output_padding": last(1, 0, 1)})
+        return Samples(
+            recipes=PRODUCTS,
+            typical=[
+                form(2, 3, 4, last(3, 4, 6 if rank > 1 else 19), window, padding=ones),
+                form(2, 4, 6, last(3, 3, 5), last(1, 2, 2), stride=last(2, 1, 2), groups=2),
+            ],
+            edges=[
+                *(form(1, 2, 2, size, window, **given) for given in alone),
+                *(form(2, 4, k, size, window, groups=groups, **every) for k, groups in paths),
+                form(2, 4, 4, last(3, 3, 4), (3,) * rank, padding=ones, groups=4),
+                form(2, 4, 3, last(2, 3, 4), ones),
+                form(1, 2, 3, size, ones, stride=(2,) * rank, padding=last(1, 0, 1)),
+                form(1, 2, 2, window, window),
+                form(1, 1, 1, ones, ones),
+                form(0, 2, 3, size, window),
+                form(1, 17, 33, last(1, 2, 3), last(1, 1, 2)),
+                form(1, 16, 16, last(2, 2, 4), last(1, 1, 3), padding=last(0, 0, 1)),
+            ],
+            long=[
+                form(1, 773, 2, last(1, 1, 4), last(1, 1, 3)).using(LONG_COLUMNS),
+                form(1, 1, 1, last(1, 1, MANY), last(1, 1, 2)).using(LONG_COLUMNS),
+            ],
+            vast=[form(1, 1, 1, last(1, 1, VAST), last(1, 1, 2)).using(forward("normal"))],
+        )
+
+    return family
+
+
+@operator(_signals(1), INEXACT)
+def conv1d(
+    x: Any,
+    weight: Any,
+    *,
+    stride: Shape = (1,),
+    padding: Shape = (0,),
+    dilation: Shape = (1,),
+    groups: int = 1,
+) -> Any:
+    return convolve(x, weight, stride, padding, dilation, groups)
+
+
+@operator(_signals(3), INEXACT)
+def conv3d(
+    x: Any,
+    weight: Any,
+    *,
+    stride: Shape = (1, 1, 1),
+    padding: Shape = (0, 0, 0),
+    dilation: Shape = (1, 1, 1),
+    groups: int = 1,
+) -> Any:
+    return convolve(x, weight, stride, padding, dilation, groups)
+
+
+@operator(_signals(1, transposed=True), INEXACT)
+def conv_transpose1d(
+    x: Any,
+    weight: Any,
+    *,
+    stride: Shape = (1,),
+    padding: Shape = (0,),
+    output_padding: Shape = (0,),
+    dilation: Shape = (1,),
+    groups: int = 1,
+) -> Any:
+    """The weight's axes are the input channels, the filters of a group, and the window."""
+    return convolve_transposed(x, weight, stride, padding, dilation, groups, output_padding)
+
+
+@operator(_signals(2, transposed=True), INEXACT)
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    *,
+    stride: Shape = (1, 1),
+    padding: Shape = (0, 0),
+    output_padding: Shape = (0, 0),
+    dilation: Shape = (1, 1),
+    groups: int = 1,
+) -> Any:
+    """The weight's axes are the input channels, the filters of a group, and the window."""
+    return convolve_transposed(x, weight, stride, padding, dilation, groups, output_padding)

@@ -1,0 +1,194 @@
+"""Loss functions. Each has a `reduction`: "mean", "sum" or "none"."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import INT64, DType
+from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.ops.normalisation import log_softmax
+from opvet.ops.operator import operator
+from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.oracle import special
+
+_REDUCTIONS = ("mean", "sum", "none")
+_IGNORED = -100
+_PROBABILITY = {"low": 0, "high": 1}
+
+
+def _reduced(losses: Any, reduction: str, count: Any = None) -> Any:
+    if reduction == "none":
+        return losses
+    total = np.sum(losses)
+    return total if reduction == "sum" else total / (losses.size if count is None else count)
+
+
+def _pairs(
+    recipes: Sequence[Recipe],
+    prediction: Mapping[str, Any] = {},
+    target: Mapping[str, Any] = {},
+    **choices: Sequence[float],
+) -> Family:
+    """For a prediction and a target of one shape. An attribute's first choice is the usual one."""
+
+    def form(shape: Shape, reduction: str, **given: float) -> Form:
+        usual = {name: values[0] for name, values in choices.items()}
+        slot = aligned(shape).slots[0]
+        slots = replace(slot, **prediction), replace(slot, **target)
+        return Form(slots, {**usual, **given, "reduction": reduction})
+
+    def family(dtype: DType) -> Samples:
+        shapes = [(), (0,), (7,), (3, 1, 4), (2, 64)]
+        return Samples(
+            recipes=[*recipes, SPOILED_UPSTREAM],
+            typical=[form((10, 37), "none"), form((3, 4, 5), "mean")],
+            edges=[
+                *(form(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
+                *(
+                    form((3, 19), "none", **{name: value}).using(Recipe("normal, sweep, small"))
+                    for name, values in choices.items()
+                    for value in values[1:]
+                ),
+            ],
+            long=[form((LONG,), r).using(Recipe("negative", "positive")) for r in ("mean", "sum")],
+            vast=[form((VAST,), "mean").using(Recipe("sweep", "positive"))],
+        )
+
+    return family
+
+
+_DISTANCES = [
+    *each("normal", "offset, small, huge, varied, tied"),
+    forward("spoiled", "normal"),
+    forward("normal", "spoiled"),
+]
+
+
+@operator(_pairs(_DISTANCES))
+def mse_loss(x: Any, target: Any, *, reduction: str = "mean") -> Any:
+    error = x - target
+    return _reduced(error * error, reduction)
+
+
+@operator(_pairs(_DISTANCES))
+def l1_loss(x: Any, target: Any, *, reduction: str = "mean") -> Any:
+    return _reduced(np.abs(x - target), reduction)
+
+
+@operator(_pairs(_DISTANCES, delta=(1.0, 0.25, 3.0)))
+def huber_loss(x: Any, target: Any, *, delta: float = 1.0, reduction: str = "mean") -> Any:
+    error = x - target
+    size = np.abs(error)
+    losses = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
+    return _reduced(losses, reduction)
+
+
+# Frameworks clamp the logarithms, each in its own way, so predictions stay clear of 0 and 1.
+@operator(
+    _pairs(each("normal", "small, tied, near one"), {"low": 1e-4, "high": 0.9999}, _PROBABILITY)
+)
+def binary_cross_entropy(x: Any, target: Any, *, reduction: str = "mean") -> Any:
+    return _reduced(-(target * np.log(x) + (1 - target) * np.log1p(-x)), reduction)
+
+
+_LOGITS = [
+    Recipe("normal"),
+    *(Recipe("sweep, large, large positive, small, huge", t) for t in ("normal", "tied")),
+    forward("nan", "normal"),
+]
+
+
+@operator(_pairs(_LOGITS, target=_PROBABILITY))
+def binary_cross_entropy_with_logits(x: Any, target: Any, *, reduction: str = "mean") -> Any:
+    return _reduced((1 - target) * x - special("log_expit", x), reduction)
+
+
+_LOGARITHMS = [
+    *each("negative", "sweep, small, large", others="normal"),
+    Recipe("negative", "tied"),
+]
+
+
+@operator(_pairs(_LOGARITHMS, target={**_PROBABILITY, "gradient": False}))
+def kl_div(x: Any, target: Any, *, reduction: str = "mean") -> Any:
+    """From the probabilities `target` to the log-probabilities x. The mean is over all elements."""
+    return _reduced(target * np.log(np.where(target == 0, 1, target)) - target * x, reduction)
+
+
+def _classes(weighted: bool) -> Family:
+    def form(shape: Shape, reduction: str, ignored: int = _IGNORED, smoothing: float = 0.0) -> Form:
+        x = aligned(shape, along=1).slots[0]
+        classes = x.axes[1]
+        assert classes
+        others = shape[:1] + shape[2:], x.axes[:1] + x.axes[2:]
+        target = Slot(*others, dtype=INT64, index=classes.name, extras=(ignored,))
+        attributes = {"ignore_index": ignored, "reduction": reduction}
+        if weighted:
+            weight = Slot(shape[1:2], (classes,), low=0.125, high=4, gradient=False)
+            return Form((x, target, weight), attributes)
+        return Form((x, target), {**attributes, "label_smoothing": smoothing})
+
+    def family(dtype: DType) -> Samples:
+        hard = "negative, large, large positive, large negative, small, offset, tied, sweep"
+        shapes = [(1, 5), (5, 1), (0, 3), (9, 64), (3, 3, 3), (2, 3, 4, 2)]
+        smoothed = [form((9, 7), r, smoothing=0.2) for r in _REDUCTIONS if not weighted]
+        return Samples(
+            recipes=[
+                *each("normal", hard, others="normal"),
+                Recipe("normal", "tied"),
+                forward("spoiled rows", "normal"),
+                forward("masked", "normal"),
+                SPOILED_UPSTREAM,
+            ],
+            typical=[form((25, 37), "none"), form((4, 5, 3), "mean", smoothing=0.1)],
+            edges=[
+                *(form(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
+                *(form((9, 4), "mean", ignored) for ignored in (0, 3, -1, 255)),
+                *(edge.using(Recipe("normal")) for edge in smoothed),
+            ],
+            long=[
+                form((4, LONG), "none").using(Recipe("positive, spiked")),
+                form((4, LONG), "sum", smoothing=0.1).using(LONG_COLUMNS),
+                form((2 * MANY, 2), "mean").using(LONG_COLUMNS),
+            ],
+            vast=[form((2, VAST), "none").using(Recipe("spiked"))],
+        )
+
+    return family
+
+
+def _of_the_target(x: Any, target: Any, counted: Any) -> Any:
+    return np.take_along_axis(x, np.where(counted, target, 0)[:, None], 1)[:, 0]
+
+
+@operator(_classes(weighted=True))
+def nll_loss(
+    x: Any, target: Any, weight: Any, *, ignore_index: int = _IGNORED, reduction: str = "mean"
+) -> Any:
+    """Classes lie along the second axis. The mean divides by the weights of what is not ignored."""
+    target = np.asarray(target)
+    counted = target != ignore_index
+    weights = np.where(counted, np.take(weight, np.where(counted, target, 0)), 0)
+    losses = np.where(counted, -_of_the_target(x, target, counted) * weights, 0)
+    return _reduced(losses, reduction, np.sum(weights))
+
+
+@operator(_classes(weighted=False))
+def cross_entropy(
+    x: Any,
+    target: Any,
+    *,
+    ignore_index: int = _IGNORED,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Any:
+    """Classes lie along the second axis. The mean is over the targets that are not ignored."""
+    target = np.asarray(target)
+    counted = target != ignore_index
+    logarithms = log_softmax(x, axis=1)
+    gains = _of_the_target(logarithms, target, counted)
+    if label_smoothing:
+        gains = (1 - label_smoothing) * gains + label_smoothing * np.mean(logarithms, 1)
+    return _reduced(np.where(counted, -gains, 0), reduction, np.sum(counted))
