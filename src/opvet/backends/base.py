@@ -25,6 +25,8 @@ class Backend(ABC):
     """The default first. Each is made from a device. A string says why a mode is absent, and
     None that the checker makes the calls itself, which takes a `DirectBackend`."""
     differentiates = False
+    seeds = False
+    """Whether `checking` seeds the framework's own random kernels, so that they must repeat."""
     kernels: str | None = None
     """A module or package whose public functions are named after catalogue operators."""
 
@@ -106,6 +108,12 @@ class DirectBackend(Backend):
     def dirty(self, size: int, device: str) -> None:
         """Fill and free this many bytes, so that an output left unwritten holds no zeros."""
         self.upload(np.full(size, 0x7B, np.uint8), DTYPES["uint8"], device)
+
+    def watch(
+        self, call: Callable[[], list[Tensor]], inputs: Sequence[Tensor], own: bool, ran: set[str]
+    ) -> list[Tensor]:
+        """Make an eager call, and add what it ran to `ran`. Raise NotRun for a fallback."""
+        return call()
 
     def track(self, tensor: Tensor) -> Tensor:
         """Mark an input as one that needs a gradient."""

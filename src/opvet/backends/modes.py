@@ -56,6 +56,8 @@ class Mode(ABC):
     """Where each new shape costs a compilation, how many hard shapes a cell can afford."""
     variants: tuple[str, ...] = ("",)
     """Every case runs in each."""
+    backward_only: tuple[str, ...] = ()
+    """The variants that change only the gradient, so that a forward pass alone shows nothing."""
 
     def __init__(self, device: str) -> None:
         self.device = device

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opvet.backends.base import DirectBackend, NoGradient
-from opvet.backends.modes import Tensor
+from opvet.backends.modes import NotRun, Tensor
 from opvet.checking.cases import UPSTREAM, Case, Problem, Scenario
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error
@@ -42,6 +42,8 @@ class DirectRunner(Runner):
         try:
             outputs = self._forward(case, case.problem, inputs)
             seen.outputs = list(map(self._read, outputs))
+        except NotRun as reason:
+            return Observation(not_run=str(reason))
         except Exception as error:
             seen.error = error
             return seen
@@ -103,7 +105,10 @@ class DirectRunner(Runner):
             inputs[position].tensor = self.backend.track(inputs[position].tensor)
 
     def _forward(self, case: Case, problem: Problem, inputs: Sequence[Placed]) -> list[Tensor]:
-        return self.outputs(case, problem, [placed.tensor for placed in inputs])
+        tensors = [placed.tensor for placed in inputs]
+        return self.backend.watch(
+            lambda: self.outputs(case, problem, tensors), tensors, self.own, self.ran
+        )
 
     def _backward(
         self,

@@ -16,6 +16,7 @@ from opvet.checking.observation import Observation, is_refusal
 from opvet.checking.staged import StagedRunner
 from opvet.checking.trial import OutsideReference, Poisoned, Trials
 from opvet.checking.verdict import Record
+from opvet.dtypes import Float8
 
 _LARGE = 20_000
 
@@ -108,6 +109,8 @@ class Examination:
         ways = list(itertools.product(options.configs or [{}], mode.variants if mode else [""]))
         for case in planner.cases():
             for config, variant in ways:
+                if mode and variant in mode.backward_only and not case.wanted:
+                    continue
                 yield replace(case, config=config, variant=variant) if config or variant else case
 
     def _with_answers(self, cases: Iterator[Case]) -> Iterator[tuple[Case, Expectation]]:
@@ -147,6 +150,12 @@ class Examination:
         return bool(record.stopped)
 
     def _refused(self, case: Case, seen: Observation) -> bool:
+        if seen.error and is_refusal(seen.error):
+            # Few frameworks have the float8 types on every device.
+            lacked = [a for a in case.problem.form.attributes.values() if isinstance(a, Float8)]
+            self._record.left_out.update(f"casts to {dtype}, which it refuses" for dtype in lacked)
+            if lacked:
+                return True
         # A kernel cannot refuse the very dtype that its author gave as the example.
         if seen.error and is_refusal(seen.error) and self._record.dtype is not self._target.shown:
             self._refusals.append((case, seen.error))

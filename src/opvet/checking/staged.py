@@ -7,6 +7,7 @@ from opvet.backends.modes import Done, Job, Mode, NotRun, Tensor
 from opvet.checking.cases import UPSTREAM, Case
 from opvet.checking.direct import can_go_back
 from opvet.checking.expectation import Expectation
+from opvet.checking.findings import describe_error
 from opvet.checking.observation import Observation, Placed, Runner, junk_for, read
 from opvet.checking.references import interleave
 from opvet.checking.target import Target
@@ -37,6 +38,12 @@ class StagedRunner(Runner):
 
     def observe(self, case: Case, expectation: Expectation) -> Observation:
         seen = self._observe(case, expectation, backward=True)
+        if case.variant in self.mode.backward_only and seen.gradients is None:
+            if not seen.error:
+                return Observation(not_run=seen.not_run or "the case has no gradient")
+            if self.has_no_gradient(seen.error):
+                cause = describe_error(seen.error)
+                return Observation(not_run=f"there is no {case.variant} ({cause})")
         if not (seen.error or seen.not_run) or not (case.wanted and expectation.differentiable):
             return seen
         # If the forward pass works alone, the trouble lies in the backward one.
