@@ -50,5 +50,13 @@ def repeat_findings(keep: Array, again: Array, chance: float) -> list[Finding]:
     return _finding("two calls drew the same mask", test)
 
 
+def seed_findings(first: list[Array], second: list[Array]) -> list[Finding]:
+    if all(map(np.array_equal, first, second)):
+        return []
+    seeded = "(torch.manual_seed(0), array(forward(inputs)[0]) != 0)[1]"
+    test = f"np.array_equal({seeded}, {seeded})"
+    return _finding("two calls after the same seed drew different masks", test)
+
+
 def _finding(summary: str, test: str) -> list[Finding]:
     return [Finding(Kind.RANDOMNESS, False, summary, test)]

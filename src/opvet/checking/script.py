@@ -80,6 +80,7 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
         heading=textwrap.wrap(printable(f"{record.cell}: {finding.name}: {finding.summary}"), 96),
         backend=target.backend,
         device=record.device,
+        mode=record.mode,
         kernel=_kernel(target),
         call=", ".join(arguments),
         inputs=inputs(problem),
@@ -94,7 +95,7 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
             set(re.findall(r"\b(?:inf|nan)j?\b", " ".join([*listed, *arguments, finding.test])))
         ),
         packed=any("unpack(" in each for each in listed),
-        bfloat16=any("bfloat16" in each for each in [*listed, *arguments]),
+        bfloat16=any("ml_dtypes." in each for each in [*listed, *arguments]),
     )
     path = folder / (re.sub(r"\W+", "_", f"{record.cell}_{finding.name}") + ".py")
     files.write(path, text)
@@ -103,7 +104,7 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
 
 def _dtype(dtype: DType, target: Target) -> str:
     if target.backend.name == "numpy":
-        return f"{'ml_dtypes' if dtype.name == 'bfloat16' else 'np'}.{dtype.name}"
+        return f"{'ml_dtypes' if dtype.packed else 'np'}.{dtype.name}"
     return f"{target.backend.name}.{dtype.name}"
 
 

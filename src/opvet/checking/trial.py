@@ -54,6 +54,7 @@ class Trials:
         self.judge, self._answers = judge, answers
         self._last: tuple[Problem, Expectation] | None = None
         self._plain: tuple[Case, list[Finding]] | None = None
+        self._confirmed: set[str] = set()
 
     def expect(self, problem: Problem) -> Expectation:
         if self._last is None or self._last[0] is not problem:
@@ -98,9 +99,12 @@ class Trials:
             finding = exception_finding(error, backward=not seen.error)
             finding.summary += "; the device no longer works"
             raise Poisoned(case, finding)
-        runner = self._runner
-        if findings and isinstance(runner, StagedRunner) and runner.isolate(case, expectation):
-            return self.run(case)
+        runner, names = self._runner, {finding.name for finding in findings}
+        if names and isinstance(runner, StagedRunner):
+            # Each confirmation costs a compilation, so the search confirms each kind only once.
+            if not (counted and names <= self._confirmed) and runner.isolate(case, expectation):
+                return self.run(case)
+            self._confirmed |= names
         if not (case.layouts or case.scenario):
             self._plain = case, findings
         return Outcome(findings, seen)
@@ -114,7 +118,15 @@ class Trials:
         findings = chance.mask_findings(keep, odds, self._standard.dtype)
         for output in again.outputs[:1]:
             findings += chance.repeat_findings(keep, output.values != 0, odds)
+        # A user's kernel may draw from a generator that the framework's seed does not reach.
+        if case.measured and self._runner.own and self._runner.backend.seeds:
+            findings += chance.seed_findings(self._seeded_mask(case), self._seeded_mask(case))
         return findings
+
+    def _seeded_mask(self, case: Case) -> list[np.ndarray]:
+        with self._runner.backend.checking(self._runner.device, case.problem.seed):
+            seen = self._runner.observe(case, self.expect(case.problem))
+        return [output.values != 0 for output in seen.outputs]
 
     def diagnose(self, case: Case, findings: list[Finding]) -> list[tuple[Case, Finding]]:
         """Blame the layout or the other calls where the case passes without them."""

@@ -139,12 +139,7 @@ def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[st
             "text": "\n".join([shapes, *values]),
         },
     }
-    if (
-        scripts
-        and not finding.sampled
-        and record.mode == "eager"
-        and record.target.backend.name in ("numpy", "torch")
-    ):
+    if scripts and not finding.sampled and record.target.backend.name in ("numpy", "torch"):
         from opvet.checking import script
 
         entry["script"] = str(script.write(scripts, record, case, finding))

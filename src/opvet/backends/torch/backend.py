@@ -1,6 +1,7 @@
-"""PyTorch in eager mode, on any device that it names."""
+"""PyTorch, on any device that it names."""
 
-from collections.abc import Iterator, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,16 +10,29 @@ from torch import Tensor
 from torch.autograd.graph import _engine_run_backward
 
 from opvet.backends.base import DirectBackend, NoGradient
-from opvet.dtypes import BFLOAT16, Array, DType
+from opvet.backends.modes import Mode
+from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
+
+
+def _lazily(name: str) -> Callable[[str], Mode]:
+    """Importing the tracers takes longer than many eager checks."""
+    return lambda device: pkgutil.resolve_name(f"{__package__}.{name}")(device)
+
+_PACKED = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.int8, torch.float8_e5m2: torch.int8}
 
 
 class Torch(DirectBackend):
     name = "torch"
-    modes = {"eager": None}
+    modes = {
+        "eager": None,
+        "graph": _lazily("traced:Graph"),
+        "decomposed": _lazily("traced:Decomposed"),
+        "compiled": _lazily("compiled:Compiled"),
+    }
     kernels = "opvet.backends.torch.kernels"
     version = str(torch.__version__)
-    differentiates = True
+    differentiates = seeds = True
 
     def device(self, name: str) -> str:
         try:
@@ -46,11 +60,11 @@ class Torch(DirectBackend):
 
     def upload(self, raw: Array, dtype: DType, device: str) -> Tensor:
         tensor = torch.from_numpy(raw)
-        return (tensor.view(torch.bfloat16) if dtype is BFLOAT16 else tensor).to(device, copy=True)
+        return (tensor.view(self.dtype_object(dtype)) if dtype.packed else tensor).to(device, copy=True)
 
     def download(self, tensor: Tensor) -> Array:
-        if tensor.dtype is torch.bfloat16:
-            tensor = tensor.detach().cpu().resolve_neg().view(torch.int16)
+        if bits := _PACKED.get(tensor.dtype):
+            tensor = tensor.detach().cpu().resolve_neg().view(bits)
         return tensor.numpy(force=True)
 
     def view(
@@ -84,7 +98,7 @@ class Torch(DirectBackend):
         with torch.inference_mode(False), torch.enable_grad():
             states = [torch.get_rng_state(), *(module.get_rng_state(p) for p in seeded)]
             torch.default_generator.manual_seed(seed)
-            if seeded:
+            if hasattr(module, "manual_seed_all"):
                 module.manual_seed_all(seed)
             try:
                 yield
