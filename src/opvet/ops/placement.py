@@ -1,0 +1,87 @@
+"""Creating tensors on a device, and moving them between it and the host.
+
+A new tensor takes its dtype and its device from `like`, whose values do not matter.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opvet.dtypes import DType
+from opvet.ops.forms import Family, Form, Samples, Shape, Slot
+from opvet.ops.movement import cast, conversions
+from opvet.ops.operator import ANY, ORDERED, operator
+from opvet.ops.recipes import LONG, VAST, forward
+from opvet.ops.unary import SHAPES
+
+_SHAPES = [(9, 37), *SHAPES, (LONG,), (VAST,)]
+
+
+def _creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
+    def family(dtype: DType) -> Samples:
+        like = Slot((1,), (None,), gradient=False)
+        first, *others = (Form((like,), attributes) for attributes in choices(dtype))
+        return Samples(recipes=[forward("normal")], typical=[first], edges=others)
+
+    return family
+
+
+def _fillings(dtype: DType) -> list[dict[str, Any]]:
+    values: list[Any] = [True, False] if dtype.kind == "b" else [3, 0]
+    if dtype.inexact:
+        values += [-0.0, -2.5, float("inf"), float("nan")]
+    elif dtype.kind != "b":
+        limits = np.iinfo(dtype.name)
+        values += [int(limits.min), int(limits.max) - 1]
+    pairs = [*((s, values[0]) for s in _SHAPES), *(((67,), value) for value in values[1:])]
+    return [{"shape": shape, "fill_value": value} for shape, value in pairs]
+
+
+def _ranges(dtype: DType) -> list[dict[str, Any]]:
+    # The dtype holds every element exactly.
+    ranges: list[tuple[float, ...]] = [(0, 100, 1), (5, 6, 1), (4, 4, 1), (2, 120, 7), (90, 3, -4)]
+    if dtype.kind != "u":
+        ranges.append((-60, 61, 3))
+    if dtype.inexact:
+        ranges.append((-4, 4, 0.125))
+    if dtype.itemsize >= 4:
+        ranges.append((0, VAST, 1))
+    if dtype.itemsize == 8:
+        ranges.append((2**40, 2**40 + 70, 1))
+    return [dict(zip(("start", "stop", "step"), each, strict=True)) for each in ranges]
+
+
+def _matrices(dtype: DType) -> list[dict[str, Any]]:
+    sizes = [(9, 9), (1, 1), (0, 3), (3, 70), (70, 3), (257, 257)]
+    return [{"n_rows": rows, "n_cols": columns} for rows, columns in sizes]
+
+
+def _holding(like: Any, values: Any) -> Any:
+    return np.full_like(like, values, shape=values.shape)
+
+
+@operator(_creating(_fillings), ANY, signed_zeros=True, differentiable=False)
+def full(like: Any, *, shape: Shape, fill_value: Any) -> Any:
+    return np.full_like(like, fill_value, shape=shape)
+
+
+@operator(_creating(lambda _: [{"shape": s} for s in _SHAPES]), ANY, differentiable=False)
+def zeros(like: Any, *, shape: Shape) -> Any:
+    return np.zeros_like(like, shape=shape)
+
+
+@operator(_creating(_ranges), ORDERED, differentiable=False)
+def arange(like: Any, *, start: float, stop: float, step: float) -> Any:
+    return _holding(like, np.arange(start, stop, step))
+
+
+@operator(_creating(_matrices), ANY, differentiable=False)
+def eye(like: Any, *, n_rows: int, n_cols: int) -> Any:
+    return _holding(like, np.eye(n_rows, n_cols, dtype=int))
+
+
+# A kernel's tensors are on the cell's device, so each of these is a round trip through the host.
+# They differ in which of its two copies converts.
+operator(conversions, ANY, name="to_device", signed_zeros=True)(cast)
+operator(conversions, ANY, name="to_host", signed_zeros=True)(cast)
