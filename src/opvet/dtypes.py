@@ -36,8 +36,18 @@ class DType:
         return self.precision > 0
 
     @cached_property
+    def differentiable(self) -> bool:
+        """Whether a tensor of this type has a gradient. One of a float8 type is a mere code."""
+        return self.precision >= 8
+
+    @cached_property
     def half(self) -> bool:
-        return 0 < self.precision < 24
+        return 8 <= self.precision < 24
+
+    @cached_property
+    def packed(self) -> bool:
+        """Whether NumPy lacks the type, so that its values travel as integers with their bits."""
+        return self.itemsize < self.holder.itemsize
 
     @property
     def itemsize(self) -> int:
@@ -93,6 +103,47 @@ class DType:
         return raw
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Float8(DType):
+    """A type that values are stored in, and never computed in. float32 holds them."""
+
+    infinities: bool = True
+    """Without them the top exponent holds numbers too, and overflow has only NaN to give."""
+
+    @property
+    def itemsize(self) -> int:
+        return 1
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """The values of the 128 codes that have no sign."""
+        steps = 2 ** (self.precision - 1)
+        exponent, fraction = np.divmod(np.arange(128), steps)
+        sizes = (fraction + steps * (exponent > 0)) * np.exp2(np.maximum(exponent - 1, 0))
+        special = [np.inf, *[np.nan] * (steps - 1)] if self.infinities else [np.nan]
+        return np.append(sizes[: -len(special)] * self.smallest, special).astype(self.holder)
+
+    @cached_property
+    def largest(self) -> float:
+        return float(self._sizes[np.isfinite(self._sizes)][-1])
+
+    @np.errstate(all="ignore")
+    def round(self, values: Any) -> Array:
+        """Overflow gives an infinity, even if the type has none."""
+        gap = np.minimum(self.spacing(values), self.largest)
+        nearest = np.rint(values / gap) * gap
+        beyond = np.abs(nearest) > self.largest
+        return np.where(beyond, nearest * np.inf, nearest).astype(self.holder)
+
+    def encode(self, values: Array) -> Array:
+        codes = np.searchsorted(self._sizes, np.abs(values)) - 128 * np.signbit(values)
+        return np.asarray(codes, np.int8)
+
+    def decode(self, raw: Array) -> Array:
+        codes = raw.view(np.int8)
+        return np.asarray(np.copysign(self._sizes[codes & 127], codes))
+
+
 FLOAT64 = DType("float64", np.dtype(np.float64), 53, 1024)
 FLOAT32 = DType("float32", np.dtype(np.float32), 24, 128)
 FLOAT16 = DType("float16", np.dtype(np.float16), 11, 16)
@@ -111,9 +162,14 @@ DTYPES = {
 }
 INT64, BOOL = DTYPES["int64"], DTYPES["bool"]
 FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
+FLOAT8S = (
+    Float8("float8_e4m3fn", np.dtype(np.float32), 4, 8, infinities=False),
+    Float8("float8_e5m2", np.dtype(np.float32), 3, 16),
+)
 
 # Results may have these types, though no cell is checked in them.
 _RESULT_ONLY = {name: DType(name, np.dtype(name)) for name in ("uint64", "uint32", "uint16")}
+_RESULT_ONLY |= {dtype.name: dtype for dtype in FLOAT8S}
 _ALL = DTYPES | _RESULT_ONLY
 
 

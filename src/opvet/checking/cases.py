@@ -49,7 +49,7 @@ class Problem:
         if self.upstream is None:
             return ()
         pairs = enumerate(zip(self.form.slots, self.dtypes, strict=True))
-        return tuple(i for i, (s, d) in pairs if d.inexact and s.gradient and not s.written)
+        return tuple(i for i, (s, d) in pairs if d.differentiable and s.gradient and not s.written)
 
 
 @dataclass(frozen=True, eq=False)

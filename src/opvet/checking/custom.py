@@ -16,7 +16,7 @@ from opvet.checking.inputs import Description, attribute_choices, describe
 from opvet.checking.options import Options
 from opvet.checking.references import Prepare, detect, interleave
 from opvet.checking.target import Target, name_of, names_of_tensors
-from opvet.dtypes import FLOAT32, Array, DType, as_dtype
+from opvet.dtypes import FLOAT32, Array, DType, Float8, as_dtype
 from opvet.errors import UsageError
 from opvet.ops.forms import Form, Recipe, Slot
 from opvet.ops.operator import ANY, Operator
@@ -38,7 +38,10 @@ class Arguments:
 
     @property
     def main_dtype(self) -> DType:
-        return next((dtype for dtype in self.dtypes if dtype.inexact), self.dtypes[0])
+        reals = [dtype for dtype in self.dtypes if dtype.inexact]
+        # Nothing computes in a float8 type.
+        wider = (dtype for dtype in reals if not isinstance(dtype, Float8))
+        return next(wider, FLOAT32 if reals else self.dtypes[0])
 
 
 def owner_of(value: Any) -> backends.Backend | None:

@@ -12,6 +12,7 @@ from opvet.ops.forms import Family, Form, Recipe, Samples, aligned
 from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 from opvet.ops.recipes import forward
 from opvet.ops.unary import pointwise
+from opvet.oracle import special
 
 
 def within(low: float | None, high: float | None = None) -> Family:
@@ -90,7 +91,7 @@ def round_to_even(x: Any) -> Any:
 
 @operator(POSITIVE, INEXACT, signed_zeros=True)
 def rsqrt(x: Any) -> Any:
-    return 1 / np.sqrt(x)
+    return special("rsqrt", x)
 
 
 @operator(pointwise, INEXACT, signed_zeros=True)

@@ -24,6 +24,7 @@ for _name in ("erf", "erfc", "erfcx", "ndtr", "log_ndtr", "i0", "i0e", "i1", "i1
 _as_in_scipy("erfinv", within(-1, 1))
 _as_in_scipy("ndtri", within(0, 1))
 _as_in_scipy("logit", within(0, 1))
+_as_in_scipy("entr", POSITIVE)
 _as_in_scipy("lgamma", known_as="gammaln")
 _as_in_scipy("digamma", known_as="psi")
 
@@ -32,11 +33,6 @@ _as_in_scipy("digamma", known_as="psi")
 def sinc(x: Any) -> Any:
     angle = np.pi * np.where(x == 0, 1, x)
     return np.where(x == 0, 1, np.sin(angle) / angle)
-
-
-@operator(POSITIVE)
-def entr(x: Any) -> Any:
-    return np.where(x < 0, -np.inf, -xlogy(x, x))
 
 
 @operator(broadcasting)

@@ -30,7 +30,7 @@ def _filled(samples: Samples, recipe: Recipe) -> Samples:
 
 def factor_rows(dtype: DType) -> Samples:
     """Rows whose partial products stay in range, in whatever order they are taken."""
-    recipes = [*each("factors", "factors and zeros"), forward("spoiled rows"), SPOILED_UPSTREAM]
+    recipes = [*each("factors", "factors and zeros"), forward("spoiled factors"), SPOILED_UPSTREAM]
     samples = replace(rows(dtype, recipes), edge_recipes=recipes[:2])
     return _filled(samples, recipes[0])
 

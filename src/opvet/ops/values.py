@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opvet.dtypes import BFLOAT16, FLOAT16, Array, DType
+from opvet.dtypes import BFLOAT16, FLOAT16, Array, DType, Float8
 from opvet.ops.forms import Slot
 
 
@@ -116,6 +116,12 @@ def _halfway(draw: Draw) -> Array:
     return draw.signed(1 + (2 * draw.whole(0, 100) + 1) * np.exp2(-bits))
 
 
+def _float8_ties(draw: Draw) -> Array:
+    """Numbers of the float8 types, the midpoints between them, and the neighbours of both."""
+    sizes = draw.whole(16, 31) * np.exp2(draw.whole(-21, 12))
+    return draw.signed(sizes * (1 + draw.whole(-1, 1) * 2 * draw.dtype.unit))
+
+
 def _near_halves(draw: Draw) -> Array:
     """Multiples of a half and their neighbours, up to where the type holds only whole numbers."""
     sizes = np.exp2(draw.uniform(0, 1) ** 3 * (draw.dtype.precision + 2))
@@ -124,7 +130,13 @@ def _near_halves(draw: Draw) -> Array:
 
 def _factors(draw: Draw) -> Array:
     """The longer the row, the nearer to one, so that its product stays in range."""
-    return draw.signed(np.exp2(draw.normal() * min(1, 2 / math.sqrt(draw.n))))
+    sizes = np.exp2(draw.normal() * min(1, 2 / math.sqrt(draw.n)))
+    return draw.signed(sizes * (math.sqrt(0.5) if draw.dtype.kind == "c" else 1))
+
+
+def _spoiled_factors(draw: Draw) -> Array:
+    spoiled = REALS["spoiled rows"](draw)
+    return np.where(np.isfinite(spoiled), _factors(draw), spoiled)
 
 
 def _some_places(draw: Draw, counts: int | Array = 1) -> Array:
@@ -176,9 +188,11 @@ REALS: dict[str, Pattern] = {
     "landmarks": lambda d: d.crossed(_LANDMARKS),
     "special": lambda d: d.crossed(_special(d.dtype.real)),
     "halfway": _halfway,
+    "float8 ties": _float8_ties,
     "near halves": _near_halves,
     "factors": _factors,
     "factors and zeros": lambda d: _with_zeros(_factors(d), d),
+    "spoiled factors": _spoiled_factors,
     "one zero": lambda d: np.where(_some_places(d), 0, d.signed(d.uniform(0.25, 2))),
     "one nonzero": lambda d: np.where(_some_places(d), d.signed(d.uniform(0.25, 2)), 0),
     "every half": _every_half,
@@ -212,6 +226,7 @@ _NON_FINITE = frozenset(
         "masked early",
         "masked",
         "spoiled rows",
+        "spoiled factors",
         "spoiled",
         "nan",
         "infinite",
@@ -317,5 +332,7 @@ def generate(
     if slot.extras:
         extras = rng.choice(slot.extras, values.shape).astype(values.dtype)
         values = np.where(draw.uniform(0, 1) < 0.2, extras, values)
+    if isinstance(dtype, Float8) and not dtype.infinities:
+        values = np.where(np.isinf(dtype.round(values)), np.nan, values)
     values = dtype.round(values).reshape([shape[axis] for axis in order])
     return values if order == sorted(order) else values.transpose(np.argsort(order)).copy()

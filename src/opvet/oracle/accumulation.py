@@ -21,13 +21,13 @@ from opvet.oracle.ball import (
 
 # Frameworks add short runs of gradients, as in a scatter or a bias, in the half type itself.
 _LONGEST_HALF_SUM = 64
-# Up to here `_growth` exceeds what repeated terms can drift.
+# Up to here `growth` exceeds what repeated terms can drift.
 _LONGEST_WITHOUT_DRIFT = 256
 # TF32 keeps ten bits of each factor's fraction, and some chips truncate.
 _TF32_ERROR = 2 * 2.0**-10
 
 
-def _growth(count: Any) -> Any:
+def growth(count: Any) -> Any:
     """Roundings in a sum, relative to its terms' sizes: independent errors grow as a root."""
     return BASIC_COST * np.minimum(np.maximum(count - 1, 0), 4 * np.sqrt(count))
 
@@ -52,13 +52,13 @@ def _summed(
     if some(beyond := mass > arithmetic.working.largest):
         radius = plus(radius, np.where(beyond, np.inf, 0))
     if arithmetic.stepwise and SWEEP.get().backward:
-        short = np.where(count <= _LONGEST_HALF_SUM, _growth(count), 0)
+        short = np.where(count <= _LONGEST_HALF_SUM, growth(count), 0)
         radius = plus(radius, mass * (short * arithmetic.stored.unit))
         radius = plus(radius, np.where(short * (mass > arithmetic.stored.largest), np.inf, 0))
         sharper = None
 
     def with_rounding(terms: Any) -> Array:
-        rounding: Array = mass * (_growth(terms) * arithmetic.unit)
+        rounding: Array = mass * (growth(terms) * arithmetic.unit)
         return rounding if radius is None else rounding + radius
 
     def finish(_: Ball) -> Radius:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, FLOAT64, DType
-from opvet.errors import require_known
+from opvet.dtypes import FLOAT32, FLOAT64, DType, Float8
+from opvet.errors import UsageError, require_known
 
 FLUSH = "flush-subnormals"
 TF32 = "tf32"
@@ -55,6 +55,11 @@ class Arithmetic:
 def arithmetic_for(
     dtype: DType, properties: Iterable[str] = (), stepwise: bool = False, literal: bool = True
 ) -> Arithmetic:
+    if isinstance(dtype, Float8):
+        raise UsageError(
+            f"no kernel computes in {dtype}, so it cannot be the dtype of a check",
+            "give a wider one; a result may still be cast to it",
+        )
     names = frozenset(require_known("arithmetic", name, PROPERTIES) for name in properties)
     # A long double has more range and precision than float64 where the platform offers that,
     # and holds every int64. Where it does not, `own_unit` widens the bounds to match.

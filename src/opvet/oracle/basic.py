@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
+from opvet.dtypes import FLOAT32, FLOAT64, Array, DType, Float8
 from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, FLUSH, LIBRARY_COST
 from opvet.oracle.ball import (
     PRIMITIVES,
@@ -23,7 +23,7 @@ from opvet.oracle.ball import (
     widen,
 )
 from opvet.oracle.movement import zero_where
-from opvet.oracle.rounding import chain, exactly, rounded, spread
+from opvet.oracle.rounding import chain, exactly, rounded, spread, widened
 
 Rule = TypeVar("Rule", bound=Callable[..., Ball])
 
@@ -160,6 +160,8 @@ def cast(x: Ball, dtype: DType) -> Ball:
     if dtype.kind == "b":
         out = call("not_equal", x, 0)
         out = Ball(out.value, out.arithmetic, out.carried)
+    elif isinstance(dtype, Float8):
+        out = x if x.declared is dtype else _quantised(real(x), dtype)
     elif dtype.inexact:
         out = _to_float(x if dtype.kind == "c" else real(x), dtype)
     elif x.discrete:
@@ -174,6 +176,27 @@ def cast(x: Ball, dtype: DType) -> Ball:
         out = Ball(value, x.arithmetic, radius if some(radius != 0) else None)
     out.declared = dtype
     return out
+
+
+def _quantised(x: Ball, dtype: Float8) -> Ball:
+    """Rounding to eight bits is the purpose of such a cast, so no kernel may leave it out."""
+    exact = widen(x.value, x.arithmetic)
+    value = widen(dtype.round(exact), x.arithmetic)
+    # Conversions go through float32, and so may round twice.
+    through = magnitude(FLOAT32.round(exact) - exact)
+    reach = plus(x.carried, np.where(np.isfinite(through), through, 0))
+    radius = spread(dtype.round, [Ball(exact, x.arithmetic, reach)], value)
+
+    def carry(_: Ball) -> Radius:
+        # Overflow saturates in some libraries and not in others.
+        return plus(radius, np.where(np.isinf(value), np.inf, 0))
+
+    def pull(gradient: Ball, _: Ball) -> Ball:
+        # Frameworks round the gradient to the type too, and kernels pass it straight through.
+        beyond = ~(np.abs(gradient.value) <= dtype.largest)
+        return widened(gradient, np.where(beyond, np.inf, gradient.rounding(dtype)))
+
+    return Ball(value, x.arithmetic, finish=lambda _: radius, carry=carry).depends((x, pull))
 
 
 def _to_float(x: Ball, dtype: DType) -> Ball:
@@ -192,7 +215,13 @@ def _to_float(x: Ball, dtype: DType) -> Ball:
             return x.carried
         # Conversions go through the next wider type, and so may round twice.
         through = FLOAT32 if dtype.half else FLOAT64
-        return x.radius if dtype.real is FLOAT64 else plus(x.radius, distance_to(through))
+        if dtype.real is FLOAT64:
+            return x.radius
+        radius = plus(x.radius, distance_to(through))
+        if FLUSH in arithmetic.properties:
+            lost = (np.where(abs(part) < FLOAT32.smallest_normal, abs(part), 0) for part in parts)
+            return plus(radius, np.asarray(sum(lost)))
+        return radius
 
     def carry(out: Ball) -> Radius:
         beyond = out.size > dtype.largest

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, Array, DType
+from opvet.dtypes import FLOAT32, Array, DType, Float8
 from opvet.oracle.ball import every, magnitude, some
 from opvet.oracle.evaluation import Estimate
 
@@ -70,6 +70,14 @@ class Bounds:
 
     def _inside(self, got: Array) -> Any:
         right = ((got >= self.low) & (got <= self.high)) | (np.isnan(self.value) & np.isnan(got))
+        if isinstance(self.dtype, Float8):
+            # Libraries differ on overflow: it saturates, or gives what the type has for it.
+            saturated = np.abs(got) == self.dtype.largest
+            for end in (self.low, self.high):
+                stands_in = (saturated & (got * end > 0)) | (
+                    np.isnan(got) & (not self.dtype.infinities)
+                )
+                right = right | (np.isinf(end) & stands_in)
         if not self.demands.contained:
             right = right | np.isnan(got)
         if self.demands.infinities:

@@ -47,4 +47,6 @@ def special(name: str, x: Any) -> Any:
 
     if name == "expit" and np.iscomplexobj(x):
         return 1 / (1 + np.exp(-x))
+    if name == "rsqrt":
+        return 1 / np.sqrt(x)
     return getattr(scipy.special, name)(x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import Array, DType
+from opvet.dtypes import FLOAT64, Array, DType
 from opvet.oracle.arithmetic import FLUSH, Arithmetic
 from opvet.oracle.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
 from opvet.oracle.basic import real
@@ -90,7 +90,9 @@ class Evaluation:
             self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
         self.cost = self._sweep.balls, self._sweep.elements
         """How many steps the reference took, and how many elements they made."""
-        self.differentiable = [output.tracked for output in self._outputs]
+        self.differentiable = [
+            o.tracked and (o.declared or FLOAT64).differentiable for o in self._outputs
+        ]
         """For each output, whether it has a gradient."""
 
     def _leaf(self, values: Array, differentiable: bool = False) -> Ball:

@@ -13,6 +13,7 @@ from opvet.oracle.ball import (
     Pull,
     Radius,
     call,
+    lift,
     plus,
     radius_or_zero,
 )
@@ -141,6 +142,48 @@ def _through_erf(x: Ball, _: Array) -> Radius:
     return np.full(x.shape, max(LIBRARY_COST * arithmetic.unit, arithmetic.coarseness))
 
 
+def _weight(lead: Ball) -> Ball:
+    """The sigmoid, which is zero where a half type holds exp(-lead) and that overflows."""
+    arithmetic = lead.arithmetic
+    floor = arithmetic.stored.smallest_normal * arithmetic.stepwise
+    return widened(call("expit", lead), np.where(lead.value < 0, floor, 0))
+
+
+def _through_square(sign: int, cost: float) -> Callable[[Ball, Array], Radius]:
+    """On one side these go as exp(x * x) or its inverse, which magnifies the square's rounding."""
+
+    def extra(x: Ball, value: Array) -> Radius:
+        square = np.where(sign * x.value > 0, np.minimum(x.size, 40) ** 2, 0)
+        return np.where(np.isfinite(value), np.abs(value), 0) * (square * cost * x.arithmetic.unit)
+
+    return extra
+
+
+def _digamma_error(x: Ball, value: Array) -> Radius:
+    """Small arguments are stepped up to about ten, by terms that cancel near the zero."""
+    return plus(_gamma_error(x, value), np.asarray(3 * LIBRARY_COST * x.arithmetic.unit))
+
+
+def _log_gamma(x: Array) -> Array:
+    # SciPy takes 1 / x first, which overflows for a subnormal.
+    return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), _scipy("gammaln")(x))
+
+
+def _bessel(name: str) -> Callable[[Array], Array]:
+    """SciPy's own overflow as soon as exp(|x|) does, which is before the result."""
+
+    def evaluate(x: Array) -> Array:
+        root = np.exp(np.minimum(np.abs(x), 800) / 2)
+        return np.asarray(_scipy(f"{name}e")(np.clip(x, -800, 800)) * root * root)
+
+    return evaluate
+
+
+def _no_limit(x: Ball, _: Array) -> Radius:
+    """At infinity libraries give NaN, where the limit is infinite."""
+    return np.where(np.isinf(x.value), np.inf, 0)
+
+
 def _rsqrt(x: Ball) -> Ball:
     return 1 / call("sqrt", x)
 
@@ -148,7 +191,7 @@ def _rsqrt(x: Ball) -> Ball:
 # Slopes are taken from the result where frameworks take them so. That makes them accurate only
 # absolutely where the function levels off, and the gradient's radius says so.
 library("exp", np.exp, lambda x, y: y)
-library("exp2", np.exp2, lambda x, y: y * _LN2)
+library("real_exp2", np.exp2)
 library("expm1", np.expm1, lambda x, y: y + 1)
 library("log", np.log, lambda x, y: 1 / x)
 library("log2", np.log2, lambda x, y: 1 / (x * _LN2))
@@ -180,29 +223,31 @@ library(
 library(
     "logaddexp",
     np.logaddexp,
-    lambda a, b, y: call("expit", a - b),
-    lambda a, b, y: call("expit", b - a),
-    extra=_logarithm_error,
-)
-library(
-    "running_logaddexp",
-    np.logaddexp,
-    lambda a, b, y: call("exp", a - y),
-    lambda a, b, y: call("exp", b - y),
+    lambda a, b, y: _weight(a - b),
+    lambda a, b, y: _weight(b - a),
     extra=_logarithm_error,
 )
 in_float64("erf", _scipy("erf"), lambda x, y: _ERF_SLOPE * _gaussian(x))
-in_float64("erfc", _scipy("erfc"), lambda x, y: -_ERF_SLOPE * _gaussian(x))
-in_float64("erfcx", _scipy("erfcx"), lambda x, y: 2 * x * y - _ERF_SLOPE)
+in_float64(
+    "erfc", _scipy("erfc"), lambda x, y: -_ERF_SLOPE * _gaussian(x), extra=_through_square(1, 4)
+)
+in_float64(
+    "erfcx", _scipy("erfcx"), lambda x, y: 2 * x * y - _ERF_SLOPE, extra=_through_square(-1, 4)
+)
 in_float64("ndtr", _scipy("ndtr"), lambda x, y: _normal_density(x), extra=_through_erf)
-in_float64("log_ndtr", _scipy("log_ndtr"), lambda x, y: call("exp", x * x * -0.5 - y) / _ROOT_TAU)
+in_float64(
+    "log_ndtr",
+    _scipy("log_ndtr"),
+    lambda x, y: call("exp", x * x * -0.5 - y) / _ROOT_TAU,
+    extra=_through_square(1, 8),
+)
 in_float64("erfinv", _scipy("erfinv"), lambda x, y: call("exp", y * y) / _ERF_SLOPE)
 in_float64("ndtri", _scipy("ndtri"), lambda x, y: call("exp", y * y / 2) * _ROOT_TAU)
-in_float64("gammaln", _scipy("gammaln"), lambda x, y: call("psi", x), extra=_gamma_error)
-in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_gamma_error)
+in_float64("gammaln", _log_gamma, lambda x, y: call("psi", x), extra=_gamma_error)
+in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_digamma_error)
 in_float64("trigamma", lambda x: _scipy("polygamma")(1, x), extra=_gamma_error)
-in_float64("i0", _scipy("i0"), lambda x, y: call("i1", x))
-in_float64("i1", _scipy("i1"), lambda x, y: call("i0", x) - y / x)
+in_float64("i0", _bessel("i0"), lambda x, y: call("i1", x), extra=_no_limit)
+in_float64("i1", _bessel("i1"), lambda x, y: call("i0", x) - y / x, extra=_no_limit)
 in_float64("i0e", _scipy("i0e"), lambda x, y: call("i1e", x) - call("sign", x) * y)
 in_float64("i1e", _scipy("i1e"), lambda x, y: call("i0e", x) - y * (call("sign", x) + 1 / x))
 
@@ -218,6 +263,27 @@ PRIMITIVES.update(
     xlogy=lambda x, y: zero_where(x.exactly_zero & ~np.isnan(y.value), x * call("log", y)),
 )
 PRIMITIVES.update(radians=PRIMITIVES["deg2rad"], degrees=PRIMITIVES["rad2deg"])
+
+
+@primitive("exp2")
+def exp2(x: Ball) -> Ball:
+    if x.complex:
+        # The angle is the imaginary part times log 2, which no library holds exactly.
+        return call("exp", x * _LN2)
+    return call("real_exp2", detach(x)).depends((x, chain(lambda gradient, y: gradient * y * _LN2)))
+
+
+@primitive("rsqrt")
+def rsqrt(x: Ball) -> Ball:
+    slope = chain(lambda gradient, y: gradient * conjugate(y * y * y * -0.5))
+    return _rsqrt(detach(x)).depends((x, slope))
+
+
+@primitive("entr")
+def entropy(x: Ball) -> Ball:
+    plain = detach(x)
+    out = choose(x.value < 0, lift(-np.inf, x.arithmetic), -call("xlogy", plain, plain))
+    return out.depends((x, chain(lambda gradient, _: -gradient * (1 + call("log", x)))))
 
 
 @primitive("expit")
@@ -260,7 +326,10 @@ def power(x: Ball, y: Ball) -> Ball:
         whole = (y.value == np.rint(y.value)) & (radius_or_zero(y.carried, y) == 0)
         whole &= y.size <= 2.0**y.arithmetic.stored.precision - 1
         lower = choose(whole, Ball(lower.value, y.arithmetic), lower)
-        return gradient * conjugate(zero_where(y.value == 0, y * call("power", x, lower)))
+        slope = zero_where(y.value == 0, y * call("power", x, lower))
+        # As a function of both, the power jumps at 0 ** 0.
+        slope = undecided_where(y.tracked & (x.value == 0) & (y.value == 0), slope)
+        return gradient * conjugate(slope)
 
     def by_exponent(gradient: Ball, out: Ball) -> Ball:
         flat = (x.value == 0) & (y.value.real > 0) & (not out.complex)

@@ -14,6 +14,7 @@ from opvet.oracle.basic import cast, conjugate, real
 from opvet.oracle.einsum import einsum
 from opvet.oracle.movement import reshape
 from opvet.oracle.numpy_shapes import implements
+from opvet.oracle.rounding import undecided_where
 from opvet.oracle.steps import truth
 from opvet.oracle.traced import FUNCTIONS, Traced, balls_of, cannot_follow
 
@@ -49,6 +50,9 @@ def variance(x: Ball, axes: Axes, correction: float) -> Ball:
 
 
 def norm(x: Ball, axes: Axes, order: float) -> Ball:
+    if x.complex:
+        # The size of infinity beside NaN is infinite, and its square is NaN.
+        x = undecided_where(~np.isfinite(x.value), x)
     if order == 2:
         return call("sqrt", sums.total(_squares(inexact(x)), axes))
     if order == 0:
@@ -138,7 +142,7 @@ FUNCTIONS.update(
         "maximum.reduce": _extreme(1, 0),
         "minimum.reduce": _extreme(-1, 0),
         "add.accumulate": _scan(sums.running_total, 0),
-        "logaddexp.accumulate": _scan(_scan_with("running_logaddexp"), 0),
+        "logaddexp.accumulate": _scan(sums.running_log_sum_exp, 0),
     }
 )
 for _name in ("multiply", "maximum", "minimum"):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
+from opvet.oracle.arithmetic import FLUSH
 from opvet.oracle.ball import (
     PRIMITIVES,
     SWEEP,
@@ -69,7 +70,12 @@ def _extreme_of_two(function: np.ufunc, sign: int) -> None:
             if radii[0] is None and radii[1] is None:
                 return None
             pairs = zip(radii, (x, y), strict=True)
-            return np.asarray(np.maximum(*(_reach(b, r, value, sign) for r, b in pairs)))
+            radius = np.maximum(*(_reach(b, r, value, sign) for r, b in pairs))
+            if FLUSH in x.arithmetic.properties:
+                # Subnormals all compare as zero there, so either of two may be chosen.
+                alike = np.maximum(abs(x.value), abs(y.value)) < x.arithmetic.tiny
+                radius = radius + np.where(alike, x.size + y.size, 0)
+            return np.asarray(radius)
 
         def pull(operand: Ball) -> Pull:
             def share(gradient: Ball, _: Ball) -> Ball:

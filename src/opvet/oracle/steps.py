@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST
+from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, FLUSH
 from opvet.oracle.ball import PRIMITIVES, Ball, Radius, call, inexact, plus, radius_or_zero, some
 from opvet.oracle.basic import discrete, note_boundary, primitive, unit_direction
-from opvet.oracle.rounding import chain, rounded, spread, undecided_where
+from opvet.oracle.rounding import chain, exactly, rounded, spread, undecided_where
 
 
 def _step(function: Callable[..., Any], *operands: Ball) -> Ball:
@@ -23,7 +23,16 @@ def _rounder(function: np.ufunc) -> Callable[[Ball], Ball]:
 
 
 PRIMITIVES.update({f.__name__: _rounder(f) for f in (np.floor, np.ceil, np.trunc, np.rint)})
-primitive("heaviside")(lambda x, y: _step(np.heaviside, x, y))
+
+
+def _open_if_flushed(out: Ball, *operands: Ball) -> Ball:
+    """For a result made of the operands' bits, where a subnormal may count as zero or not."""
+    for each in operands if FLUSH in out.arithmetic.properties else ():
+        out = undecided_where((each.size > 0) & (each.size < out.arithmetic.tiny), out)
+    return out
+
+
+primitive("heaviside")(lambda x, y: _open_if_flushed(_step(np.heaviside, x, y), x))
 
 
 @primitive("sign", integers=True)
@@ -36,7 +45,12 @@ def sign(x: Ball) -> Ball:
 
 @primitive("copysign")
 def copysign(x: Ball, y: Ball) -> Ball:
-    return call("absolute", x) * _step(lambda values: np.copysign(1, values), y)
+    # With both at zero, the slope on either side of x's kink depends on y's side too.
+    corner = (x.value == 0) & (y.value == 0)
+    out = call("absolute", x) * _step(lambda values: np.copysign(1, values), y)
+    if not some(corner):
+        return out
+    return exactly(lambda v: v, out).depends((out, lambda g, _: undecided_where(corner, g)))
 
 
 @primitive("nextafter")
@@ -52,7 +66,7 @@ def nextafter(x: Ball, y: Ball) -> Ball:
         moved = np.copysign(moved, np.where(start == 0, goal, start))
         return np.where((start == goal) | np.isnan(goal), goal, moved)
 
-    return _step(neighbour, x, y)
+    return _open_if_flushed(_step(neighbour, x, y), x, y)
 
 
 @primitive("floor_divide", integers=True)
@@ -78,6 +92,9 @@ def _remainder(function: np.ufunc, rounder: str) -> None:
             jumps = radius_or_zero(quotient.carried, quotient)
             reach = radius_or_zero(y.carried, y) * (quotient.size + jumps)
             inherited = radius_or_zero(x.carried, x) + reach + jumps * y.size
+            # Against infinity, the result leaps where the dividend's sign is in doubt.
+            leaps = np.isinf(y.value) & (radius_or_zero(x.carried, x) >= x.size) & (x.value != 0)
+            inherited = np.where(leaps, np.inf, inherited)
         return rounded(value, (x, y), inherited, BASIC_COST).depends(
             (x, lambda g, _: g), (y, chain(lambda g, _: -g * call(rounder, x / y)))
         )

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.accumulation import accumulate, contract
-from opvet.oracle.ball import Ball, call, lift
+from opvet.oracle.accumulation import accumulate, contract, growth
+from opvet.oracle.arithmetic import LIBRARY_COST
+from opvet.oracle.ball import Ball, call, inexact, lift
 from opvet.oracle.basic import conjugate, subtract
 from opvet.oracle.movement import broadcast, detach, move, reshape, transpose, zero_where
-from opvet.oracle.rounding import chain
+from opvet.oracle.rounding import chain, rounded, widened
 from opvet.oracle.selection import extreme
 
 
@@ -88,6 +89,40 @@ def log_sum_exp(x: Ball, axes: tuple[int, ...]) -> Ball:
         out = call("log", total(rows, axes))
     # Frameworks take the slope from the saved result, and so inherit its rounding.
     return out.depends((x, chain(lambda g, out: g * call("exp", subtract(x, out, regroups=False)))))
+
+
+def running_log_sum_exp(x: Ball, axis: int) -> Ball:
+    x = inexact(x)
+
+    def scan(values: Array) -> Array:
+        return np.asarray(np.logaddexp.accumulate(values, axis))
+
+    value = scan(x.value)
+    # A plain loop rounds every running result, and hands that error on.
+    counts = np.cumsum(x.value != -np.inf, axis)
+    size = np.where(np.isfinite(value), np.abs(value) + 1, 0).astype(float)
+    radius = size * (growth(counts) + LIBRARY_COST * (counts > 1)) * x.arithmetic.unit
+    if x.carried is not None:
+        highest = scan(x.value + x.carried)
+        radius = radius + np.where(highest == value, 0, highest - value).astype(float)
+
+    def pull(gradient: Ball, out: Ball) -> Ball:
+        def weighed(sizes: Array) -> Ball:
+            # Frameworks add these up as logarithms too, from the saved result.
+            terms = subtract(call("log", Ball(sizes, x.arithmetic)), out, regroups=False)
+            later = _reversed(running_log_sum_exp(_reversed(terms, axis), axis), axis)
+            return call("exp", later + x)
+
+        result = weighed(np.maximum(gradient.value, 0)) - weighed(np.maximum(-gradient.value, 0))
+        if gradient.carried is None:
+            return result
+        return widened(result, weighed(gradient.carried.astype(value.dtype)).value.astype(float))
+
+    return rounded(value, (x,), radius, LIBRARY_COST).depends((x, pull))
+
+
+def _reversed(x: Ball, axis: int) -> Ball:
+    return move(lambda values: np.flip(values, axis), x)
 
 
 def matmul(x: Ball, y: Ball) -> Ball:

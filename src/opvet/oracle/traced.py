@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from opvet.dtypes import BFLOAT16, Array, as_dtype
+from opvet.dtypes import Array, as_dtype
 from opvet.oracle.arithmetic import Arithmetic
 from opvet.oracle.ball import PRIMITIVES, Ball, CannotFollow, lift, some
 from opvet.oracle.basic import cast
@@ -88,10 +88,10 @@ class Traced(NDArrayOperatorsMixin):
         if ball.discrete:
             return ball.value.dtype
         dtype = ball.declared or ball.arithmetic.stored
-        if dtype is BFLOAT16:
+        if dtype.packed:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, dtype.name))
         return np.result_type(dtype.holder, np.complex64) if ball.complex else dtype.real.holder
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opvet.backends.base import DirectBackend
-from opvet.dtypes import BFLOAT16, Array, DType
+from opvet.dtypes import Array, DType
 from opvet.errors import require_known
 
 
@@ -30,7 +30,8 @@ class NumPy(DirectBackend):
 
     def download(self, tensor: Any) -> Array:
         array = np.asarray(tensor)
-        return array.view(np.int16) if array.dtype.name == BFLOAT16.name else array
+        # The types of ml_dtypes travel as their bits.
+        return array.view(f"i{array.itemsize}") if array.dtype.isbuiltin == 2 else array
 
     def view(
         self, buffer: Array, shape: Sequence[int], strides: Sequence[int], offset: int
@@ -47,7 +48,7 @@ class NumPy(DirectBackend):
         return np.tile(block, (repeats,) + (1,) * (block.ndim - 1))
 
     def dtype_object(self, dtype: DType) -> Any:
-        return _bfloat16() if dtype is BFLOAT16 else dtype.holder
+        return _extended(dtype.name) if dtype.packed else dtype.holder
 
     @contextmanager
     def checking(self, device: str, seed: int) -> Iterator[None]:
@@ -61,10 +62,10 @@ class NumPy(DirectBackend):
 
 
 @functools.cache
-def _bfloat16() -> Any:
+def _extended(name: str) -> Any:
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 BACKEND = NumPy()

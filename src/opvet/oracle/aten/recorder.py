@@ -65,7 +65,7 @@ def _inexact(tensor: Tensor) -> bool:
 
 
 def _values(tensor: Tensor) -> np.ndarray:
-    wide = tensor.float() if tensor.dtype is torch.bfloat16 else tensor
+    wide = tensor.float() if as_dtype(tensor.dtype).packed else tensor
     return wide.numpy(force=True).copy()
 
 

@@ -17,7 +17,7 @@ negative, positive, sign, copysign = np.negative, np.positive, np.sign, np.copys
 conj, floor, ceil, trunc = np.conj, np.floor, np.ceil, np.trunc
 minimum, fmax, fmin, fmod = np.minimum, np.fmax, np.fmin, np.fmod
 nextafter, heaviside, gcd, lcm = np.nextafter, np.heaviside, np.gcd, np.lcm
-real, imag, round, nan_to_num = np.real, np.imag, np.round, np.nan_to_num
+real, imag, round = np.real, np.imag, np.round
 
 equal, not_equal, less, less_equal = np.equal, np.not_equal, np.less, np.less_equal
 greater, greater_equal = np.greater, np.greater_equal
@@ -31,6 +31,12 @@ bitwise_left_shift, bitwise_right_shift = np.bitwise_left_shift, np.bitwise_righ
 
 def clip(x: Any, min: Any, max: Any) -> Any:
     return _like(np.clip(x, min, max), x)
+
+
+def nan_to_num(x: Any, **attributes: Any) -> Any:
+    if x.dtype.name == "bfloat16":
+        raise TypeError("NumPy's nan_to_num does not support bfloat16, and returns it unchanged")
+    return np.nan_to_num(x, **attributes)
 
 
 def sinc(x: Any) -> Any:
