@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.checking import activity
 from opvet.checking.cases import Case, Problem, make_problem
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error, exception_finding
@@ -34,6 +35,9 @@ def _repeatable(record: Record, problem: Problem) -> list[int]:
     form: Form = problem.form
     lead = form.slots[0].axes[0] if form.slots[0].axes else None
     if not lead or any(lead in slot.axes[1:] or slot.index == lead.name for slot in form.slots):
+        return []
+    if 0 in form.slots[0].along:
+        # A mean over repeated rows repeats too, but without the bound of so long a sum.
         return []
     tiled = [position for position, slot in enumerate(form.slots) if slot.axes[:1] == (lead,)]
     inputs = [np.concatenate([v, v]) if i in tiled else v for i, v in enumerate(problem.inputs)]
@@ -65,6 +69,7 @@ def _run(record: Record, problem: Problem, tiled: list[int]) -> None:
         return [t[len(t) // repeats * number : len(t) // repeats * (number + 1)] for t in tensors]
 
     where = f"with {repeats * period:,} elements, in the block at offset"
+    activity.note(f"in the huge case, of {repeats * period:,} elements")
     gradients: Any = []
     try:
         pairs = enumerate(zip(problem.inputs, problem.dtypes, strict=True))

@@ -11,7 +11,7 @@ from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, al
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.unary import pointwise, sigmoid, softplus
-from opvet.oracle import special
+from opvet.oracle.conventions import special, unspecified
 
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
@@ -90,7 +90,7 @@ def softshrink(x: Any, *, threshold: float = 0.5) -> Any:
 
 @operator(pointwise)
 def softsign(x: Any) -> Any:
-    return x / (1 + np.abs(x))
+    return unspecified(np.isinf(x), x / (1 + np.abs(x)))
 
 
 @operator(pointwise)
@@ -100,7 +100,7 @@ def log_sigmoid(x: Any) -> Any:
 
 @operator(pointwise)
 def mish(x: Any) -> Any:
-    return x * np.tanh(softplus(x))
+    return unspecified(np.isinf(x) & (x < 0), x * np.tanh(softplus(x)))
 
 
 @operator(pointwise)

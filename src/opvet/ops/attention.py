@@ -10,6 +10,7 @@ from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, na
 from opvet.ops.normalisation import softmax
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.oracle.conventions import unspecified
 
 _SCORES = [
     *each("normal", "tied", "small"),
@@ -49,6 +50,12 @@ def _heads(mask: DType | str | None) -> Family:
             (q, k, v, Slot(shape, axes, dtype=BOOL if mask is BOOL else None)), {"scale": scale}
         )
 
+    def seeing(seen: Any) -> Form:
+        q, k, v, usual = form(1, 1, *seen.shape, 4).slots
+        values = (seen if mask is BOOL else np.where(seen, 0, -np.inf))[None, None]
+        slots = (q, k, v, replace(usual, fixed=values, gradient=False))
+        return Form(tuple(replace(s, axes=(None,) * 4) for s in slots), {"scale": None})
+
     def family(dtype: DType) -> Samples:
         if mask is None:
             lengths = [(5, 5), (3, 7), (7, 3), (1, 4), (67, 67)]
@@ -56,6 +63,10 @@ def _heads(mask: DType | str | None) -> Family:
         else:
             spans = ("_ _ q k", "batch _ _ k", "batch _ q k", "_ h q k")
             masks = [form(2, 2, 3, 11, 4, spans=each) for each in spans]
+            # A running maximum is -inf until it meets a key, which may be many blocks in.
+            late = np.arange(600) >= np.array([[0], [130], [599]])
+            window = np.tri(9, dtype=bool) & ~np.tri(9, k=-3, dtype=bool)
+            masks += [seeing(seen).using(Recipe("normal")) for seen in (late, window)]
         return Samples(
             recipes=_SCORES,
             typical=[form(1, 2, 5, 19, 8), form(2, 2, 6, 11, 4, causal=True, scale=0.3)],
@@ -65,6 +76,7 @@ def _heads(mask: DType | str | None) -> Family:
                 form(1, 2, 3, 11, 4, values=7),
                 form(1, 2, 3, 11, 4, scale=2.0),
                 form(1, 1, 1, 1, 1),
+                form(1, 1, 8, 3, 2).using(forward("nan", "normal")),
                 form(0, 2, 3, 4, 4),
                 form(1, 1, 1, 67, 5),
                 form(1, 1, 4, 16, 64),
@@ -89,6 +101,12 @@ def _for_each_head(x: Any, q: Any) -> Any:
     return x if x.shape[1] == q.shape[1] else np.repeat(x, q.shape[1] // x.shape[1], 1)
 
 
+def _masked(scores: Any, seen: Any) -> Any:
+    """A query that sees no key gives zeros, NaN or the mean value, according to the framework."""
+    blind = ~np.any(seen, -1, keepdims=True)
+    return np.where(seen | blind, unspecified(blind, scores), -np.inf)
+
+
 def _attend(scores: Any, v: Any) -> Any:
     return softmax(scores) @ _for_each_head(v, scores)
 
@@ -98,20 +116,21 @@ def attention(q: Any, k: Any, v: Any, *, causal: bool = False, scale: float | No
     """If `causal`, query i sees the keys up to i. The usual scale is 1 / sqrt(features)."""
     scores = _scores(q, k, scale)
     if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = _masked(scores, np.tri(*scores.shape[-2:], dtype=bool))
     return _attend(scores, v)
 
 
 @operator(_heads(BOOL))
 def masked_attention(q: Any, k: Any, v: Any, mask: Any, *, scale: float | None = None) -> Any:
     """A query sees the keys where the mask is true."""
-    return _attend(np.where(mask, _scores(q, k, scale), -np.inf), v)
+    return _attend(_masked(_scores(q, k, scale), np.asarray(mask)), v)
 
 
 @operator(_heads("added"))
 def biased_attention(q: Any, k: Any, v: Any, bias: Any, *, scale: float | None = None) -> Any:
-    """The bias is added to the scaled scores."""
-    return _attend(_scores(q, k, scale) + bias, v)
+    """The bias is added to the scaled scores, so -inf masks a key."""
+    hidden = np.asarray(np.isinf(bias) & (bias < 0))
+    return _attend(_masked(_scores(q, k, scale) + np.where(hidden, 0, bias), ~hidden), v)
 
 
 def rotations(dtype: DType) -> Samples:

@@ -15,7 +15,8 @@ from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, VAST, for_rows, forward
 
 _IMAGES: list[Shape] = [(1, 4, 2), (4, 4, 4), (2, 4, 3, 1), (2, 2, 2, 3, 2), (2, 18, 3), (1, 2, 64)]
 _SMALL = Recipe("small", "normal")
-_RECIPES = [*for_rows(others="normal"), Recipe("normal", "tied"), forward("normal", "spoiled")]
+# No weight is infinite: kernels fold it into a scale and a shift, which then make NaN.
+_RECIPES = [*for_rows(others="normal"), Recipe("normal", "tied"), forward("normal", "nan")]
 
 
 def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> Form:
@@ -57,12 +58,14 @@ def batches(dtype: DType) -> Samples:
 
 def batches_with_statistics(dtype: DType) -> Samples:
     def form(shape: Shape, eps: float = 1e-5) -> Form:
-        x, weight, bias = _across_the_batch(shape).slots
+        x, weight, bias = _form(shape, range(2, len(shape))).slots
         mean = replace(weight, gradient=False)
         return Form((x, mean, replace(mean, low=0), weight, bias), {"eps": eps})
 
     still = form((2, 3, 5), 1e-3).using(Recipe("normal", "small"))
-    return _samples(form, *map(form, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still)
+    # Only a small weight brings these back into the range of float16.
+    far = form((2, 3, 5)).using(forward("huge", "small"))
+    return _samples(form, *map(form, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
 
 
 def instances(dtype: DType) -> Samples:

@@ -8,10 +8,9 @@ import numpy as np
 
 from opvet.dtypes import INT64, DType
 from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, aligned
-from opvet.ops.normalisation import log_softmax
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.oracle import special
+from opvet.oracle.conventions import special, unspecified
 
 _REDUCTIONS = ("mean", "sum", "none")
 _IGNORED = -100
@@ -142,11 +141,13 @@ def _classes(weighted: bool) -> Family:
                 forward("masked", "normal"),
                 SPOILED_UPSTREAM,
             ],
-            typical=[form((25, 37), "none"), form((4, 5, 3), "mean", smoothing=0.1)],
+            typical=[form((25, 37), "none"), form((3, 5, 2, 3), "mean", smoothing=0.1)],
             edges=[
                 *(form(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
                 *(form((9, 4), "mean", ignored) for ignored in (0, 3, -1, 255)),
                 *(edge.using(Recipe("normal")) for edge in smoothed),
+                # The mean fits in float16, and the sum does not.
+                *(form(s, "mean").using(Recipe("large positive")) for s in ((300, 3), (9, 3, 35))),
             ],
             long=[
                 form((4, LONG), "none").using(Recipe("positive, spiked")),
@@ -159,8 +160,21 @@ def _classes(weighted: bool) -> Family:
     return family
 
 
-def _of_the_target(x: Any, target: Any, counted: Any) -> Any:
-    return np.take_along_axis(x, np.where(counted, target, 0)[:, None], 1)[:, 0]
+def _counted(x: Any, target: Any, ignore_index: int, reduction: str) -> tuple[Any, Any, Any]:
+    """Give x, a valid class for each target, and which targets count."""
+    counted = np.asarray(target) != ignore_index
+    nothing = reduction == "mean" and not counted.any()
+    return unspecified(nothing, x), np.where(counted, np.asarray(target), 0), counted
+
+
+def _of_class(x: Any, classes: Any) -> Any:
+    return np.take_along_axis(x, classes[:, None], 1)[:, 0]
+
+
+def _over_targets(losses: Any, counted: Any, weights: Any, reduction: str) -> Any:
+    out = _reduced(np.where(counted, losses, 0), reduction, np.sum(weights))
+    # A mean over no targets is NaN in some frameworks and 0 in others.
+    return unspecified(reduction == "mean" and not counted.any(), out)
 
 
 @operator(_classes(weighted=True))
@@ -168,11 +182,9 @@ def nll_loss(
     x: Any, target: Any, weight: Any, *, ignore_index: int = _IGNORED, reduction: str = "mean"
 ) -> Any:
     """Classes lie along the second axis. The mean divides by the weights of what is not ignored."""
-    target = np.asarray(target)
-    counted = target != ignore_index
-    weights = np.where(counted, np.take(weight, np.where(counted, target, 0)), 0)
-    losses = np.where(counted, -_of_the_target(x, target, counted) * weights, 0)
-    return _reduced(losses, reduction, np.sum(weights))
+    x, classes, counted = _counted(x, target, ignore_index, reduction)
+    weights = np.where(counted, np.take(weight, classes), 0)
+    return _over_targets(-_of_class(x, classes) * weights, counted, weights, reduction)
 
 
 @operator(_classes(weighted=False))
@@ -185,10 +197,11 @@ def cross_entropy(
     reduction: str = "mean",
 ) -> Any:
     """Classes lie along the second axis. The mean is over the targets that are not ignored."""
-    target = np.asarray(target)
-    counted = target != ignore_index
-    logarithms = log_softmax(x, axis=1)
-    gains = _of_the_target(logarithms, target, counted)
+    x, classes, counted = _counted(x, target, ignore_index, reduction)
+    # Fused kernels subtract from the logsumexp, and others go through log_softmax. For a logit
+    # of infinity, the one gives infinity and the other NaN.
+    total = unspecified(np.any(np.isinf(x) & (x > 0), 1), np.logaddexp.reduce(x, 1))
+    losses = total - _of_class(x, classes)
     if label_smoothing:
-        gains = (1 - label_smoothing) * gains + label_smoothing * np.mean(logarithms, 1)
-    return _reduced(np.where(counted, -gains, 0), reduction, np.sum(counted))
+        losses = (1 - label_smoothing) * losses + label_smoothing * (total - np.mean(x, 1))
+    return _over_targets(losses, counted, counted, reduction)

@@ -1,5 +1,6 @@
 """Pooling over the axes after the batch and the channels. Attributes hold one number an axis."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,13 @@ def _avg_pool(
 
 
 for _rank in (1, 2, 3):
-    operator(_sliding(_rank, dilation=(1,) * _rank), name=f"max_pool{_rank}d")(_max_pool)
-    operator(_sliding(_rank, count_padding=True), name=f"avg_pool{_rank}d")(_avg_pool)
+    _zeros, _ones = (0,) * _rank, (1,) * _rank
+    operator(_sliding(_rank, dilation=_ones), name=f"max_pool{_rank}d")(
+        partial(_max_pool, padding=_zeros, dilation=_ones)
+    )
+    operator(_sliding(_rank, count_padding=True), name=f"avg_pool{_rank}d")(
+        partial(_avg_pool, padding=_zeros)
+    )
 
 
 def bins(dtype: DType) -> Samples:

@@ -7,6 +7,7 @@ import numpy as np
 from opvet.oracle.ball import Ball, call, inexact
 from opvet.oracle.basic import subtract
 from opvet.oracle.movement import detach
+from opvet.oracle.rounding import undecided_where
 from opvet.oracle.traced import Traced
 
 
@@ -37,6 +38,15 @@ def absent(like: Any) -> Any:
     arithmetic = like.ball.arithmetic
     doubt = np.asarray(np.finfo(float).smallest_normal)
     return Traced(Ball(np.zeros((), arithmetic.real), arithmetic, doubt))
+
+
+def unspecified(mask: Any, x: Any) -> Any:
+    """Leave these elements open, and their gradients: frameworks differ, and none is wrong."""
+    if not isinstance(x, Traced):
+        return x
+    where = x.lift(mask).value
+    out = undecided_where(where, detach(x.ball))
+    return Traced(out.depends((x.ball, lambda gradient, _: undecided_where(where, gradient))))
 
 
 def special(name: str, x: Any) -> Any:
