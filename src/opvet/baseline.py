@@ -99,5 +99,7 @@ class Baseline:
         for index, entry in enumerate(self.entries):
             if kinds := [kind for kind in entry.kinds if kind in self._seen.get(index, [kind])]:
                 kept.append(Entry(entry.id, kinds, entry.reason))
-        tables = (tomli_w.dumps(msgspec.to_builtins(entry)) for entry in kept + self._new)
+        # Results of parallel work come in no fixed order.
+        kept += sorted(self._new, key=lambda entry: entry.id)
+        tables = (tomli_w.dumps(msgspec.to_builtins(entry)) for entry in kept)
         files.write(path, "schema = 1\n" + "".join(f"\n[[known]]\n{table}" for table in tables))

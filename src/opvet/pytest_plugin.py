@@ -102,7 +102,7 @@ class CellItem(pytest.Item):
 
     def _baseline(self) -> Baseline:
         from opvet.baseline import Baseline
-        from opvet.checking.cell import kinds_of
+        from opvet.checking.request import kinds_of
 
         if _BASELINE not in self.config.stash:
             path = self.config.getoption("--opvet-baseline")

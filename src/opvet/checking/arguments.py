@@ -3,30 +3,35 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from opvet import backends
+from opvet.checking import activity
 from opvet.checking.cell import Cell
-from opvet.checking.declaration import Check, Problems, Selection, declared_in
+from opvet.checking.declaration import Check, Selection, declared_in
 from opvet.checking.findings import describe_error
+from opvet.checking.request import Request
 from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
 
 
-def select_cells(
-    words: Sequence[str],
-    selection: Selection,
-    overrides: Mapping[str, Any],
-    problems: Problems | None = None,
-) -> list[Cell]:
-    """Words are operators, cell ids and files. `op:name` picks among the files' checks."""
+def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
+    """List the cells, and notes on what was left out.
+
+    Words are operators, cell ids and files. `op:name` picks among the files' checks.
+    """
+    words, overrides, problems = request.words, request.overrides, request.problems
+    selection = Selection(request.backends, request.devices, request.dtypes, request.modes)
     paths = [word for word in dict.fromkeys(words) if word.endswith(".py")]
     declared = [(check, path) for path in paths for check in load_checks(Path(path))]
     names = [word for word in words if word not in paths]
     if not words:
         names = ["conv2d"] if problems else list(CATALOGUE)
+    notes: list[str] = []
+    if "all" in selection.backends and any({":", "/"}.isdisjoint(name) for name in names):
+        selection, notes = _with_every_backend(selection)
     cells: list[Cell] = []
     for word in names:
         name, chosen = _parse(word, selection)
@@ -55,7 +60,27 @@ def select_cells(
     # Cells of one operator and dtype go together, so that they can share the reference's answers.
     names_seen = {name: n for n, name in enumerate(dict.fromkeys(c.target.name for c in cells))}
     dtypes_seen = {dtype: n for n, dtype in enumerate(dict.fromkeys(c.dtype for c in cells))}
-    return sorted(unique.values(), key=lambda c: (names_seen[c.target.name], dtypes_seen[c.dtype]))
+    cells = sorted(unique.values(), key=lambda c: (names_seen[c.target.name], dtypes_seen[c.dtype]))
+    return cells, notes
+
+
+def _with_every_backend(selection: Selection) -> tuple[Selection, list[str]]:
+    """Leave out those that lack their framework or the device, unless they were named."""
+    usable, notes = [], []
+    for name in backends.names():
+        try:
+            backend = backends.load(name)
+            for device in selection.devices:
+                backend.device(device)
+        except UsageError as error:
+            if name in selection.backends:
+                raise
+            notes.append(f"left out the {name} backend: {error}")
+        else:
+            usable.append(name)
+    if not usable:
+        raise UsageError(f"no backend can use {' and '.join(selection.devices)}")
+    return replace(selection, backends=usable), notes
 
 
 def _checks_named(
@@ -92,6 +117,7 @@ def load_checks(path: Path) -> list[Check]:
     assert spec
     assert spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    activity.note(f"while loading {path}")
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:

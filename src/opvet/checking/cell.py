@@ -4,7 +4,7 @@ import functools
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from opvet.checking import layers
 from opvet.checking.examination import Examination
 from opvet.checking.expectation import Answers
+from opvet.checking.request import kinds_of
 from opvet.checking.target import Target
 from opvet.checking.verdict import Record, verdict
 from opvet.dtypes import DType
@@ -30,6 +31,7 @@ class Cell:
     device: str
     dtype: DType
     mode: str
+    device_as_named: str
 
     @property
     def id(self) -> str:
@@ -99,15 +101,20 @@ class Cell:
         return layers.objection(target.layer) if target.layer else None
 
 
-def kinds_of(result: Result) -> list[str]:
-    """The kinds of failure in a cell's result, as a baseline names them."""
-    return [finding["kind"] for finding in result.details.get("findings", ())]
+def any_device_is_poisoned() -> bool:
+    return bool(_poisoned)
 
 
 def run_cells(
-    cells: Iterable[Cell], scripts: Path | None = None, exhaustive: bool = False
+    cells: Iterable[Cell],
+    scripts: Path | None = None,
+    exhaustive: bool = False,
+    done: Mapping[str, Sequence[str]] = {},
 ) -> Iterator[Result]:
-    """Run cells in turn. A user's kernel is spared cases that would repeat a known finding."""
+    """Run cells in turn. A user's kernel is spared cases that would repeat a known finding.
+
+    `done` gives the kinds of finding in the cells that another process has run.
+    """
     told: dict[tuple[str, ...], dict[str, str]] = {}
     cells, answers = list(cells), Answers()
     turns = Counter((cell.target.operator, cell.dtype) for cell in cells)
@@ -116,7 +123,9 @@ def run_cells(
         known = told.setdefault((target.name, target.backend.name, cell.device, cell.mode), {})
         brief = target.label and not (exhaustive or target.options.exhaustive)
         shared = turns[target.operator, cell.dtype] > 1 and not target.options.seconds
-        result = cell.run(scripts, known if brief else None, answers if shared else None)
-        for kind in kinds_of(result):
+        if (kinds := done.get(cell.id)) is None:
+            result = cell.run(scripts, known if brief else None, answers if shared else None)
+            kinds = kinds_of(result)
+            yield result
+        for kind in kinds:
             known.setdefault(kind, cell.dtype.name)
-        yield result

@@ -18,8 +18,8 @@ from typing import Any
 from opvet import backends
 from opvet.checking.cell import Cell, run_cells
 from opvet.checking.options import MODES, Options
+from opvet.checking.request import Problems
 from opvet.checking.target import Target, catalogue_target
-from opvet.convolution import Convolution
 from opvet.dtypes import DTYPES, DType, as_dtype
 from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
@@ -39,20 +39,12 @@ class Selection:
 
     def __post_init__(self) -> None:
         for what, names, known in (
-            ("backend", self.backends, backends.names()),
+            ("backend", self.backends, [*backends.names(), "all"]),
             ("dtype", self.dtypes, [*DTYPES, "all"]),
-            ("mode", self.modes, MODES),
+            ("mode", self.modes, [*MODES, "all"]),
         ):
             for name in names:
                 require_known(what, name, known)
-
-
-@dataclass(frozen=True)
-class Problems:
-    """Real layers to check conv2d on, and the arguments that named them."""
-
-    sources: Sequence[str]
-    layers: Sequence[Convolution]
 
 
 class Check:
@@ -145,13 +137,14 @@ def declared_in(module: ModuleType) -> list[Check]:
 
 def _cells(target: Target, selection: Selection) -> Iterator[Cell]:
     backend, options = target.backend, target.options
-    if selection.backends and backend.name not in selection.backends:
+    if selection.backends and {backend.name, "all"}.isdisjoint(selection.backends):
         return
-    devices = selection.devices or options.devices or [target.default_device]
-    for device in dict.fromkeys(backend.device(str(name)) for name in devices):
+    modes = selection.modes or options.modes or list(backend.modes)[:1]
+    names = map(str, selection.devices or options.devices or [target.default_device])
+    for device, name in {backend.device(name): name for name in names}.items():
         for dtype in _dtypes(target, selection.dtypes):
-            for mode in dict.fromkeys(selection.modes or options.modes or list(backend.modes)[:1]):
-                yield Cell(target, device, dtype, mode)
+            for mode in backend.modes if "all" in modes else dict.fromkeys(modes):
+                yield Cell(target, device, dtype, mode, name)
 
 
 def _dtypes(target: Target, names: Sequence[str]) -> list[DType]:

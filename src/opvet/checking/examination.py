@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from opvet.backends.base import DirectBackend
-from opvet.checking import huge
+from opvet.checking import activity, huge
 from opvet.checking.cases import Case, Planner
 from opvet.checking.domain import Restriction
 from opvet.checking.expectation import Answers, Expectation
@@ -88,6 +88,7 @@ class Examination:
                 return
             # A later round is the first round of a later seed, so one command reproduces it.
             record.seed += 1
+            activity.begin(record.cell, self._target.reproduce(record.cell, record.seed))
 
     def _round(self) -> Iterator[Case]:
         record, target, options, mode = self._record, self._target, self._target.options, self._mode

@@ -143,8 +143,8 @@ def _plain(value: Any) -> Any:
     return str(complex(value)) if kind == "c" else float(value) if kind == "f" else value.item()
 
 
-def describe_input(case: Case, names: Sequence[str]) -> list[str]:
-    """One line for the shapes and attributes, then the values where they are few."""
+def describe_call(case: Case, names: Sequence[str]) -> str:
+    """The shapes, layouts and attributes."""
     problem = case.problem
     parts = [
         f"{name} {values.shape}" + (f" {case.layout(i)}" if case.layout(i) != PLAIN else "")
@@ -159,7 +159,12 @@ def describe_input(case: Case, names: Sequence[str]) -> list[str]:
         parts.append(case.variant)
     if case.only is not None:
         parts.append(f"only {names[case.only]} needs a gradient")
-    lines = [", ".join(parts)]
+    return ", ".join(parts)
+
+
+def describe_input(case: Case, names: Sequence[str]) -> list[str]:
+    """One line for the call, then the values where they are few."""
+    problem, lines = case.problem, [describe_call(case, names)]
     for name, values, dtype in zip(names, problem.inputs, problem.dtypes, strict=False):
         if values.size > 1 and len({each.tobytes() for each in values.flat[:256]}) == 1:
             if values.tobytes() == values.flat[0].tobytes() * values.size:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.checking import activity
 from opvet.checking.cases import Case, Problem
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding
@@ -38,6 +39,7 @@ def examine(record: Record, layer: Convolution) -> None:
     examination = _Layer(record, layer)
     for layout in [PLAIN] if record.target.options.domain.contiguous else [PLAIN, "channels-last"]:
         if not (record.groups or record.refusal):
+            activity.note(f"on the layer, {layout}")
             examination.run(layout)
     judged = record.judge.forward.judged // record.runs
     record.notes.append(f"judged {judged:,} of {math.prod(layer.output_shape):,} results")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opvet.checking import chance
+from opvet.checking import activity, chance
 from opvet.checking.cases import Case, Problem
 from opvet.checking.expectation import Answers, Expectation, Standard
-from opvet.checking.findings import Finding, Kind, exception_finding
+from opvet.checking.findings import Finding, Kind, describe_call, exception_finding
 from opvet.checking.judge import Judge
 from opvet.checking.observation import Observation, Runner
 from opvet.checking.shrink import Fit, shrink
@@ -75,6 +75,9 @@ class Trials:
 
     def run(self, case: Case, counted: bool = False) -> Outcome:
         """Only `counted` runs add to the cell's evidence; the others explain a failure."""
+        if activity.watched:
+            scenario = f"; {case.scenario}" if case.scenario else ""
+            activity.note_case(describe_call(case, self.judge.names) + scenario, counted)
         expectation = self.expect(case.problem)
         seen = self._runner.observe(case, expectation)
         if seen.not_run:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from opvet.cli.output import Output, baseline_options, close_baseline, open_baseline, output_options
+from opvet.cli.output import FILE, Output, close_baseline, open_baseline, output_options, seconds
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py]...")
-@click.option("--backend", "backends", multiple=True, help="numpy (the default) or torch.")
-@click.option("--device", "devices", multiple=True, help="As the framework names it: cpu, cuda:0.")
+@click.option(
+    "--backend", "backends", multiple=True, help="numpy (the default), torch, jax, ... or all."
+)
+@click.option(
+    "--device", "devices", multiple=True, help="cpu, cuda:0, or cuda to spread over all cards."
+)
 @click.option(
     "--dtype",
     "--precision",
@@ -21,7 +26,7 @@ from opvet.cli.output import Output, baseline_options, close_baseline, open_base
     multiple=True,
     help="A dtype, or all. Default: floats and int64.",
 )
-@click.option("--mode", "modes", multiple=True, help="How the kernel is run. Default: eager.")
+@click.option("--mode", "modes", multiple=True, help="eager, graph, decomposed, compiled or all.")
 @click.option("--problems", multiple=True, help="Check conv2d on these layers, as in opvet tuning.")
 @click.option("--seed", type=click.IntRange(0), help="Draw other cases. Default: 0.")
 @click.option("--seconds", type=click.FloatRange(0), help="Try further seeds this long, per cell.")
@@ -35,7 +40,22 @@ from opvet.cli.output import Output, baseline_options, close_baseline, open_base
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a standalone script for each finding into this folder.",
 )
-@baseline_options
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Worker processes; 0 for none, as a debugger needs. Default: one for each core.",
+)
+@click.option(
+    "--timeout", type=float, callback=seconds, metavar="S", help="For each case. Default: 300."
+)
+@click.option(
+    "--baseline", "baselines", type=FILE, multiple=True, help="A TOML file of known failures."
+)
+@click.option(
+    "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
+)
 @click.option("--show-known", is_flag=True, help="Print known failures in full.")
 @click.option(
     "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
@@ -49,7 +69,9 @@ def check(
     modes: tuple[str, ...],
     problems: tuple[str, ...],
     scripts: Path | None,
-    baseline_path: Path | None,
+    jobs: int | None,
+    timeout: float | None,
+    baselines: tuple[Path, ...],
     write_baseline: bool,
     show_known: bool,
     listing: bool,
@@ -60,32 +82,47 @@ def check(
 
     With no argument, check every operator of the backend.
     """
-    from opvet.checking.arguments import select_cells
-    from opvet.checking.cell import kinds_of, run_cells
-    from opvet.checking.declaration import Problems, Selection
-    from opvet.ops import CATALOGUE
-    from opvet.results import Report, Status
+    from opvet.baseline import Baseline
+    from opvet.checking.request import Collector, Problems, Request, kinds_of, share_the_machine
+    from opvet.errors import UsageError
+    from opvet.results import Status
 
     if listing:
+        from opvet.ops import CATALOGUE
+
         for name, operator in sorted(CATALOGUE.items()):
             click.echo(f"{name}{operator.signature}" if output.terminal.verbose else name)
         return
-    baseline = open_baseline(baseline_path, write_baseline, kinds_of)
+    if write_baseline and len(baselines) > 1:
+        raise UsageError("--write-baseline writes one file", "give --baseline once")
+    parts = [open_baseline(path, write_baseline, kinds_of) for path in baselines or [None]]
+    baseline = Baseline((entry for part in parts for entry in part.entries), kinds_of)
     overrides = {name: value for name, value in options.items() if value not in (None, ())}
     overrides = {name: value for name, value in overrides.items() if value is not False}
+    share_the_machine()
     layers = None
     if problems:
         from opvet.tuning import convolutions
 
         layers = Problems(problems, list(convolutions(problems)))
-    cells = select_cells(words, Selection(backends, devices, dtypes, modes), overrides, layers)
-    report = Report(command="check")
-    try:
-        # A baseline must see every kind of failure, or a new one could hide behind a known one.
-        for result in run_cells(cells, scripts, exhaustive=bool(baseline_path)):
-            report.results.append(baseline.apply(result))
-            output.terminal.show(report.results[-1])
-    except KeyboardInterrupt:
-        report.interrupted = True
-    close_baseline(baseline, report, baseline_path if write_baseline else None)
+    # A baseline must see every kind of failure, or a new one could hide behind a known one.
+    request = Request(
+        words, backends, devices, dtypes, modes, overrides, layers, scripts, bool(baselines)
+    )
+    collector = Collector(baseline.apply, output.terminal.show, output.checkpoint)
+    report = collector.report
+    if jobs != 0 and sys.platform == "linux":
+        from opvet.checking.crew import Crew
+
+        Crew(request, collector, jobs, timeout).run()
+    else:
+        from opvet.checking.worker import Work
+
+        if timeout:
+            report.notes.append("--timeout has no effect without workers")
+        try:
+            Work(request).run_here(collector)
+        except KeyboardInterrupt:
+            collector.interrupt()
+    close_baseline(baseline, report, baselines[0] if write_baseline else None)
     output.finish(report, repeat=[Status.KNOWN] if show_known else [])

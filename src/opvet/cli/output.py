@@ -26,6 +26,12 @@ config_option = click.option(
 )
 
 
+def seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not value > 0:
+        raise click.BadParameter(f"{value:g} is not a positive number of seconds")
+    return value
+
+
 class Output:
     """Where one command's results go."""
 

@@ -18,6 +18,7 @@ from opvet.cli.output import (
     config_option,
     open_baseline,
     output_options,
+    seconds,
 )
 
 if TYPE_CHECKING:
@@ -37,12 +38,6 @@ def _shard(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     return int(match[1]), int(match[2])
 
 
-def _seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not value > 0:
-        raise click.BadParameter(f"{value:g} is not a positive number of seconds")
-    return value
-
-
 def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Command]:
     return click.option(flag, name, multiple=True, metavar="REGEX", help=help)
 
@@ -53,7 +48,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 @click.option("--slots", type=_COUNT, metavar="N", help="Tests that may share a card.")
 @click.option("-j", "--jobs", type=_COUNT, metavar="N", help="Tests that may run at once.")
 @click.option(
-    "--timeout", type=float, callback=_seconds, metavar="S", help="For tests with no limit."
+    "--timeout", type=float, callback=seconds, metavar="S", help="For tests with no limit."
 )
 @click.option("--retries", type=click.IntRange(min=0), metavar="N", help="For each failing test.")
 @_regex_option("-R", "include", "Run tests whose names match.")

@@ -13,8 +13,8 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple, Self, TypeVar
@@ -141,12 +141,23 @@ class Pool(Generic[T]):
         with suppress(OSError):
             self._wake.send(b".")
 
+    def watch(self, fds: Iterable[int]) -> None:
+        """Make `wait` return while any of these can be read."""
+        for fd in fds:
+            self._poll.register(fd, select.POLLIN)
+
+    def unwatch(self, fds: Iterable[int]) -> None:
+        for fd in fds:
+            self._poll.unregister(fd)
+
     def wait(self, seconds: float) -> list[tuple[T, Exit]]:
         """Return the jobs that have ended, waiting at most `seconds` for something to happen."""
         seconds = min(seconds, self._enforce_limits())
         for fd, _ in self._poll.poll(0 if self._exits else max(seconds, 0) * 1000):
-            if fd not in self._servers:
+            if fd == self._woken.fileno():
                 self._woken.recv(64)
+            elif fd not in self._servers:
+                continue
             elif (messages := self._servers[fd].wire.receive()) is None:
                 self._lose(self._servers[fd])
             else:
@@ -291,6 +302,19 @@ class Pool(Generic[T]):
         self._servers[server.wire.fd] = server
         self._poll.register(server.wire.fd, select.POLLIN)
         return server
+
+
+@contextmanager
+def interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
+    """Turn signals into an orderly stop. Under nohup, a hangup stays ignored."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    before = {number: signal.signal(number, lambda *_: interrupt()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _environment() -> Changes:

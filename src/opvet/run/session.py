@@ -1,11 +1,10 @@
 """One run, from paths to a report, with the records that it leaves."""
 
 import shlex
-import signal
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from opvet.run import cmake_regex, state, suites
 from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.plan import Job, Plan
+from opvet.run.processes import interrupts
 from opvet.run.runner import Runner
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
@@ -118,7 +118,7 @@ class Session:
 
     def _run(self, plan: Plan, logs: Path) -> None:
         runner = Runner(plan, self._machine, logs, self)
-        with _interrupts(runner.interrupt):
+        with interrupts(runner.interrupt):
             runner.run()
         self.report.notes += runner.notes
         self.report.interrupted = runner.interrupted
@@ -136,16 +136,3 @@ class Session:
         if not test.auxiliary and (not test.has_cases or name != test.id):
             words += ["-R", f"^{cmake_regex.escape(name if test.has_cases else test.name)}$"]
         return shlex.join(["opvet", "run", *words, *self.same_options])
-
-
-@contextmanager
-def _interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
-    """Turn signals into an orderly stop. Under nohup, a hangup stays ignored."""
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    before = {number: signal.signal(number, lambda *_: interrupt()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
