@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test matrix lint bench
 
 setup: .venv/.dev
 
@@ -21,6 +21,10 @@ demo: .venv/.demo
 
 test: setup
 	$(BIN)/python -m pytest -n auto
+
+matrix: setup
+	$(BIN)/opvet check --backend all --mode all --dtype all --device cpu \
+		$(addprefix --baseline ,$(wildcard baselines/*-cpu.toml))
 
 lint: setup
 	$(BIN)/ruff check .

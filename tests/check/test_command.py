@@ -30,7 +30,7 @@ def kernels(tmp_path):
 
 def test_list_holds_the_catalogue(cli):
     names = cli("check", "--list").stdout.split()
-    assert len(names) == 37
+    assert len(names) >= 160
     assert {"pow", "abs", "conv2d", "cast", "flatten", "pad", "add_n", "dropout"} <= set(names)
 
 
