@@ -19,7 +19,14 @@ def _lazily(name: str) -> Callable[[str], Mode]:
     """Importing the tracers takes longer than many eager checks."""
     return lambda device: pkgutil.resolve_name(f"{__package__}.{name}")(device)
 
-_PACKED = {torch.bfloat16: torch.int16, torch.float8_e4m3fn: torch.int8, torch.float8_e5m2: torch.int8}
+_PACKED = {
+    torch.bfloat16: torch.int16,
+    torch.float8_e4m3fn: torch.int8,
+    torch.float8_e5m2: torch.int8,
+}
+
+_PRODUCTS = "matmul linear einsum attention masked_attention biased_attention"
+_CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d"
 
 
 class Torch(DirectBackend):
@@ -45,7 +52,8 @@ class Torch(DirectBackend):
 
     def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
         flags: Any = torch.backends
-        switches = {"matmul": flags.cuda.matmul, "conv2d": flags.cudnn.conv}
+        switches = dict.fromkeys(_PRODUCTS.split(), flags.cuda.matmul)
+        switches |= dict.fromkeys(_CONVOLUTIONS.split(), flags.cudnn.conv)
         on_cuda = device.startswith("cuda") and operator in switches
         return ("tf32",) if on_cuda and switches[str(operator)].fp32_precision == "tf32" else ()
 
@@ -60,7 +68,8 @@ class Torch(DirectBackend):
 
     def upload(self, raw: Array, dtype: DType, device: str) -> Tensor:
         tensor = torch.from_numpy(raw)
-        return (tensor.view(self.dtype_object(dtype)) if dtype.packed else tensor).to(device, copy=True)
+        tensor = tensor.view(self.dtype_object(dtype)) if dtype.packed else tensor
+        return tensor.to(device, copy=True)
 
     def download(self, tensor: Tensor) -> Array:
         if bits := _PACKED.get(tensor.dtype):
