@@ -40,7 +40,7 @@ def _signals(rank: int, transposed: bool = False) -> Family:
         if transposed:
             alone.append({"stride": (2,) * rank, "output_padding": last(1, 0, 1)})
         # Lanes beyond an odd number of channels must not carry NaN to other windows.
-        odd = form(4, 3, 2, last(1, 1, 9), window, padding=ones)
+        odd = form(8, 3, 1, last(1, 1, 4), last(1, 1, 3), padding=last(0, 0, 1))
         return Samples(
             recipes=PRODUCTS,
             typical=[
@@ -55,7 +55,8 @@ def _signals(rank: int, transposed: bool = False) -> Family:
                 form(1, 2, 3, size, ones, stride=(2,) * rank, padding=last(1, 0, 1)),
                 form(1, 2, 2, window, window),
                 form(1, 1, 1, ones, ones),
-                *[odd.using(forward("spoiled", "tied"))] * (dtype.kind == "f"),
+                *[odd.using(forward("normal, normal, spoiled rows", "nonzero"))]
+                * (dtype.kind == "f"),
                 form(0, 2, 3, size, window),
                 form(1, 17, 33, last(1, 2, 3), last(1, 1, 2)),
                 form(1, 16, 16, last(2, 2, 4), last(1, 1, 3), padding=last(0, 0, 1)),

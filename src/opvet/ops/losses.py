@@ -101,7 +101,10 @@ _LOGITS = [
 
 @operator(_pairs(_LOGITS, target=_PROBABILITY))
 def binary_cross_entropy_with_logits(x: Any, target: Any, *, reduction: str = "mean") -> Any:
-    return _reduced((1 - target) * x - special("log_expit", x), reduction)
+    # Kernels use the two logarithms, or their difference, which is x. This form errs as either.
+    log_yes, log_no = special("log_expit", x), special("log_expit", -x)
+    odds = log_yes - log_no
+    return _reduced(odds - target * odds - log_yes, reduction)
 
 
 _LOGARITHMS = [

@@ -122,6 +122,7 @@ def bins(dtype: DType) -> Samples:
         typical=[form((2, 4, 7, 10), 3, 4), form((2, 3, 4, 6), 2, 2)],
         edges=[
             *(form((2, 2, 5, 7), *size) for size in sizes),
+            form((2, 2, 5, 7), 1, 1).using(Recipe("tied")),
             form((1, 1, 1, 1), 2, 3),
             form((0, 2, 3, 3), 2, 2),
             form((1, 37, 3, 3), 2, 2),
