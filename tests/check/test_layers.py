@@ -205,7 +205,7 @@ FAULTS = [
     (conv3d, "depthwise dilation", "shape"),
     (conv_transpose2d, "output padding of zeros", "value"),
     (max_pool2d, "padding of zeros", "value"),
-    (adaptive_max_pool2d, "every tie gets the gradient", "ties"),
+    (adaptive_max_pool2d, "every tie gets the gradient", "backward-ties"),
     (avg_pool2d, "counts beyond the padding", "value"),
     (interpolate_bilinear, "no half pixel", "value"),
     (embedding, "a padding index of 0 is none", "backward-value"),
