@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT64, Array
-from opvet.oracle.arithmetic import DIVISION_COST, LIBRARY_COST
+from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.ball import (
     PRIMITIVES,
     Ball,
     Pull,
     Radius,
     call,
+    coarsest,
     lift,
+    magnitude,
     plus,
     radius_or_zero,
 )
@@ -28,8 +30,15 @@ _LN2, _LN10 = np.log(np.longdouble(2)), np.log(np.longdouble(10))
 _PI = np.arccos(np.longdouble(-1))
 # Libraries promise less for special functions: CUDA's Bessel functions and lgamma, 6 ulp.
 _SPECIAL_COST = 2 * LIBRARY_COST
+# The usual Chebyshev series for i1 cancels as x nears 8.
+_I1_COST = 3 * _SPECIAL_COST
 _ERF_SLOPE = 2 / np.sqrt(_PI)
 _ROOT_TAU = np.sqrt(2 * _PI)
+# Compilers build these from a few other functions, and store each of those in the half type.
+_COMPOSED = {
+    *("expm1", "log2", "log10", "arcsin", "arccos", "arcsinh", "arccosh", "arctanh", "hypot"),
+    *("real_expit", "log_expit", "logaddexp", "i0", "i1"),
+}
 
 
 def library(
@@ -51,6 +60,10 @@ def library(
         def pull(slope: Slope) -> Pull:
             return chain(lambda gradient, out: gradient * conjugate(slope(*operands, out)))
 
+        arithmetic = coarsest(operands)
+        if arithmetic.stepwise and name in _COMPOSED:
+            steps = magnitude(value) * arithmetic.coarseness + arithmetic.stored.smallest / 4
+            inherited = plus(inherited, np.where(np.isfinite(steps), steps * LIBRARY_COST, 0))
         out = rounded(value, operands, inherited, cost)
         return out.depends(*zip(operands, map(pull, slopes), strict=False))
 
@@ -59,6 +72,7 @@ def in_float64(
     name: str,
     function: Callable[..., Any],
     *slopes: Slope,
+    cost: float = _SPECIAL_COST,
     extra: Callable[..., Radius] | None = None,
 ) -> None:
     """Register a function that exists only in float64, counting the error that this adds."""
@@ -72,7 +86,7 @@ def in_float64(
         own = np.where(np.isfinite(size), size, 0) * (LIBRARY_COST * FLOAT64.unit)
         return plus(own, extra(*arguments) if extra else None)
 
-    library(name, evaluate, *slopes, extra=own_error, cost=_SPECIAL_COST)
+    library(name, evaluate, *slopes, extra=own_error, cost=cost)
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -120,12 +134,27 @@ def _gamma_error(x: Ball, value: Array) -> Radius:
 def _logarithm_error(a: Ball, b: Ball, value: Array) -> Radius:
     """The larger operand and the logarithm that is added to it may cancel."""
     logarithm = np.where(np.isfinite(value), np.abs(value - np.maximum(a.value, b.value)), 0)
-    return logarithm * (LIBRARY_COST * a.arithmetic.unit)
+    return logarithm * (LIBRARY_COST * max(a.arithmetic.unit, a.arithmetic.coarseness))
 
 
 def _flushed(x: Ball, _: Array) -> Radius:
     """1 / (1 + exp(-x)) is the usual form, and gives zero in place of subnormal results."""
-    return np.where(x.value < 0, x.arithmetic.working.smallest_normal, 0)
+    held_in = x.arithmetic.stored if x.arithmetic.stepwise else x.arithmetic.working
+    return np.where(x.value < 0, held_in.smallest_normal, 0)
+
+
+def _from_the_result(share: Ball, gap: Ball, total: Ball) -> Ball:
+    """A share may be taken as exp(operand - total), which magnifies the total's rounding.
+
+    That rounding cannot exceed what the total adds to the larger operand.
+    """
+    added = np.nan_to_num(np.log1p(np.exp(-magnitude(gap.value))))
+    error = np.minimum(total.size * total.arithmetic.coarseness, added) * BASIC_COST
+    return widened(share, share.size * np.expm1(error))
+
+
+def _log_expit_slope(x: Ball, y: Ball) -> Ball:
+    return _from_the_result(1 - call("expit", x), x, y)
 
 
 def _gaussian(x: Ball) -> Ball:
@@ -142,19 +171,14 @@ def _through_erf(x: Ball, _: Array) -> Radius:
     return np.full(x.shape, max(LIBRARY_COST * arithmetic.unit, arithmetic.coarseness))
 
 
-def _weight(lead: Ball) -> Ball:
-    """The sigmoid, which is zero where a half type holds exp(-lead) and that overflows."""
-    arithmetic = lead.arithmetic
-    floor = arithmetic.stored.smallest_normal * arithmetic.stepwise
-    return widened(call("expit", lead), np.where(lead.value < 0, floor, 0))
-
-
 def _through_square(sign: int, cost: float) -> Callable[[Ball, Array], Radius]:
     """On one side these go as exp(x * x) or its inverse, which magnifies the square's rounding."""
 
     def extra(x: Ball, value: Array) -> Radius:
         square = np.where(sign * x.value > 0, np.minimum(x.size, 40) ** 2, 0)
-        return np.where(np.isfinite(value), np.abs(value), 0) * (square * cost * x.arithmetic.unit)
+        error = np.where(np.isfinite(value), np.abs(value), 0) * (square * cost * x.arithmetic.unit)
+        # SciPy gives zero in place of subnormal results.
+        return np.asarray(error + (square > 0) * FLOAT64.smallest_normal)
 
     return extra
 
@@ -212,7 +236,7 @@ library("arcsinh", np.arcsinh, lambda x, y: _rsqrt(x * x + 1))
 library("arccosh", np.arccosh, lambda x, y: _rsqrt(x - 1) * _rsqrt(x + 1))
 library("arctanh", np.arctanh, lambda x, y: 1 / (1 - x * x))
 library("real_expit", _expit, lambda x, y: y * (1 - y), extra=_flushed)
-library("log_expit", lambda x: -np.logaddexp(-x, 0), lambda x, y: 1 - call("expit", x))
+library("log_expit", lambda x: -np.logaddexp(-x, 0), _log_expit_slope)
 library("hypot", np.hypot, lambda a, b, y: a / y, lambda a, b, y: b / y)
 library(
     "arctan2",
@@ -223,8 +247,8 @@ library(
 library(
     "logaddexp",
     np.logaddexp,
-    lambda a, b, y: _weight(a - b),
-    lambda a, b, y: _weight(b - a),
+    lambda a, b, y: _from_the_result(call("expit", a - b), a - b, y),
+    lambda a, b, y: _from_the_result(call("expit", b - a), a - b, y),
     extra=_logarithm_error,
 )
 in_float64("erf", _scipy("erf"), lambda x, y: _ERF_SLOPE * _gaussian(x))
@@ -247,9 +271,11 @@ in_float64("gammaln", _log_gamma, lambda x, y: call("psi", x), extra=_gamma_erro
 in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_digamma_error)
 in_float64("trigamma", lambda x: _scipy("polygamma")(1, x), extra=_gamma_error)
 in_float64("i0", _bessel("i0"), lambda x, y: call("i1", x), extra=_no_limit)
-in_float64("i1", _bessel("i1"), lambda x, y: call("i0", x) - y / x, extra=_no_limit)
+in_float64("i1", _bessel("i1"), lambda x, y: call("i0", x) - y / x, cost=_I1_COST, extra=_no_limit)
 in_float64("i0e", _scipy("i0e"), lambda x, y: call("i1e", x) - call("sign", x) * y)
-in_float64("i1e", _scipy("i1e"), lambda x, y: call("i0e", x) - y * (call("sign", x) + 1 / x))
+in_float64(
+    "i1e", _scipy("i1e"), lambda x, y: call("i0e", x) - y * (call("sign", x) + 1 / x), cost=_I1_COST
+)
 
 PRIMITIVES.update(
     positive=lambda x: x,
@@ -283,6 +309,7 @@ def rsqrt(x: Ball) -> Ball:
 def entropy(x: Ball) -> Ball:
     plain = detach(x)
     out = choose(x.value < 0, lift(-np.inf, x.arithmetic), -call("xlogy", plain, plain))
+    out = undecided_where((x.value < 0) & (radius_or_zero(x.carried, x) >= -x.value), out)
     return out.depends((x, chain(lambda gradient, _: -gradient * (1 + call("log", x)))))
 
 

@@ -9,7 +9,7 @@ from opvet.dtypes import Array
 from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, FLUSH
 from opvet.oracle.ball import PRIMITIVES, Ball, Radius, call, inexact, plus, radius_or_zero, some
 from opvet.oracle.basic import discrete, note_boundary, primitive, unit_direction
-from opvet.oracle.rounding import chain, exactly, rounded, spread, undecided_where
+from opvet.oracle.rounding import chain, exactly, rounded, spread, undecided_where, widened
 
 
 def _step(function: Callable[..., Any], *operands: Ball) -> Ball:
@@ -95,8 +95,16 @@ def _remainder(function: np.ufunc, rounder: str) -> None:
             # Against infinity, the result leaps where the dividend's sign is in doubt.
             leaps = np.isinf(y.value) & (radius_or_zero(x.carried, x) >= x.size) & (x.value != 0)
             inherited = np.where(leaps, np.inf, inherited)
+
+        def by_divisor(gradient: Ball, _: Ball) -> Ball:
+            out = -gradient * call(rounder, x / y)
+            if function is np.fmod or not out.arithmetic.stepwise:
+                return out
+            # This may be fmod's gradient plus a correction, each stored in the half type.
+            return widened(out, out.rounding(out.arithmetic.stored))
+
         return rounded(value, (x, y), inherited, BASIC_COST).depends(
-            (x, lambda g, _: g), (y, chain(lambda g, _: -g * call(rounder, x / y)))
+            (x, lambda g, _: g), (y, chain(by_divisor))
         )
 
 
