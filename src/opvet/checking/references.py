@@ -80,6 +80,7 @@ def detect(
         raise min(from_oracle, key=lambda error: "Tensor.__array__" in error.message)
     shapes = ", ".join(str(values.shape) for values in problem.inputs)
     causes = "".join(f"\n  as {name}: {describe_error(error)}" for name, error in errors.items())
+    hint = "a reference must be written in numpy, not in jax.numpy" if backend == "jax" else None
     raise UsageError(
-        f"the reference raises on inputs of shapes {shapes}{causes}"
+        f"the reference raises on inputs of shapes {shapes}{causes}", hint
     ) from errors.popitem()[1]

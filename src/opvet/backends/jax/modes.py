@@ -45,18 +45,20 @@ class _JaxMode(Mode):
                 return super().run(job)
             except Exception as error:
                 if job.wanted and (isinstance(error, _NEEDS_VALUES) or _NO_RULE.search(str(error))):
-                    raise NoGradient(_first_line(error)) from error
+                    raise NoGradient(_first_sentence(error)) from error
                 raise
 
-    def _inspect(self, jaxpr: ClosedJaxpr) -> set[str]:
+    def _inspect(self, jaxpr: ClosedJaxpr, own: bool) -> set[str]:
         """Name the primitives, unless one of them takes the work away from the device."""
         equations = list(_equations(jaxpr.jaxpr))
         names = {equation.primitive.name for equation in equations}
         place = devices.find(self.device)
         if names & _CALLBACKS and place.platform != "cpu":
             raise NotRun(f"the kernel calls back to the host from {self.device}")
-        for other in {device for each in equations for device in _destinations(each)} - {place}:
-            raise NotRun(f"the kernel moves its work to {devices.name_of(other)}")
+        others = {device for each in equations for device in _destinations(each)} - {place}
+        # Of JAX's own kernels only the transfers move anything, and that is their purpose.
+        if others and not own:
+            raise NotRun(f"the kernel moves its work to {min(map(devices.name_of, others))}")
         return names
 
 
@@ -79,7 +81,7 @@ class Eager(_JaxMode):
             jaxpr = jax.make_jaxpr(program)(*_arguments(job))
         except Exception:
             return {"Python that cannot be traced"}
-        return self._inspect(jaxpr)
+        return self._inspect(jaxpr, job.own)
 
 
 class _Traced(_JaxMode):
@@ -90,8 +92,8 @@ class _Traced(_JaxMode):
         except Exception as error:
             # A kernel that fails on real arrays too is at fault, and that error says why.
             jax.block_until_ready(program(*_arguments(job)))
-            raise NotRun(f"the kernel cannot be traced: {_first_line(error)}") from error
-        staged, ran = self._stage(traced, self._inspect(traced.jaxpr))
+            raise NotRun(f"the kernel cannot be traced: {_first_sentence(error)}") from error
+        staged, ran = self._stage(traced, self._inspect(traced.jaxpr, job.own))
         return lambda job: _done(jax.block_until_ready(staged(*_arguments(job))), ran)
 
     @abstractmethod
@@ -119,6 +121,10 @@ class Compiled(_Traced):
             raise NotRun("XLA does not optimise, as jax_disable_most_optimizations is set")
         return super().build(job)
 
+    def _inspect(self, jaxpr: ClosedJaxpr, own: bool) -> set[str]:
+        # One program has one device, so jit drops a transfer or refuses it.
+        return super()._inspect(jaxpr, own=False)
+
     def _stage(self, traced: Any, primitives: set[str]) -> tuple[Program, set[str]]:
         if primitives & _CALLBACKS:
             raise NotRun("the kernel calls back into Python, which XLA does not compile")
@@ -141,32 +147,34 @@ def _arguments(job: Job) -> tuple[list[Tensor], dict[int, Tensor]]:
 def _program(job: Job) -> Program:
     function, wanted, own = job.function, job.wanted, job.own
 
-    def forward(inputs: Sequence[Tensor]) -> list[Tensor]:
+    def spare(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         # A user's kernel may donate its inputs, which are needed again.
-        return function(*(inputs if own else map(_spare, inputs)))
+        return inputs if own else list(map(_copy, inputs))
 
     def program(inputs: Sequence[Tensor], upstream: dict[int, Tensor]) -> Results:
         if not wanted:
-            return forward(inputs), None, None
+            return function(*spare(inputs)), None, None
+        given = spare(inputs)
 
         def of_wanted(*chosen: Tensor) -> tuple[dict[int, Tensor], list[Tensor]]:
-            given = dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))
-            outputs = forward(list(given.values()))
+            arguments = dict(enumerate(given)) | dict(zip(wanted, chosen, strict=True))
+            outputs = function(*arguments.values())
             return {i: out for i, out in enumerate(outputs) if _fits(out, upstream.get(i))}, outputs
 
-        roots, pull_back, outputs = jax.vjp(of_wanted, *(inputs[i] for i in wanted), has_aux=True)
+        roots, pull_back, outputs = jax.vjp(of_wanted, *(given[i] for i in wanted), has_aux=True)
         if len(roots) < len(upstream):
             # The outputs are not what was expected, which is the finding.
             return outputs, None, None
         # JAX's complex gradients are the conjugates of the oracle's and PyTorch's.
         gradients = pull_back({i: upstream[i].conj().astype(roots[i].dtype) for i in roots})
         # A custom derivative brings its own forward pass, so the plain one is other code.
-        return outputs, [each.conj() for each in gradients], None if own else forward(inputs)
+        plain = None if own else function(*spare(inputs))
+        return outputs, [each.conj() for each in gradients], plain
 
     return program
 
 
-def _spare(tensor: Tensor) -> Tensor:
+def _copy(tensor: Tensor) -> Tensor:
     traced = isinstance(tensor, jax.core.Tracer)
     return tensor if traced else jax.device_put(tensor, tensor.sharding, may_alias=False)
 
@@ -214,5 +222,5 @@ def _instructions(program: str) -> set[str]:
     return {f"xla:{name}" for name in (*kinds, *calls)}
 
 
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+def _first_sentence(error: Exception) -> str:
+    return re.split(r"\n|\. ", str(error).strip())[0] or type(error).__name__

@@ -1,4 +1,4 @@
-"""Arithmetic, reductions and the first layers."""
+"""Arithmetic, reductions and the commonest activations."""
 
 from typing import Any
 
@@ -16,11 +16,6 @@ matmul, take, reshape = jnp.matmul, jnp.take, jnp.reshape
 
 def gelu(x: Array) -> Array:
     return nn.gelu(x, approximate=False)
-
-
-def conv2d(x: Array, weight: Array, stride: Any, padding: Any, dilation: Any, groups: int) -> Array:
-    widths = [(width, width) for width in padding]
-    return lax.conv_general_dilated(x, weight, stride, widths, None, dilation, None, groups)
 
 
 def flatten(x: Array, start_axis: int, stop_axis: int) -> Array:
