@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -57,8 +58,8 @@ class Examination:
             if self._fallbacks and not self._forward_works and not record.groups:
                 record.not_run = self._fallbacks[0]
                 return
-            if self._fallbacks:
-                record.left_out.add(f"{len(self._fallbacks)} cases, as {self._fallbacks[0]}")
+            for reason, count in Counter(self._fallbacks).items():
+                record.left_out.add(f"{count} case{'s' * (count != 1)}, as {reason}")
             self._add_backward_fallbacks()
             self._add_refusals()
             if not self._forward_works and self._target.label:
