@@ -1,0 +1,1 @@
+"""The framework's own kernels, named after catalogue operators."""

@@ -1,0 +1,22 @@
+"""Activation functions in Paddle."""
+
+from paddle import Tensor
+from paddle.nn import functional
+
+leaky_relu, elu, celu = functional.leaky_relu, functional.elu, functional.celu
+selu, relu6, hardswish = functional.selu, functional.relu6, functional.hardswish
+softshrink, softsign, mish = functional.softshrink, functional.softsign, functional.mish
+log_sigmoid, prelu, glu = functional.log_sigmoid, functional.prelu, functional.glu
+
+
+def hardsigmoid(x: Tensor) -> Tensor:
+    # The default slope has seven digits.
+    return functional.hardsigmoid(x, slope=1 / 6)
+
+
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return functional.hardtanh(x, low, high)
+
+
+def gelu_tanh(x: Tensor) -> Tensor:
+    return functional.gelu(x, approximate=True)

@@ -1,0 +1,89 @@
+"""Normalisation, convolution, pooling and resizing of images in Paddle."""
+
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+from paddle import Tensor
+from paddle.nn import functional
+
+from opvet.backends import modes
+
+
+def batch_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    mean, variance = (paddle.full(weight.shape, value, weight.dtype) for value in (0, 1))
+    return functional.batch_norm(x, mean, variance, weight, bias, training=True, epsilon=eps)
+
+
+def batch_norm_inference(
+    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> Tensor:
+    return functional.batch_norm(x, mean, variance, weight, bias, epsilon=eps)
+
+
+def instance_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    return functional.instance_norm(x, weight=weight, bias=bias, eps=eps)
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
+    return functional.group_norm(x, groups, eps, weight, bias)
+
+
+def _convolution(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def kernel(x: Tensor, weight: Tensor, groups: int, **sizes: Any) -> Tensor:
+        return function(x, weight, groups=groups, **{k: list(v) for k, v in sizes.items()})
+
+    return kernel
+
+
+conv1d, conv3d = _convolution(functional.conv1d), _convolution(functional.conv3d)
+conv_transpose1d = _convolution(functional.conv1d_transpose)
+conv_transpose2d = _convolution(functional.conv2d_transpose)
+
+
+def _max_pool(function: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(
+        x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    ) -> Any:
+        if set(dilation) != {1}:
+            raise modes.NotRun("Paddle's pooling has no dilation")
+        return function(x, list(window), list(stride), list(padding), ceil_mode=ceil_mode)
+
+    return kernel
+
+
+def _avg_pool(function: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(
+        x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool, count_padding: bool
+    ) -> Any:
+        sizes = list(window), list(stride), list(padding)
+        return function(x, *sizes, ceil_mode=ceil_mode, exclusive=not count_padding)
+
+    return kernel
+
+
+max_pool1d, avg_pool1d = _max_pool(functional.max_pool1d), _avg_pool(functional.avg_pool1d)
+max_pool2d, avg_pool2d = _max_pool(functional.max_pool2d), _avg_pool(functional.avg_pool2d)
+max_pool3d, avg_pool3d = _max_pool(functional.max_pool3d), _avg_pool(functional.avg_pool3d)
+
+
+def adaptive_avg_pool2d(x: Tensor, size: Any) -> Tensor:
+    return functional.adaptive_avg_pool2d(x, list(size))
+
+
+def adaptive_max_pool2d(x: Tensor, size: Any) -> Tensor:
+    return functional.adaptive_max_pool2d(x, list(size))
+
+
+def interpolate_nearest(x: Tensor, size: Any, centred: bool) -> Tensor:
+    if centred:
+        raise modes.NotRun("Paddle's nearest neighbour is never taken from the pixels' centres")
+    return functional.interpolate(x, list(size), mode="nearest")
+
+
+def interpolate_bilinear(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, list(size), mode="bilinear", align_corners=align_corners)
+
+
+def interpolate_bicubic(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, list(size), mode="bicubic", align_corners=align_corners)
