@@ -51,7 +51,7 @@ def _heads(mask: DType | str | None) -> Family:
         )
 
     def seeing(seen: Any) -> Form:
-        q, k, v, usual = form(1, 1, *seen.shape, 4).slots
+        q, k, v, usual = form(1, 1, seen.shape[0], seen.shape[1], 4).slots
         values = (seen if mask is BOOL else np.where(seen, 0, -np.inf))[None, None]
         slots = (q, k, v, replace(usual, fixed=values, gradient=False))
         return Form(tuple(replace(s, axes=(None,) * 4) for s in slots), {"scale": None})
