@@ -89,6 +89,9 @@ def main(folder: str) -> None:
     request, sys.argv = pickle.loads(Path(folder, "request").read_bytes())
     try:
         work = Work(request)
+        # Paddle installs a handler of its own, which hangs if the heap is what was damaged.
+        faulthandler.disable()
+        faulthandler.enable(all_threads=False)
         _send(replies, "ready", work.listing)
         while (batches := orders.receive()) is not None:
             if not all(work.serve(ids, done, replies) for ids, done in batches):
