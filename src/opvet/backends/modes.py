@@ -58,6 +58,10 @@ class Mode(ABC):
     """Every case runs in each."""
     backward_only: tuple[str, ...] = ()
     """The variants that change only the gradient, so that a forward pass alone shows nothing."""
+    several_inputs_only: tuple[str, ...] = ()
+    """The variants that change nothing for a kernel of one input."""
+    disqualified = ""
+    """Set on seeing a fallback that keeps the whole cell from passing, and not just one case."""
 
     def __init__(self, device: str) -> None:
         self.device = device

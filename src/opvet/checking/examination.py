@@ -55,6 +55,9 @@ class Examination:
             if self._refusals and not self._forward_works:
                 record.refusal = self._refusals[0][1]
                 return
+            if self._mode and self._mode.disqualified and not record.groups:
+                record.not_run = self._mode.disqualified
+                return
             if self._fallbacks and not self._forward_works and not record.groups:
                 record.not_run = self._fallbacks[0]
                 return
@@ -112,6 +115,8 @@ class Examination:
         for case in planner.cases():
             for config, variant in ways:
                 if mode and variant in mode.backward_only and not case.wanted:
+                    continue
+                if mode and variant in mode.several_inputs_only and len(case.problem.inputs) < 2:
                     continue
                 yield replace(case, config=config, variant=variant) if config or variant else case
 
