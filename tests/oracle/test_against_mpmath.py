@@ -50,8 +50,18 @@ UNARY = {
     "log_expit": (special.log_expit, lambda x: mp.log(sigmoid(x)), ALL),
     "gammaln": (special.gammaln, mp.loggamma, POSITIVE),
     "digamma": (special.digamma, mp.digamma, POSITIVE),
+    "digamma below zero": (special.digamma, mp.digamma, (-2.9, -2.1)),
     "i0": (special.i0, lambda x: mp.besseli(0, x), (-8, 8)),
     "i1": (special.i1, lambda x: mp.besseli(1, x), (0.1, 8)),
+    "erfcx": (special.erfcx, lambda x: mp.erfc(x) * mp.exp(x * x), (-2, 9)),
+    "log_ndtr": (special.log_ndtr, lambda x: mp.log(mp.ncdf(x)), (-9, 6)),
+    "ndtri": (special.ndtri, lambda x: mp.sqrt(2) * mp.erfinv(2 * x - 1), (0.01, 0.99)),
+    "logit": (special.logit, lambda x: mp.log(x / (1 - x)), (0.01, 0.99)),
+    "entr": (special.entr, lambda x: -x * mp.log(x), POSITIVE),
+    "i0e": (special.i0e, lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), ALL),
+    "i1e": (special.i1e, lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), ALL),
+    "rsqrt": (CATALOGUE["rsqrt"].reference, lambda x: 1 / mp.sqrt(x), POSITIVE),
+    "sinc": (CATALOGUE["sinc"].reference, mp.sincpi, (-4, 4)),
     "gelu": (CATALOGUE["gelu"].reference, lambda x: x * mp.ncdf(x), ALL),
     "silu": (CATALOGUE["silu"].reference, lambda x: x * sigmoid(x), ALL),
     "softplus": (CATALOGUE["softplus"].reference, lambda x: mp.log1p(mp.exp(x)), (-30, 30)),
@@ -62,6 +72,8 @@ BINARY = {
     "multiply": (np.multiply, lambda x, y: x * y),
     "divide": (np.divide, lambda x, y: x / y),
     "power": (np.power, lambda x, y: x**y),
+    "xlogy": (CATALOGUE["xlogy"].reference, lambda x, y: x * mp.log(y)),
+    "xlog1py": (CATALOGUE["xlog1py"].reference, lambda x, y: x * mp.log1p(y)),
     "hypot": (np.hypot, mp.hypot),
     "arctan2": (np.arctan2, mp.atan2),
     "logaddexp": (np.logaddexp, lambda x, y: mp.log(mp.exp(x) + mp.exp(y))),
@@ -109,6 +121,57 @@ def test_correctly_rounded_value_and_slope_pass_and_wrong_ones_fail(evaluate, na
 @pytest.mark.parametrize("name", BINARY)
 def test_functions_of_two_operands(evaluate, name, dtype):
     agree(evaluate, *BINARY[name], np.random.default_rng(2).uniform(0.2, 4, (2, 12)), dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [("i0", 713.0), ("i1", -713.0), ("gammaln", 5e-324), ("erfc", 25.5), ("erfc", 26.7)],
+)
+def test_float64_is_right_where_scipy_is_not(evaluate, name, x):
+    reference, precise, _ = UNARY[name]
+    (estimate,) = evaluate(reference, [x], dtype=FLOAT64).outputs
+    bounds = Bounds(estimate, FLOAT64, Demands())
+    assert bounds.violations(nearest([precise(mp.mpf(x))], FLOAT64)) is None
+    assert bounds.violations(np.array([np.copysign(np.inf, x)])) is not None
+
+
+def test_slope_of_digamma_far_below_zero(evaluate):
+    evaluation = evaluate(special.digamma, [-1e15 - 0.5], dtype=FLOAT64)
+    (slope,) = evaluation.gradients([np.ones(1)]).estimates
+    assert slope.value == pytest.approx(np.pi**2)
+
+
+ROWS = {
+    "logcumsumexp": lambda x: [mp.log(mp.fsum(map(mp.exp, x[: i + 1]))) for i in range(len(x))],
+    "cumprod": lambda x: [mp.fprod(x[: i + 1]) for i in range(len(x))],
+    "prod": lambda x: [mp.fprod(x)],
+    "vector_norm": lambda x: [mp.norm(x)],
+    "std": lambda x: [mp.norm([v - mp.fsum(x) / len(x) for v in x]) / mp.sqrt(len(x))],
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", ROWS)
+def test_row_operator_and_its_gradient(evaluate, name, dtype):
+    row, upstream = dtype.round(np.random.default_rng(3).uniform(-2, 2, (2, 7)))
+    x = [mp.mpf(float(value)) for value in row]
+    values = ROWS[name](x)
+    upstream = upstream[: len(values)]
+
+    def loss(*x):
+        return mp.fdot(map(float, upstream), ROWS[name](x))
+
+    slopes = [mp.diff(loss, x, tuple(order)) for order in np.eye(len(x), dtype=int).tolist()]
+    evaluation = evaluate(
+        lambda x: CATALOGUE[name].reference(x, axis=0).reshape(-1), row, dtype=dtype
+    )
+    estimates = [*evaluation.outputs, *evaluation.gradients([upstream]).estimates]
+    for estimate, truth in zip(estimates, (values, slopes), strict=True):
+        bounds = Bounds(estimate, dtype, Demands())
+        assert bounds.judged == len(truth)
+        assert bounds.violations(nearest(truth, dtype)) is None
+        off = [value + (abs(value) + 1) * 2000 * dtype.unit for value in truth]
+        assert bounds.violations(nearest(off, dtype)).all()
 
 
 @given(

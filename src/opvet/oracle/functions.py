@@ -193,6 +193,12 @@ def _log_gamma(x: Array) -> Array:
     return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), _scipy("gammaln")(x))
 
 
+def _trigamma(x: Array) -> Array:
+    # SciPy steps a negative argument up one at a time, which can take days. So reflect it.
+    positive = _scipy("zeta")(2, np.where(x < 0, 1 - x, x))
+    return np.where(x < 0, (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - positive, positive)
+
+
 def _bessel(name: str) -> Callable[[Array], Array]:
     """SciPy's own overflow as soon as exp(|x|) does, which is before the result."""
 
@@ -269,15 +275,17 @@ in_float64("erfinv", _scipy("erfinv"), lambda x, y: call("exp", y * y) / _ERF_SL
 in_float64("ndtri", _scipy("ndtri"), lambda x, y: call("exp", y * y / 2) * _ROOT_TAU)
 in_float64("gammaln", _log_gamma, lambda x, y: call("psi", x), extra=_gamma_error)
 in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_digamma_error)
-in_float64("trigamma", lambda x: _scipy("polygamma")(1, x), extra=_gamma_error)
+in_float64("trigamma", _trigamma, extra=_gamma_error)
 in_float64("i0", _bessel("i0"), lambda x, y: call("i1", x), extra=_no_limit)
 in_float64("i1", _bessel("i1"), lambda x, y: call("i0", x) - y / x, cost=_I1_COST, extra=_no_limit)
-in_float64("i0e", _scipy("i0e"), lambda x, y: call("i1e", x) - call("sign", x) * y)
+in_float64("i0e_of_size", _scipy("i0e"), lambda x, y: call("i1e", x) - y)
 in_float64(
     "i1e", _scipy("i1e"), lambda x, y: call("i0e", x) - y * (call("sign", x) + 1 / x), cost=_I1_COST
 )
 
 PRIMITIVES.update(
+    # exp(-|x|) gives it a kink at zero.
+    i0e=lambda x: call("i0e_of_size", call("absolute", x)),
     positive=lambda x: x,
     square=lambda x: x * x,
     reciprocal=lambda x: 1 / x,

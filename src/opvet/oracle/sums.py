@@ -113,7 +113,11 @@ def running_log_sum_exp(x: Ball, axis: int) -> Ball:
             later = _reversed(running_log_sum_exp(_reversed(terms, axis), axis), axis)
             return call("exp", later + x)
 
-        result = weighed(np.maximum(gradient.value, 0)) - weighed(np.maximum(-gradient.value, 0))
+        finite = np.isfinite(gradient.value)
+        sound = np.where(finite, gradient.value, 0)
+        result = weighed(np.maximum(sound, 0)) - weighed(np.maximum(-sound, 0))
+        if not finite.all():
+            result = result + running_total(zero_where(finite, gradient), axis, reverse=True)
         if gradient.carried is None:
             return result
         return widened(result, weighed(gradient.carried.astype(value.dtype)).value.astype(float))
