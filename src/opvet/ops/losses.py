@@ -10,6 +10,7 @@ from opvet.dtypes import INT64, DType
 from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.oracle import stop_gradient
 from opvet.oracle.conventions import special, unspecified
 
 _REDUCTIONS = ("mean", "sum", "none")
@@ -116,6 +117,8 @@ _LOGARITHMS = [
 @operator(_pairs(_LOGARITHMS, target={**_PROBABILITY, "gradient": False}))
 def kl_div(x: Any, target: Any, *, reduction: str = "mean") -> Any:
     """From the probabilities `target` to the log-probabilities x. The mean is over all elements."""
+    # Where the target is 0 the term may be dropped, and a NaN in its upstream gradient with it.
+    x = np.where(target == 0, stop_gradient(x), x)
     return _reduced(target * np.log(np.where(target == 0, 1, target)) - target * x, reduction)
 
 
