@@ -9,7 +9,7 @@ from opvet.dtypes import DType
 from opvet.ops.elementary import with_attributes
 from opvet.ops.forms import Recipe, Samples
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
-from opvet.ops.recipes import SPOILED_UPSTREAM, each, forward
+from opvet.ops.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.reductions import (
     Axes,
     along,
@@ -44,7 +44,9 @@ def reducing_truths(dtype: DType) -> Samples:
     deciding = forward("one zero, one nonzero, nonzero, zeros")
     recipes = [deciding, forward("normal, tied, tiny, wide, sparse"), forward("special")]
     samples = replace(rows(dtype, recipes), edge_recipes=[deciding, forward("one nonzero")])
-    return over_axes(_filled(samples, deciding), whole=deciding)
+    long = [along((12, LONG), -1).using(deciding), along((MANY, 4), 0).using(deciding)]
+    vast = [along((2, VAST), -1).using(deciding), along((VAST, 2), -1).using(deciding)]
+    return over_axes(replace(samples, long=long, vast=vast), whole=deciding)
 
 
 def reducing_with_order(dtype: DType) -> Samples:

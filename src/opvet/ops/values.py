@@ -139,14 +139,16 @@ def _spoiled_factors(draw: Draw) -> Array:
     return np.where(np.isfinite(spoiled), _factors(draw), spoiled)
 
 
-def _some_places(draw: Draw, counts: int | Array = 1) -> Array:
-    """Mark so many places in each row."""
-    return np.asarray(np.argsort(draw.uniform(0, 1)) < counts)
+def _one_place(draw: Draw) -> Array:
+    """Mark a place in each row. The first row's is its end, which a lost tail would miss."""
+    places = np.append(draw.n - 1, draw.rng.integers(draw.n, size=draw.rows - 1))
+    return np.asarray(np.arange(draw.n) == places[:, None])
 
 
 def _with_zeros(values: Array, draw: Draw) -> Array:
     """The gradient of a product has a formula for no zero, for one, and for several."""
-    return np.where(_some_places(draw, (np.arange(draw.rows)[:, None] + 1) % 3), 0, values)
+    counts = (np.arange(draw.rows)[:, None] + 1) % 3
+    return np.where(np.argsort(draw.uniform(0, 1)) < counts, 0, values)
 
 
 def _every_half(draw: Draw) -> Array:
@@ -193,8 +195,8 @@ REALS: dict[str, Pattern] = {
     "factors": _factors,
     "factors and zeros": lambda d: _with_zeros(_factors(d), d),
     "spoiled factors": _spoiled_factors,
-    "one zero": lambda d: np.where(_some_places(d), 0, d.signed(d.uniform(0.25, 2))),
-    "one nonzero": lambda d: np.where(_some_places(d), d.signed(d.uniform(0.25, 2)), 0),
+    "one zero": lambda d: np.where(_one_place(d), 0, d.signed(d.uniform(0.25, 2))),
+    "one nonzero": lambda d: np.where(_one_place(d), d.signed(d.uniform(0.25, 2)), 0),
     "every half": _every_half,
     "masked early": _marked(_mask_all_but_the_end),
     "masked": _marked(
@@ -254,7 +256,7 @@ def _rows(names: str, draw: Draw) -> Array:
 
 def _integers(name: str, draw: Draw) -> Array:
     if name in ("one zero", "one nonzero"):
-        return (_some_places(draw) == (name == "one nonzero")).astype(draw.dtype.holder)
+        return (_one_place(draw) == (name == "one nonzero")).astype(draw.dtype.holder)
     if name.startswith("factors"):
         # Odd numbers, whose product never wraps around to zero.
         odd = draw.whole(0 if draw.dtype.kind == "u" else -2, 1) * 2 + 1
@@ -281,7 +283,7 @@ def _inside(values: Array, slot: Slot, draw: Draw) -> Array:
     if draw.dtype.inexact:
         # The nearest number of the type may lie just outside.
         ends = draw.dtype.round(np.array([low, high])).astype(float)
-        step = draw.dtype.spacing(ends)
+        step = draw.dtype.spacing(np.where(np.isfinite(ends), ends, 0))
         low, high = ends[0] + step[0] * (ends[0] < low), ends[1] - step[1] * (ends[1] > high)
     if math.isfinite(low) and math.isfinite(high):
         spare = np.clip(draw.uniform(-0.02, 1.02), 0, 1) * (high - low) + low

@@ -19,6 +19,7 @@ def _lazily(name: str) -> Callable[[str], Mode]:
     """Importing the tracers takes longer than many eager checks."""
     return lambda device: pkgutil.resolve_name(f"{__package__}.{name}")(device)
 
+
 _PACKED = {
     torch.bfloat16: torch.int16,
     torch.float8_e4m3fn: torch.int8,
