@@ -139,7 +139,7 @@ class Paddle(DirectBackend):
         if not pairs:
             raise NoGradient
         roots, given = map(list, zip(*pairs, strict=True))
-        return paddle.grad(roots, list(inputs), given, retain_graph=keep, allow_unused=True)
+        return list(paddle.grad(roots, list(inputs), given, retain_graph=keep, allow_unused=True))
 
 
 BACKEND = Paddle()

@@ -1,5 +1,6 @@
 """Paddle's static graph: as it is traced, decomposed, and compiled by CINN."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -15,6 +16,8 @@ from opvet.backends.paddle.evidence import Kernel
 from opvet.dtypes import as_dtype
 
 GRADIENT, WHOLE = "composite gradient", "whole operator"
+# The composite gradient of put_along_axis has six operators for each index.
+_MOST_OPERATORS = 3000
 
 
 class WrongInference(Exception):
@@ -123,7 +126,11 @@ class Graph(Mode):
         trace = _traced(job)
         if job.own:
             evidence.demand_dtype(trace.kernels(), job.inputs)
+        if any("float8" in evidence.dtype_name(output) for output in trace.outputs):
+            raise NotRun("Paddle's executor cannot fetch a float8 result")
         ran = self._transform(trace)
+        if (count := trace.program.num_ops()) > _MOST_OPERATORS:
+            raise NotRun(f"the graph is unrolled into {count} operators, which would take minutes")
         execute = _Execution(trace, self.device)
         with self._lowering():
             kernels = evidence.lowered(lambda: execute(job))
@@ -223,9 +230,15 @@ class _Execution:
         feed = {name: copy.get_tensor() for name, copy in copies.items()}
         # Otherwise every executor starts a pool of threads.
         with framework._dygraph_guard(None), evidence.flags(enable_pir_in_executor_trace_run=True):
-            fetched = self._executor.run(
-                self._trace.program, feed, self._fetched, scope=self._scope, return_numpy=False
-            )
+            try:
+                fetched = self._executor.run(
+                    self._trace.program, feed, self._fetched, scope=self._scope, return_numpy=False
+                )
+            except Exception as error:
+                # The cause comes after the Python stack that added the operator.
+                if cause := re.search(r"(?s)^In user code:.*?\n\n {4}(\w+Error: .*)", str(error)):
+                    error.args = (cause[1],)
+                raise
         # Fetching copies to the CPU. Where the work was done is read from the kernels.
         results = iter([core.eager.Tensor(each, self._place) for each in fetched])
         outputs = [next(results) for _ in self._trace.outputs]

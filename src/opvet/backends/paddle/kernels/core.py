@@ -57,11 +57,11 @@ def conv2d(
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     axis %= x.ndim
-    picked = paddle.index_select(x, indices.flatten(), axis)
+    picked = paddle.index_select(x, (indices % x.shape[axis]).flatten(), axis)
     return picked.reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-def pad(x: Tensor, pad_width: Any, mode: str, constant_values: float) -> Tensor:
+def pad(x: Tensor, pad_width: Any, mode: Any, constant_values: float) -> Tensor:
     if mode == "constant":
         return functional.pad(x, [n for pair in pad_width for n in pair], value=constant_values)
     # The other modes take at most three axes, last first, after a batch and channels.

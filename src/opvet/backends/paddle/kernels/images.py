@@ -41,13 +41,21 @@ conv_transpose1d = _convolution(functional.conv1d_transpose)
 conv_transpose2d = _convolution(functional.conv2d_transpose)
 
 
+def _windows(x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool) -> list[Any]:
+    for size, width, step, margin in zip(x.shape[2:], window, stride, padding, strict=True):
+        last = -((width - size - 2 * margin) // step) * step
+        if ceil_mode and last >= size + margin:
+            raise modes.NotRun("Paddle's ceil_mode keeps a window that starts in the padding")
+    return [list(window), list(stride), list(padding)]
+
+
 def _max_pool(function: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(
         x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
     ) -> Any:
         if set(dilation) != {1}:
             raise modes.NotRun("Paddle's pooling has no dilation")
-        return function(x, list(window), list(stride), list(padding), ceil_mode=ceil_mode)
+        return function(x, *_windows(x, window, stride, padding, ceil_mode), ceil_mode=ceil_mode)
 
     return kernel
 
@@ -56,7 +64,7 @@ def _avg_pool(function: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(
         x: Tensor, window: Any, stride: Any, padding: Any, ceil_mode: bool, count_padding: bool
     ) -> Any:
-        sizes = list(window), list(stride), list(padding)
+        sizes = _windows(x, window, stride, padding, ceil_mode)
         return function(x, *sizes, ceil_mode=ceil_mode, exclusive=not count_padding)
 
     return kernel

@@ -1,5 +1,7 @@
 """Loss functions in Paddle."""
 
+from typing import Any
+
 from paddle import Tensor
 from paddle.nn import functional
 
@@ -12,9 +14,11 @@ huber_loss = functional.smooth_l1_loss
 
 
 def cross_entropy(
-    x: Tensor, target: Tensor, ignore_index: int, label_smoothing: float, reduction: str
+    x: Tensor, target: Tensor, ignore_index: int, label_smoothing: float, reduction: Any
 ) -> Tensor:
     if label_smoothing:
         raise modes.NotRun("Paddle can ignore no target once labels are smoothed")
+    if ignore_index < 0 and reduction == "mean":
+        raise modes.NotRun("Paddle's mean counts a target that is ignored by a negative index")
     logits = x.moveaxis(1, -1) if x.ndim > 2 else x
     return functional.cross_entropy(logits, target, None, ignore_index, reduction)

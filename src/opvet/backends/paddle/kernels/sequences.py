@@ -27,7 +27,7 @@ def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tenso
     return paddle.put_along_axis(x, indices, updates, axis, "add", broadcast=False)
 
 
-def einsum(x: Tensor, y: Tensor, equation: str) -> Tensor:
+def einsum(x: Tensor, y: Tensor, equation: str) -> Any:
     return paddle.einsum(equation, x, y)
 
 
