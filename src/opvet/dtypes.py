@@ -133,7 +133,7 @@ class Float8(DType):
         gap = np.minimum(self.spacing(values), self.largest)
         nearest = np.rint(values / gap) * gap
         beyond = np.abs(nearest) > self.largest
-        return np.where(beyond, nearest * np.inf, nearest).astype(self.holder)
+        return np.asarray(np.where(beyond, nearest * np.inf, nearest), self.holder)
 
     def encode(self, values: Array) -> Array:
         codes = np.searchsorted(self._sizes, np.abs(values)) - 128 * np.signbit(values)

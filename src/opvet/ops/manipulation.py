@@ -1,14 +1,14 @@
 """Joining, splitting, repeating and rearranging tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opvet.dtypes import INT64
-from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned
-from opvet.ops.operator import ANY, operator
+from opvet.ops.forms import Axis, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.ops.operator import ANY, Reference, operator
 from opvet.ops.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
 
 MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
@@ -27,11 +27,12 @@ def rigid(form: Form, axis: int | None = None) -> Form:
     return replace(form, slots=tuple(map(fix, form.slots)))
 
 
-def _moves(typical: Form, *edges: Form, long: Form, vast: Form | None = None) -> Any:
+def _moves(
+    typical: Form, *edges: Form, long: Form, vast: Form | None = None
+) -> Callable[[Reference], Reference]:
     """Register an operator that only moves elements, and so is the same in every dtype."""
     samples = Samples(MOVED, [typical], edges, [long], [vast] if vast else [])
-    family: Family = lambda _: samples  # noqa: E731
-    return operator(family, ANY, signed_zeros=True)
+    return operator(lambda _: samples, ANY, signed_zeros=True)
 
 
 def _joined(shape: Shape, axis: int, *lengths: int) -> Form:

@@ -84,7 +84,7 @@ def nansum(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
 
 
 @operator(reducing_with_order, INEXACT)
-def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
     return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
 
 

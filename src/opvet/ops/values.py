@@ -256,7 +256,7 @@ def _rows(names: str, draw: Draw) -> Array:
 
 def _integers(name: str, draw: Draw) -> Array:
     if name in ("one zero", "one nonzero"):
-        return (_one_place(draw) == (name == "one nonzero")).astype(draw.dtype.holder)
+        return np.asarray(_one_place(draw) == (name == "one nonzero"), draw.dtype.holder)
     if name.startswith("factors"):
         # Odd numbers, whose product never wraps around to zero.
         odd = draw.whole(0 if draw.dtype.kind == "u" else -2, 1) * 2 + 1

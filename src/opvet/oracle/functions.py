@@ -196,7 +196,8 @@ def _log_gamma(x: Array) -> Array:
 def _trigamma(x: Array) -> Array:
     # SciPy steps a negative argument up one at a time, which can take days. So reflect it.
     positive = _scipy("zeta")(2, np.where(x < 0, 1 - x, x))
-    return np.where(x < 0, (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - positive, positive)
+    reflected = (np.pi / np.sin(np.pi * (x - np.rint(x)))) ** 2 - positive
+    return np.asarray(np.where(x < 0, reflected, positive))
 
 
 def _bessel(name: str) -> Callable[[Array], Array]:
