@@ -167,7 +167,7 @@ def also_wrong(x):
     return wrong(x)
 
 def third(x):
-    return wrong(x) - 1
+    return wrong(x) - 2
 
 check(wrong, also_wrong, third, dtypes=["float32", "float16"])
 """)

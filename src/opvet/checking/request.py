@@ -20,9 +20,19 @@ _DEFAULTS = {
 }
 
 
-def share_the_machine() -> None:
+# One thread would hide the races in a user's CPU kernel. Idle threads sleep, to spare the others.
+_FOR_USERS_KERNELS = {
+    "OMP_NUM_THREADS": "2",
+    "NUMBA_NUM_THREADS": "2",
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
+
+
+def share_the_machine(words: Sequence[str]) -> None:
     """Keep the frameworks in this process and its workers modest, unless the user has chosen."""
-    os.environ.update({name: os.environ.get(name) or value for name, value in _DEFAULTS.items()})
+    users = any(word.endswith(".py") for word in words)
+    defaults = _DEFAULTS | (_FOR_USERS_KERNELS if users else {})
+    os.environ.update({name: os.environ.get(name) or value for name, value in defaults.items()})
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def check(
     baseline = Baseline((entry for part in parts for entry in part.entries), kinds_of)
     overrides = {name: value for name, value in options.items() if value not in (None, ())}
     overrides = {name: value for name, value in overrides.items() if value is not False}
-    share_the_machine()
+    share_the_machine(words)
     layers = None
     if problems:
         from opvet.tuning import convolutions
