@@ -209,5 +209,9 @@ def cross_entropy(
     total = unspecified(np.any(np.isinf(x) & (x > 0), 1), np.logaddexp.reduce(x, 1))
     losses = total - _of_class(x, classes)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses + label_smoothing * (total - np.mean(x, 1))
+        # A gradient through log_softmax sums these shares, and many equal terms drift.
+        count = x.shape[1]
+        chosen = np.expand_dims(classes, 1) == np.arange(count).reshape(-1, *[1] * (x.ndim - 2))
+        shares = np.where(chosen, 1 - label_smoothing, 0) + label_smoothing / count
+        losses = np.sum(shares * (np.expand_dims(total, 1) - x), 1)
     return _over_targets(losses, counted, counted, reduction)
