@@ -1,0 +1,1 @@
+"""The nodes that ONNX offers for catalogue operators, by family."""
