@@ -13,6 +13,7 @@ from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.recipes import LONG, VAST, each, forward
 from opvet.ops.reductions import along, reducing_something, rows
 from opvet.ops.unary import SHAPES
+from opvet.oracle.conventions import settled
 
 
 def locating(dtype: DType) -> Samples:
@@ -69,7 +70,7 @@ def scattered(dtype: DType) -> Samples:
 
 @operator(scattered, ANY, differentiable=False)
 def nonzero(x: Any) -> Any:
-    return np.nonzero(np.asarray(x != 0))
+    return np.nonzero(settled(x != 0))
 
 
 def sorted_tables(dtype: DType) -> Samples:

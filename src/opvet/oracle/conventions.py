@@ -11,6 +11,13 @@ from opvet.oracle.rounding import undecided_where
 from opvet.oracle.traced import Traced
 
 
+def settled(mask: Any) -> Any:
+    """Give a mask that decides a shape. No result is right or wrong while it is in doubt."""
+    if isinstance(mask, Traced) and mask.ball.carried is not None and mask.ball.carried.any():
+        raise ValueError("the result's shape depends on how subnormals are treated")
+    return np.asarray(mask)
+
+
 def stop_gradient(x: Any) -> Any:
     """Treat a value as a constant in the backward pass."""
     return Traced(detach(x.ball)) if isinstance(x, Traced) else x
