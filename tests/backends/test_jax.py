@@ -245,6 +245,8 @@ opvet.Check("zeros", modes=every, **options)
 opvet.Check("to_host", modes=every, **options)
 
 def returns(x):
+    if x.size < 2000:
+        return jnp.exp(x)
     return jax.device_put(jnp.exp(jax.device_put(x, first)), second)
 
 def stays(x):

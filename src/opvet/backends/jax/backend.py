@@ -11,6 +11,7 @@ import numpy as np
 
 from opvet.backends.base import Backend
 from opvet.backends.jax import devices
+from opvet.backends.jax.devices import SETTINGS
 from opvet.backends.jax.modes import Compiled, Eager, Graph
 from opvet.dtypes import Array, DType
 
@@ -33,7 +34,7 @@ class Jax(Backend):
     def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
         # An array that is sharded names all of its devices.
         place = devices.find(device.partition(",")[0])
-        precision = jax.config.jax_default_matmul_precision
+        precision = SETTINGS.jax_default_matmul_precision
         declared = {
             "flush-subnormals": devices.flushes(place),
             "tf32": operator and place.platform == "gpu" and precision in _MAY_USE_TF32,

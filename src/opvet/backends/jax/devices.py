@@ -8,6 +8,9 @@ import numpy as np
 
 from opvet.errors import UsageError
 
+SETTINGS: Any = jax.config
+"""JAX adds its options at run time, where a type checker cannot see them."""
+
 
 @functools.cache
 def find(name: str) -> Any:

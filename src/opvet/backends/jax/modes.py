@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 from opvet.backends.base import NoGradient
 from opvet.backends.jax import devices
+from opvet.backends.jax.devices import SETTINGS
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun, Tensor
 
 Results = tuple[list[Tensor], list[Tensor] | None, list[Tensor] | None]
@@ -20,6 +21,9 @@ Results = tuple[list[Tensor], list[Tensor] | None, list[Tensor] | None]
 Program = Callable[[Sequence[Tensor], dict[int, Tensor]], Results]
 """Takes the inputs and the upstream gradients."""
 
+_wait: Callable[[Results], Results] = jax.block_until_ready
+
+_MOST_SHAPES_KEPT = 100
 _WIDE = {"float64", "complex128", "int64", "uint64"}
 _CALLBACKS = {"pure_callback", "io_callback"}
 _NEEDS_VALUES = (
@@ -38,8 +42,17 @@ _NO_RULE = re.compile(
 class _JaxMode(Mode):
     # Even a single call is compiled, for each shape that it meets.
     edges = 3
+    _shapes_met = 0
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        # JAX keeps thousands of programs, which come to gigabytes over the catalogue.
+        if _JaxMode._shapes_met > _MOST_SHAPES_KEPT:
+            jax.clear_caches()  # type: ignore[no-untyped-call]
+            _JaxMode._shapes_met = 0
 
     def run(self, job: Job) -> Done:
+        _JaxMode._shapes_met += job.signature not in self._built
         with _widths(job):
             try:
                 return super().run(job)
@@ -54,12 +67,16 @@ class _JaxMode(Mode):
         names = {equation.primitive.name for equation in equations}
         place = devices.find(self.device)
         if names & _CALLBACKS and place.platform != "cpu":
-            raise NotRun(f"the kernel calls back to the host from {self.device}")
+            self._disqualify(f"the kernel calls back to the host from {self.device}")
         others = {device for each in equations for device in _destinations(each)} - {place}
         # Of JAX's own kernels only the transfers move anything, and that is their purpose.
         if others and not own:
-            raise NotRun(f"the kernel moves its work to {min(map(devices.name_of, others))}")
+            self._disqualify(f"the kernel moves its work to {min(map(devices.name_of, others))}")
         return names
+
+    def _disqualify(self, reason: str) -> NoReturn:
+        self.disqualified = reason
+        raise NotRun(reason)
 
 
 class Eager(_JaxMode):
@@ -68,7 +85,7 @@ class Eager(_JaxMode):
         ran: set[str] = set()
 
         def call(job: Job) -> Done:
-            results = jax.block_until_ready(program(*_arguments(job)))
+            results = _wait(program(*_arguments(job)))
             # The trace is only evidence. It comes second, so that no cache is filled with tracers.
             if not ran:
                 ran.update(self._evidence(program, job))
@@ -91,10 +108,10 @@ class _Traced(_JaxMode):
             traced = jax.jit(program).trace(*_arguments(job))
         except Exception as error:
             # A kernel that fails on real arrays too is at fault, and that error says why.
-            jax.block_until_ready(program(*_arguments(job)))
+            _wait(program(*_arguments(job)))
             raise NotRun(f"the kernel cannot be traced: {_first_sentence(error)}") from error
         staged, ran = self._stage(traced, self._inspect(traced.jaxpr, job.own))
-        return lambda job: _done(jax.block_until_ready(staged(*_arguments(job))), ran)
+        return lambda job: _done(_wait(staged(*_arguments(job))), ran)
 
     @abstractmethod
     def _stage(self, traced: Any, primitives: set[str]) -> tuple[Program, set[str]]:
@@ -115,9 +132,9 @@ class Graph(_Traced):
 
 class Compiled(_Traced):
     def build(self, job: Job) -> Built:
-        if jax.config.jax_disable_jit:
+        if SETTINGS.jax_disable_jit:
             raise NotRun("jit is disabled, by JAX_DISABLE_JIT or jax.disable_jit")
-        if jax.config.read("jax_disable_most_optimizations"):
+        if SETTINGS.read("jax_disable_most_optimizations"):
             raise NotRun("XLA does not optimise, as jax_disable_most_optimizations is set")
         return super().build(job)
 
@@ -204,7 +221,7 @@ def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield equation
         for inner in jax.tree.leaves(equation.params):
             if isinstance(inner, Jaxpr | ClosedJaxpr):
-                yield from _equations(getattr(inner, "jaxpr", inner))
+                yield from _equations(inner.jaxpr if isinstance(inner, ClosedJaxpr) else inner)
 
 
 def _destinations(equation: JaxprEqn) -> Iterator[Any]:

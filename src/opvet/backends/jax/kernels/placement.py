@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from opvet.backends.jax.devices import SETTINGS
+
 
 def full(like: Array, shape: Any, fill_value: Any) -> Array:
     return jnp.full(shape, fill_value, like.dtype)
@@ -29,7 +31,7 @@ def _out(x: Array) -> Array:
 
 
 def _back(x: Array) -> Array:
-    moved: Array = jax.device_put(x, jax.config.jax_default_device, may_alias=False)
+    moved: Array = jax.device_put(x, SETTINGS.jax_default_device, may_alias=False)
     return moved
 
 
