@@ -1,6 +1,7 @@
 """PyTorch's graph, decomposed and compiled modes run what they say, or do not pass."""
 
 import ctypes
+import functools
 import re
 from pathlib import Path
 
@@ -136,6 +137,12 @@ def test_backward_that_cannot_be_traced_is_left_out(monkeypatch):
     OpaqueBackward.ranks = range(9)
     assert "forward only: make_fx cannot" in check("exp", "graph", OpaqueBackward.apply).message
     assert check("exp", "graph", OpaqueBackward.apply, gradients=True).status == "unsupported"
+
+
+def test_tracing_leaves_no_fake_tensor_in_a_kernels_cache():
+    one = functools.cache(lambda: torch.ones(()))
+    for mode in ("graph", "eager"):
+        assert check("exp", mode, lambda x: x.exp() * one()).status == "pass"
 
 
 def test_overwritten_input_is_found():

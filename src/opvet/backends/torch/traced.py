@@ -38,11 +38,12 @@ class Graph(Mode):
         self._decomposed: list[OpOverload] = []
 
     def build(self, job: Job) -> Built:
+        # An error that needs no tracer is the kernel's own. This call also fills any caches
+        # that it has, which would otherwise keep fake tensors.
+        eagerly(job)
         try:
             graph, passes = self._trace(spare(job))
         except Exception as error:
-            # An error that needs no tracer is the kernel's own.
-            eagerly(job)
             if job.own and "data-dependent" not in str(error):
                 raise
             raise untraceable("make_fx", error) from error

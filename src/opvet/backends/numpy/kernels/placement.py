@@ -14,7 +14,7 @@ def zeros(like: Any, shape: Any) -> Any:
 
 
 def arange(like: Any, start: float, stop: float, step: float) -> Any:
-    return np.arange(start, stop, step, like.dtype)
+    return np.arange(start, stop, step, dtype=like.dtype)
 
 
 def eye(like: Any, n_rows: int, n_cols: int) -> Any:
