@@ -24,7 +24,8 @@ _WRAPPING = BOOKKEEPING | frozenset(
 )
 _HALVES = ("float16", "bfloat16")
 _NO_KERNEL = (
-    # Two from the dispatcher, and one from the static graph's builder.
+    # From the executor, two from the dispatcher, and one from the static graph's builder.
+    re.compile(r"(?P<dtype>)op \[pd_op\.(?P<name>\w+)\] kernel output args \(0\)"),
     re.compile(r"key \(.*, (?P<dtype>\w+)\) of kernel `(?P<name>\w+)` is not registered"),
     re.compile(r"(?P<dtype>)The kernel `(?P<name>\w+)` is not registered"),
     re.compile(r"Check data type error for op: (?P<name>\w+),.*?\.dtype: (?P<dtype>\w+)"),

@@ -21,7 +21,9 @@ def add_n(*xs: Tensor) -> Tensor:
 
 
 def sum(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    return paddle.sum(x, axis, keepdim=keepdims)
+    # Paddle documents that the narrowest integers keep their type unless it is given.
+    narrow = x.dtype in (paddle.int16, paddle.int8, paddle.uint8)
+    return paddle.sum(x, axis, "int64" if narrow else None, keepdims)
 
 
 def mean(x: Tensor, axis: Any, keepdims: bool) -> Tensor:

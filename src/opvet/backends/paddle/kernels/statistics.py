@@ -15,7 +15,7 @@ def min(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
 
 
 def prod(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    return paddle.prod(x, axis, keepdims)
+    return paddle.prod(x, axis, keepdims, "int64" if x.dtype == paddle.int32 else None)
 
 
 def std(x: Tensor, axis: Any, keepdims: bool, correction: float) -> Tensor:
