@@ -10,6 +10,7 @@ $(BIN)/python:
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch==2.13.0 -e ".[torch]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/.dev: .venv/.demo
@@ -17,7 +18,8 @@ $(BIN)/python:
 	touch $@
 
 demo: .venv/.demo
-	$(BIN)/opvet check --backend torch --device cpu --dtype all --baseline baselines/torch-cpu.toml --show-known
+	$(BIN)/opvet check --backend torch --device cpu --dtype float32 --dtype bfloat16 \
+		--baseline baselines/torch-cpu.toml --show-known --quiet
 
 test: setup
 	$(BIN)/python -m pytest -n auto

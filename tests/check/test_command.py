@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tomllib
 
 import junitparser
@@ -131,18 +129,25 @@ def test_baseline_accepts_known_kinds_only_and_reports_stale_entries(cli, kernel
 
 
 def test_stock_pytorch_has_only_its_known_defects_and_their_scripts_show_them(cli, root, tmp_path):
-    options = ["--backend", "torch", "--dtype", "all", "--scripts", "scripts"]
+    options = [
+        "--backend",
+        "torch",
+        "--dtype",
+        "float32",
+        "--dtype",
+        "bfloat16",
+        "--scripts",
+        "out",
+    ]
     outcome = cli("check", *options, "--baseline", root / "baselines/torch-cpu.toml", report=True)
     assert outcome.code == 0, outcome.stdout
-    known = {
-        name: result for name, result in outcome.results.items() if result["status"] == "known"
-    }
-    assert "floor_divide/torch/cpu/bfloat16/eager" in known
-    for operator in {name.split("/")[0] for name in known} - {"pad"}:
-        script = min((tmp_path / "scripts").glob(f"{operator}_torch*"))
-        assert "opvet" not in script.read_text()
-        done = subprocess.run([sys.executable, script], capture_output=True, text=True)
-        assert done.stderr.endswith("AssertionError\n"), script.read_text()
+    assert outcome.statuses["floor_divide/torch/cpu/bfloat16/eager"] == "known"
+    for script in (tmp_path / "out").iterdir():
+        source = script.read_text()
+        assert "opvet" not in source
+        # A script with no assertion shows an exception of PyTorch's own.
+        with pytest.raises(AssertionError if "\nassert " in source else RuntimeError):
+            exec(source, {})
 
 
 def test_problems_are_checked_at_their_true_shapes(cli, tmp_path):

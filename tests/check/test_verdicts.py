@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import opvet
+from opvet import backends
 from opvet.backends.numpy.backend import BACKEND as NUMPY
 from opvet.backends.torch.backend import Torch
 from opvet.checking import cell
@@ -286,3 +287,26 @@ def test_mistyped_name_gets_the_nearest(arguments, options, nearest):
 def test_empty_selection_is_refused():
     with pytest.raises(opvet.UsageError, match="nothing to check"):
         opvet.check("exp", dtypes=[])
+
+
+def truncated(x):
+    return x + ((x.detach().view(torch.int32) & -(1 << 16)).view(x.dtype) - x.detach()).nan_to_num(
+        0
+    )
+
+
+@pytest.mark.parametrize("name", ["mean", "var", "logsumexp", "softmax", "rms_norm", "gelu"])
+def test_result_truncated_after_several_steps_is_found(name, kinds):
+    stock = backends.load("torch").table[name]
+
+    def kernel(*tensors, **attributes):
+        out = stock(*(tensor.float() for tensor in tensors), **attributes)
+        return truncated(out.contiguous()).to(tensors[0].dtype)
+
+    report = opvet.check(name, kernel, backend="torch", dtypes=["float32", "bfloat16"])
+    assert kinds(report.results[1]) & {"rounding", "value"}
+
+
+def test_bias_from_a_constant_rounded_to_half_is_not_called_truncation(check):
+    result = check("rad2deg", lambda x: x * torch.tensor(180 / np.pi, dtype=x.dtype), "float16")
+    assert result.status == "pass", result.message

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from opvet.checking import layers
@@ -20,6 +21,10 @@ from opvet.dtypes import DType
 from opvet.results import Result, Status
 
 _thread_pools = functools.cache(ThreadpoolController)
+
+# Freeing one large block makes glibc keep such blocks from then on. Otherwise each temporary
+# of a long case is mapped and faulted in anew, which costs a tenth of a check's time.
+np.empty(30 << 20, np.uint8)
 
 _poisoned: dict[tuple[str, str], str] = {}
 """By backend and device, the cell that broke it. Only a new process mends that."""

@@ -23,30 +23,37 @@ class Miss:
     errors: Array
     """In ulp, away from zero."""
 
-    @property
-    def lean(self) -> float:
-        return float(np.clip(self.errors, -1.5, 1.5).mean())
 
-    @property
-    def truncated(self) -> bool:
-        """Rounding to nearest, even after a biased step, never fills just one ulp below."""
-        errors = self.errors
-        return errors.size >= 300 and errors.min() > -1 and errors.max() <= 0 and self.lean < -0.4
+def _fills_one_ulp(errors: Array) -> bool:
+    """Whether errors lie within one ulp on one side, as those of truncation do.
+
+    A constant that was rounded to the half type also biases every result. But that bias grows
+    with the significand, so at most about 91% of such errors fit.
+    """
+    # float32 itself rounds a value that is very nearly representable, such as tanh(9).
+    errors = errors[np.abs(errors) > 0.02]
+    side = np.sign(errors.sum())
+    inside = np.count_nonzero((side * errors > 0) & (side * errors < 1)) / max(errors.size, 1)
+    enough = inside >= 0.98 if errors.size >= 300 else inside == 1 and errors.size >= 100
+    # The few errors that a division by 3 can have may all lie on one side by chance.
+    quarters = np.histogram(side * errors, 4, (0, 1))[0]
+    return bool(enough and quarters.min() > errors.size / 10)
 
 
 def leaning(misses: Sequence[Miss]) -> tuple[Case, Finding, int] | None:
-    """Find results that err to one side, as truncated ones do."""
-    leans = np.array(list({miss.case.problem.seed: miss.lean for miss in misses}.values()))
+    """Find results that err to one side."""
+    distinct = [miss.errors for miss in {miss.case.problem.seed: miss for miss in misses}.values()]
+    leans = np.array([np.clip(errors, -2, 2).mean() for errors in distinct])
     lean, count = leans.mean(), len(leans)
-    # Rounding to nearest leans neither way. Chance passes this test once in 10^5 or less.
-    steady = count >= 8 and abs(lean) > max(0.25, (6 + 48 / count) * leans.std(ddof=1) / count**0.5)
-    if not (steady or (lean < -0.25 and any(miss.truncated for miss in misses))):
+    way = "toward" if lean < 0 else "away from"
+    if _fills_one_ulp(np.concatenate(distinct)):
+        kind, cause = Kind.ROUNDING, f"results are rounded {way} zero"
+    # Chance passes this test once in 10^5 or less.
+    elif count >= 8 and abs(lean) > max(1.5, (6 + 48 / count) * leans.std(ddof=1) / count**0.5):
+        kind, cause = Kind.VALUE, f"results err {way} zero throughout"
+    else:
         return None
     best = min(misses, key=lambda miss: miss.case.problem.elements)
-    way = "toward" if lean < 0 else "away from"
-    kind, cause = Kind.VALUE, f"results err {way} zero throughout"
-    if abs(lean) < 1:
-        kind, cause = Kind.ROUNDING, f"results lean {way} zero by {abs(lean):.2f} ulp on average"
     summary = f"{cause}; {best.example.summary}"
     return best.case, replace(best.example, kind=kind, summary=summary), len(misses)
 

@@ -56,6 +56,7 @@ from opvet.cli.output import FILE, Output, close_baseline, open_baseline, output
 @click.option(
     "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
 )
+@click.option("-q", "--quiet", is_flag=True, help="Print no line for each cell.")
 @click.option("--show-known", is_flag=True, help="Print known failures in full.")
 @click.option(
     "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
@@ -73,6 +74,7 @@ def check(
     timeout: float | None,
     baselines: tuple[Path, ...],
     write_baseline: bool,
+    quiet: bool,
     show_known: bool,
     listing: bool,
     output: Output,
@@ -109,7 +111,8 @@ def check(
     request = Request(
         words, backends, devices, dtypes, modes, overrides, layers, scripts, bool(baselines)
     )
-    collector = Collector(baseline.apply, output.terminal.show, output.checkpoint)
+    show = (lambda result: None) if quiet else output.terminal.show
+    collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
     if jobs != 0 and sys.platform == "linux":
         from opvet.checking.crew import Crew

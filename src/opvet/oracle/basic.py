@@ -117,6 +117,9 @@ def divide(x: Ball, y: Ball) -> Ball:
         inherited = spread(np.divide, (x, y), value)
         if y.carried is not None:
             inherited = plus(inherited, np.where(y.carried > np.abs(y.value), np.inf, 0))
+    if x.arithmetic.stepwise and SWEEP.get().backward and not y.tracked:
+        # A mean's gradient may be multiplied by 1 / n, held in the half type.
+        inherited = plus(inherited, Ball(value, x.arithmetic).rounding(x.arithmetic.stored))
     return rounded(value, (x, y), inherited, DIVISION_COST).depends(
         (x, chain(lambda g, _: g / conjugate(y))),
         (y, chain(lambda g, out: -g * conjugate(out / y))),

@@ -288,7 +288,7 @@ PRIMITIVES.update(
     # exp(-|x|) gives it a kink at zero.
     i0e=lambda x: call("i0e_of_size", call("absolute", x)),
     positive=lambda x: x,
-    square=lambda x: x * x,
+    square=lambda x: x * x if x.discrete else call("power", x, 2),
     reciprocal=lambda x: 1 / x,
     logit=lambda x: call("log", x / (1 - x)),
     logaddexp2=lambda a, b: call("logaddexp", a * _LN2, b * _LN2) / _LN2,

@@ -146,7 +146,7 @@ def _pad(x: Traced, pad_width: Any, mode: str = "constant", constant_values: Any
 @implements(np.full_like)
 def _full_like(x: Traced, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
     fill = x.lift(fill_value)
-    if dtype is not None or x.ball.discrete or x.dtype.kind == "c":
+    if dtype is not None or x.ball.discrete or x.ball.complex:
         fill = cast(fill, as_dtype(x.dtype if dtype is None else dtype))
     else:
         fill = inexact(fill)
