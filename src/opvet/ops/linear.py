@@ -119,9 +119,12 @@ def images(dtype: DType) -> Samples:
             convolution((2, 2, 5, 5), 2, (3, 3)),
             convolution((1, 2, 3, 4), 2, (3, 4)),
             convolution((1, 1, 1, 1), 1, (1, 1)),
-            # Kernels that pad channels with zero weights let infinities into neighbouring windows.
-            convolution((4, 3, 6, 7), 2, (3, 2), padding=(1, 1)).using(
-                forward("masked early, normal, normal, normal, normal", "positive")
+            # Kernels that pad channels with zero weights let NaN and infinity into neighbouring windows.
+            *(
+                convolution((4, 3, 6, 7), 2, (3, 2), padding=(1, 1)).using(
+                    forward(rows, "positive")
+                )
+                for rows in ("nan", "masked early, normal, normal, normal, normal")
             ),
             convolution((0, 2, 4, 4), 3, (2, 2)),
             convolution((1, 17, 3, 3), 33, (2, 2)),
