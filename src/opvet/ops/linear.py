@@ -119,7 +119,7 @@ def images(dtype: DType) -> Samples:
             convolution((2, 2, 5, 5), 2, (3, 3)),
             convolution((1, 2, 3, 4), 2, (3, 4)),
             convolution((1, 1, 1, 1), 1, (1, 1)),
-            # Kernels that pad channels with zero weights let NaN and infinity into neighbouring windows.
+            # Padding the channels with zero weights lets NaN into the neighbouring windows.
             *(
                 convolution((4, 3, 6, 7), 2, (3, 2), padding=(1, 1)).using(
                     forward(rows, "positive")
