@@ -439,6 +439,8 @@ SCALE = randn(8)
     [
         (sequential_scan, parallel_scan, "float32", {"a": Input("t 2", low=0, high=1), "x": "t 2"}),
         (renormalised_router, lambda x: x.topk(2).values.softmax(-1), "float32", {"x": "b 8"}),
+        (lambda x, w: (x * w).softmax(-1), None, "float64", {"x": "b n", "w": Input("n", low=0.5)}),
+        (lambda t, i: t[i].sum(1), None, "float32", {"t": "r n", "i": Input("b k", index="r")}),
         (lambda x: x * 0.1, lambda x: x / 10, "float64", {"x": "n"}),
         (lambda x: x * SCALE, None, "float64", {"x": "b 8"}),
         (lambda x: x.half().to(x.dtype) * 3, None, "float32", {"x": "n"}),

@@ -107,12 +107,13 @@ def _drift(total: Callable[[Array], Array], terms: Ball, reached: Array) -> Arra
     spacings that the total passes through last, and see how much is lost.
     """
     spacing = terms.arithmetic.working.spacing(reached)
-    steps, worst = terms.size / spacing, np.zeros(())
+    steps, lost = terms.size / spacing, np.zeros(())
     for finer in (1, 2, 4):
         steps = steps - np.rint(steps)
-        worst = np.maximum(worst, np.abs(total(steps * spacing)) / finer)
+        lost = lost + np.abs(total(steps * spacing)) / finer
         steps *= 2
-    return worst
+    # Runs of different terms may cancel at one spacing, and not at the ones that they meet.
+    return 2 * lost
 
 
 def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, count: int) -> Ball:

@@ -12,6 +12,7 @@ from opvet.oracle.ball import (
     PRIMITIVES,
     SWEEP,
     Ball,
+    Pull,
     Radius,
     call,
     coarsest,
@@ -98,9 +99,16 @@ def multiply(x: Ball, y: Ball) -> Ball:
         if not x.arithmetic.literal:
             masked = ((x.value == 0) | (y.value == 0)) & np.isnan(value)
             inherited = plus(inherited, np.where(masked, np.inf, 0))
-    return rounded(value, (x, y), inherited, BASIC_COST, correctly=True).depends(
-        (x, chain(lambda g, _: g * conjugate(y))), (y, chain(lambda g, _: g * conjugate(x)))
-    )
+
+    def times(other: Ball) -> Pull:
+        def pull(gradient: Ball, _: Ball) -> Ball:
+            return gradient * conjugate(other)
+
+        # Autograd makes NaN of a masked -inf times its zero gradient, and so may a kernel.
+        return chain(pull) if other.ordinary or x.arithmetic.literal else pull
+
+    out = rounded(value, (x, y), inherited, BASIC_COST, correctly=True)
+    return out.depends((x, times(y)), (y, times(x)))
 
 
 @primitive("divide", "true_divide")
