@@ -103,3 +103,15 @@ def test_comparison_that_rounding_could_flip_allows_both_answers(evaluate):
     (estimate,) = evaluate(lambda x: np.where(x * 0.1 * 10 > x, 1.0, 0.0), [3.0]).outputs
     assert passes(estimate, 0)
     assert passes(estimate, 1)
+
+
+def test_long_gradient_sum_may_overflow_half_where_it_is_only_an_intermediate(evaluate):
+    def scaled(x, scale):
+        return x * (scale * 0.001)
+
+    inputs, upstream = (np.full(100, 1000.0), [1.0]), [np.ones(100)]
+    for loose, judged in ((False, 1), (True, 0)):
+        gradient = (
+            evaluate(scaled, *inputs, dtype=FLOAT16, loose=loose).gradients(upstream).estimates[1]
+        )
+        assert Bounds(gradient, FLOAT16, Demands()).judged == judged

@@ -54,7 +54,9 @@ def _summed(
     if arithmetic.stepwise and SWEEP.get().backward:
         short = np.where(count <= _LONGEST_HALF_SUM, growth(count), 0)
         radius = plus(radius, mass * (short * arithmetic.stored.unit))
-        radius = plus(radius, np.where(short * (mass > arithmetic.stored.largest), np.inf, 0))
+        # A short sum may overflow the half type on its way, and a long one when it is stored.
+        held = np.where(short, mass, np.where(np.isfinite(value), np.abs(value), 0))
+        radius = plus(radius, np.where(held > arithmetic.stored.largest, np.inf, 0))
         sharper = None
 
     def with_rounding(terms: Any) -> Array:

@@ -93,9 +93,8 @@ def rounded(
         radius = usual(out) if slack is None else usual(out) + slack()
         escaped = None if out.ordinary else np.isinf(out.value) & ~from_zero_or_infinity()
         if backward and arithmetic.stepwise:
-            # Frameworks build a gradient from whole operators, each stored in the half type,
-            # and may apply a factor such as 1/2 later than the tape does.
-            beyond = out.size + radius > arithmetic.stored.largest / 2
+            # Frameworks build a gradient from whole operators, each stored in the half type.
+            beyond = out.size > arithmetic.stored.largest
             escaped = beyond if escaped is None else escaped | beyond
         return out.stored(radius, escaped)
 
