@@ -10,7 +10,7 @@ from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
 from opvet.ops.operator import operator
 from opvet.ops.recipes import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
 from opvet.ops.reductions import logit_rows
-from opvet.oracle import shifted
+from opvet.oracle import below_maximum
 
 _SHAPES: list[Shape] = [(5,), (3, 1), (3, 2), (0, 5), (1, 7), (2, 3, 4), (2, 1, 3, 8), (5, 64)]
 
@@ -48,20 +48,15 @@ def _weighted_rows(parameters: int, usual: float) -> Callable[[DType], Samples]:
     return family
 
 
-def _below_maximum(x: Any, axis: int) -> Any:
-    # Shifting by the maximum keeps exp finite, and cancels in the result.
-    return shifted(x, np.max(x, axis, keepdims=True, initial=-np.inf))
-
-
 @operator(logit_rows)
 def softmax(x: Any, *, axis: int = -1) -> Any:
-    weights = np.exp(_below_maximum(x, axis))
+    weights = np.exp(below_maximum(x, axis))
     return weights / weights.sum(axis, keepdims=True)
 
 
 @operator(logit_rows)
 def log_softmax(x: Any, *, axis: int = -1) -> Any:
-    logits = _below_maximum(x, axis)
+    logits = below_maximum(x, axis)
     return logits - np.log(np.exp(logits).sum(axis, keepdims=True))
 
 

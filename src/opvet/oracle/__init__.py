@@ -5,7 +5,7 @@ from opvet.oracle import functions, numpy_math, numpy_shapes, selection, steps  
 from opvet.oracle.arithmetic import PROPERTIES, Arithmetic, arithmetic_for
 from opvet.oracle.ball import CannotFollow
 from opvet.oracle.bounds import Bounds, Demands
-from opvet.oracle.conventions import optional, shifted, special, stop_gradient
+from opvet.oracle.conventions import below_maximum, optional, shifted, special, stop_gradient
 from opvet.oracle.evaluation import (
     Estimate,
     Evaluation,
@@ -27,6 +27,7 @@ __all__ = [
     "Program",
     "arithmetic_for",
     "as_outputs",
+    "below_maximum",
     "numpy_program",
     "optional",
     "shifted",

@@ -30,6 +30,11 @@ def shifted(x: Any, shift: Any) -> Any:
     return Traced(subtract(inexact(x.ball), detach(inexact(x.lift(shift))), regroups=False))
 
 
+def below_maximum(x: Any, axis: int) -> Any:
+    """Shift by the maximum, which keeps exp finite and cancels in a softmax."""
+    return shifted(x, np.max(x, axis, keepdims=True, initial=-np.inf))
+
+
 def optional(term: Any) -> Any:
     """Mark a term that a kernel may leave out, with its gradient."""
     if not isinstance(term, Traced):

@@ -27,13 +27,13 @@ _MOVERS = re.compile(
 _INDEX_ARGUMENTS = {"index", "indices", "mask"}
 
 
-def _bound(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+def by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     names = (argument.name for argument in func._schema.arguments)
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
 def only_moves(func: Any, args: Any, kwargs: Any) -> bool:
-    given = _bound(func, args, kwargs)
+    given = by_name(func, args, kwargs)
     adds = given.get("accumulate") or given.get("reduce")
     return bool(_MOVERS.fullmatch(func._schema.name.removeprefix("aten::"))) and not adds
 
@@ -68,7 +68,7 @@ def _in_doubt(tree: Any) -> bool:
 
 def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:
     """Let PyTorch itself move the elements' serial numbers, to see where each one goes."""
-    given = _bound(func, args, kwargs)
+    given = by_name(func, args, kwargs)
     first = next(leaf for leaf in tree_leaves(args) if isinstance(leaf, Traced))
     # Number 0 is what the primitive fills with by itself.
     sources = [first.lift(first.ball.value.dtype.type(0))]
@@ -88,7 +88,7 @@ def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:
     origins = func(*ordered[: len(args)], **{name: given[name] for name in kwargs}).long().numpy()
     out = move(lambda *parts: np.concatenate([p.reshape(-1) for p in parts])[origins], *sources)
     indices = [
-        value for name, value in _bound(func, args, kwargs).items() if name in _INDEX_ARGUMENTS
+        value for name, value in by_name(func, args, kwargs).items() if name in _INDEX_ARGUMENTS
     ]
     return Traced(undecided_where(_in_doubt(indices), out))
 

@@ -222,9 +222,7 @@ class _Recorder(TorchDispatchMode):
     def _mutation(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Record an operator that writes as its functional form, followed by a copy."""
         schema = func._schema
-        given = (
-            dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
-        )
+        given = indexing.by_name(func, args, kwargs)
         names = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
         targets = _tensors([given.get(name) for name in names])
         if rule := _rule_for(func):

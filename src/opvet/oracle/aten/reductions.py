@@ -8,7 +8,7 @@ import numpy as np
 from opvet.dtypes import as_dtype
 from opvet.oracle import selection
 from opvet.oracle.aten.table import rule
-from opvet.oracle.conventions import shifted
+from opvet.oracle.conventions import below_maximum
 from opvet.oracle.rounding import undecided_where
 from opvet.oracle.traced import Traced
 
@@ -97,20 +97,15 @@ rule("cummax")(_running(np.maximum))
 rule("cummin")(_running(np.minimum))
 
 
-def _below_maximum(x: Any, dim: int) -> Any:
-    x = np.atleast_1d(x)
-    return shifted(x, np.max(x, dim, keepdims=True, initial=-np.inf))
-
-
 @rule("_softmax")
 def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    weights = np.exp(_below_maximum(x, dim))
+    weights = np.exp(below_maximum(np.atleast_1d(x), dim))
     return weights / weights.sum(dim, keepdims=True)
 
 
 @rule("_log_softmax")
 def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    logits = _below_maximum(x, dim)
+    logits = below_maximum(np.atleast_1d(x), dim)
     return logits - np.log(np.exp(logits).sum(dim, keepdims=True))
 
 
