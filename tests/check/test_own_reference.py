@@ -462,3 +462,12 @@ def test_segment_offsets_of_an_example_stay_valid(check, spy, calls):
         == "pass"
     )
     assert all(len(x) == 9 and offsets.tolist() == [0, 2, 9] for (x, offsets), *_ in calls)
+
+
+def test_tensor_subclass_in_an_example_is_an_input_and_not_a_constant(check):
+    class Weight(torch.Tensor):
+        pass
+
+    example = randn(4), randn(4).as_subclass(Weight)
+    assert check(torch.mul, torch.mul, example=example).status == "pass"
+    assert check(torch.mul, lambda x, w: x * w.detach(), example=example).status == "fail"

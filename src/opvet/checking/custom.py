@@ -45,7 +45,9 @@ class Arguments:
 
 
 def owner_of(value: Any) -> backends.Backend | None:
-    loaded = (backends.load(name) for name in backends.names() if name in type(value).__module__)
+    # Load no framework that the value's class, or one that it derives from, does not name.
+    homes = " ".join(kind.__module__ for kind in type(value).__mro__)
+    loaded = (backends.load(name) for name in backends.names() if name in homes)
     return next((backend for backend in loaded if backend.owns(value)), None)
 
 
