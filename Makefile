@@ -14,7 +14,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: .venv/.demo
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[jax,onnx,paddle,torch,dev]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[cluster,jax,onnx,paddle,torch,dev]"
 	touch $@
 
 demo: .venv/.demo

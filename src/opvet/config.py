@@ -14,7 +14,7 @@ from opvet.errors import UsageError, suggest
 
 T = TypeVar("T")
 
-SECTIONS = ("cover", "devices", "run", "tuning")
+SECTIONS = ("check", "cover", "devices", "gate", "run", "support", "tuning")
 
 
 class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):

@@ -50,6 +50,7 @@ from opvet.cli.output import FILE, Output, close_baseline, open_baseline, output
 @click.option(
     "--timeout", type=float, callback=seconds, metavar="S", help="For each case. Default: 300."
 )
+@click.option("--cluster", metavar="ADDRESS", help="Spread the cells over this Dask cluster.")
 @click.option(
     "--baseline", "baselines", type=FILE, multiple=True, help="A TOML file of known failures."
 )
@@ -72,6 +73,7 @@ def check(
     scripts: Path | None,
     jobs: int | None,
     timeout: float | None,
+    cluster: str | None,
     baselines: tuple[Path, ...],
     write_baseline: bool,
     quiet: bool,
@@ -114,7 +116,11 @@ def check(
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
-    if jobs != 0 and sys.platform == "linux":
+    if cluster:
+        from opvet.cluster.checks import run_checks
+
+        run_checks(cluster, request, collector, jobs, timeout)
+    elif jobs != 0 and sys.platform == "linux":
         from opvet.checking.crew import Crew
 
         Crew(request, collector, jobs, timeout).run()

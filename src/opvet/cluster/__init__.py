@@ -1,0 +1,1 @@
+"""`run` and `check` over the workers of a Dask cluster."""

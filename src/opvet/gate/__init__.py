@@ -1,0 +1,1 @@
+"""The stages of one pull request, and their one verdict."""

@@ -1,0 +1,1 @@
+"""Paddle-style operator tests."""

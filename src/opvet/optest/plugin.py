@@ -1,0 +1,1 @@
+"""The pytest options that run Paddle-style test files unchanged."""

@@ -1,0 +1,1 @@
+"""What a chip claims to support, and whether it does."""
