@@ -51,6 +51,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
     "--timeout", type=float, callback=seconds, metavar="S", help="For tests with no limit."
 )
 @click.option("--retries", type=click.IntRange(min=0), metavar="N", help="For each failing test.")
+@click.option("--cluster", metavar="ADDRESS", help="Spread the tests over this Dask cluster.")
 @_regex_option("-R", "include", "Run tests whose names match.")
 @_regex_option("-E", "exclude", "Leave out tests whose names match.")
 @_regex_option("-L", "labels", "Run tests with a label that matches.")
@@ -75,6 +76,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 def run(
     paths: tuple[str, ...],
     choices: tuple[str, ...],
+    cluster: str | None,
     shard: tuple[int, int] | None,
     rerun_failed: bool,
     base: str | None,
@@ -106,13 +108,14 @@ def run(
     ids = state.left_to_pass(Path(settings.state), paths) if rerun_failed else None
     quarantine = baseline_path or (Path(settings.quarantine) if settings.quarantine else None)
     baseline = open_baseline(quarantine, write_baseline, lambda result: [result.status.value])
-    session = Session(
-        paths,
-        settings,
-        discovery.usable(config, choices),
-        Rules(settings.rule, run_settings.known_vendors(config)),
-        Selection(filters[0], filters[1], filters[2], filters[3], shard, ids),
-    )
+    rules = Rules(settings.rule, run_settings.known_vendors(config))
+    selection = Selection(filters[0], filters[1], filters[2], filters[3], shard, ids)
+    if cluster is None:
+        session = Session(paths, settings, discovery.usable(config, choices), rules, selection)
+    else:
+        from opvet.cluster.suites import open_session
+
+        session = open_session(cluster, config, choices, paths, settings, rules, selection)
     session.same_options = _same_options(choices, config_path, options)
     if only_list:
         report = session.list_tests()
