@@ -60,6 +60,8 @@ class Report(Struct, kw_only=True):
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     seconds: float = 0.0
     interrupted: bool = False
+    missing: list[str] = []
+    """What was due and was not judged, such as a shard. Any entry keeps the run from passing."""
     notes: list[str] = []
     """What the user should know about the run as a whole."""
     details: dict[str, Any] = {}
@@ -89,4 +91,14 @@ class Report(Struct, kw_only=True):
         statuses = self.counts()
         if any(status.fails for status in statuses):
             return failure
-        return Exit.PASSED if any(status.judged for status in statuses) else Exit.NOTHING_JUDGED
+        if self.missing or not any(status.judged for status in statuses):
+            return Exit.NOTHING_JUDGED
+        return Exit.PASSED
+
+    @property
+    def verdict(self) -> str:
+        """passed, failed, nothing judged, incomplete or interrupted."""
+        if (code := self.exit_code()) is Exit.NOTHING_JUDGED:
+            judged = any(result.status.judged for result in self.results)
+            return "incomplete" if judged else "nothing judged"
+        return code.name.lower()
