@@ -34,7 +34,7 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
         selection, notes = _with_every_backend(selection)
     cells: list[Cell] = []
     for word in names:
-        name, chosen = _parse(word, selection)
+        name, chosen = _parse(word, selection, request.defaults)
         found = [
             cell
             for check, path in _checks_named(name.partition("@")[0], chosen, declared)
@@ -94,14 +94,15 @@ def _checks_named(
     return [(check, path) for check, path in declared if check.target.name == name]
 
 
-def _parse(word: str, selection: Selection) -> tuple[str, Selection]:
+def _parse(word: str, selection: Selection, defaults: Sequence[str]) -> tuple[str, Selection]:
     name, *parts = word.split("/")
     if not parts:
         return name, selection
     if len(parts) != 4:
         raise UsageError(f'"{word}" is not a cell id, which is op/backend/device/dtype/mode')
     for option, part in zip(("backends", "devices", "dtypes", "modes"), parts, strict=True):
-        if (given := getattr(selection, option)) and part not in given and "all" not in given:
+        given = () if option in defaults else getattr(selection, option)
+        if given and part not in given and "all" not in given:
             raise UsageError(f"{word} contradicts --{option[:-1]} {given[0]}")
         selection = replace(selection, **{option: [part]})
     return name, selection

@@ -54,6 +54,8 @@ class Request:
     problems: Problems | None
     scripts: Path | None
     exhaustive: bool
+    defaults: Sequence[str] = ()
+    """The selectors that no flag gave. A cell id overrules these."""
 
 
 class Batch(NamedTuple):

@@ -8,7 +8,15 @@ from typing import Any
 
 import click
 
-from opvet.cli.output import FILE, Output, close_baseline, open_baseline, output_options, seconds
+from opvet.cli.output import (
+    FILE,
+    Output,
+    close_baseline,
+    config_option,
+    open_baseline,
+    output_options,
+    seconds,
+)
 
 
 @click.command()
@@ -62,32 +70,31 @@ from opvet.cli.output import FILE, Output, close_baseline, open_baseline, output
 @click.option(
     "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
 )
+@config_option
 @output_options
 def check(
     words: tuple[str, ...],
-    backends: tuple[str, ...],
-    devices: tuple[str, ...],
-    dtypes: tuple[str, ...],
-    modes: tuple[str, ...],
     problems: tuple[str, ...],
     scripts: Path | None,
     jobs: int | None,
     timeout: float | None,
     cluster: str | None,
-    baselines: tuple[Path, ...],
     write_baseline: bool,
     quiet: bool,
     show_known: bool,
     listing: bool,
+    config_path: Path | None,
     output: Output,
     **options: Any,
 ) -> None:
     """Check kernels against their references, forward and backward.
 
-    With no argument, check every operator of the backend.
+    With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
     from opvet.baseline import Baseline
     from opvet.checking.request import Collector, Problems, Request, kinds_of, share_the_machine
+    from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
+    from opvet.config import Config
     from opvet.errors import UsageError
     from opvet.results import Status
 
@@ -97,21 +104,35 @@ def check(
         for name, operator in sorted(CATALOGUE.items()):
             click.echo(f"{name}{operator.signature}" if output.terminal.verbose else name)
         return
+    flags = {name: options.pop(name) for name in (*SELECTORS, "baselines", "seed")}
+    # A printed reproduce command names a cell, and must mean the same in every folder.
+    alone = not config_path and any(map(is_cell_id, words))
+    config = Config("", Path("opvet.toml")) if alone else Config.find(config_path)
+    settings = Settings.load(config, targets=words, timeout=timeout, **flags)
+    baselines, timeout = list(map(Path, settings.baselines)), settings.timeout
     if write_baseline and len(baselines) > 1:
         raise UsageError("--write-baseline writes one file", "give --baseline once")
     parts = [open_baseline(path, write_baseline, kinds_of) for path in baselines or [None]]
     baseline = Baseline((entry for part in parts for entry in part.entries), kinds_of)
-    overrides = {name: value for name, value in options.items() if value not in (None, ())}
-    overrides = {name: value for name, value in overrides.items() if value is not False}
-    share_the_machine(words)
+    targets = words if problems else settings.targets
+    share_the_machine(targets)
     layers = None
     if problems:
         from opvet.tuning import convolutions
 
         layers = Problems(problems, list(convolutions(problems)))
-    # A baseline must see every kind of failure, or a new one could hide behind a known one.
     request = Request(
-        words, backends, devices, dtypes, modes, overrides, layers, scripts, bool(baselines)
+        targets,
+        settings.backends,
+        settings.devices,
+        settings.dtypes,
+        settings.modes,
+        given({**options, "seed": settings.seed}),
+        layers,
+        scripts,
+        # A baseline must see every kind of failure, or a new one could hide behind a known one.
+        exhaustive=bool(baselines),
+        defaults=[name for name in SELECTORS if not flags[name]],
     )
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
