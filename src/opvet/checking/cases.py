@@ -118,6 +118,8 @@ class Planner:
     strided: bool = True
     edges: int | None = None
     """How many hard shapes to draw, if each costs a compilation."""
+    brief: bool = False
+    """Whether another dtype covers the costly shapes, so that this one draws only one of them."""
 
     def __post_init__(self) -> None:
         self._label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
@@ -163,17 +165,22 @@ class Planner:
         samples, few = self.samples, self.edges is not None
         for form in samples.typical[: 1 if few else None]:
             yield from (case for case in self._values(form) if not case.layouts)
+        turn = self._turn % len(samples.long) if few and samples.long else None
+        long = samples.long if turn is None else [samples.long[turn]]
+        count = self.edges
+        if few and self.brief:
+            # What a half type adds is a narrow accumulator, which only a long row shows.
+            long, count = (long, 0) if self.dtype.half and long else ([], 1)
         edges = list(enumerate(filter(_possible, samples.edges), self._turn))
-        for position in sorted(self._rng.permutation(len(edges))[: self.edges]):
+        for position in sorted(self._rng.permutation(len(edges))[:count]):
             number, form = edges[position]
             recipes = samples.edge_recipes if few else ()
             for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:
                 yield Case(self._problem(form, recipe))
-        if self.strided:
+        if self.strided and not (few and self.brief):
             problem = self._problem(samples.typical[-1], samples.recipes[0])
             yield Case(problem, self._mixed(problem))
-        turn = self._turn % len(samples.long) if few and samples.long else None
-        for form in samples.long if turn is None else [samples.long[turn]]:
+        for form in long:
             yield Case(self._problem(form, form.recipe or samples.recipes[0]))
 
     def _problem(

@@ -67,6 +67,10 @@ class Target:
         if self.layer:
             # The precisions that convolution libraries are tuned for.
             return [FLOAT32, FLOAT16, BFLOAT16, DTYPES["int8"]]
+        return self._usual_dtypes
+
+    @property
+    def _usual_dtypes(self) -> list[DType]:
         usual = [
             dtype
             for dtype in (FLOAT32, FLOAT64, FLOAT16, BFLOAT16, INT64)
@@ -79,10 +83,15 @@ class Target:
         """A kernel must not be called with a type that its author has ruled out."""
         return self.default_dtypes if self.label and self.options.dtypes else list(DTYPES.values())
 
+    @property
+    def leading_dtype(self) -> DType:
+        # A framework's cell must be the same however it was selected, or it would not reproduce.
+        listed = self.default_dtypes if self.label else self._usual_dtypes
+        return FLOAT32 if FLOAT32 in listed else listed[0]
+
     def is_thorough_in(self, dtype: DType) -> bool:
         """A user's kernel for a catalogue operator has one leading dtype, to save time."""
-        listed = self.default_dtypes
-        leading = dtype is (FLOAT32 if FLOAT32 in listed else listed[0])
+        leading = dtype is self.leading_dtype
         return leading or self.options.exhaustive or not (self.label and self.specified)
 
     def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:

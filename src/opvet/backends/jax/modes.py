@@ -182,13 +182,18 @@ def _program(job: Job) -> Program:
         if len(roots) < len(upstream):
             # The outputs are not what was expected, which is the finding.
             return outputs, None, None
-        # JAX's complex gradients are the conjugates of the oracle's and PyTorch's.
-        gradients = pull_back({i: upstream[i].conj().astype(roots[i].dtype) for i in roots})
+        gradients = pull_back({i: _conjugate(upstream[i]).astype(roots[i].dtype) for i in roots})
         # A custom derivative brings its own forward pass, so the plain one is other code.
         plain = None if own else function(*spare(inputs))
-        return outputs, [each.conj() for each in gradients], plain
+        return outputs, list(map(_conjugate, gradients)), plain
 
     return program
+
+
+def _conjugate(tensor: Tensor) -> Tensor:
+    """JAX's complex gradients are the conjugates of the oracle's and PyTorch's."""
+    # On a real array the call would do nothing, at the cost of a compilation.
+    return tensor.conj() if jnp.iscomplexobj(tensor) else tensor
 
 
 def _copy(tensor: Tensor) -> Tensor:
