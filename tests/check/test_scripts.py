@@ -68,3 +68,65 @@ def test_numpy_script(tmp_path, dtype):
     with pytest.raises(AssertionError):
         exec(source, {"under_test": ignores_direction})
     exec(source, {"under_test": np.exp})
+
+
+def jax_square():
+    import jax
+
+    square = jax.custom_jvp(lambda x: x * x)
+    square.defjvps(lambda tangent, _, x: tangent * x)
+    return square, jax.numpy.square
+
+
+def paddle_square():
+    import paddle
+
+    return lambda x: x * paddle.assign(x).detach(), paddle.square
+
+
+@pytest.mark.parametrize(
+    ("backend", "mode", "kernels"),
+    [
+        ("jax", "eager", jax_square),
+        ("jax", "graph", jax_square),
+        ("jax", "compiled", jax_square),
+        ("paddle", "eager", paddle_square),
+        ("paddle", "graph", paddle_square),
+        ("paddle", "decomposed", paddle_square),
+    ],
+)
+def test_script_of_a_wrong_gradient_in_each_framework(backend, mode, kernels, tmp_path):
+    load(backend)
+    wrong, right = kernels()
+    report = opvet.check(
+        "square", wrong, backend=backend, dtypes="float32", modes=mode, scripts=tmp_path
+    )
+    path = Path(report.failures[0].details["findings"][0]["script"])
+    source = re.sub(r"def kernel.*\n    raise .*", "kernel = under_test", path.read_text())
+    with pytest.raises(AssertionError):
+        exec(source, {"under_test": wrong})
+    exec(source, {"under_test": right})
+
+
+@pytest.mark.parametrize(
+    ("operator", "backend", "dtype", "mode"),
+    [
+        ("relu", "paddle", "float32", "eager"),
+        ("exp2", "jax", "bfloat16", "compiled"),
+        ("sigmoid", "onnx", "float32", "graph"),
+        ("softplus", "onnx", "float32", "decomposed"),
+    ],
+)
+def test_script_of_a_frameworks_own_defect(operator, backend, dtype, mode, tmp_path):
+    report = opvet.check(operator, backend=backend, dtypes=dtype, modes=mode, scripts=tmp_path)
+    source = Path(report.failures[0].details["findings"][0]["script"]).read_text()
+    assert "opvet" not in source
+    with pytest.raises(AssertionError):
+        exec(source, {})
+
+
+def test_a_backend_with_no_template_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(load("numpy"), "name", "toy")
+    report = opvet.check("exp", np.expm1, dtypes="float32", scripts=tmp_path)
+    assert "no script: there is no template for the toy backend" in report.failures[0].message
+    assert not list(tmp_path.iterdir())

@@ -83,6 +83,10 @@ class Mode(ABC):
         """What a pass must say, given the evidence of all the cell's cases."""
         return []
 
+    def model(self, job: Job) -> bytes | None:
+        """Where a kernel is not Python to be quoted, the file that a standalone script loads."""
+        return None
+
     def prepare(self, jobs: Callable[[], Sequence[Job]]) -> None:
         if type(self).build_together is not Mode.build_together:
             self._together = {}

@@ -9,7 +9,15 @@ from opvet.backends.modes import NotRun, Tensor
 from opvet.checking.cases import UPSTREAM, Case, Problem, Scenario
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error
-from opvet.checking.observation import Observation, Placed, Runner, Seen, junk_for, read
+from opvet.checking.observation import (
+    Observation,
+    Placed,
+    Runner,
+    Seen,
+    input_operands,
+    read,
+    upstream_operands,
+)
 
 
 class DirectRunner(Runner):
@@ -71,34 +79,11 @@ class DirectRunner(Runner):
         return seen
 
     def _inputs(self, case: Case, problem: Problem) -> list[Placed]:
-        parts = enumerate(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
-        return [
-            Placed(
-                self.backend,
-                self.device,
-                values,
-                dtype,
-                case.layout(i),
-                junk_for(problem, dtype, bool(slot.dtype)),
-            )
-            for i, (values, dtype, slot) in parts
-        ]
+        return [Placed(self.backend, self.device, each) for each in input_operands(case, problem)]
 
     def _upstream(self, case: Case, expectation: Expectation) -> dict[int, Placed]:
-        layout = case.layout(UPSTREAM)
-        parts = enumerate(zip(expectation.upstream, expectation.dtypes, strict=True))
-        return {
-            i: Placed(
-                self.backend,
-                self.device,
-                values,
-                dtypes[0],
-                layout,
-                junk_for(case.problem, dtypes[0], False),
-            )
-            for i, (values, dtypes) in parts
-            if values is not None
-        }
+        operands = upstream_operands(case, expectation)
+        return {i: Placed(self.backend, self.device, each) for i, each in operands.items()}
 
     def _track(self, inputs: Sequence[Placed], wanted: Sequence[int]) -> None:
         for position in wanted:

@@ -153,6 +153,11 @@ class Expectation:
         return (cell.real, *filter(None, [output.declared]))
 
 
+def before_the_mask(standard: Standard, problem: Problem) -> Expectation:
+    """A random operator's answer while its draw is unknown: right in shapes and types."""
+    return Expectation(standard, problem, keep=np.True_)
+
+
 class Answers:
     """The answers for one operator and dtype, kept while its backends and modes take turns."""
 

@@ -5,13 +5,13 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.backends.base import Backend, DirectBackend, NoGradient
 from opvet.backends.modes import Tensor
-from opvet.checking.cases import Case, Problem
+from opvet.checking.cases import UPSTREAM, Case, Problem
 from opvet.checking.expectation import Expectation
 from opvet.checking.layouts import place
 from opvet.dtypes import Array, DType
@@ -84,7 +84,35 @@ class Observation:
     """The same, where it concerns the backward pass alone."""
 
 
-def junk_for(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
+class Operand(NamedTuple):
+    """A tensor to be made: its values, their layout, and the junk that lies around them."""
+
+    values: Array
+    dtype: DType
+    layout: str
+    junk: float
+
+
+def input_operands(case: Case, problem: Problem) -> list[Operand]:
+    """The inputs of the case's own problem, or of its scenario's other one."""
+    parts = enumerate(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
+    return [
+        Operand(values, dtype, case.layout(i), _junk(problem, dtype, bool(slot.dtype)))
+        for i, (values, dtype, slot) in parts
+    ]
+
+
+def upstream_operands(case: Case, expectation: Expectation) -> dict[int, Operand]:
+    """The upstream gradients, by output."""
+    parts = enumerate(zip(expectation.upstream, expectation.dtypes, strict=True))
+    return {
+        i: Operand(values, dtypes[0], case.layout(UPSTREAM), _junk(case.problem, dtypes[0], False))
+        for i, (values, dtypes) in parts
+        if values is not None
+    }
+
+
+def _junk(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
     """NaN survives a multiplication by zero, and a number survives a maximum."""
     if dtype.inexact:
         return np.nan if problem.seed % 2 else 77.0
@@ -95,15 +123,8 @@ def junk_for(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
 class Placed:
     """One tensor in its own buffer on the device."""
 
-    def __init__(
-        self,
-        backend: DirectBackend,
-        device: str,
-        values: Array,
-        dtype: DType,
-        layout: str,
-        junk: float,
-    ) -> None:
+    def __init__(self, backend: DirectBackend, device: str, operand: Operand) -> None:
+        values, dtype, layout, junk = operand
         self._backend, self.shape = backend, values.shape
         self.placement = place(values, layout)
         self.raw = self.placement.fill(values, dtype, junk)

@@ -8,10 +8,17 @@ from opvet.checking.cases import UPSTREAM, Case
 from opvet.checking.direct import can_go_back
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error
-from opvet.checking.observation import Observation, Placed, Runner, junk_for, read
+from opvet.checking.observation import (
+    Observation,
+    Operand,
+    Placed,
+    Runner,
+    input_operands,
+    read,
+    upstream_operands,
+)
 from opvet.checking.references import interleave
 from opvet.checking.target import Target
-from opvet.dtypes import Array, DType
 from opvet.oracle import as_outputs
 
 _TENSOR = object()
@@ -32,6 +39,9 @@ class StagedRunner(Runner):
     def isolate(self, case: Case, expectation: Expectation) -> bool:
         """Have the case compiled alone, as neighbours in a graph may change its code."""
         return self.mode.isolate(self._job(case, expectation)[0])
+
+    def model(self, case: Case, expectation: Expectation) -> bytes | None:
+        return self.mode.model(self._job(case, expectation)[0])
 
     def remarks(self) -> list[str]:
         return self.mode.remarks(self.ran)
@@ -87,24 +97,19 @@ class StagedRunner(Runner):
         wanted = case.wanted if backward and expectation.differentiable else ()
         buffers = []
 
-        def tensor(values: Array, dtype: DType, position: int, index: bool = False) -> Tensor:
+        def tensor(position: int, operand: Operand) -> Tensor:
             if not isinstance(backend, DirectBackend):
+                values, dtype, *_ = operand
                 return backend.upload(dtype.encode(values), dtype, self.device)
-            junk = junk_for(problem, dtype, index)
-            placed = Placed(backend, self.device, values, dtype, case.layout(position), junk)
-            buffers.append((position, placed))
+            buffers.append((position, placed := Placed(backend, self.device, operand)))
             return placed.tensor
 
-        parts = list(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
-        inputs = [tensor(v, dtype, i, bool(slot.dtype)) for i, (v, dtype, slot) in enumerate(parts)]
-        gradients = zip(expectation.upstream, expectation.dtypes, strict=True) if wanted else ()
-        upstream = {
-            position: tensor(values, dtypes[0], UPSTREAM)
-            for position, (values, dtypes) in enumerate(gradients)
-            if values is not None
-        }
+        operands = input_operands(case, problem)
+        inputs = [tensor(position, operand) for position, operand in enumerate(operands)]
+        gradients = upstream_operands(case, expectation) if wanted else {}
+        upstream = {position: tensor(UPSTREAM, each) for position, each in gradients.items()}
         signature = (
-            *((values.shape, dtype) for values, dtype, _ in parts),
+            *((operand.values.shape, operand.dtype) for operand in operands),
             repr((problem.form.attributes, case.config, case.layouts)),
             (wanted, tuple(upstream), case.variant),
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from opvet.checking import activity, chance
 from opvet.checking.cases import Case, Problem
-from opvet.checking.expectation import Answers, Expectation, Standard
+from opvet.checking.expectation import Answers, Expectation, Standard, before_the_mask
 from opvet.checking.findings import Finding, Kind, describe_call, exception_finding
 from opvet.checking.judge import Judge
 from opvet.checking.observation import Observation, Runner
@@ -68,7 +68,7 @@ class Trials:
 
     def _work_out(self, problem: Problem) -> Expectation:
         if self._operator.chance:
-            return Expectation(self._standard, problem, keep=np.True_)
+            return before_the_mask(self._standard, problem)
         if self._answers:
             return self._answers.expect(self._operator, self._standard, problem)
         return Expectation(self._standard, problem)

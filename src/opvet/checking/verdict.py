@@ -139,11 +139,14 @@ def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[st
             "text": "\n".join([shapes, *values]),
         },
     }
-    if scripts and not finding.sampled and record.target.backend.name in ("numpy", "torch"):
+    if scripts:
         from opvet.checking import script
 
-        entry["script"] = str(script.write(scripts, record, case, finding))
-        lines.append(f"  script: {entry['script']}")
+        if reason := script.obstacle(record, finding):
+            lines.append(f"  no script: {reason}")
+        else:
+            entry["script"] = str(script.write(scripts, record, case, finding))
+            lines.append(f"  script: {entry['script']}")
     return entry, lines
 
 

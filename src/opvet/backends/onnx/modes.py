@@ -32,6 +32,11 @@ class Unoptimised(Mode):
 
         return run
 
+    def model(self, job: Job) -> bytes:
+        graph = Graph(job.function, job.inputs)
+        weights = list(zip(graph.inputs, job.inputs, strict=True))[1:] * (job.variant == _WEIGHTS)
+        return bytes(_with_constants(self.rewrite(graph.model), dict(weights)).SerializeToString())
+
     def rewrite(self, model: ModelProto) -> ModelProto:
         return model
 
