@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -43,7 +44,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @devices_option
 @click.option("--slots", type=_COUNT, metavar="N", help="Tests that may share a card.")
 @click.option("-j", "--jobs", type=_COUNT, metavar="N", help="Tests that may run at once.")
@@ -72,6 +73,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 @click.option("--paddle-summary", is_flag=True, help="Print Paddle's ipipe_log_param_* lines.")
 @baseline_options
 @config_option
+@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
 @output_options
 def run(
     paths: tuple[str, ...],
@@ -85,26 +87,37 @@ def run(
     baseline_path: Path | None,
     write_baseline: bool,
     config_path: Path | None,
+    profile: str | None,
     output: Output,
     **options: Any,
 ) -> None:
     """Run CTest, pytest, unittest and GoogleTest suites on every card.
 
     A PATH is a CTest build folder, a Python test file or a folder of them, a GoogleTest
-    executable, or a list of commands.
+    executable, or a list of commands. With none, run the paths in opvet.toml.
     """
-    from opvet.config import Config
+    from opvet.config import PROFILE, STAND_IN, Config
     from opvet.devices import discovery
+    from opvet.errors import UsageError
     from opvet.results import Exit, Status
     from opvet.run import cmake_regex, paddle, state
     from opvet.run import settings as run_settings
     from opvet.run.selection import Rules, Selection
     from opvet.run.session import Session
 
-    config = Config.find(config_path)
-    flags = {"include": "-R", "exclude": "-E", "labels": "-L", "exclude_labels": "-LE"}
-    filters = [[cmake_regex.option(flags[name], r) for r in options.pop(name)] for name in flags]
-    settings = run_settings.load(config, **options)
+    config = Config.find(config_path, profile=profile)
+    # A test may run opvet on a project of its own.
+    for variable in (PROFILE, STAND_IN):
+        os.environ.pop(variable, None)
+    same_options = _same_options(choices, config_path, config.profile, options)
+    settings = run_settings.load(config, paths=paths, devices=choices, **options)
+    paths, choices = tuple(settings.paths), tuple(settings.devices)
+    if not paths:
+        raise UsageError("no suite to run", "name a PATH, or set paths in [run] of opvet.toml")
+    filters = [
+        [cmake_regex.option(flag, pattern) for pattern in getattr(settings, name)]
+        for name, flag in run_settings.FILTERS.items()
+    ]
     ids = state.left_to_pass(Path(settings.state), paths) if rerun_failed else None
     quarantine = baseline_path or (Path(settings.quarantine) if settings.quarantine else None)
     baseline = open_baseline(quarantine, write_baseline, lambda result: [result.status.value])
@@ -116,7 +129,7 @@ def run(
         from opvet.cluster.suites import open_session
 
         session = open_session(cluster, config, choices, paths, settings, rules, selection)
-    session.same_options = _same_options(choices, config_path, options)
+    session.same_options = same_options
     if only_list:
         report = session.list_tests()
         listed = [result.id for result in report.results if result.message == "listed"]
@@ -156,10 +169,11 @@ def _run_in_view(session: Session, base: str | None, output: Output) -> None:
 
 
 def _same_options(
-    choices: tuple[str, ...], config_path: Path | None, options: dict[str, Any]
+    choices: tuple[str, ...], config_path: Path | None, profile: str, options: dict[str, Any]
 ) -> list[str]:
     """Spell again the options that can change a test's verdict."""
-    pairs = [("devices", choice) for choice in choices] + [("config", config_path)]
+    pairs: list[tuple[str, object]] = [("devices", choice) for choice in choices]
+    pairs += [("config", config_path), ("profile", profile or None)]
     pairs += [(name, options[name]) for name in ("timeout", "python", "build_config")]
     pairs += [("fail_on", pattern) for pattern in options["fail_on"]]
     return [f"--{name.replace('_', '-')}={value}" for name, value in pairs if value is not None]

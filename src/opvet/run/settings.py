@@ -1,5 +1,6 @@
 """The [run] section, which the command's options override."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,11 +12,15 @@ from opvet.config import Config, Table
 from opvet.devices.cards import parse_size
 from opvet.devices.discovery import vendor_names
 from opvet.errors import UsageError, require_known
+from opvet.run import cmake_regex
 from opvet.run.needs import Need
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Text = Annotated[str, Meta(pattern=r"\S")]
+
+FILTERS = {"include": "-R", "exclude": "-E", "labels": "-L", "exclude_labels": "-LE"}
+"""The settings that choose tests, and their flags."""
 
 
 class Wants(Table, kw_only=True):
@@ -56,6 +61,13 @@ class Rule(Wants, kw_only=True):
 
 
 class Settings(Table):
+    paths: list[Text] = []
+    """The suites, when the command names none."""
+    devices: list[Text] = []
+    include: list[Text] = []
+    exclude: list[Text] = []
+    labels: list[Text] = []
+    exclude_labels: list[Text] = []
     jobs: Count | None = None
     slots: Count | None = None
     timeout: Seconds | None = None
@@ -80,7 +92,7 @@ class Settings(Table):
 
 
 def load(config: Config, **options: Any) -> Settings:
-    """Read the section, and override it with the options that are not None."""
+    """Read the section, and override it with the options that are given."""
     settings = config.section("run", Settings)
     for index, rule in enumerate(settings.rule):
         try:
@@ -88,15 +100,27 @@ def load(config: Config, **options: Any) -> Settings:
                 require_known("vendor", vendor, known_vendors(config))
         except UsageError as error:
             raise config.error(["run", "rule", str(index), "vendor"], error.message) from error
+    for name, flag in FILTERS.items():
+        for pattern in getattr(settings, name):
+            try:
+                cmake_regex.option(flag, pattern)
+            except UsageError as error:
+                raise config.error(["run", name.replace("_", "-")], error.message) from error
+    folder = config.path.parent
+    settings.paths = [os.path.relpath(folder / os.path.expanduser(p)) for p in settings.paths]
     paths = {
-        name: str(config.path.parent / Path(value).expanduser())
+        name: str(folder / Path(value).expanduser())
         for name in ("quarantine", "state", "history", "python")
         if (value := getattr(settings, name)) and (name != "python" or "/" in value)
     }
     options["fail_on"] = [*settings.fail_on, *options.get("fail_on", ())]
     for pattern in options["fail_on"]:
         output_pattern(pattern)
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+        if value not in (None, ())
+    }
     return replace(settings, **paths | given)
 
 
