@@ -10,6 +10,7 @@ import tomli_w
 
 from opvet import files
 from opvet.config import Document, Table
+from opvet.redaction import Secrets
 from opvet.results import Result, Status
 
 KindsOf = Callable[[Result], Collection[str]]
@@ -100,6 +101,8 @@ class Baseline:
             if kinds := [kind for kind in entry.kinds if kind in self._seen.get(index, [kind])]:
                 kept.append(Entry(entry.id, kinds, entry.reason))
         # Results of parallel work come in no fixed order.
-        kept += sorted(self._new, key=lambda entry: entry.id)
+        hide = Secrets().hide
+        for entry in sorted(self._new, key=lambda entry: entry.id):
+            kept.append(Entry(hide(entry.id, "*"), entry.kinds, hide(entry.reason)))
         tables = (tomli_w.dumps(msgspec.to_builtins(entry)) for entry in kept)
         files.write(path, "schema = 1\n" + "".join(f"\n[[known]]\n{table}" for table in tables))

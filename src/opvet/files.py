@@ -1,12 +1,15 @@
 """Reading users' text files and writing ours, with errors that name the file."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from opvet.errors import UsageError
+
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 def read_text(path: Path) -> str:
@@ -20,29 +23,58 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}:{line}: not UTF-8 text", "save the file as UTF-8") from error
 
 
+def is_stream(path: Path) -> bool:
+    """Whether this is a pipe, a device or an open descriptor, which renaming would destroy."""
+    return str(path).startswith(_DESCRIPTORS) or (os.path.exists(path) and not path.is_file())
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is whole."""
-    try:
-        if path.exists() and not path.is_file():
-            # Renaming over /dev/stdout or a pipe would destroy it.
-            with path.open("wb") as stream:
+    with _naming(path):
+        if is_stream(path):
+            with path.open("ab") as stream:
                 yield stream
             return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
-        try:
+        target = Path(os.path.realpath(path))
+        with _draft(target) as draft:
             with draft.open("wb") as stream:
                 yield stream
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
 
 
 def write(path: Path, content: str | bytes) -> None:
     """Write a whole file atomically."""
     with writing(path) as stream:
         stream.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def require_writable(path: Path) -> None:
+    """Raise now the error that writing would, as far as it can be foreseen."""
+    with _naming(path):
+        with suppress(FileNotFoundError):
+            path.stat()  # Fails for a name that is too long, or a file in place of a folder.
+            if not os.access(path, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        if not is_stream(path):
+            with _draft(Path(os.path.realpath(path))) as draft:
+                draft.write_bytes(b"\n")  # A full disk still makes empty files.
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
+
+
+@contextmanager
+def _draft(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Cut short, since the target's name may be as long as a name can be.
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)

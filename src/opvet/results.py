@@ -27,9 +27,16 @@ class Status(StrEnum):
     def judged(self) -> bool:
         return self not in _UNJUDGED
 
+    @property
+    def rank(self) -> int:
+        """A sort key that puts the worst first, and what was not judged last."""
+        return _RANKS[self]
+
 
 _FAILING = frozenset({Status.FAIL, Status.ERROR, Status.TIMEOUT, Status.CRASH})
 _UNJUDGED = frozenset({Status.UNSUPPORTED, Status.SKIPPED})
+_WORST_FIRST = "crash timeout error fail flaky known pass unsupported skipped"
+_RANKS = {Status(name): rank for rank, name in enumerate(_WORST_FIRST.split())}
 
 
 class Exit(IntEnum):

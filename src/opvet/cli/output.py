@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+
+from opvet.errors import UsageError
 
 if TYPE_CHECKING:
     from opvet.baseline import Baseline, KindsOf
@@ -33,15 +36,64 @@ def seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> 
 
 
 class Output:
-    """Where one command's results go."""
+    """Where one command's results go. Secrets are hidden here, for every writer."""
 
-    def __init__(self, paths: dict[str, Path], color: str, verbose: bool) -> None:
+    def __init__(
+        self, paths: dict[str, Path], color: str, verbose: bool, github: bool = False
+    ) -> None:
+        from opvet.report.destination import Destination
         from opvet.report.terminal import Terminal, wants_colour
 
         self.terminal = Terminal(wants_colour(color), verbose)
-        self._paths = paths
+        self.details: dict[str, Any] = {}
+        """Added to the details of the report."""
+        self.timed = True
+        """Whether the report's seconds are this command's own."""
+        self._destinations = [Destination(form, path) for form, path in paths.items()]
+        self._github = github
         self._start = time.perf_counter()
         self._next_checkpoint, self._checkpointed = 0.0, -1
+
+    @contextmanager
+    def guard(self, command: str) -> Iterator[None]:
+        """Try the files first, and leave no earlier report in them if the command stops short."""
+        from opvet import files
+        from opvet.report.text import inert
+
+        for destination in self._destinations:
+            destination.vacate()
+        try:
+            for destination in self._destinations:
+                try:
+                    files.require_writable(destination.path)
+                except UsageError:
+                    destination.restore()
+                    raise
+            yield
+        except click.exceptions.Exit:
+            raise
+        except BaseException as error:
+            self.abandon(command, error)
+            if isinstance(error, UsageError):
+                # It may quote a test's output.
+                hint = error.hint and inert(self.terminal.secrets.hide(error.hint))
+                raise UsageError(inert(self.terminal.secrets.hide(error.message)), hint) from error
+            raise
+        else:
+            for destination in self._destinations:
+                destination.restore()  # The command only listed something.
+
+    def abandon(self, command: str, error: BaseException) -> None:
+        """Put the reason in the place of each earlier report that was set aside."""
+        from opvet.results import Report, Result, Status
+
+        report = Report(command=command, interrupted=isinstance(error, KeyboardInterrupt))
+        if not report.interrupted:
+            report.results.append(Result(command, Status.ERROR, 0, f"could not run: {error}"))
+        for destination in self._destinations:
+            if destination.vacated:
+                with suppress(UsageError):
+                    destination.write(self._prepare(report))
 
     def checkpoint(self, report: Report) -> None:
         """Now and then write the results so far, as interrupted, in case the command is killed."""
@@ -49,49 +101,127 @@ class Output:
         if began >= self._next_checkpoint and len(report.results) > self._checkpointed:
             from msgspec.structs import replace
 
+            from opvet import files
+
             self._checkpointed = len(report.results)
             # A pipe or a terminal cannot take back what it was given.
-            if all(path.is_file() or not path.exists() for path in self._paths.values()):
-                self.write(replace(report, interrupted=True))
+            if kept := [each for each in self._destinations if not files.is_stream(each.path)]:
+                so_far = self._prepare(replace(report, interrupted=True))
+                for destination in kept:
+                    with suppress(UsageError):  # The last write will say so, if it fails too.
+                        destination.write(so_far)
             self._next_checkpoint = began + max(0.25, 25 * (time.perf_counter() - began))
 
     def write(self, report: Report) -> None:
         """Write the requested files."""
-        from opvet import files
-
-        report.seconds = time.perf_counter() - self._start
-        for name, path in self._paths.items():
-            files.write(path, importlib.import_module(f"opvet.report.{name}").render(report))
+        self._write(self._prepare(report))
 
     def finish(
         self, report: Report, failure: Exit | None = None, repeat: Collection[Status] = ()
     ) -> NoReturn:
         """Print the failures and the summary, write the files, and exit with the verdict."""
-        report.seconds = time.perf_counter() - self._start
+        report = self._prepare(report)
         try:
             self.terminal.finish(report, repeat)
+            if self._github:
+                _tell_github(report)
         finally:
-            self.write(report)
+            self._write(report)
         raise click.exceptions.Exit(report.exit_code(failure) if failure else report.exit_code())
+
+    def _prepare(self, report: Report) -> Report:
+        if self.timed:
+            report.seconds = time.perf_counter() - self._start
+        report.details = self.details | report.details
+        return self.terminal.secrets.hide_in(report)
+
+    def _write(self, report: Report) -> None:
+        errors = []
+        for destination in self._destinations:
+            try:
+                destination.write(report)
+                destination.drop_earlier()
+            except UsageError as error:  # The other files may still keep the results.
+                destination.restore()
+                errors.append(error.message)
+        if errors:
+            raise UsageError("; ".join(errors))
+
+
+def _tell_github(report: Report) -> None:
+    annotate = os.environ.get("GITHUB_ACTIONS") == "true"
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not annotate and not summary:
+        return
+    from opvet.report import github
+
+    for line in github.annotations(report) if annotate else ():
+        click.echo(line)
+    if summary:
+        try:
+            github.append_summary(report, Path(summary))
+        except OSError as error:  # Nobody asked for it by name, so it has no say in the verdict.
+            click.echo(f"warning: cannot write GITHUB_STEP_SUMMARY: {error.strerror}", err=True)
 
 
 def output_options(command: Command) -> Command:
     """Add the shared output options, and pass them to the command as `output`."""
 
     @functools.wraps(command)
-    def with_output(color: str, verbose: bool, **options: Any) -> Any:
+    def with_output(color: str, verbose: bool, github: bool, **options: Any) -> Any:
+        context = click.get_current_context()
         paths = {name: path for name in _FORMATS if (path := options.pop(name))}
-        return command(output=Output(paths, color, verbose), **options)
+        _require_distinct(context, paths)
+        output = Output(paths, color, verbose, github)
+        if shard := options.get("shard"):
+            # By this, opvet report sees that a shard is missing. Folders differ between machines.
+            suites = sorted(Path(path).name or "." for path in options.get("paths", ()))
+            output.details["shard"] = {"index": shard[0], "count": shard[1], "of": suites}
+        with output.guard(_name(context)):
+            return command(output=output, **options)
 
     options = [
         *(
             click.option(f"--{name}", type=FILE, help=f"Write the results as {title}.")
             for name, title in _FORMATS.items()
         ),
+        click.option(
+            "--github/--no-github",
+            default=True,
+            envvar="OPVET_GITHUB",
+            help="In GitHub Actions, annotate and write the step summary.  [default: on]",
+        ),
         click.option("--color", type=click.Choice(["auto", "always", "never"]), default="auto"),
         click.option("-v", "--verbose", is_flag=True, help="Show every result in full."),
     ]
     return functools.reduce(lambda inner, option: option(inner), reversed(options), with_output)
+
+
+def _name(context: click.Context) -> str:
+    """The command as its report names it, such as "cover gate"."""
+    group = context.parent
+    return (
+        f"{_name(group)} {context.info_name}" if group and group.parent else f"{context.info_name}"
+    )
+
+
+def _require_distinct(context: click.Context, paths: dict[str, Path]) -> None:
+    """Refuse an output that would replace another, or a file that the command is given."""
+    from opvet import files
+
+    outputs = {os.path.realpath(p): name for name, p in paths.items() if not files.is_stream(p)}
+    for parameter in context.command.params if outputs else ():
+        given = context.params.get(parameter.name or "")
+        for value in given if isinstance(given, tuple) else (given,):
+            is_path = isinstance(value, Path) or (
+                isinstance(value, str) and (parameter.metavar == "FILE" or os.path.isfile(value))
+            )
+            if is_path and (name := outputs.get(os.path.realpath(value))) not in (
+                None,
+                parameter.name,
+            ):
+                other = parameter.opts[-1] if isinstance(parameter, click.Option) else "an input"
+                raise UsageError(f"{value}: is both {other} and --{name}", "give each its own file")
 
 
 def baseline_options(command: Command) -> Command:
@@ -107,7 +237,6 @@ def baseline_options(command: Command) -> Command:
 def open_baseline(path: Path | None, writing: bool, kinds_of: KindsOf) -> Baseline:
     """Read the baseline that the options name. Only one that will be written may be absent."""
     from opvet.baseline import Baseline
-    from opvet.errors import UsageError
 
     if writing and not path:
         raise UsageError("--write-baseline needs a file to write", "add --baseline FILE")

@@ -6,10 +6,14 @@ from collections.abc import Collection
 
 import click
 
-from opvet.report.text import printable, summary
+from opvet.redaction import Secrets
+from opvet.report.combine import by_stage, notes_of, parts_of
+from opvet.report.text import inert, one_line, printable, summary, tally
 from opvet.results import Report, Result, Status
 
 _WIDTH = max(map(len, Status))
+_RULE = 72
+_VERDICTS = {"nothing judged": "not judged"}
 _COLOURS = {Status.PASS: "green", Status.FLAKY: "yellow", Status.KNOWN: "yellow"}
 
 
@@ -27,17 +31,18 @@ class Terminal:
 
     def __init__(self, colour: bool, verbose: bool = False) -> None:
         self.colour, self.verbose = colour, verbose
+        self.secrets = Secrets()
 
     def echo(self, text: str) -> None:
-        click.echo(text, color=self.colour)
+        click.echo(inert(self.secrets.hide(text)), color=self.colour)
 
     def format(self, result: Result, whole: bool = False) -> str:
         """Give a result one line, or with `whole` its full message underneath."""
         colour = "red" if result.status.fails else _COLOURS.get(result.status, "cyan")
         status = click.style(f"{result.status.upper():>{_WIDTH}}", fg=colour, bold=True)
-        name = printable(result.id).replace("\n", r"\n")
+        name = one_line(self.secrets.hide(result.id))
         head = f"{status} [{result.seconds:6.2f}s] {name}"
-        lines = printable(result.message).splitlines()
+        lines = printable(self.secrets.hide(result.message)).splitlines()
         if whole:
             return "\n".join([head, *(f"{'':{_WIDTH}} {line}".rstrip() for line in lines)])
         return f"{head}  {lines[0]}" if lines else head
@@ -47,11 +52,29 @@ class Terminal:
 
     def finish(self, report: Report, repeat: Collection[Status] = ()) -> None:
         """Repeat the failures, and results with a status in `repeat`, then sum up."""
-        repeated = [result for result in report.results if result.status in repeat]
-        if shown := repeated + report.failures:
-            self.echo("".join(f"\n{self.format(result, whole=True)}\n" for result in shown))
-        for note in report.notes:
-            text = printable(note).replace("\n", f"\n{'':{_WIDTH}} ")
-            self.echo(f"{'note':>{_WIDTH}} {text}")
-        label = click.style(f"{'Summary':>{_WIDTH}}", fg="green" if report.ok else "red", bold=True)
-        self.echo(f"{label} [{report.seconds:6.2f}s] {summary(report)}")
+        stages = by_stage(report)
+        for stage, results in stages.items():
+            shown = [result for result in results if result.status in repeat]
+            shown += [result for result in results if result.status.fails]
+            if shown and len(stages) > 1:
+                self.echo(click.style(f"\n{f' {one_line(stage)} ':-^{_RULE}}", bold=True))
+            if shown:
+                self.echo("".join(f"\n{self.format(result, whole=True)}\n" for result in shown))
+        for note in notes_of(report):
+            self._labelled("note", note)
+        if "parts" in report.details:
+            for part in parts_of(report):
+                passed, word = part.verdict == "passed", _VERDICTS.get(part.verdict, part.verdict)
+                counts = tally(part.counts) or "no results"
+                self._verdict(word, passed, part.seconds, f"{one_line(part.label)}: {counts}")
+        for what in report.missing:
+            self._labelled("missing", what)
+        self._verdict("Summary", report.ok, report.seconds, summary(report))
+
+    def _labelled(self, label: str, text: str) -> None:
+        indented = printable(self.secrets.hide(text)).replace("\n", f"\n{'':{_WIDTH}} ")
+        self.echo(f"{label:>{_WIDTH}} {indented}")
+
+    def _verdict(self, word: str, passed: bool, seconds: float, text: str) -> None:
+        label = click.style(f"{one_line(word):>{_WIDTH}}", "green" if passed else "red", bold=True)
+        self.echo(f"{label} [{seconds:6.2f}s] {text}")

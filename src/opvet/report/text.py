@@ -1,11 +1,19 @@
 """Wording that all writers share."""
 
+import math
 import re
+from collections.abc import Mapping
 
 from opvet.results import Report, Status
 
-# Control characters drive terminals and make XML parsers refuse a file.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# Control characters drive terminals and make XML parsers refuse a file. Those for direction
+# can make one name read as another.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+# What GitHub Actions, Azure Pipelines and TeamCity obey when they see it in a log.
+_LOG_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##(?:vso|teamcity)?(?=\[)", re.MULTILINE)
 
 # All that can begin markup in a line, with GitHub's mentions, emoji, mathematics and bare links.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#!$@:]|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
@@ -29,6 +37,34 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", r"\n")
 
 
+def inert(text: str) -> str:
+    """Put a backslash into each command for a CI system, so that a log only shows it."""
+    return _LOG_COMMAND.sub(r"\g<0>\\", text) if "::" in text or "##" in text else text
+
+
+def clip(text: str, limit: int) -> str:
+    """Shorten text to about `limit` characters. Its end stays, since that says how to reproduce."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[len(text) - half :]}"
+
+
+def headline(text: str, limit: int = 300) -> str:
+    return clip(text.lstrip().partition("\n")[0], limit)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if not 60 <= seconds < math.inf:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
 def markdown_text(text: str) -> str:
     """Escape text for a line or a table cell of Markdown. Line breaks become <br>."""
     lines = printable(text).strip().split("\n")
@@ -41,8 +77,12 @@ def csv_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+def tally(counts: Mapping[Status, int]) -> str:
+    return ", ".join(f"{n} {_COUNTED_AS.get(status, status)}" for status, n in counts.items())
+
+
 def summary(report: Report) -> str:
-    parts = [f"{n} {_COUNTED_AS.get(status, status)}" for status, n in report.counts().items()]
+    parts = [tally(report.counts())] if report.results else []
     if report.interrupted:
         parts.append("interrupted")
     elif report.verdict == "nothing judged":

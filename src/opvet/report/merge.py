@@ -1,0 +1,108 @@
+"""One report from the stored results of several shards, machines or commands."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from opvet.errors import UsageError
+from opvet.report import facts, json
+from opvet.report.combine import Part, combine, stage_of
+from opvet.report.text import plural
+from opvet.results import Exit, Report, Result
+
+_FAILURE_CODES = {"run": Exit.TESTS_FAILED, "cover": Exit.COVERAGE_LOW}
+_ABSENT_SHARD = "no results for shard "
+_MOST_NAMED = 20
+
+
+class Shard(msgspec.Struct):
+    """A report's `details["shard"]`."""
+
+    index: Annotated[int, msgspec.Meta(ge=1)]
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    of: list[str] = []
+    """Names the suites, to tell the shards of one job from those of another."""
+
+
+def merge(paths: Iterable[Path]) -> Report:
+    distinct = {os.path.realpath(path): path for path in paths}
+    reports = [_read(path) for path in distinct.values()]
+    whole = combine(reports)
+    whole.created = max(report.created for report in reports)
+    # A file that was merged before may lack a shard that is here now.
+    whole.missing = [what for what in whole.missing if not what.startswith(_ABSENT_SHARD)]
+    whole.notes += (note for r in reports if "parts" in r.details for note in r.notes)
+    _require_every_shard(whole)
+    _keep_the_worst(whole)
+    return whole
+
+
+def failure_code(report: Report) -> Exit:
+    """The exit code of the command that failed, or 1 if several kinds did."""
+    kinds = {facts.kind_of(result, stage_of(result, report)) for result in report.failures}
+    return _FAILURE_CODES.get(kinds.pop(), Exit.FAILED) if len(kinds) == 1 else Exit.FAILED
+
+
+def _read(path: Path) -> Report:
+    report = json.read(path)
+    report.details["file"] = str(path)
+    report.details.pop("changes", None)
+    for result in report.results:
+        result.details.setdefault("part", str(path))
+    return report
+
+
+def _shards(parts: Iterable[Part], file: str = "") -> Iterator[tuple[str, Shard]]:
+    for part in parts:
+        source = part.details.get("file", file)
+        if "shard" in part.details:
+            shard = facts.read(part.details["shard"], Shard)
+            if not shard or shard.index > shard.count:
+                raise UsageError(f"{source}: details.shard is not an index from 1 to a count")
+            yield " ".join([part.command, *shard.of]), shard
+        else:
+            yield from _shards(msgspec.convert(part.details.get("parts", []), list[Part]), source)
+
+
+def _require_every_shard(whole: Report) -> None:
+    jobs: defaultdict[tuple[str, int], Counter[int]] = defaultdict(Counter)
+    for job, shard in _shards(msgspec.convert(whole.details["parts"], list[Part])):
+        jobs[job, shard.count][shard.index] += 1
+    for (job, count), seen in jobs.items():
+        absent = (f"{index}/{count}" for index in range(1, count + 1) if index not in seen)
+        if named := list(islice(absent, _MOST_NAMED)):
+            rest = count - len(seen) - len(named)
+            more = f" and {rest} more" if rest else ""
+            whole.missing.append(f"{_ABSENT_SHARD}{', '.join(named)}{more} of {job}")
+        elif len(set(seen.values())) > 1:
+            whole.notes.append(f"some shards of {job} were given more often than others")
+
+
+def _keep_the_worst(whole: Report) -> None:
+    """Leave one result for each stage and id. The others go into its `details["also"]`."""
+    groups: defaultdict[tuple[str, ...], list[Result]] = defaultdict(list)
+    for result in whole.results:
+        stage = stage_of(result, whole)
+        # Card 0 of one machine is not card 0 of another.
+        machine = str(result.details["part"]) if stage == "devices" else ""
+        groups[stage, machine, result.id].append(result)
+    if repeated := [group for group in groups.values() if len(group) > 1]:
+        differing = sum(len({result.status for result in group}) > 1 for group in repeated)
+        whole.notes.append(
+            f"{plural(len(repeated), 'id')} came more than once, {differing} with differing"
+            " statuses; each counts once, as its worst"
+        )
+        whole.results = [_worst(group) if group[1:] else group[0] for group in groups.values()]
+
+
+def _worst(group: list[Result]) -> Result:
+    for result in group[:]:
+        group += facts.read(result.details.pop("also", []), list[Result]) or []
+    worst, *others = sorted(group, key=lambda result: result.status.rank)
+    return replace(worst, details={**worst.details, "also": msgspec.to_builtins(others)})
