@@ -29,6 +29,9 @@ _NO_KERNEL = (
     re.compile(r"key \(.*, (?P<dtype>\w+)\) of kernel `(?P<name>\w+)` is not registered"),
     re.compile(r"(?P<dtype>)The kernel `(?P<name>\w+)` is not registered"),
     re.compile(r"Check data type error for op: (?P<name>\w+),.*?\.dtype: (?P<dtype>\w+)"),
+    # Two from the legacy executor.
+    re.compile(r"(?P<dtype>)no kernels which are registered in the (?P<name>\w+) operator"),
+    re.compile(r"Operator \((?P<name>\w+)\) does not have kernel for .*?\[(?P<dtype>[\w:]+)\]"),
 )
 _LOWERED = re.compile(r'kernel_key:<backend:([^|]+)\|[^|]*\|dtype:([^>]+)>,kernel_name:"(\w+)"')
 

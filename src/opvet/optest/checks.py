@@ -1,0 +1,184 @@
+"""One call of check_output or check_grad: every mode that it asks for, and an entry for each."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from opvet.backends.base import NoGradient
+from opvet.backends.modes import NotRun
+from opvet.backends.paddle.backend import BACKEND
+from opvet.backends.paddle.modes import WHOLE
+from opvet.errors import UsageError
+from opvet.optest import flags
+from opvet.optest.case import Case
+from opvet.optest.flags import Request
+from opvet.optest.ledger import SESSION, Entry, Verdict
+from opvet.optest.runner import LEGACY, Runner
+from opvet.optest.tolerances import Stated, compare_output, output_defaults
+
+OPERATOR = Request("op_type", LEGACY)
+
+
+class Wrong(Exception):
+    """A result differs from what the class expects."""
+
+
+class Check(ABC):
+    kind: str
+
+    def __init__(self, test: Any, device: str) -> None:
+        self.test, self.device, self.case = test, device, Case.of(test)
+        self.entries: list[Entry] = []
+        self.error: Exception | None = None
+        """The first exception that a mode raised, for its traceback."""
+        self.ran: list[str] = []
+
+    @abstractmethod
+    def judge(self, request: Request) -> str:
+        """Run one mode and say what was compared. Raise Wrong or NotRun."""
+
+    def needs_operator(self) -> bool:
+        """Whether the Python function has left something for the legacy graph to judge."""
+        # No Python function passes these attributes on.
+        onednn = self.case.attrs.get("use_mkldnn") or self.case.attrs.get("use_onednn")
+        return bool(onednn) or not any(entry.judged for entry in self.entries)
+
+    def run(self, options: Mapping[str, Any]) -> list[Entry]:
+        requests, unmet = flags.read(self.test, self.kind, options)
+        if self.case.api is None and not options.get("check_dygraph"):
+            # Nobody asked for what the default would have to leave out.
+            requests = [request for request in requests if request.flag != "check_dygraph"]
+        only_prim = options.get("only_check_prim") and all(r.mode != "eager" for r in requests)
+        with BACKEND.checking(self.device, SESSION.seed):
+            for request in requests:
+                self.attempt(request)
+            # The legacy graph would run a missing kernel's stand-in, such as a float32 one.
+            lacking = any(
+                "Paddle has no" in e.message and "kernel" in e.message for e in self.entries
+            )
+            lacking |= any(" away and runs " in e.message for e in self.entries)
+            if not (only_prim or lacking) and self.needs_operator():
+                self.attempt(OPERATOR)
+            self.finish()
+        return self.entries + unmet
+
+    def finish(self) -> None:  # noqa: B027
+        """Add entries for what no mode covered."""
+
+    def attempt(self, request: Request) -> None:
+        status: Verdict
+        self.ran = []
+        try:
+            status, message = "pass", self.judge(request)
+        except NotRun as reason:
+            if request.optional:
+                return
+            status, message = "not run", str(reason)
+        except Wrong as wrong:
+            status, message = "fail", str(wrong)
+        except NoGradient:
+            status, message = "fail", "the outputs have no gradient"
+        except UsageError:
+            raise
+        except Exception as error:
+            self.error = self.error or error
+            status, message = "fail", f"raised {type(error).__name__}: {_cause(error)}"
+        mode = f"{request.mode}, {request.variant}" if request.variant else request.mode
+        ran = list(dict.fromkeys(self.ran))
+        self.entries.append(Entry(self.kind, request.flag, status, message, mode, self.device, ran))
+
+    def for_mode(self, stated: Stated, request: Request, defaults: tuple[float, float]) -> Stated:
+        if request.mode == "compiled":
+            return stated.at_least(self.test, "cinn", *defaults)
+        if request.variant == WHOLE:
+            stated = stated.at_least(self.test, "fw_comp", *defaults)
+        if request.variant and self.kind == "gradient":
+            stated = stated.at_least(self.test, "rev_comp", *defaults)
+        return stated
+
+
+class OutputCheck(Check):
+    kind = "output"
+
+    def __init__(
+        self, test: Any, device: str, stated: Stated, left_out: Collection[str], equal_nan: bool
+    ) -> None:
+        super().__init__(test, device)
+        self._stated, self._equal_nan = stated, equal_nan
+        self._expected = [
+            value
+            for value in self.case.outputs
+            if value.name not in left_out and value.slot not in left_out
+        ]
+        if not self._expected:
+            raise UsageError(
+                "nothing to compare: outputs is empty, or all of it is in no_check_set"
+            )
+        self._unseen = {value.name for value in self._expected}
+
+    def judge(self, request: Request) -> str:
+        # The legacy graph is asked only for what is still open, unless it runs other kernels.
+        only = None
+        if request is OPERATOR:
+            only = [v.name for v in self._expected if v.name in self._unseen or not self._unseen]
+        outcome = Runner(self.case, self.device, request.mode, request.variant, only).run()
+        self.ran = outcome.ran
+        pairs = [(outcome.outputs[v.name], v) for v in self._expected if v.name in outcome.outputs]
+        if not pairs:
+            raise NotRun(
+                f"it returns none of {', '.join(only or (v.name for v in self._expected))}"
+            )
+        faults = []
+        for got, want in pairs:
+            self._unseen.discard(want.name)
+            dtype = self.case.coarsest(got.dtype)
+            stated = self.for_mode(self._stated, request, output_defaults(dtype))
+            faults.append(compare_output(got, want, stated, dtype, self._equal_nan))
+        if any(faults):
+            raise Wrong("; ".join(filter(None, faults)))
+        return f"compared {', '.join(want.name for _, want in pairs)}"
+
+    def needs_operator(self) -> bool:
+        failed = any(entry.status == "fail" for entry in self.entries)
+        return not failed and (bool(self._unseen) or super().needs_operator())
+
+    def finish(self) -> None:
+        if self._unseen and {entry.status for entry in self.entries} & {"pass", "fail"} == {"pass"}:
+            reason = f"no mode returned {', '.join(sorted(self._unseen))}"
+            self.entries.append(Entry(self.kind, "outputs", "not run", reason, "", self.device))
+
+
+class CustomCheck(Check):
+    """The class's own function judges the outputs."""
+
+    kind = "output"
+
+    def __init__(self, test: Any, device: str, checker: Callable[[list[Any]], object]) -> None:
+        super().__init__(test, device)
+        self._checker = checker
+
+    def judge(self, request: Request) -> str:
+        outcome = Runner(self.case, self.device, request.mode, request.variant).run()
+        self.ran = outcome.ran
+        if not outcome.outputs:
+            raise NotRun("it returns no output")
+        arrays = [value.raw for value in outcome.outputs.values()]
+        # Checkers are written for outputs in order of length.
+        self._checker(sorted(arrays, key=lambda array: array.shape[:1]))
+        return f"the class's checker accepted {', '.join(outcome.outputs)}"
+
+    def run(self, options: Mapping[str, Any]) -> list[Entry]:
+        # Checkers count on all of the operator's outputs, where a function may return fewer.
+        return super().run({"check_dygraph": self.case.proto is None, **options})
+
+    def needs_operator(self) -> bool:
+        return self.case.proto is not None
+
+
+def _cause(error: Exception) -> str:
+    """Paddle's executor puts the Python stack that built the graph before the cause."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if lines[:1] == ["In user code:"]:
+        first = next((i for i, line in enumerate(lines) if "Error: " in line), 0)
+        lines = lines[first:]
+    return " ".join(lines)[:600]

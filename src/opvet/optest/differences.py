@@ -1,0 +1,181 @@
+"""Judging a gradient by directional differences, in a number of runs that grows as log(size).
+
+All elements move at once, each by a step that is inverse to its allowed error. The gap between
+the measured change and the one that the gradient predicts then counts in allowed errors, so one
+wrong element shows in a tensor of any size. A gap is followed by halving down to one element,
+and only that element's own derivative can fail the check.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.backends.modes import NotRun
+from opvet.dtypes import Array, DType
+from opvet.optest.tolerances import Allowance, typical
+
+_DIRECTIONS, _DESCENTS = 3, 3
+# In allowed errors. An element at its limit gives a gap between 0.5 and 1.
+_SUSPICIOUS = 0.25
+
+
+@dataclass(frozen=True)
+class Derivative:
+    value: float
+    doubt: float
+    """It spans both one-sided slopes, so that any choice at a kink is accepted."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    index: int
+    got: float
+    want: float
+    allowed: float
+
+
+class Differences:
+    """The derivatives of `weights @ function(x)` at one point. All arrays are flat and real."""
+
+    def __init__(
+        self,
+        function: Callable[[Array], Array],
+        point: Array,
+        result: Array,
+        weights: Array,
+        dtype: DType,
+        random: np.random.Generator,
+    ) -> None:
+        self._function, self._point, self._dtype, self._random = function, point, dtype, random
+        self._finite = np.isfinite(result)
+        self._result, self._weights = result[self._finite], weights[self._finite]
+        self._size = typical(point) or 1.0
+        # This balances a central difference's rounding against its curvature.
+        self._step = dtype.unit ** (1 / 3) / 2
+        self._directions: list[Array] = []
+        # Every mode's gradient is held to the same measurements.
+        self._changes: dict[tuple[int, int, int], float] = {}
+        self._derivatives: dict[int, Derivative] = {}
+
+    @np.errstate(all="ignore")
+    def judge(self, gradient: Array, allowance: Allowance, unit: float) -> Mismatch | None:
+        """Find a wrong element. `unit` is the rounding of the type that computed the gradient."""
+        usable = np.isfinite(self._point)
+        finite = np.where(np.isfinite(gradient), gradient, 0.0)
+        if not self._directions:
+            self._draw(np.where(usable & np.isfinite(gradient), allowance(finite), np.inf))
+        # What is left when terms of the result's own size cancel.
+        residue = 8 * unit * typical(self._weights * self._result) / self._size
+        decided = False
+        suspects = list(np.flatnonzero(usable & ~np.isfinite(gradient))[:_DESCENTS])
+        for number in range(_DIRECTIONS):
+            found = self._suspects(number, finite, allowance)
+            decided |= not found and bool(self._directions[number].any())
+            for index in [*suspects, *found]:
+                want, got = self._derivative(int(index)), float(gradient[index])
+                allowed = float(allowance(want.value))
+                if not np.isfinite(want.value + want.doubt):
+                    continue
+                sharp = want.doubt <= max(allowed, abs(want.value) / 10)
+                decided |= sharp
+                if not (np.isfinite(got) or sharp) or 4 * abs(want.value) <= abs(got) <= residue:
+                    continue
+                if not abs(got - want.value) <= allowed + want.doubt:
+                    return Mismatch(int(index), got, want.value, allowed + want.doubt)
+            suspects = []
+        # Kinks draw the search to themselves, so look elsewhere before giving up.
+        for index in [] if decided else self._random.permutation(np.flatnonzero(usable))[:8]:
+            want, got = self._derivative(int(index)), float(gradient[index])
+            allowed = float(allowance(want.value))
+            if want.doubt <= max(allowed, abs(want.value) / 10):
+                decided = True
+                if not abs(got - want.value) <= allowed + want.doubt:
+                    return Mismatch(int(index), got, want.value, allowed + want.doubt)
+        if not decided:
+            raise NotRun("the function is not smooth at these inputs; give user_defined_grads")
+        return None
+
+    def _draw(self, allowed: Array) -> None:
+        allowed = np.maximum(allowed, np.finfo(np.float64).tiny)
+        lengths = np.nan_to_num(allowed.min() / allowed) * self._step * self._size
+        for _ in range(_DIRECTIONS):
+            signs = self._random.choice([-1.0, 1.0], allowed.size)
+            step = lengths * signs * self._random.uniform(0.5, 1, allowed.size)
+            self._directions.append(np.nan_to_num(self._exact(self._point, step)))
+
+    def _exact(self, point: Array, step: Array | float) -> Array:
+        """The nearest step that survives being added to the point."""
+        return np.asarray(self._dtype.round(point + step) - point, np.float64)
+
+    def _suspects(self, number: int, gradient: Array, allowance: Allowance) -> list[int]:
+        direction = self._directions[number]
+        if not direction.any():
+            return []
+        predicted = gradient * direction
+        limit = _SUSPICIOUS * np.median((allowance(gradient) * np.abs(direction))[direction != 0])
+
+        def gap(start: int, stop: int) -> tuple[float, int, int]:
+            size = abs(self._change(number, start, stop) - predicted[start:stop].sum())
+            return (size if np.isfinite(size) else np.inf), start, stop
+
+        found: list[int] = []
+        open_ranges = [gap(0, direction.size)]
+        while open_ranges and len(found) < _DESCENTS and max(open_ranges)[0] > limit:
+            open_ranges.sort()
+            _, start, stop = open_ranges.pop()
+            while stop - start > 1:
+                middle = (start + stop) // 2
+                whole, left = self._change(number, start, stop), self._change(number, start, middle)
+                if np.isfinite(whole - left):
+                    self._changes.setdefault((number, middle, stop), whole - left)
+                lesser, (_, start, stop) = sorted([gap(start, middle), gap(middle, stop)])
+                open_ranges.append(lesser)
+            found.append(start)
+        return found
+
+    def _change(self, number: int, start: int, stop: int) -> float:
+        if (key := (number, start, stop)) not in self._changes:
+            step = np.zeros_like(self._point)
+            step[start:stop] = self._directions[number][start:stop]
+            self._changes[key] = float(self._weights @ (self._at(step) - self._at(-step))) / 2
+        return self._changes[key]
+
+    def _at(self, step: Array) -> Array:
+        """How the results move. Subtracting before the sum keeps the others' rounding out."""
+        return np.asarray(self._function(self._point + step)[self._finite] - self._result)
+
+    def _derivative(self, index: int) -> Derivative:
+        if index not in self._derivatives:
+            # Small steps avoid kinks and poles. Large ones outlast a kernel's own rounding.
+            base = self._step * max(self._size, abs(self._point[index]))
+            factors = (1 / 256, 1 / 8, 1, 32, 1024) if self._step < 1e-4 else (1 / 8, 1, 8)
+            slopes = [self._slope(index, base * factor) for factor in factors]
+            valid = [s for s in slopes if s and np.isfinite(s.value + s.doubt)]
+            if not valid:
+                value = np.nan if any(slopes) else 0.0
+                self._derivatives[index] = Derivative(value, 0.0)
+            else:
+                # A step is trusted as far as another one confirms it.
+                confirmed = [
+                    Derivative(
+                        one.value,
+                        one.doubt
+                        + min((abs(one.value - s.value) for s in valid if s is not one), default=0),
+                    )
+                    for one in valid
+                ]
+                self._derivatives[index] = min(confirmed, key=lambda each: each.doubt)
+        return self._derivatives[index]
+
+    def _slope(self, index: int, length: float) -> Derivative | None:
+        """Difference one element, or give None if no result moved."""
+        step = np.zeros_like(self._point)
+        step[index] = length = float(self._exact(self._point[index], length))
+        up, down = self._at(step), self._at(-step)
+        moved = (up != 0) | (down != 0)
+        if not moved.any():
+            return None
+        right, left = self._weights @ up / length, -self._weights @ down / length
+        rounding = 2 * self._dtype.unit * np.linalg.norm((self._weights * self._result)[moved])
+        return Derivative((right + left) / 2, abs(right - left) / 2 + rounding / length)

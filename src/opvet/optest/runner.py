@@ -1,0 +1,109 @@
+"""Running a case in one mode, through the Paddle backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import paddle
+
+from opvet.backends.modes import Job, NotRun, Tensor
+from opvet.backends.paddle import evidence
+from opvet.backends.paddle.backend import BACKEND
+from opvet.optest import legacy
+from opvet.optest.binding import Call
+from opvet.optest.case import Case, Value
+from opvet.optest.ledger import SESSION
+
+LEGACY = "legacy"
+
+
+@dataclass
+class Outcome:
+    outputs: dict[str, Value]
+    gradients: dict[str, Value]
+    """An input that the result does not depend on is absent."""
+    ran: list[str]
+
+
+class Runner:
+    """Builds once, and then runs any values of the same shapes. Use it in `BACKEND.checking`."""
+
+    def __init__(
+        self,
+        case: Case,
+        device: str,
+        mode: str,
+        variant: str = "",
+        only: Sequence[str] | None = None,
+        wanted: Sequence[str] = (),
+    ) -> None:
+        self.case, self._device, self._variant = case, device, variant
+        self._only, self._wanted = only, wanted
+        self._call: Call | None = None
+        self._program: legacy.Program | None = None
+        if mode != LEGACY:
+            make = BACKEND.modes[mode]
+            if isinstance(make, str):
+                raise NotRun(make)
+            if any(value.lod for value in case.inputs):
+                raise NotRun("only the legacy graph takes sequence lengths")
+            self._mode = make(device) if make else None
+            self._call = Call(
+                case, case.api if mode in ("eager", "graph") else case.public_api, only
+            )
+
+    def run(self, inputs: Sequence[Value] = (), upstream: Sequence[Value] = ()) -> Outcome:
+        inputs = inputs or self.case.inputs
+        # A random operator must draw the same numbers each time to have a derivative.
+        paddle.seed(SESSION.seed % 2**32 or 1)
+        try:
+            if self._call:
+                return self._run_function(self._call, inputs, upstream)
+            self._program = self._program or legacy.Program(
+                self.case, self._device, self._only, self._wanted, upstream
+            )
+            return Outcome(*self._program.run(inputs, upstream), self._program.ran)
+        except Exception as error:
+            if reason := evidence.missing_kernel(error, self._device):
+                raise reason from error
+            raise
+
+    def _run_function(
+        self, call: Call, inputs: Sequence[Value], upstream: Sequence[Value]
+    ) -> Outcome:
+        tensors, seeds = ([self._upload(value) for value in each] for each in (inputs, upstream))
+        names = [value.name for value in inputs]
+        wanted = tuple(names.index(name) for name in self._wanted)
+        gradients: Sequence[Tensor | None]
+        if self._mode:
+            job = Job(call, tensors, wanted, dict(enumerate(seeds)), self._variant, 0, call.own)
+            done = self._mode.run(job)
+            outputs, gradients, ran = done.outputs, done.gradients or (), list(done.ran)
+        else:
+            for position in wanted:
+                tensors[position] = BACKEND.track(tensors[position])
+            seen: set[str] = set()
+            outputs = BACKEND.watch(lambda: call(*tensors), tensors, call.own, seen)
+            # Read first: a backward pass may free or overwrite them.
+            results = self._download(call.names, outputs)
+            leaves = [tensors[position] for position in wanted]
+            gradients = BACKEND.backward(outputs, seeds, leaves) if wanted else ()
+            return Outcome(results, self._download(self._wanted, gradients), sorted(seen))
+        return Outcome(
+            self._download(call.names, outputs), self._download(self._wanted, gradients), ran
+        )
+
+    def _upload(self, value: Value) -> Tensor:
+        return BACKEND.upload(value.dtype.encode(value.array), value.dtype, self._device)
+
+    def _download(self, names: Sequence[str], tensors: Sequence[Tensor | None]) -> dict[str, Value]:
+        values = {}
+        for name, tensor in zip(names, tensors, strict=True):
+            if tensor is not None:
+                if tensor.is_selected_rows():
+                    raise NotRun(f"the gradient of {name} is sparse")
+                dtype = BACKEND.dtype_of(tensor)
+                values[name] = Value(
+                    name, name, np.array(dtype.decode(BACKEND.download(tensor))), dtype
+                )
+        return values
