@@ -67,7 +67,8 @@ def notes_of(report: Report) -> list[str]:
     if "parts" not in report.details:
         return report.notes
     notes = (
-        f"{part.command}: {note}"
+        # A note of several lines may be a table, whose first line must not shift.
+        part.command + (":\n" if "\n" in note else ": ") + note
         for part in parts_of(report)
         for note in part.notes
         if note not in report.notes

@@ -1,0 +1,98 @@
+// Operators down, targets across.
+
+const CELLS_AT_ONCE = 2000;
+const MOST_COLUMNS = 300;
+const FAMILY_LETTERS = { float: "f", bfloat: "bf", complex: "c", int: "i", uint: "u", bool: "bool" };
+
+const shortDtype = (name) => name.replace(/^[a-z]+/, (family) => (DTYPE.test(name) ? FAMILY_LETTERS[family] : family));
+
+function matrixView(section, kind) {
+  const cells = results.filter((result) => result.kind === kind && cellOf(result));
+  if (!cells.length) return null;
+  const columns = matrixColumns(cells);
+  const rows = [...groupBy(cells, (result) => result.cell.operator)]
+    .map(([operator, members]) => ({ operator, members, fails: members.some((result) => result.status.fails) }))
+    .sort((a, b) => b.fails - a.fails || naturally(a.operator, b.operator));
+
+  const [remark, frame, footer] = [el("span", { class: "quiet" }), el("div", { class: "scroll matrix" }), el("div")];
+  const enter = arrowKeys(frame, "tr");
+  const draw = () => {
+    const chosen = facets.filter(({ select }) => select.value);
+    const wanted = (result) => result.shown && chosen.every(({ name, select }) => result.cell[name] === select.value);
+    const used = new Set(cells.filter(wanted).map((result) => result.cell.column));
+    const across = columns.filter((column) => used.has(column)).slice(0, MOST_COLUMNS);
+    const down = rows.filter((row) => row.members.some(wanted));
+    const cut = used.size > across.length ? `; the first ${across.length} are drawn, so filter to see others` : "";
+    remark.textContent = `${plural(down.length, "operator")} on ${plural(used.size, "target")}${cut}`;
+    const body = el("tbody");
+    const count = Math.max(20, Math.min(150, Math.floor(CELLS_AT_ONCE / across.length)));
+    const more = paged(body, down, (row) => matrixRow(row, across), count);
+    frame.replaceChildren(el("table", { role: "grid", "aria-label": "Operators by target" }, matrixHead(across), body));
+    frame.hidden = !down.length;
+    footer.replaceChildren(more);
+    // Scrolling near the end draws more, as the button does.
+    frame.onscroll = () => !more.hidden && frame.scrollTop > frame.scrollHeight - 1.5 * frame.clientHeight && more.extend();
+    enter();
+    return cells.some((result) => result.shown);
+  };
+  const facets = ["backend", "device", "dtype", "mode"].flatMap((name) => {
+    const values = [...new Set(columns.map((column) => column[name]))].sort(name === "dtype" ? dtypeOrder : naturally);
+    const label = name[0].toUpperCase() + name.slice(1);
+    return values.length > 1 ? [{ name, ...menu(label, [["", "all"], ...values.map((value) => [value, value])], draw) }] : [];
+  });
+  heading(section, remark, ...facets.map((facet) => facet.node));
+  section.append(frame, matrixKey(cells), footer);
+  return draw;
+}
+
+/** Find the distinct targets in order, and tell each cell its own. */
+function matrixColumns(cells) {
+  const columns = new Map();
+  for (const { cell } of cells) {
+    const key = `${cell.target}/${cell.dtype}`;
+    if (!columns.has(key)) columns.set(key, { ...cell });
+    cell.column = columns.get(key);
+  }
+  return [...columns.values()].sort((a, b) => naturally(a.target, b.target) || dtypeOrder(a.dtype, b.dtype));
+}
+
+const startsTarget = (columns, index) => columns[index - 1]?.target !== columns[index].target;
+
+function matrixHead(columns) {
+  const targets = [...groupBy(columns, (column) => column.target)].map(([target, group]) => {
+    const [first, ...rest] = target.split(" ");
+    return el("th", { colspan: group.length, scope: "colgroup", class: "first" }, el("b", {}, first), el("span", {}, rest.join(" · ")));
+  });
+  const dtypes = columns.map(({ dtype }, index) =>
+    el("th", { scope: "col", title: dtype, "aria-label": dtype, class: startsTarget(columns, index) && "first" }, shortDtype(dtype)));
+  return el("thead", {}, el("tr", {}, el("th", { rowspan: 2, class: "corner" }, "operator"), targets), el("tr", {}, dtypes));
+}
+
+function matrixRow({ operator, members }, columns) {
+  const found = groupBy(members, (result) => result.cell.column);
+  const row = el("tr", {}, el("th", { scope: "row", title: operator }, operator));
+  columns.forEach((column, index) => {
+    const result = found.get(column)?.sort(worstFirst)[0];
+    const edge = startsTarget(columns, index) ? " first" : "";
+    if (!result) {
+      row.append(el("td", { class: `absent${edge}`, title: "not run", "aria-label": "not run" }, "·"));
+      return;
+    }
+    // A cell that the filters leave out is faint, since an empty one would mean "not run".
+    row.append(el("td", {
+      class: `${result.status.name}${edge}${result.shown ? "" : " faint"}`,
+      title: `${result.id}\n${result.status.word}: ${headline(result.message)}`,
+      "aria-label": `${result.id}: ${result.status.word}`,
+      "data-result": result.number,
+      tabindex: -1,
+    }, result.status.sign));
+  });
+  return row;
+}
+
+function matrixKey(cells) {
+  const present = new Set(cells.map((result) => result.status));
+  const entry = ({ name, sign, word }) => el("span", {}, el("span", { class: `sign ${name}`, "aria-hidden": "true" }, sign), word);
+  const statuses = Object.values(STATUSES).filter((status) => present.has(status));
+  return el("p", { class: "key" }, [...statuses, { name: "absent", sign: "·", word: "not run" }].map(entry));
+}
