@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.20)
+project(tinyops CXX)
+
+add_library(tinyops SHARED src/softmax.cc)
+target_include_directories(tinyops PUBLIC src)
+
+enable_testing()
+find_package(GTest REQUIRED)
+include(GoogleTest)
+add_executable(softmax_test tests/softmax_test.cc)
+target_link_libraries(softmax_test tinyops GTest::gtest_main)
+gtest_discover_tests(softmax_test DISCOVERY_TIMEOUT 60)

@@ -1,0 +1,56 @@
+"""The gate's choice of devices, in the terms of each stage."""
+
+from collections.abc import Sequence
+
+from opvet.devices import discovery
+from opvet.devices.cards import Changes
+from opvet.gate.plan import Options, Terms
+
+_NAMES = {"hip": "cuda", "intel": "xpu", "kunlun": "xpu", "ascend": "npu"}
+"""What frameworks call a kind of card, where it is not the kind's own name."""
+_EXCEPTIONS = {
+    ("paddle", "cuda"): "gpu",
+    ("paddle", "hip"): "gpu",
+    ("jax", "hip"): "rocm",
+    ("onnx", "hip"): "rocm",
+}
+
+
+def chosen(stage: str, terms: Terms, options: Options) -> Sequence[str]:
+    """Return the gate's choice, unless a stage has its own at the same level or a nearer one."""
+    config = terms.config
+    if options.devices:
+        return options.devices
+    if "devices" in (config.overrides(stage) or {}):
+        return ()
+    if "devices" in config.table(stage) and "devices" not in (config.overrides("gate") or {}):
+        return ()
+    return terms.settings.devices
+
+
+def framework_names(stage: str, terms: Terms, choices: Sequence[str]) -> list[str]:
+    """Name the devices for the --device option of check and support."""
+    config, kinds = terms.config, discovery.vendor_names(terms.config)
+    names = []
+    for word in (choice.partition(":")[0].strip() for choice in choices):
+        kind = kinds.get(word) or kinds.get(word.lower(), word)
+        backends = config.table(stage).get("backends") or [""]
+        spelled = {_EXCEPTIONS.get((backend, kind), _NAMES.get(kind, kind)) for backend in backends}
+        if len(spelled) > 1:
+            raise config.error(
+                [stage, "backends"],
+                f"the backends' names for {kind} cards differ: {', '.join(sorted(spelled))}",
+                "give each backend a profile",
+            )
+        names += spelled
+    return list(dict.fromkeys(names))
+
+
+def masks(terms: Terms, choices: Sequence[str]) -> Changes:
+    """Hide all cards but those that the choices name by id."""
+    changes: Changes = {}
+    if named := [choice for choice in choices if ":" in choice]:
+        machine = discovery.usable(terms.config, named)
+        for kind, mask in machine.masks.items():
+            changes |= mask.show([card for card in machine.cards if card.kind == kind])
+    return changes

@@ -1,0 +1,55 @@
+"""The gate's child processes: one at a time, shown as they print, and never outliving it."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from opvet.run.processes import Exit, Launch, Pool, interrupts
+
+_TAIL = 16_384
+"""The characters of output that are kept for a message."""
+
+
+class Children:
+    def __init__(self, pool: Pool[None], echo: Callable[[str], None]) -> None:
+        self._pool, self._echo = pool, echo
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        self._pool.wake()
+
+    def run(self, launch: Launch) -> tuple[Exit, str]:
+        """Run a process to its end. Return how it ended, and its last output."""
+        self._pool.start(None, launch)
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        read, pending, tail, stopping = 0, "", "", False
+        while True:
+            if self.interrupted and not stopping:
+                stopping = True
+                self._pool.stop_all()
+            ended = self._pool.wait(0.1)
+            # The log is made only once there is output.
+            with suppress(FileNotFoundError), open(launch.log, "rb") as log:
+                log.seek(read)
+                while chunk := log.read(1 << 20):
+                    read += len(chunk)
+                    text = decode(chunk)
+                    tail = (tail + text)[-_TAIL:]
+                    lines, newline, pending = (pending + text).rpartition("\n")
+                    if len(pending) > _TAIL:
+                        lines, newline, pending = lines + newline + pending, "\n", ""
+                    if newline:
+                        self._echo(lines)
+            if ended:
+                if pending:
+                    self._echo(pending)
+                return ended[0][1], tail
+
+
+@contextmanager
+def children(echo: Callable[[str], None]) -> Iterator[Children]:
+    with Pool[None]() as pool:
+        running = Children(pool, echo)
+        with interrupts(running.interrupt):
+            yield running

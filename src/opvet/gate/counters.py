@@ -1,0 +1,112 @@
+"""Coverage data of one gate: counters start at zero, and nothing older is taken for theirs."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from opvet import files, git
+from opvet.cover.source import language
+from opvet.devices.cards import Changes
+from opvet.errors import UsageError
+from opvet.git import diff
+
+_TRACEFILES = (".info", ".lcov", ".info.gz")
+
+# os._exit ends the children of multiprocessing, and SIGTERM those of its pools.
+_SETTINGS = """\
+[run]
+parallel = true
+patch = _exit
+sigterm = true
+disable_warnings = no-data-collected, already-imported
+include =
+{}
+"""
+
+
+def cmake_folders(suites: Iterable[str]) -> list[Path]:
+    """Find the build folder that each CTest folder or executable belongs to."""
+    found = []
+    for path in (Path(suite).absolute() for suite in suites if not suite.endswith(".py")):
+        if path.is_file() or (path / "CTestTestfile.cmake").is_file():
+            found += [up for up in (path, *path.parents) if (up / "CMakeCache.txt").is_file()][:1]
+    return list(dict.fromkeys(found))
+
+
+class Counters:
+    def __init__(self, suites: Sequence[str], named: Sequence[Path], python: Path) -> None:
+        """`named` are the places that the settings add. `python` is an unused folder."""
+        self._named, self._python = named, python
+        usual = cmake_folders(suites)
+        for suite in map(Path, suites):
+            if (suite / "CTestTestfile.cmake").is_file() and not cmake_folders([str(suite)]):
+                usual.append(suite.absolute())
+        self._builds = [folder for folder in usual if any(folder.rglob("*.gcno"))]
+        self._stamps: dict[Path, tuple[int, int] | None] = {}
+
+    def reset(self) -> None:
+        """Delete the counters of earlier runs, to which gcov would add this one's."""
+        for place in (*self._builds, *self._named):
+            if not place.is_dir():
+                self._stamps[place] = _stamp(place)
+            for folder, _, names in os.walk(place):
+                for path in (Path(folder, name) for name in names):
+                    if path.suffix == ".gcda" or f"{path.name}.".startswith(".coverage."):
+                        try:
+                            path.unlink()
+                        except OSError as error:
+                            cause = f"cannot delete stale counters: {error.strerror}"
+                            raise UsageError(f"{path}: {cause}") from error
+                    elif place in self._named and path.name.endswith(_TRACEFILES):
+                        self._stamps[path] = _stamp(path)
+
+    def measure_python(self, root: Path, base: str) -> Changes:
+        """Return the variables that make every Python process measure the changed files.
+
+        Tracing only those leaves the frameworks at full speed. With none, nothing is traced.
+        """
+        changes = diff.parse(git.diff_since(root, git.merge_base(root, base)), "git diff")
+        paths = [root / one.path for one in changes if not one.deleted]
+        patterns = sorted({_pattern(path) for path in paths if language(str(path)) == "python"})
+        if not patterns:
+            return {}
+        settings = self._python / "coveragerc"
+        files.write(settings, _SETTINGS.format("\n".join(f"    {each}" for each in patterns)))
+        return {
+            "COVERAGE_PROCESS_START": str(settings),
+            "COVERAGE_PROCESS_CONFIG": None,
+            "COVERAGE_FILE": str(self._python / ".coverage"),
+        }
+
+    def data(self) -> list[Path]:
+        """List what the tests left, for `opvet cover gate`."""
+        for path, before in self._stamps.items():
+            shadowed = path not in self._named and any(path.parent.rglob("*.gcno"))
+            if before == _stamp(path) and not shadowed:
+                raise UsageError(
+                    f"{path}: the tests did not write this coverage data",
+                    "give data from elsewhere with --coverage",
+                )
+        if not any(self._python.glob(".coverage*")):
+            import coverage
+
+            # To have measured nothing is a result too: a change to the docs passes, and code fails.
+            self._python.mkdir(parents=True, exist_ok=True)
+            empty = coverage.CoverageData(str(self._python / ".coverage"))
+            empty.add_lines({})
+            empty.write()
+        return [*self._builds, *self._named, self._python]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_ctime_ns
+
+
+def _pattern(path: Path) -> str:
+    """Match a file and its installed copies, with ? for all that a pattern cannot hold."""
+    parts = path.parts[-2:] if path.with_name("__init__.py").exists() else path.parts[-1:]
+    return "*/" + "/".join(re.sub(r"[^\w.-]", "?", part, flags=re.ASCII) for part in parts)

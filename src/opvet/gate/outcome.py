@@ -1,0 +1,111 @@
+"""What a stage comes to: its own report if that can be believed, and an error if not."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from opvet.results import Exit, Report, Result, Status
+from opvet.run import processes
+from opvet.run.model import describe
+
+_COMMANDS = {"cover": "cover gate", "tuning": "tuning audit"}
+_FAILURES = {"run": Exit.TESTS_FAILED, "cover gate": Exit.COVERAGE_LOW}
+_LAST_LINES = 20
+
+
+class Outcome(NamedTuple):
+    report: Report
+    ran: bool = True
+    """Whether the stage came to its own end."""
+    refused: bool = False
+    """Whether it did not, because of its input."""
+
+    @property
+    def failure(self) -> Exit:
+        """The exit code if this stage is the first to fail."""
+        return _FAILURES.get(self.report.command, Exit.FAILED) if self.ran else Exit.FAILED
+
+
+def command_of(stage: str) -> str:
+    return _COMMANDS.get(stage, stage)
+
+
+def not_run(stage: str, cause: str, seconds: float = 0.0) -> Outcome:
+    result = Result(stage, Status.ERROR, seconds, f"could not run: {cause}")
+    return Outcome(Report(command=command_of(stage), seconds=seconds, results=[result]), ran=False)
+
+
+def last_lines(output: str) -> str:
+    return "\n".join(output.splitlines()[-_LAST_LINES:])
+
+
+def read(stage: str, path: Path, ended: processes.Exit, output: str) -> Outcome:
+    """Believe a report only if the process ended with the exit code that the report implies."""
+    try:
+        report = msgspec.json.decode(path.read_bytes(), type=Report)
+    except (OSError, msgspec.DecodeError):
+        report = None
+    else:
+        report.seconds = ended.seconds
+    if report is not None and not report.interrupted:
+        outcome = Outcome(report)
+        if ended.code == report.exit_code(outcome.failure):
+            return outcome
+    _, refused, cause = f"\n{output}".rpartition("\nerror: ")
+    if refused and ended.code == Exit.BAD_INPUT:
+        return not_run(stage, cause.strip(), ended.seconds)._replace(refused=True)
+    so_far = [] if report is None else report.results
+    if ended.stopped:
+        partial = Report(
+            command=command_of(stage), seconds=ended.seconds, interrupted=True, results=so_far
+        )
+        return Outcome(partial, ran=False)
+    how = describe(ended)[1] or "it wrote no report"
+    outcome = not_run(stage, f"{how}\n{last_lines(output)}".strip(), ended.seconds)
+    outcome.report.results[:0] = so_far
+    return outcome
+
+
+def add_earlier(new: Outcome, old: Outcome, revision: str) -> Outcome:
+    """Add the failures that only the settings of an earlier revision show."""
+    report, label = new.report, f"with the settings of {revision}"
+    report.seconds += old.report.seconds
+    if old.refused or old.report.verdict == "nothing judged":
+        # Files that they name have moved or gone, which reviewers see. The new settings decide.
+        cause = old.report.results[0].message if old.refused else "it judged nothing"
+        report.results.append(
+            Result(report.command.split()[0], Status.SKIPPED, 0, f"{label}: {cause}")
+        )
+        report.notes.append(f"not judged {label}: {cause}")
+        return new
+    failing = {result.id for result in report.failures}
+    more = {
+        result.id: replace(
+            result,
+            message=f"{label}: {result.message}",
+            details={**result.details, "settings": revision},
+        )
+        for result in old.report.failures
+        if result.id not in failing
+    }
+    report.results = [result for result in report.results if result.id not in more]
+    report.results += more.values()
+    return new
+
+
+def keep_components(report: Report, chosen: Collection[str]) -> None:
+    """Leave the other components' lines unjudged. A change that touches none owes nothing."""
+    if not chosen or not report.results or report.results[0].id.endswith("/none"):
+        return
+    names = ", ".join(chosen)
+    others = [result for result in report.results if result.id.rpartition("/")[0] not in chosen]
+    for result in others:
+        result.status = Status.SKIPPED
+        result.message = f"not among the chosen components ({names})"
+    if len(others) == len(report.results):
+        details = {"measured": 0, "covered": 0, "missing": {}}
+        message = f"no changed line owes a test in {names}"
+        report.results.append(Result("default/none", Status.PASS, 0, message, details))

@@ -1,0 +1,204 @@
+"""What a gate will do: its base, and each stage with the settings that it is held to."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import Struct
+
+from opvet import git
+from opvet.config import Config
+from opvet.cover import approval
+from opvet.cover import settings as cover
+from opvet.errors import UsageError
+from opvet.gate import base, earlier
+from opvet.gate import settings as gate_settings
+from opvet.gate.settings import STAGES, Settings
+from opvet.run import settings as run_settings
+
+
+class Options(Struct, kw_only=True):
+    """What the command can be told. Paths are absolute."""
+
+    config: Path | None = None
+    profile: str | None = None
+    base: str | None = None
+    stages: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    cluster: str | None = None
+    coverage: tuple[Path, ...] = ()
+    approved_by: tuple[str, ...] = ()
+    reviews: Path | None = None
+    commit: str = "HEAD"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One version of the configuration file, under the chosen profile."""
+
+    config: Config
+    settings: Settings
+    revision: str = ""
+    """Where it comes from, if not from the working tree."""
+
+
+@dataclass
+class Step:
+    stage: str
+    terms: Terms
+    also: Terms | None = None
+    """Earlier terms, which the change replaces and must meet too."""
+
+
+@dataclass
+class Plan:
+    options: Options
+    terms: Terms
+    root: Path | None
+    base: str | None = None
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    cover_profile: str = ""
+    """The profile, if the revision from which cover reads its settings has it."""
+    components: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """Where stages run, so that ids do not depend on where the gate was started."""
+        return self.terms.config.path.parent if self.owns_config else Path.cwd()
+
+    @property
+    def owns_config(self) -> bool:
+        """Whether the file belongs to the repository, where a change can edit it."""
+        return not self.root or self.terms.config.path.is_relative_to(self.root)
+
+    def step(self, stage: str) -> Step | None:
+        return next((step for step in self.steps if step.stage == stage), None)
+
+
+def make(options: Options) -> Plan:
+    """Find every mistake that can be found without starting anything."""
+    config = Config.find(options.config, profile=options.profile)
+    gate_settings.validate(config)
+    terms = Terms(config, gate_settings.load(config))
+    inside = git.find_top_level(Path.cwd()) or "GIT_DIR" in os.environ
+    plan = Plan(options, terms, git.top_level(Path.cwd()) if inside else None)
+    stages = options.stages or terms.settings.stages
+    if not stages:
+        raise _no_stages(config)
+    plan.steps = [Step(stage, terms) for stage in STAGES if stage in stages]
+    plan.cover_profile, plan.components = config.profile, terms.settings.components
+    _choose_base(plan)
+    if plan.root and plan.base and plan.owns_config:
+        _hold_to_earlier_terms(plan, plan.root, plan.base)
+        if plan.step("cover"):
+            _follow_cover(plan, plan.root, plan.base)
+    for step in plan.steps:
+        _require_input(plan, step)
+    return plan
+
+
+def _no_stages(config: Config) -> UsageError:
+    if not config.path.exists():
+        return UsageError("found no opvet.toml here or above", "write one with: opvet init")
+    return config.error(
+        ["gate", "stages"],
+        "the gate has no stages, so it would judge nothing",
+        f"add a table for one of {', '.join(STAGES)}, or list them in stages",
+    )
+
+
+def _choose_base(plan: Plan) -> None:
+    plan.base = plan.options.base
+    if plan.base is None and plan.root and (found := base.find(plan.root)):
+        plan.base = found[0]
+        plan.notes.append(f"the base is {found[0]}, from {found[1]}")
+    if plan.base is None and not plan.step("cover"):
+        plan.notes.append("there is no base, so no test counts as new")
+    elif not plan.root:
+        raise UsageError(
+            f"{Path.cwd()}: not a git repository, which {'--base' if plan.base else 'cover'} needs"
+        )
+    elif plan.base is None:
+        raise UsageError("cannot tell which branch this change targets", "give --base origin/main")
+    else:
+        git.merge_base(plan.root, plan.base)
+
+
+def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
+    """Keep a change from passing only because it loosened its own gate."""
+    config, options = plan.terms.config, plan.options
+    try:
+        fork = git.merge_base(root, revision)
+        old = earlier.config_at(root, fork, revision, options.config, Path.cwd())
+        if old is None or (old.text, old.path) == (config.text, config.path):
+            return
+        if config.profile and config.profile not in old.profiles:
+            plan.notes.append(f'the profile "{config.profile}" is new since {revision}')
+            return
+        old = old.under(config.profile)
+        gate_settings.validate(old)
+    except UsageError as error:
+        plan.notes.append(f"the earlier settings are not valid, so not applied: {error.message}")
+        return
+    before = Terms(old, gate_settings.load(old), revision)
+    now = {step.stage: step for step in plan.steps}
+    at_risk = [
+        stage
+        for stage in before.settings.stages or ()
+        if stage in (options.stages or STAGES)
+        and (stage not in now or (stage != "cover" and not earlier.as_strict(stage, config, old)))
+    ]
+    if not at_risk:
+        return
+    change = f"the change drops or alters the settings of {', '.join(at_risk)}"
+    owners = before.settings.owners
+    owners = old.table("cover").get("owners", []) if owners is None else owners
+    approvers = _approvers(plan, root)
+    if by := [owner for owner in owners if approval.same_person(owner) in approvers]:
+        plan.notes.append(f"{change}, which {', '.join(by)} approved")
+        return
+    unless = f", unless {' or '.join(owners)} approves" if owners else ""
+    plan.notes.append(f"{change}, so it must also pass with those of {revision}{unless}")
+    for stage in at_risk:
+        now[stage] = Step(stage, plan.terms, before) if stage in now else Step(stage, before)
+    plan.steps = [now[stage] for stage in STAGES if stage in now]
+
+
+def _approvers(plan: Plan, root: Path) -> Collection[str]:
+    options = plan.options
+    names = {name for names in options.approved_by for name in names.split(",")}
+    if options.reviews:
+        names |= approval.approvers(options.reviews, options.commit, root, plan.notes)
+    return set(map(approval.same_person, names))
+
+
+def _follow_cover(plan: Plan, root: Path, revision: str) -> None:
+    """Take the choice of components from the base too, as cover takes the components."""
+    profile = plan.cover_profile
+    tip = git.commit(root, revision)
+    config = earlier.config_at(root, tip, revision, plan.options.config, plan.folder)
+    if config and (not profile or profile in config.profiles):
+        config = config.under(profile)
+        plan.components = config.section("gate", Settings).components
+    else:
+        plan.cover_profile = ""
+    names = {component.name for component in cover.Settings(config).components}
+    if not names.issuperset(plan.components):
+        plan.notes.append(f"{revision} lacks a chosen component, so all of them are judged")
+        plan.components = []
+
+
+def _require_input(plan: Plan, step: Step) -> None:
+    config, settings = step.terms.config, step.terms.settings
+    if step.stage == "run" and not run_settings.load(config).paths:
+        raise config.error(["run"], "the run stage has no suites", "set paths in [run]")
+    if step.stage == "cover" and not (
+        plan.step("run") or settings.coverage or plan.options.coverage
+    ):
+        raise config.error(
+            ["gate", "stages"],
+            "the cover stage has no data",
+            "add the run stage, set coverage in [gate], or give --coverage DATA",
+        )
