@@ -10,9 +10,19 @@ if TYPE_CHECKING:
     from opvet.checking.inputs import Input
     from opvet.errors import UsageError
     from opvet.oracle.extension import register
+    from opvet.support.sheets import read_claims
 
 __version__ = "0.1.0"
-__all__ = ["Check", "Domain", "Input", "UsageError", "assert_matches", "check", "register"]
+__all__ = [
+    "Check",
+    "Domain",
+    "Input",
+    "UsageError",
+    "assert_matches",
+    "check",
+    "read_claims",
+    "register",
+]
 
 # Loaded on first use, so that the command and the pytest plugin start without NumPy.
 _HOMES = {
@@ -21,6 +31,7 @@ _HOMES = {
     "Domain": "checking.domain",
     "Input": "checking.inputs",
     "assert_matches": "checking.assertion",
+    "read_claims": "support.sheets",
     "register": "oracle.extension",
     "UsageError": "errors",
 }

@@ -16,8 +16,10 @@ import pytest
 if TYPE_CHECKING:
     from opvet.baseline import Baseline
     from opvet.checking.cell import Cell
+    from opvet.checking.claims import Claims
 
 _BASELINE: pytest.StashKey[Baseline] = pytest.StashKey()
+_CLAIMS: pytest.StashKey[Claims] = pytest.StashKey()
 _SELECTORS = ("backend", "device", "dtype", "mode")
 
 
@@ -28,6 +30,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opvet-seed", type=int, help="draw other cases")
     group.addoption("--opvet-seconds", type=float, help="try further seeds this long, per cell")
     group.addoption("--opvet-baseline", type=Path, help="a TOML file of known failures")
+    group.addoption(
+        "--opvet-claims", action="append", default=[], help="hold cells to these claims"
+    )
+    group.addoption("--opvet-chip", help="whose claims, if they are of several chips")
     group.addoption("--opvet-scripts", type=Path, help="write a script for each finding here")
 
 
@@ -54,16 +60,29 @@ def pytest_make_collect_report(
 
 
 def _items(module: Any) -> Iterator[CellItem]:
+    from opvet.checking.claimed import notes_on_claims
     from opvet.checking.declaration import Selection, declared_in
 
     option = module.config.getoption
     selection = Selection(*(option(f"--opvet-{name}") for name in _SELECTORS))
     given = {name: option(f"--opvet-{name}") for name in ("seed", "seconds")}
+    given["claims"] = claims = _claims(module.config)
     overrides = {name: value for name, value in given.items() if value is not None}
     file = os.path.relpath(module.path, module.config.invocation_params.dir)
-    for check in declared_in(module.obj):
-        for cell in check.cells(selection, overrides, file):
-            yield CellItem.from_parent(module, name=cell.id, cell=cell)
+    checks = declared_in(module.obj)
+    cells = [cell for check in checks for cell in check.cells(selection, overrides, file)]
+    for note in notes_on_claims(claims, cells):
+        module.warn(pytest.PytestWarning(note))
+    for cell in cells:
+        yield CellItem.from_parent(module, name=cell.id, cell=cell)
+
+
+def _claims(config: pytest.Config) -> Claims | None:
+    if _CLAIMS not in config.stash and (sources := config.getoption("--opvet-claims")):
+        from opvet.support.sheets import read_claims
+
+        config.stash[_CLAIMS] = read_claims(*sources, chip=config.getoption("--opvet-chip"))
+    return config.stash.get(_CLAIMS, None)
 
 
 class CellItem(pytest.Item):

@@ -10,7 +10,8 @@ from pathlib import Path
 from opvet import backends
 from opvet.checking import activity
 from opvet.checking.cell import Cell
-from opvet.checking.declaration import Check, Selection, declared_in
+from opvet.checking.claimed import notes_on_claims
+from opvet.checking.declaration import EVERY_BACKEND, Check, Selection, declared_in
 from opvet.checking.findings import describe_error
 from opvet.checking.request import Request
 from opvet.errors import UsageError, require_known
@@ -23,6 +24,8 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     Words are operators, cell ids and files. `op:name` picks among the files' checks.
     """
     words, overrides, problems = request.words, request.overrides, request.problems
+    if request.claims:
+        overrides = {**overrides, "claims": request.claims}
     selection = Selection(request.backends, request.devices, request.dtypes, request.modes)
     paths = [word for word in dict.fromkeys(words) if word.endswith(".py")]
     declared = [(check, path) for path in paths for check in load_checks(Path(path))]
@@ -30,7 +33,8 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     if not words:
         names = ["conv2d"] if problems else list(CATALOGUE)
     notes: list[str] = []
-    if "all" in selection.backends and any({":", "/"}.isdisjoint(name) for name in names):
+    every = any(name in selection.backends for name in EVERY_BACKEND)
+    if every and any({":", "/"}.isdisjoint(name) for name in names):
         selection, notes = _with_every_backend(selection)
     cells: list[Cell] = []
     for word in names:
@@ -61,11 +65,11 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     names_seen = {name: n for n, name in enumerate(dict.fromkeys(c.target.name for c in cells))}
     dtypes_seen = {dtype: n for n, dtype in enumerate(dict.fromkeys(c.dtype for c in cells))}
     cells = sorted(unique.values(), key=lambda c: (names_seen[c.target.name], dtypes_seen[c.dtype]))
-    return cells, notes
+    return cells, notes + notes_on_claims(request.claims, cells)
 
 
 def _with_every_backend(selection: Selection) -> tuple[Selection, list[str]]:
-    """Leave out those that lack their framework or the device, unless they were named."""
+    """`installed` leaves out those that lack their framework or the device. `all` needs each."""
     usable, notes = [], []
     for name in backends.names():
         try:
@@ -75,6 +79,10 @@ def _with_every_backend(selection: Selection) -> tuple[Selection, list[str]]:
         except UsageError as error:
             if name in selection.backends:
                 raise
+            # Or a broken installation would turn a run green. NumPy never has an accelerator.
+            if "all" in selection.backends and name != "numpy":
+                hint = "; or ".join(filter(None, [error.hint, "use --backend installed"]))
+                raise UsageError(f"--backend all: {error.message}", hint) from error
             notes.append(f"left out the {name} backend: {error}")
         else:
             usable.append(name)
@@ -102,7 +110,7 @@ def _parse(word: str, selection: Selection, defaults: Sequence[str]) -> tuple[st
         raise UsageError(f'"{word}" is not a cell id, which is op/backend/device/dtype/mode')
     for option, part in zip(("backends", "devices", "dtypes", "modes"), parts, strict=True):
         given = () if option in defaults else getattr(selection, option)
-        if given and part not in given and "all" not in given:
+        if given and {part, *EVERY_BACKEND}.isdisjoint(given):
             raise UsageError(f"{word} contradicts --{option[:-1]} {given[0]}")
         selection = replace(selection, **{option: [part]})
     return name, selection

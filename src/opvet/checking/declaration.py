@@ -17,6 +17,8 @@ from typing import Any
 
 from opvet import backends
 from opvet.checking.cell import Cell, run_cells
+from opvet.checking.claimed import ClaimedCell, notes_on_claims
+from opvet.checking.claims import Sheet
 from opvet.checking.options import MODES, Options
 from opvet.checking.request import Problems
 from opvet.checking.target import Target, catalogue_target
@@ -25,6 +27,7 @@ from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
 from opvet.results import Report
 
+EVERY_BACKEND = ("all", "installed")
 _DECLARED = "_opvet_checks"
 
 
@@ -39,7 +42,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         for what, names, known in (
-            ("backend", self.backends, [*backends.names(), "all"]),
+            ("backend", self.backends, [*backends.names(), *EVERY_BACKEND]),
             ("dtype", self.dtypes, [*DTYPES, "all"]),
             ("mode", self.modes, [*MODES, "all"]),
         ):
@@ -118,9 +121,11 @@ class Check:
 
     def run(self, scripts: str | os.PathLike[str] | None = None) -> Report:
         start = time.perf_counter()
-        cells = self.cells()
+        cells = list(self.cells())
+        notes = notes_on_claims(self.options.claims, cells)
         results = list(run_cells(cells, Path(scripts) if scripts else None))
-        return Report(command="check", results=results, seconds=time.perf_counter() - start)
+        seconds = time.perf_counter() - start
+        return Report(command="check", results=results, notes=notes, seconds=seconds)
 
 
 def declared_in(module: ModuleType) -> list[Check]:
@@ -137,20 +142,34 @@ def declared_in(module: ModuleType) -> list[Check]:
 
 def _cells(target: Target, selection: Selection) -> Iterator[Cell]:
     backend, options = target.backend, target.options
-    if selection.backends and {backend.name, "all"}.isdisjoint(selection.backends):
+    if selection.backends and {backend.name, *EVERY_BACKEND}.isdisjoint(selection.backends):
         return
     modes = selection.modes or options.modes or list(backend.modes)[:1]
     names = map(str, selection.devices or options.devices or [target.default_device])
     for device, name in {backend.device(name): name for name in names}.items():
-        for dtype in _dtypes(target, selection.dtypes):
+        sheet = _sheet(target, device)
+        for dtype in _dtypes(target, selection.dtypes, sheet):
             for mode in backend.modes if "all" in modes else dict.fromkeys(modes):
-                yield Cell(target, device, dtype, mode, name)
+                where = target, device, dtype, mode, name
+                yield ClaimedCell(*where, sheet) if sheet else Cell(*where)
 
 
-def _dtypes(target: Target, names: Sequence[str]) -> list[DType]:
+def _sheet(target: Target, device: str) -> Sheet | None:
+    """The claims that this kernel is held to. None, if they cannot speak of its operator."""
+    claims, name = target.options.claims, target.operator.name
+    if not (sheet := claims and claims.sheet(target.backend.name, device)):
+        return None
+    return sheet if sheet.about(name) or (target.specified and name not in sheet.silent) else None
+
+
+def _dtypes(target: Target, names: Sequence[str], sheet: Sheet | None) -> list[DType]:
     if "all" in names:
         return [dtype for dtype in target.claimed if target.operator.has_form(dtype)]
-    return list(dict.fromkeys(map(as_dtype, names))) or target.default_dtypes
+    if names or not sheet or target.layer:
+        return list(dict.fromkeys(map(as_dtype, names))) or target.default_dtypes
+    promised = {promise.dtype for promise in sheet.about(target.operator.name) if promise.forward}
+    more = [d for d in DTYPES.values() if d.name in promised and target.operator.has_form(d)]
+    return list(dict.fromkeys([*target.default_dtypes, *more]))
 
 
 def _flags(options: Mapping[str, Any]) -> list[str]:

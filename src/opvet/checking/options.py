@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from opvet.checking.claims import Claims
 from opvet.checking.domain import Domain
 from opvet.errors import UsageError, require_known
 from opvet.oracle import PROPERTIES
@@ -23,6 +24,7 @@ class Options:
     devices: Sequence[Any] | None = None
     modes: Sequence[str] | None = None
     seed: int = 0
+    claims: Claims | None = None
 
     example: Any = None
     inputs: Mapping[str, Any] | None = None
@@ -66,5 +68,7 @@ class Options:
                 raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
         if not isinstance(self.domain, Domain):
             raise UsageError(f"domain must be an opvet.Domain, not {self.domain!r}")
+        if not isinstance(self.claims, Claims | None):
+            raise UsageError(f"claims must come from opvet.read_claims(...), not {self.claims!r}")
         if not all(isinstance(config, Mapping) for config in self.configs):
             raise UsageError("configs must be a list of keyword arguments for the kernel")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opvet.checking.claims import Claims
 from opvet.convolution import Convolution
 from opvet.results import Report, Result, Status
 
@@ -56,6 +57,7 @@ class Request:
     exhaustive: bool
     defaults: Sequence[str] = ()
     """The selectors that no flag gave. A cell id overrules these."""
+    claims: Claims | None = None
 
 
 class Batch(NamedTuple):

@@ -26,6 +26,8 @@ class Settings(Table):
     modes: list[str] = []
     baselines: list[str] = []
     claims: list[str] = []
+    chip: str | None = None
+    """Whose claims, if they are of several chips."""
     seed: Seed | None = None
     timeout: Seconds | None = None
 

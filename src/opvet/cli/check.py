@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from opvet.cli.output import (
     FILE,
+    Command,
     Output,
     close_baseline,
     config_option,
@@ -17,12 +18,52 @@ from opvet.cli.output import (
     output_options,
     seconds,
 )
+from opvet.errors import UsageError
+
+if TYPE_CHECKING:
+    from opvet.baseline import Baseline, KindsOf
+
+
+def worker_options(command: Command) -> Command:
+    command = click.option(
+        "--timeout", type=float, callback=seconds, metavar="S", help="For each case. Default: 300."
+    )(command)
+    return click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Worker processes; 0 for none, as a debugger needs. Default: one for each core.",
+    )(command)
+
+
+def baselines_options(command: Command) -> Command:
+    command = click.option(
+        "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
+    )(command)
+    return click.option(
+        "--baseline", "baselines", type=FILE, multiple=True, help="A TOML file of known failures."
+    )(command)
+
+
+def open_baselines(
+    names: Sequence[str], writing: bool, kinds_of: KindsOf
+) -> tuple[Baseline, Path | None]:
+    """Read several baselines as one. Also give the file to write, if there is to be one."""
+    from opvet.baseline import Baseline
+
+    paths = list(map(Path, names))
+    if writing and len(paths) > 1:
+        raise UsageError("--write-baseline writes one file", "give --baseline once")
+    parts = [open_baseline(path, writing, kinds_of) for path in paths or [None]]
+    entries = (entry for part in parts for entry in part.entries)
+    return Baseline(entries, kinds_of), paths[0] if writing else None
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py]...")
 @click.option(
-    "--backend", "backends", multiple=True, help="numpy (the default), torch, jax, ... or all."
+    "--backend", "backends", multiple=True, help="numpy (default), torch, ..., all or installed."
 )
 @click.option(
     "--device", "devices", multiple=True, help="cpu, cuda:0, or cuda to spread over all cards."
@@ -48,23 +89,13 @@ from opvet.cli.output import (
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a standalone script for each finding into this folder.",
 )
-@click.option(
-    "-j",
-    "--jobs",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Worker processes; 0 for none, as a debugger needs. Default: one for each core.",
-)
-@click.option(
-    "--timeout", type=float, callback=seconds, metavar="S", help="For each case. Default: 300."
-)
+@worker_options
 @click.option("--cluster", metavar="ADDRESS", help="Spread the cells over this Dask cluster.")
 @click.option(
-    "--baseline", "baselines", type=FILE, multiple=True, help="A TOML file of known failures."
+    "--claims", multiple=True, metavar="FILE", help="Run what a chip claims, and demand all of it."
 )
-@click.option(
-    "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
-)
+@click.option("--chip", help="Whose claims, if they are of several chips.")
+@baselines_options
 @click.option("-q", "--quiet", is_flag=True, help="Print no line for each cell.")
 @click.option("--show-known", is_flag=True, help="Print known failures in full.")
 @click.option(
@@ -91,11 +122,10 @@ def check(
 
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
-    from opvet.baseline import Baseline
+    from opvet.checking.launch import run_locally
     from opvet.checking.request import Collector, Problems, Request, kinds_of, share_the_machine
     from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
     from opvet.config import Config
-    from opvet.errors import UsageError
     from opvet.results import Status
 
     if listing:
@@ -104,16 +134,21 @@ def check(
         for name, operator in sorted(CATALOGUE.items()):
             click.echo(f"{name}{operator.signature}" if output.terminal.verbose else name)
         return
-    flags = {name: options.pop(name) for name in (*SELECTORS, "baselines", "seed")}
+    flags = {
+        name: options.pop(name) for name in (*SELECTORS, "baselines", "claims", "chip", "seed")
+    }
     # A printed reproduce command names a cell, and must mean the same in every folder.
     alone = not config_path and any(map(is_cell_id, words))
     config = Config("", Path("opvet.toml")) if alone else Config.find(config_path)
     settings = Settings.load(config, targets=words, timeout=timeout, **flags)
-    baselines, timeout = list(map(Path, settings.baselines)), settings.timeout
-    if write_baseline and len(baselines) > 1:
-        raise UsageError("--write-baseline writes one file", "give --baseline once")
-    parts = [open_baseline(path, write_baseline, kinds_of) for path in baselines or [None]]
-    baseline = Baseline((entry for part in parts for entry in part.entries), kinds_of)
+    baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
+    claims, timeout = None, settings.timeout
+    if settings.claims:
+        from opvet.support.sheets import read_claims
+
+        claims = read_claims(*settings.claims, chip=settings.chip)
+    elif settings.chip:
+        raise UsageError("a chip is chosen, but there are no claims", "add --claims FILE")
     targets = words if problems else settings.targets
     share_the_machine(targets)
     layers = None
@@ -131,8 +166,9 @@ def check(
         layers,
         scripts,
         # A baseline must see every kind of failure, or a new one could hide behind a known one.
-        exhaustive=bool(baselines),
+        exhaustive=bool(settings.baselines),
         defaults=[name for name in SELECTORS if not flags[name]],
+        claims=claims,
     )
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
@@ -141,18 +177,7 @@ def check(
         from opvet.cluster.checks import run_checks
 
         run_checks(cluster, request, collector, jobs, timeout)
-    elif jobs != 0 and sys.platform == "linux":
-        from opvet.checking.crew import Crew
-
-        Crew(request, collector, jobs, timeout).run()
     else:
-        from opvet.checking.worker import Work
-
-        if timeout:
-            report.notes.append("--timeout has no effect without workers")
-        try:
-            Work(request).run_here(collector)
-        except KeyboardInterrupt:
-            collector.interrupt()
-    close_baseline(baseline, report, baselines[0] if write_baseline else None)
+        run_locally(request, collector, jobs, timeout)
+    close_baseline(baseline, report, written)
     output.finish(report, repeat=[Status.KNOWN] if show_known else [])

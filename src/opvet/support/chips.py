@@ -1,0 +1,177 @@
+"""Claims sorted by chip, under the names of the kernels that they are about."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opvet.checking.claims import device_kind
+from opvet.errors import require_known
+from opvet.support import names
+from opvet.support.model import COMMON, EVERY, Claim, OpList, Registration, Sources
+
+# These serve another device, and are no chips unless a list or the user says so.
+_HELPERS = ("onednn", "custom", "kps")
+_BUILT_IN = ("cpu", "gpu", "xpu", *_HELPERS)
+
+
+class Table(dict[str, dict[str, list[Claim]]]):
+    """Claims by kernel and dtype."""
+
+    def add(self, kernel: str, claim: Claim) -> None:
+        self.setdefault(kernel, {}).setdefault(claim.dtype, []).append(claim)
+
+    def claims(self, kernel: str, dtype: str) -> list[Claim]:
+        row = self.get(kernel)
+        return (row.get(dtype) or row.get(EVERY, [])) if row else []
+
+    def dtypes(self, kernel: str) -> set[str]:
+        row = self.get(kernel, {})
+        return {*row, *COMMON} - {EVERY} if EVERY in row else set(row)
+
+    def places(self, kernel: str) -> list[str]:
+        return places(claim for claims in self.get(kernel, {}).values() for claim in claims)
+
+
+def places(claims: Iterable[Claim]) -> list[str]:
+    return list(dict.fromkeys([claim.place for claim in claims]))
+
+
+@dataclass
+class Kernels:
+    """What is registered for one device."""
+
+    framework: str = "paddle"
+    table: Table = field(default_factory=Table)
+    borrowed: set[str] = field(default_factory=set)
+    """The kernels that are there only because they are registered for every device."""
+    trees: set[str] = field(default_factory=set)
+
+    @property
+    def ported(self) -> bool:
+        return len(self.table) > len(self.borrowed)
+
+
+@dataclass
+class Chip:
+    name: str
+    device: str | None
+    kernels: Kernels
+    source: OpList | None = None
+    listed: Table = field(default_factory=Table)
+    shadowed: Table = field(default_factory=Table)
+
+    @property
+    def claimed(self) -> Table:
+        """Where there is a list, Paddle uses no kernel that is not on it."""
+        return self.listed if self.source else self.kernels.table
+
+
+class Fleet:
+    """All the chips that some sources speak of."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.devices = _by_device(sources.registrations)
+        self.legacy = dict(sources.renames) | names.LEGACY
+        self.chips = [
+            self._listed(name, each) for name, each in _distinctly_named(sources.lists).items()
+        ]
+        taken = {chip.device for chip in self.chips}
+        for (framework, device), kernels in sorted(self.devices.items()):
+            if kernels.ported and (device not in taken or framework != "paddle"):
+                mixed = framework != "paddle" and ("paddle", device) in self.devices
+                self.chips.append(
+                    Chip(f"{framework}:{device}" if mixed else device, device, kernels)
+                )
+
+    def choose(self, wanted: Sequence[str]) -> list[Chip]:
+        known = {chip.name: chip for chip in self.chips}
+        if wanted:
+            return [known[require_known("chip", name, known)] for name in dict.fromkeys(wanted)]
+        usual = [chip for chip in self.chips if chip.source or chip.device not in _HELPERS]
+        return usual or self.chips
+
+    def _listed(self, name: str, listed: OpList) -> Chip:
+        device = listed.device and device_kind(listed.device)
+        framework = listed.backend or "paddle"
+        if not device:
+            ported = [d for (f, d), each in self.devices.items() if f == framework and each.ported]
+            others = [each for each in ported if each not in ("cpu", *_HELPERS)] or ported
+            device = name if name in ported else others[0] if len(others) == 1 else None
+        kernels = self.devices.get((framework, device or ""), Kernels(framework))
+        chip = Chip(name, device, kernels, listed)
+        written = {claim.name for claim in listed.claims}
+        meanings: dict[str, list[str]] = {}
+        for claims, table in ((listed.claims, chip.listed), (listed.shadowed, chip.shadowed)):
+            for claim in claims:
+                if claim.name not in meanings:
+                    meanings[claim.name] = self._meanings(claim.name, chip, written)
+                options = meanings[claim.name]
+                # An entry lets each of its kernels run, and is true if one of them has the dtype.
+                having = [each for each in options if kernels.table.claims(each, claim.dtype)]
+                for kernel in having or options[:1]:
+                    table.add(kernel, claim)
+        return chip
+
+    def _meanings(self, name: str, chip: Chip, written: Collection[str]) -> list[str]:
+        """The kernels that a name in a list stands for, the likeliest first."""
+        assert chip.source
+        stem = name.removesuffix(names.GRAD)
+        if chip.source.ours:
+            if not chip.kernels.ported:
+                return [name]
+            if kernel := names.KERNELS.get(chip.kernels.framework, {}).get(stem):
+                return [kernel + name[len(stem) :]]
+        options = [name]
+        if kernel := names.kernel_of_legacy(name, self.legacy):
+            # "sum" is add_n in a list that says reduce_sum, and may be the reduction in another.
+            others = [old for old, new in self.legacy.items() if new == stem]
+            old_style = not others or any(old in written for old in others)
+            options = [kernel, name] if old_style else [name, kernel]
+        table = chip.kernels.table
+        variants = [each + ending for each in options for ending in names.VARIANTS]
+        present = [each for each in options if each in table]
+        return present or [each for each in variants if each in table][:1] or options[:1]
+
+
+def _by_device(registrations: Sequence[Registration]) -> dict[tuple[str, str], Kernels]:
+    devices: dict[tuple[str, str], Kernels] = {}
+    own: dict[tuple[str, str], list[Registration]] = {}
+    for each in registrations:
+        own.setdefault((each.framework, each.device), []).append(each)
+    for key, entries in own.items():
+        framework, device = key
+        kernels = devices[key] = Kernels(framework)
+        plug_in = framework == "paddle" and device not in _BUILT_IN
+        lent = own.get((framework, "custom"), []) if plug_in else []
+        dense = {each.claim.name for each in (*entries, *lent) if not each.strided}
+        for each in (*entries, *lent):
+            if not (each.strided and each.claim.name in dense):
+                kernels.table.add(each.claim.name, each.claim)
+        specific = [each for each in entries if not each.generic]
+        kernels.borrowed = kernels.table.keys() - {each.claim.name for each in specific}
+        kernels.trees = {each.tree for each in specific} - {""}
+    return devices
+
+
+def _distinctly_named(lists: Sequence[OpList]) -> dict[str, OpList]:
+    """Join the TOML files of one chip. Tell two revisions of a C++ list apart by their paths."""
+    counts = Counter(each.chip for each in lists)
+    named: dict[str, OpList] = {}
+    for each in lists:
+        name, first = each.chip, named.get(each.chip)
+        joins = each.ours and each.named
+        if joins and first and (first.backend, first.device) == (each.backend, each.device):
+            first.claims += each.claims
+            continue
+        if counts[name] > 1 and (first or not joins):
+            paths = [os.path.abspath(other.path) for other in lists if other.chip == name]
+            path = Path(os.path.abspath(each.path))
+            parts = path.relative_to(os.path.commonpath(paths)).parts
+            name = f"{name}@{parts[0] if parts else path.name}"
+        while name in named:
+            name += "+"
+        named[name] = each
+    return named

@@ -1,0 +1,56 @@
+"""How Paddle's C++ spells dtypes."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from opvet.support.model import DTYPES
+from opvet.support.preprocessor import Malformed, Token
+
+SPELLINGS = {
+    **{name: name for name in DTYPES},
+    **{f"{name}_t": name for name in DTYPES if "int" in name},
+    **{f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "short": "int16",
+    "long": "int64",
+    "long long": "int64",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "unsigned short": "uint16",
+    "unsigned": "uint32",
+    "unsigned int": "uint32",
+    "size_t": "uint64",
+    "complex < float >": "complex64",
+    "complex < double >": "complex128",
+    "pstring": "string",
+}
+
+
+def dtype_of(words: Sequence[Token], code: str) -> str:
+    """The dtype of a C++ type, which may be an alias that `code` declares."""
+    written = text = " ".join([word.text for word in words])
+    for _ in range(8):
+        if text in SPELLINGS:
+            return SPELLINGS[text]
+        name = re.escape(text)
+        meanings = {
+            " ".join(re.findall(r"\w+|[<>]", re.sub(r"\w*::", "", found[1] or found[2])))
+            for found in re.finditer(rf"using {name}\s*=([^;]+);|typedef ([^;]+)\b{name}\s*;", code)
+        }
+        if len(meanings) != 1:
+            break
+        text = meanings.pop()
+    raise Malformed(words[0].line, f'unknown type "{written}"')
+
+
+def runs(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    """Part what alternative definitions of a macro have put side by side."""
+    start = 0
+    for index in range(1, len(tokens) + 1):
+        if index == len(tokens) or tokens[index].when != tokens[start].when:
+            yield list(tokens[start:index])
+            start = index

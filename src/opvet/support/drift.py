@@ -1,0 +1,246 @@
+"""Holding lists, registrations, chips and revisions to one another, with no device."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from opvet.results import Result
+from opvet.support import names
+from opvet.support.chips import Chip, Fleet, Kernels, Table, places
+from opvet.support.conditions import compatible, describe, opposite
+from opvet.support.findings import conclude
+from opvet.support.model import Claim, in_order
+
+
+class Drift:
+    def __init__(
+        self, fleet: Fleet, chips: Sequence[Chip], before: Fleet | None, fail_on: Collection[str]
+    ) -> None:
+        self._fleet, self._chips, self._before, self._fail_on = fleet, chips, before, fail_on
+        self._unread = {
+            kernel
+            for each in fleet.sources.unread
+            for kernel in (each.name, names.kernel_of_legacy(each.name))
+        }
+        self._trees: dict[str, set[str]] = {}
+        for each in fleet.sources.registrations:
+            self._trees.setdefault(each.claim.name, set()).add(each.tree)
+
+    def results(self) -> Iterator[Result]:
+        for chip in self._chips:
+            yield from _Comparison(
+                chip, self._cpu(chip), self._peers(chip), self._earlier(chip), self
+            ).results(self._fail_on, quiet=self._is_reference(chip))
+
+    def gaps(self) -> Iterator[str]:
+        """Comparisons that were evidently meant, and lacked one side."""
+        for chip in self._chips:
+            if chip.source and self._fleet.devices and not chip.kernels.ported:
+                device = chip.device or "its device"
+                yield f"{chip.name} was held to no kernel: the sources register none for {device}"
+        if self._before and not any(map(self._earlier, self._chips)):
+            names = ", ".join(chip.name for chip in self._before.chips)
+            yield f"no chip here is among those of --against, which has {names}"
+
+    def _is_reference(self, chip: Chip) -> bool:
+        """Whether it is there for the sake of others, so that only its mismatches are told."""
+        if chip.source:
+            return False
+        listed = any(each.source for each in self._chips)
+        return listed or (chip.device == "cpu" and len(self._chips) > 1)
+
+    def _cpu(self, chip: Chip) -> Kernels | None:
+        # The KP list names the few operators that prefer another kernel, not all that the chip has.
+        if chip.device in ("cpu", "kps", "onednn"):
+            return None
+        return self._fleet.devices.get((chip.kernels.framework, "cpu"))
+
+    def _peers(self, chip: Chip) -> list[Chip]:
+        def kind(chip: Chip) -> tuple[object, ...]:
+            apart = chip.device == "kps" or (chip.device == "cpu" and not chip.source)
+            vocabulary = chip.source and chip.source.ours and not chip.kernels.ported
+            return apart and chip.device, bool(chip.source), vocabulary or chip.kernels.framework
+
+        return [other for other in self._chips if other is not chip and kind(other) == kind(chip)]
+
+    def _earlier(self, chip: Chip) -> Chip | None:
+        if not self._before:
+            return None
+        olds = self._before.choose([])
+        if named := [old for old in self._before.chips if old.name == chip.name]:
+            return named[0] if bool(named[0].source) == bool(chip.source) else None
+        # One list against another is a comparison of the two, whatever they are called.
+        mine, theirs = ([each for each in side if each.source] for side in (self._chips, olds))
+        if not (mine or theirs):
+            mine, theirs = list(self._chips), olds
+        return theirs[0] if mine == [chip] and len(theirs) == 1 else None
+
+    def was_unread(self, kernel: str) -> bool:
+        return kernel in self._unread
+
+    def is_surely_absent(self, kernel: str, chip: Chip) -> bool:
+        """Whether a tree with this chip's kernels has this one, but for other devices only."""
+        return not chip.kernels.trees.isdisjoint(self._trees.get(kernel, ()))
+
+
+class _Comparison:
+    """One chip against everything else."""
+
+    def __init__(
+        self,
+        chip: Chip,
+        cpu: Kernels | None,
+        peers: Sequence[Chip],
+        earlier: Chip | None,
+        drift: Drift,
+    ) -> None:
+        self._chip, self._peers, self._earlier, self._drift = chip, peers, earlier, drift
+        self._cpu = cpu.table if cpu else Table()
+        self._claimed, self._registered = chip.claimed, chip.kernels.table
+
+    def results(self, fail_on: Collection[str], quiet: bool) -> Iterator[Result]:
+        chip = self._chip
+        others = [other.claimed for other in (*self._peers, self._earlier) if other]
+        tables = [self._claimed, self._registered, chip.shadowed, *others]
+        for kernel in sorted(set().union(*tables)):
+            if not self._is_at_issue(kernel, others):
+                continue
+            dtypes = set().union(*(table.dtypes(kernel) for table in (*tables, self._cpu)))
+            dtypes.update(*(table.dtypes(_forward(kernel)) for table in tables[:2]))
+            for dtype in sorted(dtypes, key=in_order):
+                claims = self._claimed.claims(kernel, dtype)
+                if claims:
+                    findings, seen = self._hold(kernel, dtype, claims, fail_on), claims
+                elif self._drift.was_unread(kernel):
+                    continue
+                else:
+                    findings, seen = {}, []
+                for kind, text, elsewhere in self._lacks(kernel, dtype, bool(claims)):
+                    findings.pop("right", None)
+                    findings[kind], seen = text, seen or elsewhere
+                if findings and not (quiet and findings.keys() <= {"right", "unchecked"}):
+                    yield conclude(
+                        (kernel, chip.name, dtype),
+                        findings,
+                        fail_on,
+                        places(seen),
+                        **self._details(kernel, claims),
+                    )
+
+    def _details(self, kernel: str, claims: Sequence[Claim]) -> dict[str, object]:
+        details: dict[str, object] = {"registered": self._registered.places(kernel)}
+        if self._chip.source:
+            details["listed"] = self._claimed.places(kernel)
+        if claims and claims[0].name != kernel:
+            details["written_as"] = claims[0].name
+        return details
+
+    def _is_at_issue(self, kernel: str, others: Sequence[Table]) -> bool:
+        """A variant goes by its base's entry, and a kernel for every device needs none."""
+        if kernel in self._claimed or any(kernel in table for table in others):
+            return True
+        variant = names.base_of(kernel) != kernel and names.base_of(kernel) in self._claimed
+        return not variant and kernel not in self._chip.kernels.borrowed
+
+    def _hold(
+        self, kernel: str, dtype: str, claims: Sequence[Claim], fail_on: Collection[str]
+    ) -> dict[str, str]:
+        """Judge what the chip claims."""
+        chip, findings = self._chip, {}
+        if chip.source and chip.kernels.ported:
+            findings = self._hold_to_kernel(kernel, dtype, claims)
+        elif agreeing := [each.name for each in self._peers if each.claimed.claims(kernel, dtype)]:
+            findings["right"] = f"as on {' and '.join(agreeing)}"
+        elif self._peers:
+            findings["right"] = f"on {chip.name} alone"
+        elif self._earlier:
+            findings["right"] = "as before"
+        elif not chip.source and self._cpu.claims(kernel, dtype):
+            findings["right"] = "as on the CPU"
+        elif (not chip.source or "gradient" in fail_on) and self._claimed.claims(
+            _forward(kernel) or kernel + names.GRAD, dtype
+        ):
+            findings["right"] = "forward and gradient agree"
+        else:
+            findings["unchecked"] = "nothing was given to compare it with"
+        if self._earlier and not self._earlier.claimed.claims(kernel, dtype):
+            findings["added"] = f"added: claimed at {_at(claims)}, and not before"
+        return findings
+
+    def _hold_to_kernel(self, kernel: str, dtype: str, claims: Sequence[Claim]) -> dict[str, str]:
+        chip, registered = self._chip, self._registered.claims(kernel, dtype)
+        if all(_is_covered(claim, registered) for claim in claims):
+            return {"right": "listed and registered"}
+        written = f" as {claims[0].name}" * (claims[0].name != kernel)
+        listed = f"listed{written} at {_at(claims)}"
+        if possible := [r for r in registered if any(compatible(r.when, c.when) for c in claims)]:
+            condition = describe(possible[0].when)
+            return {
+                "conditional": f"{listed}, but registered at {_at(possible)} only if {condition}"
+            }
+        if self._drift.was_unread(kernel):
+            return {"unchecked": f"{listed}, and its registration could not be read"}
+        if kernel in self._registered:
+            where = ", ".join(self._registered.places(kernel))
+            return {
+                "unregistered": f"{listed}, but the kernel at {where} does not register {dtype}"
+            }
+        if self._drift.is_surely_absent(kernel, chip):
+            text = f"{listed}, but {kernel} is registered for other devices than {chip.device} only"
+            return {"unregistered": text}
+        return {"no-kernel": f"{listed}, but the sources have no {chip.device} kernel {kernel}"}
+
+    def _lacks(
+        self, kernel: str, dtype: str, claimed: bool
+    ) -> Iterator[tuple[str, str, list[Claim]]]:
+        """What has this dtype though the chip does not: the kind, a sentence, and its claims."""
+        if claimed:
+            return
+        chip, registered = self._chip, self._registered.claims(kernel, dtype)
+        if found := chip.shadowed.claims(kernel, dtype):
+            text = f"listed at {_at(found)}, where an earlier entry of the same name wins"
+            yield "duplicate", text, found
+        if self._earlier and (found := self._earlier.claimed.claims(kernel, dtype)):
+            yield "removed", f"removed: was claimed at {_at(found)}", found
+        if registered:
+            text = f"registered at {_at(registered)}, but not listed for {chip.name}"
+            yield "unlisted", text, registered
+        present, forward = kernel in self._claimed or kernel in self._registered, _forward(kernel)
+        found = self._claimed.claims(forward, dtype)
+        found = found or ([] if registered else self._registered.claims(forward, dtype))
+        if present and found:
+            text = f"{forward} has {dtype} at {_at(found)}, but its gradient kernel does not"
+            yield "gradient", text, found
+        if present and not registered and (found := self._cpu.claims(kernel, dtype)):
+            text = f"the CPU kernel at {_at(found)} has {dtype}, but {chip.name} does not"
+            yield "cpu-only", text, found
+        if having := [peer for peer in self._peers if peer.claimed.claims(kernel, dtype)]:
+            found = [claim for peer in having for claim in peer.claimed.claims(kernel, dtype)]
+            others = " and ".join(peer.name for peer in having)
+            yield "differs", f"claimed for {others} at {_at(found)}, but not {chip.name}", found
+
+
+def _forward(kernel: str) -> str:
+    return kernel.removesuffix(names.GRAD) if kernel.endswith(names.GRAD) else ""
+
+
+def _is_covered(claim: Claim, registered: Sequence[Claim]) -> bool:
+    """Whether every build that lists the dtype registers it."""
+    open_terms = [
+        each.when - claim.when for each in registered if compatible(each.when, claim.when)
+    ]
+
+    def covers(rests: list[frozenset[tuple[str, bool]]], depth: int) -> bool:
+        if not all(rests):
+            return True
+        if len(rests) < 2 or depth > 8:
+            return False
+        term = min(rests[0])
+        return all(
+            covers([rest - {side} for rest in rests if opposite(side) not in rest], depth + 1)
+            for side in (term, opposite(term))
+        )
+
+    return covers(open_terms, 0)
+
+
+def _at(claims: Sequence[Claim]) -> str:
+    return ", ".join(places(claims))

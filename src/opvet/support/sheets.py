@@ -1,0 +1,102 @@
+"""A chip's claims as promises that checks can judge."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+
+from opvet.checking.claims import Claims, Offer, Promise, Sheet, device_kind
+from opvet.errors import UsageError, require_known, suggest
+from opvet.support import names, sources
+from opvet.support.chips import Chip, Fleet, Table, places
+from opvet.support.conditions import describe
+from opvet.support.model import Claim, in_order
+
+Path = str | os.PathLike[str]
+
+
+def read_claims(*paths: Path, chip: str | None = None) -> Claims:
+    """Read claims for `opvet.check(..., claims=)` from anything that `opvet support` reads."""
+    given = [os.fspath(path) for path in paths]
+    if not given:
+        raise UsageError("name at least one source of claims")
+    found = sources.read(given)
+    if found.unread:
+        # What was not read would pass for unclaimed, and never be checked.
+        place, cause, _ = found.unread[0]
+        raise UsageError(f"{place}: {cause}", "opvet support lists all that cannot be read")
+    flags = [word for name in given for word in ("--claims", name)]
+    return claims_of(
+        Fleet(found), [chip] if chip else [], flags + ["--chip", chip or ""] * bool(chip)
+    )
+
+
+def claims_of(fleet: Fleet, wanted: Sequence[str], flags: Sequence[str] = ()) -> Claims:
+    chips = fleet.choose(wanted)
+    notes = [note for chip in chips if chip.source and chip.source.ours for note in _typos(chip)]
+    return Claims([_offer(chip) for chip in chips], bool(wanted), flags, notes)
+
+
+def _offer(chip: Chip) -> Offer:
+    from opvet import backends
+    from opvet.ops import CATALOGUE
+
+    if (listed := chip.source) and listed.ours:
+        if listed.backend and listed.backend not in backends.names():
+            hint = suggest(listed.backend, backends.names())
+            raise UsageError(f'{listed.path}: unknown backend "{listed.backend}"', hint)
+        sheet = Sheet(chip.name, list(_own_promises(listed.claims)))
+        device = listed.device and device_kind(listed.device)
+        return Offer(chip.name * listed.named, listed.backend, device, True, 2, {"": sheet})
+    framework = chip.kernels.framework
+    kernels = names.KERNELS[require_known("framework", framework, names.KERNELS)]
+    silent = CATALOGUE.keys() - kernels.keys()
+    sheets = {
+        backend: Sheet(
+            chip.name, list(_promises(chip.claimed, framework, backend)), silent, kernels
+        )
+        for backend in ("", framework)
+    }
+    rank = 2 if listed else int(chip.device != "cpu")
+    return Offer(chip.name, framework, chip.device, False, rank, sheets)
+
+
+def _promises(table: Table, framework: str, backend: str) -> Iterator[Promise]:
+    for kernel in sorted(table):
+        stem = kernel.removesuffix(names.GRAD)
+        # A plug-in may have only the variant, which Paddle's own function then calls.
+        base = names.base_of(stem) if names.base_of(stem) not in table else stem
+        operators = names.operators_of(base, framework, backend)
+        for dtype in sorted(table.dtypes(kernel), key=in_order):
+            claims = table.claims(kernel, dtype)
+            only_if = describe(claims[0].when) if all(claim.when for claim in claims) else ""
+            forward = stem == kernel
+            yield Promise(kernel, dtype, places(claims), operators, forward, not forward, only_if)
+
+
+def _own_promises(claims: Iterable[Claim]) -> Iterator[Promise]:
+    for claim in claims:
+        stem = claim.name.removesuffix(names.GRAD)
+        yield Promise(claim.name, claim.dtype, [claim.place], _operators(stem), stem == claim.name)
+
+
+def _operators(name: str) -> Sequence[str]:
+    """A name in a TOML file is the catalogue's, or else a framework's, or else a user's own."""
+    from opvet.ops import CATALOGUE
+
+    if name in CATALOGUE:
+        return [name]
+    paddles = names.operators_of(names.kernel_of_legacy(name) or name, "paddle", "")
+    return paddles or names.operators_of(name, "onnx", "") or [name]
+
+
+def _typos(chip: Chip) -> Iterator[str]:
+    import difflib
+
+    from opvet.ops import CATALOGUE
+
+    assert chip.source
+    for name, place in {claim.name: claim.place for claim in chip.source.claims}.items():
+        stem = name.removesuffix(names.GRAD)
+        if _operators(stem)[0] not in CATALOGUE and (
+            near := difflib.get_close_matches(stem.lower(), CATALOGUE, n=1, cutoff=0.85)
+        ):
+            yield f'{place}: no check is named "{stem}"; did you mean "{near[0]}"?'

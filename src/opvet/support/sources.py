@@ -1,0 +1,175 @@
+"""From the files, folders and registries that a user names, to what they claim."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opvet import files
+from opvet.errors import UsageError
+from opvet.support import claimsfile, oplists, registrations, registries
+from opvet.support.conditions import Build
+from opvet.support.model import Sources, Unread
+from opvet.support.preprocessor import Malformed, Unit
+
+_HEADERS = (".h", ".hpp", ".hh", ".cuh", ".inc", ".inl", ".def")
+_CODE = (*_HEADERS, ".cc", ".cpp", ".cxx", ".cu", ".kps", ".xpu", ".hip", ".mm", ".mlu", ".su")
+_PADDLES = re.compile(r"PD_(?:REGISTER|BUILD_PHI)\w*_KERNEL")
+_LARGEST = 16 << 20
+_FORMS = "give a TOML file, an op list, sources with PD_REGISTER_KERNEL, live:paddle or live:onnx"
+
+
+def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
+    found, code = Sources(), _Code(Build(defines))
+    distinct = {name if _is_live(name) else os.path.realpath(name): name for name in names}
+    code.gather([name for name in distinct.values() if not _is_live(name) and not _is_toml(name)])
+    for name in distinct.values():
+        if _is_live(name):
+            part = Sources(registrations=registries.read(name))
+        elif _is_toml(name):
+            part = Sources(lists=[claimsfile.read(Path(name))])
+        else:
+            part = code.read(name)
+        found.add(part)
+        if not (part.registrations or part.unread or any(each.claims for each in part.lists)):
+            # A header or a chip's emptied list may well be among the files of a wildcard.
+            if not code.may_be_empty(name):
+                raise UsageError(f"{name}: holds no claim", _FORMS)
+            found.notes += [] if name.endswith(_HEADERS) else [f"{name} adds no claim"]
+    found.lists = [each for each in found.lists if each.claims or found.unread]
+    found.unread = list(dict.fromkeys(found.unread))
+    if names and not (found.lists or found.registrations or found.unread):
+        raise UsageError(f"{names[0]}: holds no claim", _FORMS)
+    return found
+
+
+def _is_live(name: str) -> bool:
+    return name.startswith(registries.PREFIX)
+
+
+def _is_toml(name: str) -> bool:
+    return name.lower().endswith(".toml") and not os.path.isdir(name)
+
+
+class _Code:
+    """The C++ files among the sources. Most hold no claim, so none is parsed until it may."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._paths: dict[str, list[str]] = {}
+        """By the name that the user gave, the files that no earlier name covers."""
+        self._overlapping: set[str] = set()
+        self._by_name: dict[str, list[str]] = {}
+        self._headers: dict[str, Unit] = {}
+        self._shared: re.Pattern[str] | None = None
+        """The registering macros that headers define."""
+
+    def gather(self, names: Sequence[str]) -> None:
+        seen: set[tuple[int, int]] = set()
+        # Folders go first, so that a file counts as part of its tree.
+        for name in sorted(names, key=lambda name: not os.path.isdir(name)):
+            self._paths[name] = []
+            for path in _walk(name) if os.path.isdir(name) else [name]:
+                try:
+                    status = os.stat(path)
+                except OSError as error:
+                    if path != name and os.path.islink(path):
+                        continue
+                    raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+                if status.st_size > _LARGEST:
+                    raise UsageError(f"{path}: is over {_LARGEST >> 20} MiB, too large for source")
+                if (identity := (status.st_dev, status.st_ino)) in seen:
+                    self._overlapping.add(name)
+                    continue
+                seen.add(identity)
+                self._paths[name].append(path)
+                self._by_name.setdefault(os.path.basename(path), []).append(path)
+        macros: set[str] = set()
+        for paths in self._paths.values():
+            for path in (path for path in paths if path.endswith(_HEADERS)):
+                if _PADDLES.search(_text(path)):
+                    macros |= self._header(path).macros_reaching(_PADDLES)
+        if macros := {name for name in macros if not registrations.REGISTERING.search(name)}:
+            self._shared = re.compile("|".join(macros))
+
+    def may_be_empty(self, name: str) -> bool:
+        return name in self._overlapping or (name.endswith(_CODE) and os.path.getsize(name) > 0)
+
+    def read(self, name: str) -> Sources:
+        found, tree = Sources(), name if os.path.isdir(name) else ""
+        for path in self._paths[name]:
+            text = _text(path)
+            shared = bool(self._shared and self._shared.search(text))
+            if "\0" in text:
+                found.unread.append(Unread(f"{path}:1", "not UTF-8 text"))
+            elif shared or registrations.REGISTERING.search(text) or oplists.MARK.search(text):
+                part = None if shared else self._parse(path, text, tree, [])
+                if part is None or part.unread:
+                    part = self._parse(path, text, tree, self._included(path, Unit(text)))
+                found.add(part)
+            if not tree and "\0" in text:
+                files.read_text(Path(path))
+        return found
+
+    def _parse(self, path: str, text: str, tree: str, headers: Sequence[Unit]) -> Sources:
+        unit, found = Unit(text), Sources()
+        for header in headers:
+            unit.inherit(header)
+        try:
+            context = "".join(header.text for header in headers)
+            found.add(registrations.read(unit, path, self._build, tree, context))
+            if oplists.MARK.search(unit.text):
+                found.add(oplists.read(unit, path, self._build, headers))
+        except Malformed as fault:
+            unit.faults.append(fault)
+        found.unread += [Unread(f"{path}:{fault.line}", fault.cause) for fault in unit.faults]
+        return found
+
+    def _header(self, path: str) -> Unit:
+        if path not in self._headers:
+            self._headers[path] = Unit(_text(path))
+        return self._headers[path]
+
+    def _included(self, path: str, unit: Unit) -> list[Unit]:
+        """The headers that can be found, nearest first."""
+        queue, seen = [(path, unit)], {os.path.abspath(path)}
+        for including, each in queue:
+            for name in each.includes:
+                if (header := self._locate(name, including)) and header not in seen:
+                    seen.add(header)
+                    queue.append((header, self._header(header)))
+        return [header for _, header in queue[1:]]
+
+    def _locate(self, name: str, including: str) -> str | None:
+        if not name.endswith(_HEADERS):
+            return None
+        for folder in Path(os.path.abspath(including)).parents:
+            if os.path.isfile(path := os.path.normpath(folder / name)):
+                return path
+        namesakes = self._by_name.get(os.path.basename(name), ())
+        return os.path.abspath(namesakes[0]) if len(namesakes) == 1 else None
+
+
+def _walk(root: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"{error.filename}: cannot read: {error.strerror}")
+
+    visited = set()
+    for folder, below, names in os.walk(root, onerror=refuse, followlinks=True):
+        visited.add(os.path.realpath(folder))
+        below[:] = sorted(
+            name
+            for name in below
+            if name[0] != "." and os.path.realpath(os.path.join(folder, name)) not in visited
+        )
+        paths = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
+        yield from (path for path in paths if path.lower().endswith(_CODE))
+
+
+def _text(path: str) -> str:
+    try:
+        # Comments in another encoding are common, and mean nothing here.
+        with open(path, encoding="utf-8-sig", errors="replace") as stream:
+            return stream.read()
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
