@@ -8,7 +8,7 @@ import click
 from opvet import __version__
 from opvet.errors import UsageError, suggest
 
-COMMANDS = ("check", "support", "devices", "run", "cover", "tuning", "gate", "report")
+COMMANDS = ("check", "support", "devices", "run", "cover", "tuning", "gate", "init", "report")
 """Each is defined under its own name in the module of that name."""
 
 

@@ -67,7 +67,7 @@ def gate(
     session = Session(plan.make(asked), view)
     report = session.run()
     heading("gate")
-    output.finish(report, session.failure)
+    output.finish(report, session.failure(report))
 
 
 def _absolute(path: Path) -> Path:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from opvet.report.merge import failure_code
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import processes
 from opvet.run.model import describe
 
 _COMMANDS = {"cover": "cover gate", "tuning": "tuning audit"}
-_FAILURES = {"run": Exit.TESTS_FAILED, "cover gate": Exit.COVERAGE_LOW}
 _LAST_LINES = 20
 
 
@@ -22,11 +22,6 @@ class Outcome(NamedTuple):
     """Whether the stage came to its own end."""
     refused: bool = False
     """Whether it did not, because of its input."""
-
-    @property
-    def failure(self) -> Exit:
-        """The exit code if this stage is the first to fail."""
-        return _FAILURES.get(self.report.command, Exit.FAILED) if self.ran else Exit.FAILED
 
 
 def command_of(stage: str) -> str:
@@ -50,10 +45,8 @@ def read(stage: str, path: Path, ended: processes.Exit, output: str) -> Outcome:
         report = None
     else:
         report.seconds = ended.seconds
-    if report is not None and not report.interrupted:
-        outcome = Outcome(report)
-        if ended.code == report.exit_code(outcome.failure):
-            return outcome
+        if not report.interrupted and ended.code == report.exit_code(failure_code(report)):
+            return Outcome(report)
     _, refused, cause = f"\n{output}".rpartition("\nerror: ")
     if refused and ended.code == Exit.BAD_INPUT:
         return not_run(stage, cause.strip(), ended.seconds)._replace(refused=True)

@@ -20,6 +20,7 @@ from opvet.gate.counters import Counters, cmake_folders
 from opvet.gate.outcome import Outcome
 from opvet.gate.plan import Plan, Step, Terms
 from opvet.report.combine import combine
+from opvet.report.merge import failure_code
 from opvet.report.text import printable
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import settings as run_settings
@@ -46,11 +47,10 @@ class Session:
         self._counters: Counters | None = None
         self._printable = False
 
-    @property
-    def failure(self) -> Exit:
-        """The exit code of the first stage that failed."""
-        failed = (each.failure for each in self._outcomes.values() if each.report.failures)
-        return next(failed, Exit.FAILED)
+    def failure(self, report: Report) -> Exit:
+        """The exit code for a report with failures. 8 and 9 are verdicts, so they need one."""
+        all_ran = all(each.ran for each in self._outcomes.values())
+        return failure_code(report) if all_ran else Exit.FAILED
 
     def run(self) -> Report:
         with chdir(self._plan.folder), _fresh(self._work), children(self._echo) as running:
