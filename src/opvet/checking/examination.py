@@ -194,6 +194,8 @@ class Examination:
             for cause, finding in self._trials.diagnose(case, [exception_finding(error)]):
                 record.add(cause, finding)
         for case, error in self._backward_refusals:
+            if self._backward_works and self._is_constant(case):
+                continue
             reason = "the kernel has no gradient" + (
                 f" ({describe_error(error)})" if str(error) else ""
             )
@@ -201,3 +203,8 @@ class Examination:
                 record.add(case, Finding(Kind.MISSING, True, reason, "True", -1))
             else:
                 record.no_gradient = reason
+
+    def _is_constant(self, case: Case) -> bool:
+        """Whether the gradients are all zero, as of one element's variance, so none is needed."""
+        bounds, _ = self._trials.expect(case.problem).tight.gradients
+        return not any(bounds[position].value.any() for position in case.wanted)

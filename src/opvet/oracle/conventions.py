@@ -8,6 +8,7 @@ from opvet.oracle.ball import Ball, call, inexact
 from opvet.oracle.basic import subtract
 from opvet.oracle.movement import detach
 from opvet.oracle.rounding import undecided_where
+from opvet.oracle.sums import through_the_maximum
 from opvet.oracle.traced import Traced
 
 
@@ -32,7 +33,15 @@ def shifted(x: Any, shift: Any) -> Any:
 
 def below_maximum(x: Any, axis: int) -> Any:
     """Shift by the maximum, which keeps exp finite and cancels in a softmax."""
-    return shifted(x, np.max(x, axis, keepdims=True, initial=-np.inf))
+    out = shifted(x, np.max(x, axis, keepdims=True, initial=-np.inf))
+    if not isinstance(out, Traced) or not out.ball.tracked:
+        return out
+    axes = (axis % out.ball.ndim,)
+
+    def pull(gradient: Ball, below: Ball) -> Ball:
+        return through_the_maximum(gradient, below.value == 0, axes)
+
+    return Traced(detach(out.ball).depends((out.ball, pull)))
 
 
 def optional(term: Any) -> Any:

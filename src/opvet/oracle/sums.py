@@ -87,8 +87,23 @@ def log_sum_exp(x: Ball, axes: tuple[int, ...]) -> Ball:
         out = call("log", total(call("exp", subtract(rows, shift, regroups=False)), axes)) + shift
     else:
         out = call("log", total(rows, axes))
-    # Frameworks take the slope from the saved result, and so inherit its rounding.
-    return out.depends((x, chain(lambda g, out: g * call("exp", subtract(x, out, regroups=False)))))
+
+    def pull(gradient: Ball, out: Ball) -> Ball:
+        # Frameworks take the slope from the saved result, and so inherit its rounding.
+        shares = gradient * call("exp", subtract(x, out, regroups=False))
+        highest = x.value == x.value.max(axes, keepdims=True, initial=-np.inf)
+        return through_the_maximum(shares, highest, axes)
+
+    return out.depends((x, chain(pull)))
+
+
+def through_the_maximum(gradient: Ball, highest: Array, axes: tuple[int, ...]) -> Ball:
+    """Allow for autograd going through a shift by the maximum, which cancels out of the result.
+
+    What reaches the maximum is the sum of its row's gradient, less itself: only that sum's error.
+    """
+    error = total(gradient, axes).carried
+    return gradient if error is None else widened(gradient, np.where(highest, error, 0))
 
 
 def running_log_sum_exp(x: Ball, axis: int) -> Ball:
