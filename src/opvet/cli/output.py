@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,6 +16,7 @@ from opvet.errors import UsageError
 
 if TYPE_CHECKING:
     from opvet.baseline import Baseline, KindsOf
+    from opvet.report.destination import Destination
     from opvet.results import Exit, Report, Status
 
 Command = Callable[..., Any]
@@ -63,17 +64,12 @@ class Output:
         for destination in self._destinations:
             destination.vacate()
         try:
-            for destination in self._destinations:
-                try:
-                    files.require_writable(destination.path)
-                except UsageError:
-                    destination.restore()
-                    raise
+            self._with_each(lambda destination: files.require_writable(destination.path))
             yield
         except click.exceptions.Exit:
             raise
         except BaseException as error:
-            self.abandon(command, error)
+            self._abandon(command, error)
             if isinstance(error, UsageError):
                 # It may quote a test's output.
                 hint = error.hint and inert(self.terminal.secrets.hide(error.hint))
@@ -83,7 +79,7 @@ class Output:
             for destination in self._destinations:
                 destination.restore()  # The command only listed something.
 
-    def abandon(self, command: str, error: BaseException) -> None:
+    def _abandon(self, command: str, error: BaseException) -> None:
         """Put the reason in the place of each earlier report that was set aside."""
         from opvet.results import Report, Result, Status
 
@@ -136,11 +132,18 @@ class Output:
         return self.terminal.secrets.hide_in(report)
 
     def _write(self, report: Report) -> None:
+        def write(destination: Destination) -> None:
+            destination.write(report)
+            destination.drop_earlier()
+
+        self._with_each(write)
+
+    def _with_each(self, action: Callable[[Destination], None]) -> None:
+        """Where the action fails, put the earlier file back."""
         errors = []
         for destination in self._destinations:
             try:
-                destination.write(report)
-                destination.drop_earlier()
+                action(destination)
             except UsageError as error:  # The other files may still keep the results.
                 destination.restore()
                 errors.append(error.message)
@@ -176,7 +179,8 @@ def output_options(command: Command) -> Command:
         if shard := options.get("shard"):
             # By this, opvet report sees that a shard is missing. Folders differ between machines.
             suites = sorted(Path(path).name or "." for path in options.get("paths", ()))
-            output.details["shard"] = {"index": shard[0], "count": shard[1], "of": suites}
+            output.details["shard"] = list(shard)
+            output.details["suites"] = suites
         with output.guard(_name(context)):
             return command(output=output, **options)
 
@@ -195,6 +199,21 @@ def output_options(command: Command) -> Command:
         click.option("-v", "--verbose", is_flag=True, help="Show every result in full."),
     ]
     return functools.reduce(lambda inner, option: option(inner), reversed(options), with_output)
+
+
+def withdraw(arguments: Sequence[str], error: click.UsageError) -> None:
+    """Leave no earlier report in the outputs of a command line that could not be parsed."""
+    if error.ctx and error.ctx.parent:
+        options = [click.Option([f"--{name}"], type=FILE) for name in _FORMATS]
+        given = click.Command(None, params=[*options]).make_context(
+            None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
+        )
+        paths = {name: path for name, path in given.params.items() if path and name in _FORMATS}
+        with (
+            suppress(click.UsageError, UsageError),
+            Output(paths, "never", False).guard(_name(error.ctx)),
+        ):
+            raise error
 
 
 def _name(context: click.Context) -> str:

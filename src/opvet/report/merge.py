@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -21,13 +20,11 @@ _ABSENT_SHARD = "no results for shard "
 _MOST_NAMED = 20
 
 
-class Shard(msgspec.Struct):
-    """A report's `details["shard"]`."""
-
-    index: Annotated[int, msgspec.Meta(ge=1)]
-    count: Annotated[int, msgspec.Meta(ge=1)]
-    of: list[str] = []
-    """Names the suites, to tell the shards of one job from those of another."""
+class _Sharded(msgspec.Struct):
+    shard: tuple[int, int]
+    """I of N."""
+    suites: list[str] = []
+    """They tell the shards of one job from those of another."""
 
 
 def merge(paths: Iterable[Path]) -> Report:
@@ -58,22 +55,22 @@ def _read(path: Path) -> Report:
     return report
 
 
-def _shards(parts: Iterable[Part], file: str = "") -> Iterator[tuple[str, Shard]]:
+def _shards(parts: Iterable[Part], file: str = "") -> Iterator[tuple[str, int, int]]:
     for part in parts:
         source = part.details.get("file", file)
         if "shard" in part.details:
-            shard = facts.read(part.details["shard"], Shard)
-            if not shard or shard.index > shard.count:
-                raise UsageError(f"{source}: details.shard is not an index from 1 to a count")
-            yield " ".join([part.command, *shard.of]), shard
+            found = facts.read(part.details, _Sharded)
+            if not found or not 1 <= found.shard[0] <= found.shard[1]:
+                raise UsageError(f"{source}: details.shard is not [I, N] with I from 1 to N")
+            yield " ".join([part.command, *found.suites]), *found.shard
         else:
             yield from _shards(msgspec.convert(part.details.get("parts", []), list[Part]), source)
 
 
 def _require_every_shard(whole: Report) -> None:
     jobs: defaultdict[tuple[str, int], Counter[int]] = defaultdict(Counter)
-    for job, shard in _shards(msgspec.convert(whole.details["parts"], list[Part])):
-        jobs[job, shard.count][shard.index] += 1
+    for job, index, count in _shards(msgspec.convert(whole.details["parts"], list[Part])):
+        jobs[job, count][index] += 1
     for (job, count), seen in jobs.items():
         absent = (f"{index}/{count}" for index in range(1, count + 1) if index not in seen)
         if named := list(islice(absent, _MOST_NAMED)):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from opvet.report.text import clip
 from opvet.results import Result
 
-_SAYS_WHERE = ("claimed", "claims", "claim", "where", "source", "sources", "location")
+_SAYS_WHERE = ("claimed", "registered", "listed", "source")
+"""The details of support and of tuning that hold PATH:LINE, or a list of them."""
 _FILE_AND_LINE = re.compile(r"(.+):(\d{1,9})")
 # As Python's tracebacks spell a place, and as compilers, pytest and GoogleTest do.
 _MENTION = re.compile(r'File "([^"\n]+)", line (\d{1,9})|^\s*([^\s:][^:\n]*):(\d{1,9})\b', re.M)
@@ -58,15 +59,8 @@ def _candidates(result: Result) -> Iterator[tuple[str, int]]:
         yield file, 0
 
 
-def _stated(value: Any) -> Iterator[tuple[str, int]]:
-    match value:
-        case {"file": str(file), "line": int(line)} | {"path": str(file), "line": int(line)}:
-            yield file, line
-        case dict():
-            for key in _SAYS_WHERE:
-                yield from _stated(value.get(key))
-        case list() | tuple():
-            for item in value:
-                yield from _stated(item)
-        case str() if match := _FILE_AND_LINE.fullmatch(value):
-            yield match[1], int(match[2])
+def _stated(details: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    for value in map(details.get, _SAYS_WHERE):
+        for text in value if isinstance(value, list) else [value]:
+            if isinstance(text, str) and (match := _FILE_AND_LINE.fullmatch(text)):
+                yield match[1], int(match[2])

@@ -1,10 +1,10 @@
 // Each cell's largest error, on a logarithmic axis.
 
 const DIRECTIONS = { forward: "forward", backward: "gradient" };
-const SMALLEST_ULP = 0.25; // Anything less, such as an exact result, sits on the left edge.
+const SMALLEST_ULP = 0.5; // Correct rounding. Anything less, such as an exact result, sits on the left edge.
 const POSITIONS = 120; // Of the marks that would cover each other, the worst is drawn.
 
-const ulpText = (ulp) => (Number.isFinite(ulp) ? `${ulp < 1e5 ? Number(ulp.toPrecision(3)) : ulp.toExponential(0)}` : "∞");
+const ulpText = (ulp) => (Number.isFinite(ulp) ? `${ulp < 1e5 ? Number(ulp < 100 ? ulp.toPrecision(3) : ulp.toFixed(0)) : ulp.toExponential(0)}` : "∞");
 
 function accuracyView(section) {
   const points = [];
@@ -33,7 +33,7 @@ function accuracyView(section) {
   };
   const key = el("p", { class: "key" },
     Object.entries(DIRECTIONS).map(([direction, word]) => el("span", {}, el("i", { class: `mark ${direction}` }), word)),
-    el("span", {}, el("i", { class: "mark failing" }, "✕"), "in a failing or known cell"));
+    el("span", {}, el("i", { class: "mark failing" }, "✕"), "a failing or known cell, over the cases that it got right"));
   const by = menu("By", ["operator", "dtype", "backend", "device", "mode"].map((name) => [name, name]), draw);
   heading(section, el("span", { class: "quiet" }, "largest error of each cell, in units in the last place (ulp)"), by.node);
   section.append(body);

@@ -130,7 +130,7 @@ function cellOf(result) {
     const [backend, device, dtype, mode] = words.splice(-4);
     result.cell = { operator: words.join("/"), backend, device, dtype, mode, target: `${backend} ${device} ${mode}` };
   } else if (result.kind === "support") {
-    const at = words.findIndex((word, index) => index && DTYPE.test(word));
+    const at = words.findIndex((word, index) => index && (DTYPE.test(word) || index === words.length - 1));
     if (at > 0) {
       const [dtype] = words.splice(at, 1);
       result.cell = { operator: words.shift(), dtype, target: words.join(" ") };

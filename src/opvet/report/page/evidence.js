@@ -9,7 +9,8 @@ const addressOf = (result) => `#${encodeURIComponent(result.stage)}/${encodeURIC
 
 function detailsOf(result) {
   detailLines ??= byId("details").textContent.split("\n");
-  return JSON.parse(detailLines[result.number]);
+  // Numbers stay as written: JavaScript would round a large integer, and print -0.0 as 0.
+  return JSON.parse(detailLines[result.number], (_, value, context) => (typeof value === "number" ? (context?.source ?? `${value}`) : value));
 }
 
 const isNested = (value) => value !== null && typeof value === "object";
@@ -20,7 +21,7 @@ function tree(value) {
   if (!isNested(value)) return String(value);
   if (Array.isArray(value) && !value.some((item) => isNested(item) && !Array.isArray(item))) {
     const isProse = value.some((item) => typeof item === "string" && item.includes(" "));
-    return value.map((item) => (isNested(item) ? JSON.stringify(item) : item)).join(isProse ? "\n" : ", ");
+    return value.map((item) => (isNested(item) ? JSON.stringify(item).replace(/"(-?\d[^"]*)"/g, "$1") : item)).join(isProse ? "\n" : ", ");
   }
   const entries = Object.entries(value).filter(([, item]) => !isEmpty(item));
   const rows = entries.slice(0, MOST_ITEMS).flatMap(([name, item]) => {
@@ -64,7 +65,7 @@ function openEvidence(result) {
     el("h2", { id: "evidence-title" }, result.id),
     message && el("pre", {}, message),
     again && [el("h3", {}, "Reproduce"), commandBox(again)],
-    !isEmpty(details) && Object.values(details).some((item) => !isEmpty(item)) && [el("h3", {}, "Evidence"), tree(details)],
+    Object.values(details).some((item) => !isEmpty(item)) && [el("h3", {}, "Evidence"), tree(details)],
   ));
   if (!panel.open) panel.showModal();
   panel.scrollTop = 0;
@@ -75,7 +76,7 @@ function openEvidence(result) {
 function rerunCommand(result, details) {
   const seed = details.evidence?.seeds?.[0];
   const isPlain = /^\w+\/\w+\/[\w:]+\/\w+\/\w+$/.test(result.id);
-  return isPlain && `opvet check ${result.id}${Number.isInteger(seed) ? ` --seed ${seed}` : ""}`;
+  return isPlain && `opvet check ${result.id}${/^\d+$/.test(seed) ? ` --seed ${seed}` : ""}`;
 }
 
 function setAddress(hash) {

@@ -106,5 +106,5 @@ function timelineBar({ start, seconds, count, status, result }, { from, span, zo
     "aria-label": label,
     tabindex: -1,
     ...(zooms ? { click: () => zoomTo(start, seconds) } : { "data-result": result.number }),
-  }, look.name !== "pass" && `${look.sign} `, count === 1 && width > 0.03 && result.id.split("::").at(-1));
+  }, look.name !== "pass" && `${look.sign} `, count === 1 && width * innerWidth > 56 && result.id.split("::").at(-1).replace(/^test_/, ""));
 }
