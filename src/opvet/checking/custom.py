@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,6 +70,34 @@ def take_apart(given: Any, what: str) -> Arguments:
     return arguments
 
 
+@dataclass
+class _Pair:
+    """A reference and a kernel, with any module's parameters made into further inputs."""
+
+    name: str
+    label: str
+    reference: Callable[..., Any]
+    kernel: Callable[..., Any]
+    parameters: dict[str, Any]
+    note: str
+
+    @classmethod
+    def of(cls, reference: Any, kernel: Any, options: Options, count: int) -> Self:
+        names = name_of(reference), options.name or name_of(kernel)
+        if "torch" not in sys.modules:
+            return cls(*names, reference, kernel, {}, "")
+        from opvet.checking.modules import unwrap
+
+        return cls(*names, *vars(unwrap(reference, kernel, count)).values())
+
+    @property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(
+            Slot(tuple(p.shape), (None,) * p.ndim, gradient=p.requires_grad)
+            for p in self.parameters.values()
+        )
+
+
 def custom_target(
     reference: Callable[..., Any], kernel: Callable[..., Any], options: Options
 ) -> Target:
@@ -78,61 +106,62 @@ def custom_target(
             "describe the inputs of your reference, with either example= or inputs=",
             'as in example=(x, weight) or inputs={"x": "batch n", "weight": "n"}',
         )
-    name, label = name_of(reference), options.name or name_of(kernel)
-    given = take_apart(options.example, "example") if options.inputs is None else None
-    description = (
-        describe(options.inputs, options.attributes) if options.inputs is not None else None
-    )
-    count = len(given.values) + len(given.constants) if given else len(options.inputs or ())
-    names = list(
-        options.inputs or names_of_tensors(reference, count, given.constants if given else {})
-    )
-    constants, device = (given.constants, given.device) if given else ({}, "cpu")
-    backend = backends.load(options.backend or (given.backend if given else _likely_backend()))
+    if options.inputs is None:
+        return _shown_by_example(reference, kernel, options)
+    return _described(reference, kernel, options, options.inputs)
 
-    parameters: dict[str, Any] = {}
-    note = ""
-    if "torch" in sys.modules:
-        from opvet.checking.modules import unwrap
 
-        reference, kernel, parameters, note = vars(unwrap(reference, kernel, count)).values()
-    extra = tuple(
-        Slot(tuple(p.shape), (None,) * p.ndim, gradient=p.requires_grad)
-        for p in parameters.values()
-    )
-
-    def bound(*tensors: Any, **attributes: Any) -> Any:
-        return reference(*interleave(tensors, constants), **attributes)
-
-    if given:
-        description, prepare = _from_example(given, extra, bound, options, backend.name)
-    else:
-        assert description
-        description.forms = [replace(f, slots=f.slots + extra) for f in description.forms]
-        prepare = _first_that_runs(description, bound, options, backend.name)
-    usual = given.main_dtype if given else as_dtype((options.dtypes or [FLOAT32])[0])
-    description.measure(functools.partial(_cost, prepare, usual))
-    kind = given.main_dtype.kind if given else "f"
-    kinds = ANY if options.dtypes else "iu" if kind in "iu" else kind
-    if not options.dtypes and kind in "iub" and given:
-        options = replace(options, dtypes=[given.main_dtype])
+def _described(reference: Any, kernel: Any, options: Options, inputs: Mapping[str, Any]) -> Target:
+    description = describe(inputs, options.attributes)
+    backend = backends.load(options.backend or _likely_backend())
+    pair = _Pair.of(reference, kernel, options, len(inputs))
+    description.forms = [replace(f, slots=f.slots + pair.slots) for f in description.forms]
+    dtype = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
+    samples = description.family(dtype)
+    form = (Restriction(options.domain, {}).apply(samples).typical or samples.typical)[0]
+    found = detect(pair.reference, _problem(form, dtype), dtype, backend.name, "cpu")
+    description.measure(functools.partial(_cost, found.standard.prepare, dtype))
     return Target(
-        Operator(name, reference, description.family, kinds),
-        kernel,
+        Operator(pair.name, pair.reference, description.family, ANY if options.dtypes else "f"),
+        pair.kernel,
         backend,
         options,
-        [*names, *parameters],
+        [*inputs, *pair.parameters],
+        found.standard.prepare,
+        pair.label,
+        demands_gradients=bool(options.gradients),
+        notes=list(filter(None, [pair.note])),
+    )
+
+
+def _shown_by_example(reference: Any, kernel: Any, options: Options) -> Target:
+    given = take_apart(options.example, "example")
+    count, main = len(given.values) + len(given.constants), given.main_dtype
+    names = names_of_tensors(reference, count, given.constants)
+    backend = backends.load(options.backend or given.backend)
+    pair = _Pair.of(reference, kernel, options, count)
+
+    def bound(*tensors: Any, **attributes: Any) -> Any:
+        return pair.reference(*interleave(tensors, given.constants), **attributes)
+
+    description, prepare = _from_example(given, pair.slots, bound, options, backend.name)
+    description.measure(functools.partial(_cost, prepare, main))
+    kinds = ANY if options.dtypes else "iu" if main.kind in "iu" else main.kind
+    if not (options.dtypes or main.inexact):
+        options = replace(options, dtypes=[main])
+    return Target(
+        Operator(pair.name, pair.reference, description.family, kinds),
+        pair.kernel,
+        backend,
+        options,
+        [*names, *pair.parameters],
         prepare,
-        label,
-        constants,
-        demands_gradients=bool(
-            options.gradients or (options.gradients is None and given and any(given.tracked))
-        ),
-        shown=given.main_dtype if given else None,
-        notes=list(
-            filter(None, [note, _fixed_sizes(names, description.forms[0]) if given else ""])
-        ),
-        default_device=device if given and given.backend == backend.name else "cpu",
+        pair.label,
+        given.constants,
+        demands_gradients=any(given.tracked) if options.gradients is None else options.gradients,
+        shown=main,
+        notes=list(filter(None, [pair.note, _fixed_sizes(names, description.forms[0])])),
+        default_device=given.device if given.backend == backend.name else "cpu",
     )
 
 
@@ -159,15 +188,6 @@ def _cost(prepare: Prepare, dtype: DType, form: Form) -> tuple[int, int]:
     return Evaluation(
         prepare(problem, form.attributes), problem.inputs, arithmetic_for(FLOAT32)
     ).cost
-
-
-def _first_that_runs(
-    description: Description, reference: Callable[..., Any], options: Options, backend: str
-) -> Prepare:
-    dtype = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
-    samples = description.family(dtype)
-    form = (Restriction(options.domain, {}).apply(samples).typical or samples.typical)[0]
-    return detect(reference, _problem(form, dtype), dtype, backend, "cpu").standard.prepare
 
 
 def _from_example(
