@@ -5,8 +5,13 @@ from jax import Array, lax
 
 min, prod, std, nansum, vector_norm = jnp.min, jnp.prod, jnp.std, jnp.nansum, jnp.linalg.vector_norm
 all, any, count_nonzero = jnp.all, jnp.any, jnp.count_nonzero
-cumprod, diff = jnp.cumprod, jnp.diff
+diff = jnp.diff
 argmax, argmin, where, nonzero, sort = jnp.argmax, jnp.argmin, jnp.where, jnp.nonzero, jnp.sort
+
+
+def cumprod(x: Array, axis: int) -> Array:
+    # JAX documents that a narrow integer type is kept unless another is given.
+    return jnp.cumprod(x, axis, {"i": int, "u": jnp.uint}.get(x.dtype.kind))
 
 
 def cummax(x: Array, axis: int) -> Array:
