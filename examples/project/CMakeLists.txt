@@ -3,6 +3,7 @@ project(tinyops CXX)
 
 add_library(tinyops SHARED src/softmax.cc)
 target_include_directories(tinyops PUBLIC src)
+target_compile_features(tinyops PRIVATE cxx_std_17)
 
 enable_testing()
 find_package(GTest REQUIRED)

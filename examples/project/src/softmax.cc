@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "registry.h"
+
 template <typename T>
 static void softmax(const T* x, T* y, std::size_t rows, std::size_t n) {
   if (n == 0) return;
@@ -18,10 +20,4 @@ static void softmax(const T* x, T* y, std::size_t rows, std::size_t n) {
   }
 }
 
-void softmax_float32(const float* x, float* y, std::size_t rows, std::size_t n) {
-  softmax(x, y, rows, n);
-}
-
-void softmax_float64(const double* x, double* y, std::size_t rows, std::size_t n) {
-  softmax(x, y, rows, n);
-}
+PD_REGISTER_KERNEL(softmax, CPU, ALL_LAYOUT, softmax, float, double) {}

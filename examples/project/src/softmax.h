@@ -2,6 +2,6 @@
 
 #include <cstddef>
 
-// The softmax of each row of a dense matrix.
-extern "C" void softmax_float32(const float* x, float* y, std::size_t rows, std::size_t n);
-extern "C" void softmax_float64(const double* x, double* y, std::size_t rows, std::size_t n);
+// The softmax of each row of a dense matrix. Returns 0 if no type has elements of this size.
+extern "C" int softmax_kernel(std::size_t size, const void* x, void* y, std::size_t rows,
+                              std::size_t n);

@@ -1,6 +1,7 @@
 """Two operators on NumPy arrays: one in C++, and one in Python."""
 
 import ctypes
+import math
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,9 @@ def softmax(x):
     """The softmax along the last axis."""
     x = np.ascontiguousarray(x)
     y = np.empty_like(x)
-    rows, n = int(np.prod(x.shape[:-1])), x.shape[-1]
-    kernel = getattr(_LIBRARY, f"softmax_{x.dtype}")
-    kernel(x.ctypes, y.ctypes, ctypes.c_size_t(rows), ctypes.c_size_t(n))
+    size, rows, n = map(ctypes.c_size_t, (x.itemsize, math.prod(x.shape[:-1]), x.shape[-1]))
+    if x.dtype.kind != "f" or not _LIBRARY.softmax_kernel(size, x.ctypes, y.ctypes, rows, n):
+        raise TypeError(f"softmax does not support {x.dtype}")
     return y
 
 

@@ -167,7 +167,9 @@ class Session:
         if stage in ("run", "check") and options.cluster is not None:
             words.append(f"--cluster={options.cluster}")
         choices = cards.chosen(stage, terms, options)
-        if stage in ("support", "check") and choices:
+        # With no backend, support only compares lists.
+        probing = stage == "support" and terms.config.table(stage).get("backends")
+        if (stage == "check" or probing) and choices:
             words += [f"--device={name}" for name in cards.framework_names(stage, terms, choices)]
             if stage == "support" or options.cluster is None:
                 env |= cards.masks(terms, choices)

@@ -10,7 +10,7 @@ from opvet.gate.survey import Survey
 def stages(found: Survey) -> list[str]:
     tests = found.cmake or found.python_tests
     present = {
-        "support": found.claims,
+        "support": found.comparable or found.backends,
         "check": found.checks,
         "run": tests,
         "cover": tests and found.in_git,
@@ -28,6 +28,10 @@ def text(found: Survey) -> str:
     ]
     suites = [*[found.build] * found.cmake, *found.python_tests]
     exclude = [_setting("exclude", found.never_tested)] if found.never_tested else []
+    support = [_setting("claims", found.claims or ["claims.toml"])]
+    if not found.comparable:
+        support.append(_setting("backends", found.backends or ["torch"]))
+        support.append(_setting("devices", found.devices or ["cpu"]))
     nightly = [stage for stage in live if stage != "cover"]
     tables = [
         "# Each of the tables support, check, run, cover and tuning is a stage of `opvet gate`.\n",
@@ -40,7 +44,7 @@ def text(found: Survey) -> str:
         _table(
             "support",
             "Does each chip support what it claims?",
-            [_setting("claims", found.claims or ["claims.toml"])],
+            support,
             "support" in live,
         ),
         _table(

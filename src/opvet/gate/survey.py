@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +9,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from opvet import git
+from opvet.baseline import Baseline
 from opvet.cover.source import language
+from opvet.errors import UsageError
+from opvet.results import Report
+from opvet.support import claimsfile
+from opvet.support.audit import Audit
+from opvet.support.findings import kinds_of
+from opvet.support.model import OpList
+from opvet.support.settings import Settings
 from opvet.tuning.names import File
 
 _FOREIGN = ("third_party", "thirdparty", "3rdparty", "third-party", "vendor", "extern", "external")
@@ -34,6 +41,11 @@ class Survey:
     python_tests: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     claims: list[str] = field(default_factory=list)
+    backends: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    """Where the claims say that they hold."""
+    comparable: bool = False
+    """Whether the claims can be judged with no backend."""
     layers: list[str] = field(default_factory=list)
     databases: list[str] = field(default_factory=list)
     gpus: list[str] = field(default_factory=list)
@@ -63,6 +75,7 @@ def survey(folder: Path) -> Survey:
             paths[:] = sorted(set(paths))
     found.python_tests = _outermost(found.python_tests)
     found.claims = _outermost(found.claims)
+    found.comparable = _can_be_judged(folder, found.claims)
     return found
 
 
@@ -75,8 +88,10 @@ def _look_into(folder: Path, name: PurePosixPath, found: Survey) -> None:
     elif name.suffix == ".py" and _CHECK.search(_head(path)):
         found.checks.append(str(name))
         found.never_tested.append(str(name))
-    elif name.suffix == ".toml" and _holds_claims(path):
+    elif name.suffix == ".toml" and (listed := _claims_in(path)):
         found.claims.append(str(name))
+        found.backends += filter(None, [listed.backend])
+        found.devices += filter(None, [listed.backend and listed.device])
     elif language(name.name) == "cpp" and _REGISTRATION.search(_head(path)):
         found.claims.append(name.parts[0])
     elif name.suffix in (".txt", ".log", ".list") and _LAYER.search(_head(path)):
@@ -95,10 +110,19 @@ def _outermost(paths: list[str]) -> list[str]:
     return [path for path in paths if set(map(str, PurePosixPath(path).parents)).isdisjoint(paths)]
 
 
-def _holds_claims(path: Path) -> bool:
-    with suppress(ValueError, RecursionError):
-        table = tomllib.loads(_head(path).decode())
-        return isinstance(table.get("ops"), dict) and bool(table["ops"])
+def _claims_in(path: Path) -> OpList | None:
+    with suppress(UsageError):
+        if b"ops" in _head(path) and (listed := claimsfile.read(path)).claims:
+            return listed
+    return None
+
+
+def _can_be_judged(folder: Path, claims: list[str]) -> bool:
+    """Whether these claims can be held to one another, with no backend."""
+    settings = Settings(claims=[str(folder / name) for name in claims])
+    with suppress(UsageError):
+        report = Audit(settings, Baseline([], kinds_of)).run(lambda _: Report(command="check"))
+        return report.verdict in ("passed", "failed")
     return False
 
 
