@@ -7,6 +7,7 @@ from typing import Any
 from opvet.backends.base import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle.backend import BACKEND
+from opvet.backends.paddle.evidence import NoKernel
 from opvet.backends.paddle.modes import WHOLE
 from opvet.errors import UsageError
 from opvet.optest import flags
@@ -23,6 +24,10 @@ class Wrong(Exception):
     """A result differs from what the class expects."""
 
 
+class Unlike(Wrong):
+    """It differs in shape or in kind of type, as the result of another function would."""
+
+
 class Check(ABC):
     kind: str
 
@@ -32,6 +37,11 @@ class Check(ABC):
         self.error: Exception | None = None
         """The first exception that a mode raised, for its traceback."""
         self.ran: list[str] = []
+        self._lacks_kernel = False
+        # Paddle never calls the python_api of a plug-in's class, so many have one that does
+        # not fit the operator. There the operator decides whose fault a misfit is.
+        self._for_plugin = bool(getattr(test, "use_custom_device", False))
+        self._misfits: list[Entry] = []
 
     @abstractmethod
     def judge(self, request: Request) -> str:
@@ -41,7 +51,7 @@ class Check(ABC):
         """Whether the Python function has left something for the legacy graph to judge."""
         # No Python function passes these attributes on.
         onednn = self.case.attrs.get("use_mkldnn") or self.case.attrs.get("use_onednn")
-        return bool(onednn) or not any(entry.judged for entry in self.entries)
+        return bool(onednn or self._misfits) or not any(entry.judged for entry in self.entries)
 
     def run(self, options: Mapping[str, Any]) -> list[Entry]:
         requests, unmet = flags.read(self.test, self.kind, options)
@@ -52,13 +62,13 @@ class Check(ABC):
         with BACKEND.checking(self.device, SESSION.seed):
             for request in requests:
                 self.attempt(request)
-            # The legacy graph would run a missing kernel's stand-in, such as a float32 one.
-            lacking = any(
-                "Paddle has no" in e.message and "kernel" in e.message for e in self.entries
-            )
-            lacking |= any(" away and runs " in e.message for e in self.entries)
-            if not (only_prim or lacking) and self.needs_operator():
+            # For a missing kernel the legacy graph would quietly run a float32 one.
+            if not (only_prim or self._lacks_kernel) and self.needs_operator():
                 self.attempt(OPERATOR)
+                if self.entries[-1].status == "pass":
+                    for entry in self._misfits:
+                        entry.status = "not run"
+                        entry.message = f"python_api does not fit the operator: {entry.message}"
             self.finish()
         return self.entries + unmet
 
@@ -67,25 +77,29 @@ class Check(ABC):
 
     def attempt(self, request: Request) -> None:
         status: Verdict
-        self.ran = []
+        self.ran, misfit = [], False
         try:
             status, message = "pass", self.judge(request)
         except NotRun as reason:
             if request.optional:
                 return
             status, message = "not run", str(reason)
+            self._lacks_kernel |= isinstance(reason, NoKernel) and not request.variant
         except Wrong as wrong:
             status, message = "fail", str(wrong)
+            misfit = isinstance(wrong, Unlike)
         except NoGradient:
             status, message = "fail", "the outputs have no gradient"
         except UsageError:
             raise
         except Exception as error:
-            self.error = self.error or error
+            self.error, misfit = self.error or error, True
             status, message = "fail", f"raised {type(error).__name__}: {_cause(error)}"
         mode = f"{request.mode}, {request.variant}" if request.variant else request.mode
         ran = list(dict.fromkeys(self.ran))
         self.entries.append(Entry(self.kind, request.flag, status, message, mode, self.device, ran))
+        if misfit and self._for_plugin and request is not OPERATOR:
+            self._misfits.append(self.entries[-1])
 
     def for_mode(self, stated: Stated, request: Request, defaults: tuple[float, float]) -> Stated:
         if request.mode == "compiled":
@@ -130,16 +144,19 @@ class OutputCheck(Check):
             )
         faults = []
         for got, want in pairs:
-            self._unseen.discard(want.name)
+            if got.array.shape != want.array.shape:
+                raise Unlike(f"{want.name} has shape {got.array.shape}, want {want.array.shape}")
             dtype = self.case.coarsest(got.dtype)
             stated = self.for_mode(self._stated, request, output_defaults(dtype))
             faults.append(compare_output(got, want, stated, dtype, self._equal_nan))
         if any(faults):
-            raise Wrong("; ".join(filter(None, faults)))
+            alike = all(got.dtype.inexact == want.dtype.inexact for got, want in pairs)
+            raise (Wrong if alike else Unlike)("; ".join(filter(None, faults)))
+        self._unseen -= {want.name for _, want in pairs}
         return f"compared {', '.join(want.name for _, want in pairs)}"
 
     def needs_operator(self) -> bool:
-        failed = any(entry.status == "fail" for entry in self.entries)
+        failed = any(e.status == "fail" and e not in self._misfits for e in self.entries)
         return not failed and (bool(self._unseen) or super().needs_operator())
 
     def finish(self) -> None:

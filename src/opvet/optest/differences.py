@@ -6,14 +6,14 @@ wrong element shows in a tensor of any size. A gap is followed by halving down t
 and only that element's own derivative can fail the check.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from opvet.backends.modes import NotRun
 from opvet.dtypes import Array, DType
-from opvet.optest.tolerances import Allowance, typical
+from opvet.optest.tolerances import Allowance, is_residue, typical
 
 _DIRECTIONS, _DESCENTS = 3, 3
 # In allowed errors. An element at its limit gives a gap between 0.5 and 1.
@@ -51,9 +51,12 @@ class Differences:
         self._finite = np.isfinite(result)
         self._result, self._weights = result[self._finite], weights[self._finite]
         self._size = typical(point) or 1.0
+        # The size of a derivative in which nothing cancels.
+        self._natural = typical(self._weights * self._result) / self._size
         # This balances a central difference's rounding against its curvature.
         self._step = dtype.unit ** (1 / 3) / 2
         self._directions: list[Array] = []
+        self._kinks: set[int] = set()
         # Every mode's gradient is held to the same measurements.
         self._changes: dict[tuple[int, int, int], float] = {}
         self._derivatives: dict[int, Derivative] = {}
@@ -61,48 +64,53 @@ class Differences:
     @np.errstate(all="ignore")
     def judge(self, gradient: Array, allowance: Allowance, unit: float) -> Mismatch | None:
         """Find a wrong element. `unit` is the rounding of the type that computed the gradient."""
-        usable = np.isfinite(self._point)
-        finite = np.where(np.isfinite(gradient), gradient, 0.0)
-        if not self._directions:
-            self._draw(np.where(usable & np.isfinite(gradient), allowance(finite), np.inf))
-        # What is left when terms of the result's own size cancel.
-        residue = 8 * unit * typical(self._weights * self._result) / self._size
+        usable, known = np.isfinite(self._point), np.isfinite(gradient)
+        finite = np.where(known, gradient, 0.0)
+        allowed_each = np.where(usable & known, allowance(finite), np.inf)
         decided = False
-        suspects = list(np.flatnonzero(usable & ~np.isfinite(gradient))[:_DESCENTS])
-        for number in range(_DIRECTIONS):
-            found = self._suspects(number, finite, allowance)
-            decided |= not found and bool(self._directions[number].any())
-            for index in [*suspects, *found]:
-                want, got = self._derivative(int(index)), float(gradient[index])
-                allowed = float(allowance(want.value))
-                if not np.isfinite(want.value + want.doubt):
-                    continue
-                sharp = want.doubt <= max(allowed, abs(want.value) / 10)
-                decided |= sharp
-                if not (np.isfinite(got) or sharp) or 4 * abs(want.value) <= abs(got) <= residue:
-                    continue
-                if not abs(got - want.value) <= allowed + want.doubt:
-                    return Mismatch(int(index), got, want.value, allowed + want.doubt)
-            suspects = []
-        # Kinks draw the search to themselves, so look elsewhere before giving up.
-        for index in [] if decided else self._random.permutation(np.flatnonzero(usable))[:8]:
-            want, got = self._derivative(int(index)), float(gradient[index])
-            allowed = float(allowance(want.value))
-            if want.doubt <= max(allowed, abs(want.value) / 10):
-                decided = True
-                if not abs(got - want.value) <= allowed + want.doubt:
-                    return Mismatch(int(index), got, want.value, allowed + want.doubt)
+
+        def candidates() -> Iterator[int]:
+            nonlocal decided
+            yield from np.flatnonzero(usable & ~known)[:_DESCENTS].tolist()
+            clear = 0
+            for number in range(2 * _DIRECTIONS):
+                if number == len(self._directions):
+                    self._draw(allowed_each)
+                suspects = self._suspects(number, finite, allowance)
+                decided |= not suspects and bool(self._directions[number].any())
+                yield from suspects
+                # Kinks draw the search to themselves, so look elsewhere too.
+                if self._kinks.intersection(suspects):
+                    yield from self._random.permutation(np.flatnonzero(usable))[:4].tolist()
+                elif (clear := clear + 1) == _DIRECTIONS:
+                    return
+
+        for index in candidates():
+            want, got = self._derivative(index), float(gradient[index])
+            allowed = float(allowance(want.value)) + self._natural * 16 * self._step**2
+            sharp = want.doubt <= np.maximum(4 * allowed, abs(want.value) / 10)
+            decided |= sharp
+            if not sharp:
+                self._kinks.add(index)
+            if not np.isfinite(want.value + want.doubt):
+                continue
+            excused = is_residue(got, want.value, unit * self._natural) or not (
+                sharp or np.isfinite(got)
+            )
+            if not (excused or abs(got - want.value) <= allowed + want.doubt):
+                return Mismatch(index, got, want.value, allowed + want.doubt)
         if not decided:
             raise NotRun("the function is not smooth at these inputs; give user_defined_grads")
         return None
 
     def _draw(self, allowed: Array) -> None:
         allowed = np.maximum(allowed, np.finfo(np.float64).tiny)
+        # A value that lies at a kink, such as 0 for relu, mostly does so wherever it occurs.
+        allowed[np.isin(self._point, self._point[list(self._kinks)])] = np.inf
         lengths = np.nan_to_num(allowed.min() / allowed) * self._step * self._size
-        for _ in range(_DIRECTIONS):
-            signs = self._random.choice([-1.0, 1.0], allowed.size)
-            step = lengths * signs * self._random.uniform(0.5, 1, allowed.size)
-            self._directions.append(np.nan_to_num(self._exact(self._point, step)))
+        signs = self._random.choice([-1.0, 1.0], allowed.size)
+        step = lengths * signs * self._random.uniform(0.5, 1, allowed.size)
+        self._directions.append(np.nan_to_num(self._exact(self._point, step)))
 
     def _exact(self, point: Array, step: Array | float) -> Array:
         """The nearest step that survives being added to the point."""

@@ -1,7 +1,10 @@
 """Running Paddle's test files in one process, each as if it had a process of its own."""
 
+import functools
+import inspect
 import re
 import sys
+import unittest
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,12 @@ from opvet.optest import imports, places
 from opvet.optest.op_test import set_mode
 
 _STATIC_MAIN = re.compile(rb"(?ms)^if __name__ == .__main__.:.*^\s+paddle\.enable_static\(\)")
+
+
+@functools.cache
+def _written_for_unittest(path: Path) -> bool:
+    source = path.read_bytes()
+    return b"unittest.main" in source and b"pytest" not in source
 
 
 class Files:
@@ -35,6 +44,14 @@ class Files:
         # pytest does not run the block in which many files choose the static graph.
         dynamic = paddle.in_dynamic_mode() and not _STATIC_MAIN.search(path.read_bytes())
         self._states[path] = dynamic, paddle.get_default_dtype()
+
+    def is_helper(self, path: Path, value: Any) -> bool:
+        """Whether this only looks like a test: a file for unittest has such helpers and mixins."""
+        if inspect.isclass(value):
+            looks = not issubclass(value, unittest.TestCase)
+        else:
+            looks = inspect.isfunction(value) and value.__code__.co_argcount > 0
+        return looks and _written_for_unittest(path)
 
     def before_test(self, path: Path) -> None:
         if path != self._current and path in self._states:

@@ -17,7 +17,16 @@ from opvet.optest.differences import Differences
 from opvet.optest.flags import Request
 from opvet.optest.ledger import SESSION, Entry
 from opvet.optest.runner import LEGACY, Outcome, Runner
-from opvet.optest.tolerances import Allowance, Stated, describe, gradient_default, outside, wide
+from opvet.optest.tolerances import (
+    Allowance,
+    Stated,
+    describe,
+    gradient_default,
+    is_residue,
+    outside,
+    typical,
+    wide,
+)
 
 
 class GradientCheck(Check):
@@ -64,7 +73,7 @@ class GradientCheck(Check):
 
     def judge(self, request: Request) -> str:
         if request.mode == LEGACY:
-            self._route, self._wide, self._differences = LEGACY, None, {}
+            self._route, self._wide, self._differences, self._upstreams = LEGACY, None, {}, {}
         wanted = [value.name for value in self._inputs]
         runner = Runner(
             self.case, self.device, request.mode, request.variant, self._outputs, wanted
@@ -84,7 +93,9 @@ class GradientCheck(Check):
                     dtype = self.case.coarsest(*(each.dtype for each in upstream))
                     stated = self.for_mode(self._stated, request, (gradient_default(dtype), 0.0))
                     if against_class:
-                        self._compare(value, got, stated)
+                        terms = [v.array * outcome.outputs[v.name].array for v in upstream]
+                        rounding = dtype.unit * typical(_flat(terms)) / (typical(value.array) or 1)
+                        self._compare(value, got, stated, rounding)
                     else:
                         self._difference(value, got, stated, kind)
             except NotRun as reason:
@@ -152,13 +163,13 @@ class GradientCheck(Check):
         upstream = next(iter(self._upstreams.values()))
         return Allowance.of(gradient, stated, self.case.coarsest(*(v.dtype for v in upstream)))
 
-    def _compare(self, value: Value, got: Array, stated: Stated) -> None:
+    def _compare(self, value: Value, got: Array, stated: Stated, rounding: float) -> None:
         got, want = wide(got), wide(self._expected[value.name])
         if want.size != got.size:
             raise Wrong(f"d{value.name} has shape {got.shape}, user_defined_grads {want.shape}")
         want = want.reshape(got.shape)
         allowed = self._allowance(want, stated)(want)
-        wrong = outside(got, want, allowed, equal_nan=True)
+        wrong = outside(got, want, allowed, equal_nan=True) & ~is_residue(got, want, rounding)
         if fault := describe(f"d{value.name}", got, want, wrong, allowed):
             raise Wrong(f"{fault}, by user_defined_grads")
 

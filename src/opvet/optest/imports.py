@@ -73,7 +73,7 @@ class _StandIn(ModuleType):
         if name.startswith(("__", "pytest")) or name in ("setUpModule", "tearDownModule"):
             raise AttributeError(name)
         if self.__name__ == "white_list":
-            return importlib.import_module(f"white_list.{name}")
+            return vars(self).setdefault(name, _StandIn(f"white_list.{name}"))
         if "white_list" in self.__name__:
             # Paddle's lists waive rules that opvet does not have.
             return vars(self).setdefault(name, [])

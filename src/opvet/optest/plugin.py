@@ -80,6 +80,17 @@ class _Run:
         self._files.after_import(collector.path)
         return report
 
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        # Paddle's op_test.py and prim_op_test.py match pytest's pattern for test files.
+        name = collection_path.name
+        helper = name == "op_test.py" or name.endswith("_op_test.py")
+        return True if self._files and helper and not name.startswith("test") else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector, obj: object) -> Any:
+        at_top = isinstance(collector, pytest.Module)
+        return [] if self._files and at_top and self._files.is_helper(collector.path, obj) else None
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self._files:

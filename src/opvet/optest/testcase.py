@@ -1,13 +1,9 @@
 """The base class of Paddle-style operator tests."""
 
-import dis
 import random
-import sys
-import sysconfig
 import unittest
 import warnings
 from collections.abc import Callable, Mapping
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +13,7 @@ from opvet.backends.paddle import tensors
 from opvet.backends.paddle.backend import BACKEND
 from opvet.dtypes import Array
 from opvet.optest import places
+from opvet.optest.assertions import AssertionWatch
 from opvet.optest.case import Case, dtype_named
 from opvet.optest.checks import Check, CustomCheck, OutputCheck
 from opvet.optest.gradients import GradientCheck
@@ -27,7 +24,8 @@ from opvet.optest.tolerances import Stated
 # unittest and pytest leave this file's frames out of a failure's traceback.
 __unittest = True
 
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# Subclasses that override a check pass these on by position.
+_POSITIONAL_FLAGS = ("check_dygraph", "check_prim", "check_prim_pir", "only_check_prim")
 
 
 class OpTest(unittest.TestCase):
@@ -38,7 +36,7 @@ class OpTest(unittest.TestCase):
 
     _entries: tuple[Entry, ...] = ()
     _in_test = False
-    _watch: "_AssertionWatch | None" = None
+    _watch: AssertionWatch | None = None
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -59,9 +57,11 @@ class OpTest(unittest.TestCase):
         rtol: float | None = None,
         no_check_set: Any = None,
         equal_nan: bool = False,
+        *more: bool,
         **flags: Any,
     ) -> None:
         """Compare `outputs` with what each mode that the flags select computes."""
+        flags |= zip(_POSITIONAL_FLAGS, more, strict=False)
         stated = Stated(
             getattr(self, "rtol", None) if rtol is None else rtol,
             getattr(self, "atol", None) if atol is None else atol,
@@ -90,12 +90,13 @@ class OpTest(unittest.TestCase):
         max_relative_error: float | None = None,
         user_defined_grads: Any = None,
         user_defined_grad_outputs: Any = None,
-        *,
+        *more: bool,
         numeric_place: Any = None,
         atol: float | None = None,
         **flags: Any,
     ) -> None:
         """Judge the gradients of these inputs in each mode that the flags select."""
+        flags |= zip(_POSITIONAL_FLAGS, more, strict=False)
         check = GradientCheck(
             self,
             self._device(place),
@@ -186,7 +187,7 @@ class OpTest(unittest.TestCase):
 
     def _callTestMethod(self, method: Callable[[], object]) -> None:
         """A test passes only if something was compared, by a check or by its own assertion."""
-        watch = self._watch = _AssertionWatch()
+        watch = self._watch = AssertionWatch()
         self._in_test = True
         try:
             watch.start()
@@ -198,40 +199,3 @@ class OpTest(unittest.TestCase):
             if not self._entries and SESSION.entries is not None:
                 SESSION.entries.append(Entry("test", "test", "no effect", "it made no check"))
             self._demand_judgement(self._entries)
-
-
-class _AssertionWatch:
-    """Notices whether a test's own code asserts anything, and stops watching once it has."""
-
-    def __init__(self) -> None:
-        self.seen = False
-        self._before = sys.getprofile()
-
-    def start(self) -> None:
-        if self._before is None:
-            sys.setprofile(self._event)
-        else:
-            # A profiler has the hook, so give the test the benefit of the doubt.
-            self.seen = True
-
-    def stop(self) -> None:
-        if self._before is None:
-            sys.setprofile(None)
-
-    def _event(self, frame: FrameType, event: str, _: Any) -> None:
-        code, caller = frame.f_code, frame.f_back
-        if event == "call" and code.co_name.startswith(("assert", "raises")):
-            self.seen = caller is not None and _is_users(caller)
-        elif event == "return" and _is_users(frame):
-            # An assert statement that lies before the point of return.
-            self.seen = any(
-                step.opname == "RAISE_VARARGS" and step.offset < frame.f_lasti
-                for step in dis.get_instructions(code)
-            )
-        if self.seen:
-            self.stop()
-
-
-def _is_users(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package != "opvet" and not frame.f_code.co_filename.startswith((*_LIBRARIES, "<frozen"))

@@ -43,9 +43,7 @@ def gradient_default(dtype: DType) -> float:
 def compare_output(
     got: Value, want: Value, stated: Stated, coarsest: DType, equal_nan: bool
 ) -> str | None:
-    """Say how an output differs from the class's, if it does."""
-    if got.array.shape != want.array.shape:
-        return f"{want.name} has shape {got.array.shape}, want {want.array.shape}"
+    """Say how an output of the right shape differs from the class's, if it does."""
     if not (got.dtype.inexact or want.dtype.inexact or stated.relative or stated.absolute):
         return describe(want.name, got.array, want.array, got.array != want.array, 0.0)
     relative, absolute = output_defaults(coarsest)
@@ -78,6 +76,11 @@ class Allowance:
 
     def __call__(self, values: Any) -> Any:
         return self.absolute + self.relative * np.maximum(np.abs(values), self.floor)
+
+
+def is_residue(got: Any, want: Any, rounding: float) -> Any:
+    """Where a derivative cancels to nothing, the rounding of its terms is left."""
+    return (4 * np.abs(want) <= np.abs(got)) & (np.abs(got) <= 8 * rounding)
 
 
 def typical(values: Array) -> float:

@@ -36,6 +36,10 @@ _NO_KERNEL = (
 _LOWERED = re.compile(r'kernel_key:<backend:([^|]+)\|[^|]*\|dtype:([^>]+)>,kernel_name:"(\w+)"')
 
 
+class NoKernel(NotRun):
+    """There is no kernel for this dtype on this device."""
+
+
 class Kernel(NamedTuple):
     name: str
     dtype: str
@@ -59,7 +63,7 @@ def missing_kernel(error: Exception, device: str) -> NotRun | None:
     for pattern in _NO_KERNEL:
         if found := pattern.search(str(error)):
             kernel = f"{found['dtype']} {found['name']}".strip()
-            return NotRun(f"Paddle has no {kernel} kernel on {device}")
+            return NoKernel(f"Paddle has no {kernel} kernel on {device}")
     return None
 
 
@@ -70,7 +74,7 @@ def demand_dtype(kernels: Collection[Kernel], inputs: Sequence[Tensor]) -> None:
     dtypes = {kernel.dtype for kernel in work}
     if halves and "float32" in dtypes and dtypes.isdisjoint(halves):
         names = ", ".join(sorted({kernel.name for kernel in work}))
-        raise NotRun(f"Paddle casts {halves[0]} away and runs {names} in float32")
+        raise NoKernel(f"Paddle casts {halves[0]} away and runs {names} in float32")
 
 
 def demand_device(kernels: Collection[Kernel], device: str) -> None:
