@@ -66,12 +66,10 @@ def test_a_failed_build_stops_what_depends_on_it(repo):
         ({"interrupted": True}, Exit(130, 1, timed_out=1)),
     ],
 )
-def test_a_report_counts_only_with_its_exit_code(tmp_path, report, ended):
-    path = tmp_path / "run.json"
+def test_a_report_counts_only_with_its_exit_code(report, ended):
     if report is not None:
-        results = [Result("one", Status.PASS)]
-        path.write_bytes(json_report.render(Report(command="run", results=results, **report)))
-    found = outcome.read("run", path, ended, "last words")
+        report = Report(command="run", results=[Result("one", Status.PASS)], **report)
+    found = outcome.judge("run", report, ended, "last words")
     assert (found.ran, found.report.verdict) == (False, "failed")
     assert "last words" in found.report.failures[0].message
 
@@ -143,8 +141,9 @@ PYTHON = {
             def test_children(self):
                 import ops
                 subprocess.run([sys.executable, "-c", "import ops; ops.spawned()"], check=True)
-                with multiprocessing.get_context("fork").Pool(1) as pool:
-                    pool.apply(ops.forked)
+                child = multiprocessing.get_context("fork").Process(target=ops.forked)
+                child.start()
+                child.join()
     """,
 }
 
@@ -155,8 +154,10 @@ def test_python_is_measured_in_child_processes_and_afresh(repo):
     done = repo.gate()
     assert (done.code, done.results["default/python"]["details"]["covered"]) == (0, 4)
     repo.edit("test_it.py", "ops.spawned()", "pass")
+    repo.commit({"tools/runner.py": "import os\n"})  # unittest has a file of this name.
     done = repo.gate()
-    assert (done.code, done.results["default/python"]["details"]["missing"]) == (9, {"ops.py": [2]})
+    missing = done.results["default/python"]["details"]["missing"]
+    assert (done.code, missing) == (9, {"ops.py": [2], "tools/runner.py": [1]})
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
@@ -197,6 +198,21 @@ def test_a_tracefile_must_be_written_by_this_run(tmp_path, named):
     (tmp_path / "new").write_text("TN:\n")
     os.replace(tmp_path / "new", old)
     assert tmp_path / named in counters.data()
+
+
+def test_only_counters_are_deleted_and_stumps_are_left_out(tmp_path):
+    build, python = tmp_path / "build", tmp_path / "python"
+    build.mkdir()
+    python.mkdir()
+    kept = {"CTestTestfile.cmake": "", "a.gcno": "", ".coverage.toml": "[run]"}
+    for name, text in (kept | {"a.gcda": "", ".coverage.1": "SQLite"}).items():
+        (build / name).write_text(text)
+    counters = Counters([str(build)], [], python)
+    counters.reset()
+    assert {path.name for path in build.iterdir()} == set(kept)
+    (python / ".coverage.killed").touch()
+    assert counters.data() == [build, python]
+    assert [path.name for path in python.iterdir()] == [".coverage"]
 
 
 def test_other_components_are_shown_as_not_judged():

@@ -31,7 +31,7 @@ def chosen(stage: str, terms: Terms, options: Options) -> Sequence[str]:
 def framework_names(stage: str, terms: Terms, choices: Sequence[str]) -> list[str]:
     """Name the devices for the --device option of check and support."""
     config, kinds = terms.config, discovery.vendor_names(terms.config)
-    names = []
+    names: list[str] = []
     for word in (choice.partition(":")[0].strip() for choice in choices):
         kind = kinds.get(word) or kinds.get(word.lower(), word)
         backends = config.table(stage).get("backends") or [""]

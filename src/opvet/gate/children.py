@@ -19,7 +19,9 @@ class Children:
         self.interrupted = True
         self._pool.wake()
 
-    def run(self, launch: Launch) -> tuple[Exit, str]:
+    def run(
+        self, launch: Launch, before_stop: Callable[[], None] = lambda: None
+    ) -> tuple[Exit, str]:
         """Run a process to its end. Return how it ended, and its last output."""
         self._pool.start(None, launch)
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -27,6 +29,7 @@ class Children:
         while True:
             if self.interrupted and not stopping:
                 stopping = True
+                before_stop()
                 self._pool.stop_all()
             ended = self._pool.wait(0.1)
             # The log is made only once there is output.

@@ -2,7 +2,10 @@
 
 import os
 import re
+import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from opvet import files, git
@@ -52,7 +55,7 @@ class Counters:
                 self._stamps[place] = _stamp(place)
             for folder, _, names in os.walk(place):
                 for path in (Path(folder, name) for name in names):
-                    if path.suffix == ".gcda" or f"{path.name}.".startswith(".coverage."):
+                    if path.suffix == ".gcda" or _is_database(path):
                         try:
                             path.unlink()
                         except OSError as error:
@@ -68,7 +71,8 @@ class Counters:
         """
         changes = diff.parse(git.diff_since(root, git.merge_base(root, base)), "git diff")
         paths = [root / one.path for one in changes if not one.deleted]
-        patterns = sorted({_pattern(path) for path in paths if language(str(path)) == "python"})
+        paths = [path for path in paths if language(path.name) == "python"]
+        patterns = sorted({pattern for path in paths for pattern in _patterns(path)})
         if not patterns:
             return {}
         settings = self._python / "coveragerc"
@@ -88,6 +92,10 @@ class Counters:
                     f"{path}: the tests did not write this coverage data",
                     "give data from elsewhere with --coverage",
                 )
+        # A process that was killed as it wrote leaves a stump. Reading one removes its journal.
+        for path in sorted(self._python.glob(".coverage*")):
+            if path.name.endswith("-journal") or not _is_whole(path):
+                path.unlink(missing_ok=True)
         if not any(self._python.glob(".coverage*")):
             import coverage
 
@@ -106,7 +114,25 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_ctime_ns
 
 
-def _pattern(path: Path) -> str:
-    """Match a file and its installed copies, with ? for all that a pattern cannot hold."""
-    parts = path.parts[-2:] if path.with_name("__init__.py").exists() else path.parts[-1:]
-    return "*/" + "/".join(re.sub(r"[^\w.-]", "?", part, flags=re.ASCII) for part in parts)
+def _is_database(path: Path) -> bool:
+    """Tell coverage.py's data from a namesake, such as its settings in .coverage.toml."""
+    if not f"{path.name}.".startswith(".coverage."):
+        return False
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(6) in (b"SQLite", b"")
+    return False
+
+
+def _is_whole(database: Path) -> bool:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
+        return bool(connection.execute("SELECT version FROM coverage_schema").fetchall())
+    return False
+
+
+def _patterns(path: Path) -> list[str]:
+    """Match a file and its installed copies, but few namesakes. ? stands for what is special."""
+    packages = len(list(takewhile(lambda up: (up / "__init__.py").exists(), path.parents)))
+    parts = path.parts[-1 - max(packages, 1) :]
+    parts = tuple(re.sub(r"[^\w.-]", "?", part, flags=re.ASCII) for part in parts)
+    copies = [] if packages else [f"*/site-packages/{parts[-1]}", f"*/build/**/{parts[-1]}"]
+    return ["/".join(("*", *parts)), *copies]

@@ -37,28 +37,31 @@ def last_lines(output: str) -> str:
     return "\n".join(output.splitlines()[-_LAST_LINES:])
 
 
-def read(stage: str, path: Path, ended: processes.Exit, output: str) -> Outcome:
-    """Believe a report only if the process ended with the exit code that the report implies."""
+def load(path: Path) -> Report | None:
     try:
-        report = msgspec.json.decode(path.read_bytes(), type=Report)
+        return msgspec.json.decode(path.read_bytes(), type=Report)
     except (OSError, msgspec.DecodeError):
-        report = None
-    else:
+        return None
+
+
+def interrupted(stage: str, so_far: Report | None, seconds: float) -> Outcome:
+    results = [] if so_far is None else so_far.results
+    report = Report(command=command_of(stage), seconds=seconds, interrupted=True, results=results)
+    return Outcome(report, ran=False)
+
+
+def judge(stage: str, report: Report | None, ended: processes.Exit, output: str) -> Outcome:
+    """Believe a report only if the process ended with the exit code that the report implies."""
+    if report is not None and not report.interrupted:
         report.seconds = ended.seconds
-        if not report.interrupted and ended.code == report.exit_code(failure_code(report)):
+        if ended.code == report.exit_code(failure_code(report)):
             return Outcome(report)
     _, refused, cause = f"\n{output}".rpartition("\nerror: ")
     if refused and ended.code == Exit.BAD_INPUT:
         return not_run(stage, cause.strip(), ended.seconds)._replace(refused=True)
-    so_far = [] if report is None else report.results
-    if ended.stopped:
-        partial = Report(
-            command=command_of(stage), seconds=ended.seconds, interrupted=True, results=so_far
-        )
-        return Outcome(partial, ran=False)
     how = describe(ended)[1] or "it wrote no report"
     outcome = not_run(stage, f"{how}\n{last_lines(output)}".strip(), ended.seconds)
-    outcome.report.results[:0] = so_far
+    outcome.report.results[:0] = [] if report is None else report.results
     return outcome
 
 

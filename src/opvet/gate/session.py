@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opvet import files, git
+from opvet.cluster.environment import MORE as SENT_TO_WORKERS
 from opvet.config import PROFILE, STAND_IN
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
@@ -146,7 +147,12 @@ class Session:
         argv += [f"--json={path}", "--no-github", *["--verbose"] * self._view.verbose]
         argv += [f"--color={'always' if self._view.colour else 'never'}"]
         launch = self._launch(argv, terms, self._work / f"{name}.log", env)
-        return outcome.read(stage, path, *running.run(launch))
+        # A stop reaches the stage and its tests at once, so later failures may be the stop's own.
+        so_far: list[Report | None] = []
+        ended, output = running.run(launch, lambda: so_far.append(outcome.load(path)))
+        if so_far:
+            return outcome.interrupted(stage, so_far[0], ended.seconds)
+        return outcome.judge(stage, outcome.load(path), ended, output)
 
     def _launch(
         self, argv: list[str], terms: Terms, log: Path, env: Changes | None = None
@@ -166,6 +172,8 @@ class Session:
             words = [f"--config={terms.config.path}"]
         if stage in ("run", "check") and options.cluster is not None:
             words.append(f"--cluster={options.cluster}")
+            also = terms.settings.env.get(SENT_TO_WORKERS, os.environ.get(SENT_TO_WORKERS, ""))
+            env[SENT_TO_WORKERS] = " ".join([also, *terms.settings.env])
         choices = cards.chosen(stage, terms, options)
         # With no backend, support only compares lists.
         probing = stage == "support" and terms.config.table(stage).get("backends")
