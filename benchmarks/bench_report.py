@@ -55,24 +55,30 @@ def store(path, command, results):
     return path
 
 
-def seconds_until_painted(page, action):
-    start = time.perf_counter()
-    action()
-    page.evaluate(PAINTED)
-    return time.perf_counter() - start
-
-
 def browse(browser, path):
+    """Print each step's time until it is painted, and the CPU time of the page's thread."""
     page = browser.new_page()
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def cpu():
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
     steps = {
-        "open": lambda: page.goto(path.as_uri()),
+        "open": lambda: page.goto(path.as_uri(), timeout=0),
         "filter by text": lambda: page.fill("#search", "1"),
         "clear the filter": lambda: page.fill("#search", ""),
         "filter by status": lambda: page.dispatch_event(".chip[data-status=fail]", "click"),
         "open a result": lambda: page.dispatch_event("#failures .row", "click"),
     }
-    times = {name: seconds_until_painted(page, step) for name, step in steps.items()}
-    print("  " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items()))
+    used = 0.0
+    for name, step in steps.items():
+        start, before = time.perf_counter(), used
+        step()
+        page.evaluate(PAINTED)
+        wall, used = time.perf_counter() - start, cpu()
+        print(f"  {name}: {wall:.2f} s, {used - before:.2f} s of CPU")
     page.close()
 
 
@@ -86,7 +92,7 @@ def main(work, count):
             cost = measure([OPVET, "report", source, f"--{form}", target], codes=(1, 8))
             print(
                 f"{count:,} results of {command} as {form}: {cost.cpu:.2f} s of CPU,"
-                f" {cost.megabytes:.0f} MB of memory, a file of {target.stat().st_size / 1e6:.1f} MB"
+                f" {cost.megabytes:.0f} MB of memory, file of {target.stat().st_size / 1e6:.1f} MB"
             )
         pages[command] = work / f"{command}-report.html"
     if not (chromium := shutil.which("chromium")):

@@ -15,12 +15,15 @@ MARK = "[REDACTED]"
 
 _END = r"S?\d*(?:_|$)"
 _SECRET_NAME = re.compile(
-    rf"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|_PWD|_PASS){_END}"
+    rf"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|_PWD){_END}"
     rf"|(?:API|ACCESS|SECRET|PRIVATE|LICENSE|SIGNING)_?KEY{_END}"
 )
-# These also name harmless things, as in SORT_KEY=duration, so their values must be longer.
-_DOUBTFUL_NAME = re.compile(rf"(?:^|_)(?:KEY|AUTH|AUTHORIZATION|PAT|JWT|COOKIE|WEBHOOK){_END}")
-_NOT_THE_SECRET = re.compile(r"_(?:FILE|PATH|DIR|SOCK|NAME|TYPE|USER|USERNAME)$|^GIT_CONFIG_KEY_")
+# These also name harmless things, as in CONV_PASS=forward, so their values must be longer.
+_DOUBTFUL_NAME = re.compile(rf"(?:^|_)(?:KEY|PASS|AUTH|PAT|JWT|COOKIE|WEBHOOK){_END}")
+_NOT_THE_SECRET = re.compile(
+    r"_(?:FILE|PATH|DIR|SOCK|NAME|TYPE|USER|USERNAME)$"
+    r"|(?:^|_)(?:(?:CACHE|CONFIG|PUBLIC|SORT)_KEY|(?:BOS|EOS|PAD|UNK)_TOKEN)"
+)
 _URL_PASSWORD = re.compile(r"://(?:[^\s/:@]*:([^\s/@]+)|([^\s/:@]{20,}))@")
 _ORDINARY = re.compile(
     r"[\d.]{1,7}|(?:en|dis)abled|default|required|optional|password|secret|(?:b?float|u?int)\d+",
@@ -117,7 +120,7 @@ def _shortest_secret(name: str, value: str) -> int | None:
     if _SECRET_NAME.search(name):
         return _SHORTEST
     if _DOUBTFUL_NAME.search(name):
-        return _UNMISTAKABLE if value.replace("_", "").isalpha() else _SHORTEST + 2
+        return _UNMISTAKABLE if value.replace("_", "").isalpha() else _SHORTEST + 1
     return None
 
 

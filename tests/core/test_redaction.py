@@ -35,6 +35,7 @@ def test_a_secret_is_hidden_however_it_is_quoted(name, value):
         {"TOKENIZERS_PARALLELISM": "softmax", "KEYBOARD": "softmax", "MONKEY": "softmax"},
         {"USE_TOKEN": "true", "MAX_TOKENS": "131072", "API_KEY": "", "SECRET": "1"},
         {"SORT_KEY": "duration", "CACHE_KEY": "bfloat16", "TOKEN_FILE": "kernels/softmax.cc"},
+        {"CONV_PASS": "softmax", "CACHE_KEY": "softmax/bfloat16", "EOS_TOKEN": "duration"},
         {"DB_PASSWORD": "kernel", "PWD": "kernels/softmax.cc", "TOKEN": "test"},
     ],
 )

@@ -21,11 +21,6 @@ def test_tests_that_share_a_card_get_rows_and_busy_time_counts_once():
     assert [lane.busy for lane in machines(enumerate(results), [])[0].lanes] == [3, 2]
 
 
-def test_cases_of_one_process_follow_each_other():
-    cases = [ran("a.py::x", 1, 2), ran("b.py::x", 1, 1), ran("a.py::y", 1, 1)]
-    assert layout(*cases) == {("", "CPU"): [[(1, 1), (3, 2)], [(1, 0)]]}
-
-
 def test_workers_shards_and_retries_have_their_own_cards():
     runs = [
         {"status": "fail", "seconds": 1, "start": 0, "cards": ["0"], "worker": "one"},

@@ -42,7 +42,7 @@ class _Annotation(NamedTuple):
 
 def annotations(report: Report) -> list[str]:
     """The workflow commands for the worst results, with every stage taking its turn."""
-    workspace = Workspace(Path(os.environ.get("GITHUB_WORKSPACE") or Path.cwd()))
+    workspace = Workspace(_checkout())
     title = f"opvet {report.command}"
     lines = []
     if report.interrupted or report.missing or report.verdict == "nothing judged":
@@ -61,8 +61,16 @@ def annotations(report: Report) -> list[str]:
     return lines
 
 
+def _checkout() -> Path:
+    """The folder that GitHub takes paths from: the workspace, or a repository checked out in it."""
+    here = Path.cwd()
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or here)
+    folders = (workspace, here, *here.parents)
+    return next((folder for folder in folders if os.path.exists(folder / ".git")), workspace)
+
+
 def _badness(result: Result) -> tuple[int, int]:
-    coverage = "measured" in result.details and facts.read(result.details, facts.Coverage)
+    coverage = facts.read(result.details, facts.Coverage)
     return result.status.rank, coverage.covered - coverage.measured if coverage else 0
 
 

@@ -4,13 +4,12 @@ import base64
 import functools
 import hashlib
 from collections import Counter, defaultdict
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
-from opvet import __version__
 from opvet.report import facts, json, text, timeline
 from opvet.report.changes import changes_of
 from opvet.report.combine import notes_of, parts_of, stage_of
@@ -106,7 +105,7 @@ def _versions(entries: list[_Entry]) -> list[str]:
                 found[f"{result.id.split('/')[-4]} {version}"] = None
             case "devices", {"name": str(name)}:
                 found[name] = None
-    return [*list(found)[:20], f"opvet {__version__}"]
+    return [*list(found)[:20], f"opvet {metadata.version('opvet')}"]
 
 
 def _coverage(entries: list[_Entry]) -> list[tuple[_Entry, facts.Coverage]]:

@@ -56,13 +56,9 @@ class Machine(NamedTuple):
 def machines(results: Iterable[tuple[int, Result]], parts: list[Part]) -> list[Machine]:
     """Lay out numbered results, keeping the cards of each file and worker apart."""
     bars: defaultdict[tuple[str, str], dict[str, list[Bar]]] = defaultdict(dict)
-    # The cases of a Python file all carry the start of their process, and ran in turn.
-    elapsed: defaultdict[object, float] = defaultdict(float)
     for index, result in results:
         for where, run, status, seconds in _attempts(result):
-            process = (where, run.start, *run.cards, result.id.partition("::")[0])
-            bar = Bar(round(run.start + elapsed[process], 4), round(seconds, 4), status, index)
-            elapsed[process] += seconds
+            bar = Bar(run.start, round(seconds, 4), status, index)
             for card in run.cards or [_NO_CARD]:
                 bars[where].setdefault(str(card), []).append(bar)
     for part in parts:

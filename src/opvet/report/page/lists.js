@@ -7,7 +7,7 @@ function listRow(result, remark = headline(result.message)) {
     el("span", { class: "id" }, result.id.slice(0, 500)),
     el("span", { class: "remark" }, remark),
     MANY_STAGES && el("span", { class: "tag" }, result.stage),
-    result.seconds >= 0.005 && el("span", { class: "time" }, `${result.seconds.toFixed(2)} s`)));
+    result.seconds >= 0.005 && el("span", { class: "time" }, result.seconds < 60 ? `${result.seconds.toFixed(2)} s` : duration(result.seconds))));
 }
 
 function list(items, first, draw = (item) => listRow(item)) {

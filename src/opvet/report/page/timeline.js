@@ -73,38 +73,46 @@ function timelineLane([card, busy, rows], total, view) {
     el("span", {}, `${duration(busy).replace(/ .*/, (unit) => (duration(total).endsWith(unit) ? "" : unit))} of ${duration(total)}`));
 }
 
-/** Join bars too short to see. A clump takes the look of its worst member that passes the filters. */
+/**
+ * Join bars too short to see. Passes join only passes, so a short failure keeps its own mark.
+ * A clump takes the look of its worst member that passes the filters.
+ */
 function clumps(row, { from, span, least }) {
-  const found = [];
-  for (const [start, seconds, status, number] of row) {
+  const [passes, others] = [[], []];
+  for (const [start, seconds, name, number] of row) {
     if (start + seconds < from || start > from + span) continue;
-    const bar = { start, seconds, count: 1, status: STATUSES[status], result: results[number] };
+    const result = results[number];
+    // The attempt that made a test flaky shows as failed, and the one that saved it as flaky.
+    const status = name === "pass" && result.status.name === "flaky" ? result.status : STATUSES[name];
+    const bar = { start, seconds, count: 1, status, result };
+    const found = status.name === "pass" ? passes : others;
     const last = found.at(-1);
     if (last && start + seconds - last.start < 2 * least && seconds < least) {
-      if ((bar.result.shown - last.result.shown || worstFirst(last, bar)) > 0) Object.assign(last, { status: bar.status, result: bar.result });
+      if ((result.shown - last.result.shown || worstFirst(last, bar)) > 0) Object.assign(last, { status, result });
       last.seconds = start + seconds - last.start;
       last.count += 1;
     } else found.push(bar);
   }
-  return found;
+  return [...passes, ...others].sort((a, b) => a.start - b.start);
 }
 
 function timelineBar({ start, seconds, count, status, result }, { from, span, zoomTo }) {
   const left = Math.max(0, (start - from) / span);
   const width = Math.min(1, (start + seconds - from) / span) - left;
-  // The attempt that made a test flaky shows as failed, and the one that saved it as flaky.
-  const look = status.name === "pass" && result.status.name === "flaky" ? result.status : status;
-  const zooms = count > 1 && look.name === "pass" && span > 0.001;
+  const pixels = width * 0.7 * Math.min(innerWidth, 1400); // The track's width is not known yet.
+  const passed = status.name === "pass";
+  const zooms = count > 1 && passed && span > 0.001;
   const label = zooms
     ? `${plural(count, "test")} in ${duration(seconds)}; click to zoom in`
-    : `${result.id}: ${look.word}, ${count > 1 ? `with ${count - 1} more in ` : ""}${duration(seconds)} from ${duration(start)}`;
+    : `${result.id}: ${status.word}, ${count > 1 ? `with ${count - 1} more in ` : ""}${duration(seconds)} from ${duration(start)}`;
+  const shape = pixels >= 14 ? "" : passed ? " sliver" : " pin";
   return el("span", {
-    class: `bar ${look.name}${result.shown ? "" : " faint"}`,
+    class: `bar ${status.name}${shape}${result.shown ? "" : " faint"}`,
     style: `left: ${100 * left}%; width: ${100 * width}%`,
     title: label,
     role: "button",
     "aria-label": label,
     tabindex: -1,
     ...(zooms ? { click: () => zoomTo(start, seconds) } : { "data-result": result.number }),
-  }, look.name !== "pass" && `${look.sign} `, count === 1 && width * innerWidth > 56 && result.id.split("::").at(-1).replace(/^test_/, ""));
+  }, !passed && !shape && `${status.sign} `, count === 1 && pixels > 40 && result.id.split("::").at(-1).replace(/^test_/, ""));
 }
