@@ -71,7 +71,7 @@ def _items(module: Any) -> Iterator[CellItem]:
     file = os.path.relpath(module.path, module.config.invocation_params.dir)
     checks = declared_in(module.obj)
     cells = [cell for check in checks for cell in check.cells(selection, overrides, file)]
-    for note in notes_on_claims(claims, cells):
+    for note in notes_on_claims(claims, cells, whole=False):
         module.warn(pytest.PytestWarning(note))
     for cell in cells:
         yield CellItem.from_parent(module, name=cell.id, cell=cell)

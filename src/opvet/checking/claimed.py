@@ -53,13 +53,13 @@ class ClaimedCell(Cell):
         return Result(self.id, Status.FAIL, result.seconds, message, result.details)
 
 
-def notes_on_claims(claims: Claims | None, cells: Sequence[Cell]) -> list[str]:
-    """Say where the claims did not apply, or may not. If they applied nowhere, that is an error."""
+def notes_on_claims(claims: Claims | None, cells: Sequence[Cell], whole: bool = True) -> list[str]:
+    """Say where the claims did not apply, or may not. A `whole` run must use them somewhere."""
     if not (claims and cells):
         return []
     places = dict.fromkeys((cell.target.backend.name, cell.device) for cell in cells)
     sheets = {"/".join(place): claims.sheet(*place) for place in places}
-    if not any(sheets.values()):
+    if whole and not any(sheets.values()):
         raise UsageError(f"the claims are for another backend or device than {', '.join(sheets)}")
     notes = [sheet.doubt if sheet else f"{place} has no claims" for place, sheet in sheets.items()]
     return [*claims.notes, *filter(None, dict.fromkeys(notes))]

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from opvet.baseline import Baseline
 from opvet.checking.claims import Claims, Promise, Sheet
 from opvet.checking.request import Request
-from opvet.errors import UsageError, require_known, suggest
+from opvet.errors import UsageError, require_known
 from opvet.results import Report, Result
 from opvet.support import names, registries, sources
 from opvet.support.chips import Fleet
@@ -145,14 +145,11 @@ class Audit:
             report.missing.append(f"no claim was judged on {where}")
 
     def _require_matches(self) -> None:
-        if not self._settings.operators or self._settings.dtypes:
-            seen = None
-        else:
-            seen = {name for result in self.report.results for name in _names_in(result)}
-        for pattern in self._settings.operators if seen is not None else ():
-            if not _matches(pattern, list(seen or ())):
-                hint = f"; {suggest(pattern, seen)}" if seen else ""
-                self.report.missing.append(f'nothing is claimed or works for "{pattern}"{hint}')
+        patterns = self._settings.operators
+        seen = [name for each in self.report.results if patterns for name in _names_in(each)]
+        for pattern in patterns:
+            if not _matches(pattern, seen):
+                self.report.missing.append(f'--op "{pattern}" selects no claim and no mismatch')
 
 
 def _names_in(result: Result) -> list[str]:

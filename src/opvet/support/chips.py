@@ -59,6 +59,8 @@ class Chip:
     device: str | None
     kernels: Kernels
     source: OpList | None = None
+    translated: bool = True
+    """Whether its names are kernels'. A TOML file keeps its own, unless it meets such names."""
     listed: Table = field(default_factory=Table)
     shadowed: Table = field(default_factory=Table)
 
@@ -101,7 +103,9 @@ class Fleet:
             others = [each for each in ported if each not in ("cpu", *_HELPERS)] or ported
             device = name if name in ported else others[0] if len(others) == 1 else None
         kernels = self.devices.get((framework, device or ""), Kernels(framework))
-        chip = Chip(name, device, kernels, listed)
+        met = framework == "paddle" and not all(each.ours for each in self.sources.lists)
+        met = met or any(each == framework for each, _ in self.devices)
+        chip = Chip(name, device, kernels, listed, translated=met)
         written = {claim.name for claim in listed.claims}
         meanings: dict[str, list[str]] = {}
         for claims, table in ((listed.claims, chip.listed), (listed.shadowed, chip.shadowed)):
@@ -120,7 +124,7 @@ class Fleet:
         assert chip.source
         stem = name.removesuffix(names.GRAD)
         if chip.source.ours:
-            if not chip.kernels.ported:
+            if not chip.translated:
                 return [name]
             if kernel := names.KERNELS.get(chip.kernels.framework, {}).get(stem):
                 return [kernel + name[len(stem) :]]
@@ -130,6 +134,7 @@ class Fleet:
             others = [old for old, new in self.legacy.items() if new == stem]
             old_style = not others or any(old in written for old in others)
             options = [kernel, name] if old_style else [name, kernel]
+        options += [names.SECOND[name]] if name in names.SECOND else []
         table = chip.kernels.table
         variants = [each + ending for each in options for ending in names.VARIANTS]
         present = [each for each in options if each in table]

@@ -56,8 +56,8 @@ class Drift:
     def _peers(self, chip: Chip) -> list[Chip]:
         def kind(chip: Chip) -> tuple[object, ...]:
             apart = chip.device == "kps" or (chip.device == "cpu" and not chip.source)
-            vocabulary = chip.source and chip.source.ours and not chip.kernels.ported
-            return apart and chip.device, bool(chip.source), vocabulary or chip.kernels.framework
+            vocabulary = chip.translated and chip.kernels.framework
+            return apart and chip.device, bool(chip.source), vocabulary
 
         return [other for other in self._chips if other is not chip and kind(other) == kind(chip)]
 
@@ -78,6 +78,9 @@ class Drift:
 
     def is_surely_absent(self, kernel: str, chip: Chip) -> bool:
         """Whether a tree with this chip's kernels has this one, but for other devices only."""
+        if kernel.startswith("c_"):
+            # A chip's collectives are often kept apart, with the old operators.
+            return False
         return not chip.kernels.trees.isdisjoint(self._trees.get(kernel, ()))
 
 
@@ -107,21 +110,19 @@ class _Comparison:
             dtypes.update(*(table.dtypes(_forward(kernel)) for table in tables[:2]))
             for dtype in sorted(dtypes, key=in_order):
                 claims = self._claimed.claims(kernel, dtype)
+                findings, having = {}, {}
                 if claims:
-                    findings, seen = self._hold(kernel, dtype, claims, fail_on), claims
-                elif self._drift.was_unread(kernel):
-                    continue
-                else:
-                    findings, seen = {}, []
-                for kind, text, elsewhere in self._lacks(kernel, dtype, bool(claims)):
-                    findings.pop("right", None)
-                    findings[kind], seen = text, seen or elsewhere
+                    findings = self._hold(kernel, dtype, claims, fail_on)
+                elif not self._drift.was_unread(kernel):
+                    for kind, text, elsewhere in self._lacks(kernel, dtype):
+                        findings[kind], having[kind] = text, places(elsewhere)
                 if findings and not (quiet and findings.keys() <= {"right", "unchecked"}):
                     yield conclude(
                         (kernel, chip.name, dtype),
                         findings,
                         fail_on,
-                        places(seen),
+                        places(claims) or next(iter(having.values())),
+                        **({"having": having} if having else {}),
                         **self._details(kernel, claims),
                     )
 
@@ -188,12 +189,8 @@ class _Comparison:
             return {"unregistered": text}
         return {"no-kernel": f"{listed}, but the sources have no {chip.device} kernel {kernel}"}
 
-    def _lacks(
-        self, kernel: str, dtype: str, claimed: bool
-    ) -> Iterator[tuple[str, str, list[Claim]]]:
+    def _lacks(self, kernel: str, dtype: str) -> Iterator[tuple[str, str, list[Claim]]]:
         """What has this dtype though the chip does not: the kind, a sentence, and its claims."""
-        if claimed:
-            return
         chip, registered = self._chip, self._registered.claims(kernel, dtype)
         if found := chip.shadowed.claims(kernel, dtype):
             text = f"listed at {_at(found)}, where an earlier entry of the same name wins"

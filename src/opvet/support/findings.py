@@ -32,7 +32,7 @@ KINDS = {
     "unchecked": Kind(Status.SKIPPED, "?", "claimed, with nothing to judge it"),
     "added": Kind(Status.PASS, "new", "claimed now but not before"),
     "unclaimed": Kind(Status.PASS, "works", "working but unclaimed"),
-    "right": Kind(Status.PASS, "ok", "claimed and right"),
+    "right": Kind(Status.PASS, "ok", "claimed, and borne out"),
 }
 OPTIONAL = [name for name, kind in KINDS.items() if not kind.status.fails and name != "right"]
 """The kinds that fail only if the user asks."""

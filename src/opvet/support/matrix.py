@@ -73,7 +73,8 @@ def digest(results: Sequence[Result]) -> Iterator[str]:
         yield f"{kind}: {KINDS[kind].meaning} ({sum(map(len, rows.values()))})"
         for (name, chip), row in list(rows.items())[: _FEW if brief else None]:
             dtypes = ", ".join(result.details["dtype"] for result in row)
-            place = "".join(f"  {each}" for each in row[0].details["claimed"][:1])
+            places = row[0].details.get("having", {}).get(kind, row[0].details["claimed"])
+            place = f"  see {places[0]}" if places else ""
             yield one_line(f"  {name}/{chip}: {dtypes}{place}")
         if brief and len(rows) > _FEW:
             yield f"  and {len(rows) - _FEW} more; -v shows them all, and --op picks among them"

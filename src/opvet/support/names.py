@@ -48,6 +48,9 @@ LEGACY = _pairs(
 )
 """Paddle's old operators and their kernels. The last group's names are other kernels' too."""
 
+SECOND = {"range": "arange_tensor"}
+"""A further kernel of an old operator."""
+
 VARIANTS = ("_raw", "_with_xshape", "_infer", "_sr", "_raw_sr")
 """Endings of kernels that serve the same operator as the kernel without the ending."""
 
@@ -121,6 +124,9 @@ _ONNX = _pairs(
     argsort=TopK nonzero=NonZero
     """
 )
+FALSE_FRIENDS = ("gather", "scatter")
+"""Paddle's kernels that have the name of an operator of the catalogue, and do something else."""
+
 KERNELS: Mapping[str, Mapping[str, str]] = {"paddle": _PADDLE, "onnx": _ONNX}
 """For each operator of the catalogue that is one kernel in a framework, that kernel."""
 
@@ -140,9 +146,6 @@ def base_of(kernel: str) -> str:
     return kernel.removesuffix(ending)
 
 
-def operators_of(kernel: str, framework: str, backend: str) -> tuple[str, ...]:
-    """The operators whose checks, on `backend`, judge a kernel of `framework`."""
-    if kernel in ("max", "min") and framework == "paddle" != backend:
-        # Only Paddle's own backend must tell these from amax and amin.
-        return (kernel,)
+def operators_of(kernel: str, framework: str) -> tuple[str, ...]:
+    """The operators whose checks run this kernel."""
     return tuple(name for name, each in KERNELS[framework].items() if each == kernel)

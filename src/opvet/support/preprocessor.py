@@ -11,7 +11,7 @@ from opvet.support.conditions import ALWAYS, Condition, Term, compatible, opposi
 
 _DEEPEST = 64
 _MOST_BRANCHES = 256
-_MOST_EXPANDED = 500_000
+_MOST_EXPANDED = 100_000
 
 _LITERAL = r'"(?:[^"\\\n]++|\\.)*+"'
 _HIDING = re.compile(

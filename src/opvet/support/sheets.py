@@ -10,10 +10,8 @@ from opvet.support.chips import Chip, Fleet, Table, places
 from opvet.support.conditions import describe
 from opvet.support.model import Claim, in_order
 
-Path = str | os.PathLike[str]
 
-
-def read_claims(*paths: Path, chip: str | None = None) -> Claims:
+def read_claims(*paths: str | os.PathLike[str], chip: str | None = None) -> Claims:
     """Read claims for `opvet.check(..., claims=)` from anything that `opvet support` reads."""
     given = [os.fspath(path) for path in paths]
     if not given:
@@ -64,12 +62,23 @@ def _promises(table: Table, framework: str, backend: str) -> Iterator[Promise]:
         stem = kernel.removesuffix(names.GRAD)
         # A plug-in may have only the variant, which Paddle's own function then calls.
         base = names.base_of(stem) if names.base_of(stem) not in table else stem
-        operators = names.operators_of(base, framework, backend)
+        operators = _judges(base, framework, backend)
         for dtype in sorted(table.dtypes(kernel), key=in_order):
             claims = table.claims(kernel, dtype)
             only_if = describe(claims[0].when) if all(claim.when for claim in claims) else ""
             forward = stem == kernel
             yield Promise(kernel, dtype, places(claims), operators, forward, not forward, only_if)
+
+
+def _judges(kernel: str, framework: str, backend: str) -> Sequence[str]:
+    """The operators whose checks, on `backend`, judge a kernel of `framework`."""
+    from opvet.ops import CATALOGUE
+
+    if operators := names.operators_of(kernel, framework):
+        return operators
+    # Paddle's check of max runs amax, but another backend's max is what such a claim means.
+    other_meaning = backend == framework or kernel in names.FALSE_FRIENDS
+    return () if kernel in CATALOGUE and other_meaning else (kernel,)
 
 
 def _own_promises(claims: Iterable[Claim]) -> Iterator[Promise]:
@@ -84,8 +93,8 @@ def _operators(name: str) -> Sequence[str]:
 
     if name in CATALOGUE:
         return [name]
-    paddles = names.operators_of(names.kernel_of_legacy(name) or name, "paddle", "")
-    return paddles or names.operators_of(name, "onnx", "") or [name]
+    paddles = names.operators_of(names.kernel_of_legacy(name) or name, "paddle")
+    return paddles or names.operators_of(name, "onnx") or [name]
 
 
 def _typos(chip: Chip) -> Iterator[str]:
