@@ -203,17 +203,14 @@ def output_options(command: Command) -> Command:
 
 def withdraw(arguments: Sequence[str], error: click.UsageError) -> None:
     """Leave no earlier report in the outputs of a command line that could not be parsed."""
-    if error.ctx and error.ctx.parent:
-        options = [click.Option([f"--{name}"], type=FILE) for name in _FORMATS]
-        given = click.Command(None, params=[*options]).make_context(
-            None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
-        )
-        paths = {name: path for name, path in given.params.items() if path and name in _FORMATS}
-        with (
-            suppress(click.UsageError, UsageError),
-            Output(paths, "never", False).guard(_name(error.ctx)),
-        ):
-            raise error
+    reader = click.Command(None, params=[click.Option([f"--{n}"], type=FILE) for n in _FORMATS])
+    given = reader.make_context(
+        None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
+    )
+    paths = {name: path for name in _FORMATS if isinstance(path := given.params.get(name), Path)}
+    command = _name(error.ctx) if error.ctx else "command line"
+    with suppress(click.UsageError, UsageError), Output(paths, "never", False).guard(command):
+        raise error
 
 
 def _name(context: click.Context) -> str:
