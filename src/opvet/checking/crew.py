@@ -1,24 +1,26 @@
 """Running a request's cells in reused workers, on the runner's scheduler and pool."""
 
 import itertools
-import os
-import resource
+import sys
 import time
 from collections import Counter
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field
 
-from opvet.checking.link import Link
+from msgspec.structs import replace
+
+from opvet.checking.activity import Activity
+from opvet.checking.link import Links, Workshop
 from opvet.checking.request import Batch, Collector, Listing, Request, kinds_of
-from opvet.config import Config
-from opvet.devices.cards import CPU, Card, Machine
+from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
 from opvet.results import Result, Status
 from opvet.run.model import describe
 from opvet.run.needs import Need
-from opvet.run.processes import Exit, Pool, interrupts
+from opvet.run.processes import Exit, interrupts
 from opvet.run.scheduler import Lease, Scheduler, Task
+from opvet.run.site import MOST_LOSSES, Turnover
 
 TIMEOUT = 300.0
 _PATIENCE = 0.3
@@ -41,6 +43,8 @@ class _Turn:
     batch: Batch
     done: dict[str, list[str]] = field(default_factory=dict)
     """The cells that have a result, with the kinds of failure in each."""
+    losses: int = 0
+    """How many hosts were lost under its next cell."""
 
     @property
     def left(self) -> list[str]:
@@ -49,7 +53,7 @@ class _Turn:
 
 @dataclass(eq=False)
 class _Worker:
-    link: Link
+    number: int
     card: Card
     """The CPU for a worker with no mask."""
     lease: Lease[_Turn] | None = None
@@ -57,19 +61,33 @@ class _Worker:
     """When its current cell began."""
     proven: bool = False
     """Whether it has given a result."""
+    ready: bool = False
+    dismissed: bool = False
 
 
 class Crew:
     def __init__(
-        self, request: Request, collector: Collector, jobs: int | None, timeout: float | None
+        self,
+        request: Request,
+        collector: Collector,
+        jobs: int | None,
+        timeout: float | None,
+        shop: Workshop | None = None,
     ) -> None:
+        """`jobs` is for each host."""
         self._request, self._collector = request, collector
         self._jobs, self._timeout = jobs, timeout
         self._notes = collector.report.notes
-        self._machine = Machine([CPU])
-        self._scheduler = Scheduler[_Turn]([CPU], 1)
-        self._pool = Pool[_Worker]()
-        self._workers: list[_Worker] = []
+        self._shop = shop or Links(request)
+        self._accelerators: set[str] = set()
+        """The devices other than the CPU, as the user named them."""
+        self._hosts: dict[str, Host] = {}
+        """Those in use, each with only the cards that get workers."""
+        self._choosy = False
+        """Whether a host must have the accelerators."""
+        self._scheduler = Scheduler[_Turn]([], {})
+        self._workers: dict[int, _Worker] = {}
+        self._numbers = itertools.count(1)
         self._unserved: list[Lease[_Turn]] = []
         self._ids: set[str] | None = None
         self._listed_at = 0.0
@@ -80,29 +98,23 @@ class Crew:
 
     @property
     def _staff(self) -> list[_Worker]:
-        return [worker for worker in self._workers if not worker.link.dismissed]
+        return [worker for worker in self._workers.values() if not worker.dismissed]
 
     def run(self) -> None:
-        # Each worker takes five descriptors here. The workers themselves keep the old limit.
-        with suppress(ValueError, OSError):
-            ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
-        try:
-            with self._pool, interrupts(self._interrupt):
-                self._work()
-        finally:
-            for worker in self._workers:
-                worker.link.close()
+        self._shop.open()
+        with interrupts(self._interrupt), closing(self._shop):
+            self._work()
+        self._notes += self._shop.notes
         if self._interrupted and (self._ids is None or self._collector.awaited):
             self._collector.interrupt()
 
     def _interrupt(self) -> None:
         self._interrupted = True
-        self._pool.wake()
+        self._shop.wake()
 
     def _work(self) -> None:
-        self._find_cards(self._request.devices)
-        self._start(self._machine.cards[0])
+        self._choose_hosts(self._request.devices)
+        self._start_first()
         while (self._ids is None or self._collector.awaited) and not self._interrupted:
             self._listen()
             # Of several mistakes, the first in the listing is told, whichever was met first.
@@ -110,53 +122,117 @@ class Crew:
                 raise mistake
             self._dispatch()
             self._collector.checkpoint()
-        for worker in self._workers:
-            worker.link.dismiss()
+        for worker in self._staff:
+            self._dismiss(worker)
         while self._workers and not self._interrupted:
             self._listen()
 
-    def _find_cards(self, devices: Collection[str]) -> None:
-        """Use masks if the one accelerator has no index, as a mask would change an index."""
-        names = {name for name in devices if name.partition(":")[0] != "cpu"}
-        if len(names) != 1 or ":" in (name := names.pop()):
-            return
-        from opvet.devices import discovery
+    def _choose_hosts(self, devices: Collection[str]) -> None:
+        self._accelerators = {name for name in devices if name.partition(":")[0] != "cpu"}
+        hosts = self._shop.hosts(with_cards=self._to_spread() is not None)
+        # If none is seen to have the devices, the framework has the last word.
+        self._choosy = any(map(self._has_devices, hosts))
+        self._hosts.clear()
+        self._take_on(hosts)
 
-        machine, kinds = discovery.discover(Config.find()), _KINDS.get(name, (name,))
-        cards = [card for card in machine.cards if card.kind in kinds and card.kind != "cpu"]
-        if cards and machine.masks[cards[0].kind].variable:
-            machine.cards = [card for card in cards if card.kind == cards[0].kind]
-            self._machine = machine
-        elif problems := [machine.problems[kind] for kind in kinds if kind in machine.problems]:
-            self._notes.append(f"only the default {name} device was used: {'; '.join(problems)}")
+    def _to_spread(self) -> str | None:
+        """Name the one accelerator, if it has no index, as a mask would change an index."""
+        name = min(self._accelerators, default="")
+        return name if len(self._accelerators) == 1 and ":" not in name else None
+
+    def _has_devices(self, host: Host) -> bool:
+        kinds = {card.kind for card in host.accelerators}
+        return all(kinds.intersection(_kinds(name)) for name in self._accelerators)
+
+    def _take_on(self, hosts: Iterable[Host]) -> list[Host]:
+        taken = []
+        for host in sorted(hosts, key=lambda host: -len(host.accelerators)):
+            if self._choosy and not self._has_devices(host):
+                continue
+            name, found = self._to_spread(), host.machine
+            kinds = _kinds(name) if name else ()
+            cards = [card for card in host.accelerators if card.kind in kinds]
+            machine = Machine([replace(CPU, host=host.name)])
+            if cards and found.masks[cards[0].kind].variable:
+                machine = Machine([c for c in cards if c.kind == cards[0].kind], found.masks)
+            elif problems := [found.problems[kind] for kind in kinds if kind in found.problems]:
+                self._note(f"only the default {name} device was used: {'; '.join(problems)}")
+            taken.append(Host(host.name, machine, host.cores))
+        self._hosts |= {host.name: host for host in taken}
+        return taken
+
+    def _start_first(self) -> None:
+        if not self._hosts:
+            raise UsageError("every worker of the cluster was lost before the cells were listed")
+        self._start(next(iter(self._hosts.values())).machine.cards[0])
+
+    def _jobs_on(self, host: Host) -> int:
+        cards = len(host.machine.cards)
+        jobs = max(host.cores, cards)
+        return self._jobs or (min(jobs, _PER_CARD * cards) if self._accelerators else jobs)
 
     def _plan(self, listing: Listing) -> None:
         self._ids, self._listed_at = set(listing.ids), time.monotonic()
         self._collector.expect(listing)
         if not self._request.devices:
-            self._find_cards(listing.devices)
-        cards = self._machine.cards
-        for worker in self._workers:
+            self._choose_hosts(listing.devices)
+        hosts = self._hosts.values()
+        cards = [card for host in hosts for card in host.machine.cards]
+        for worker in self._staff:
             if worker.card not in cards:
-                worker.link.dismiss()
-        jobs = max(len(os.sched_getaffinity(0)), len(cards))
-        if any(name.partition(":")[0] != "cpu" for name in listing.devices):
-            jobs = min(jobs, _PER_CARD * len(cards))
-        jobs = self._jobs or jobs
-        self._scheduler = Scheduler(cards, jobs, slots=-(-jobs // len(cards)))
+                self._dismiss(worker)
+        jobs = {host.name: self._jobs_on(host) for host in hosts}
+        slots = max((-(-jobs[h.name] // len(h.machine.cards)) for h in hosts), default=1)
+        self._scheduler = Scheduler(cards, jobs, slots)
         for batch in listing.batches:
-            self._scheduler.add(Task(_Turn(batch), Need(exclusive=batch.huge)))
+            self._queue(Task(_Turn(batch), Need(exclusive=batch.huge)))
+
+    def _queue(self, task: Task[_Turn]) -> None:
+        if unmet := self._scheduler.add(task):
+            self._refuse(task.work.left, f"a worker was lost, and it {unmet.reason}")
+
+    def _refuse(self, names: Iterable[str], cause: str) -> None:
+        for name in names:
+            details = {} if "" in self._hosts else {"worker": None}
+            self._collector.add(Result(name, Status.ERROR, 0, f"not run: {cause}", details))
+
+    def _change_hosts(self, turnover: Turnover) -> None:
+        """Go on with each batch of a lost host from its first cell that has no result."""
+        lost = turnover.lost
+        self._hosts = {name: host for name, host in self._hosts.items() if name not in lost}
+        self._most = {card: most for card, most in self._most.items() if card.host not in lost}
+        served = {worker.lease for worker in self._workers.values()}
+        self._workers = {n: w for n, w in self._workers.items() if w.card.host not in lost}
+        self._unserved = [lease for lease in self._unserved if lease.host not in lost]
+        joined = self._take_on(turnover.joined)
+        if self._ids is None:
+            if not self._workers:
+                self._start_first()
+            return
+        cards = [card for host in joined for card in host.machine.cards]
+        jobs = {host.name: self._jobs_on(host) for host in joined}
+        leases, waiting = self._scheduler.change_hosts(lost, cards, jobs)
+        for lease in leases:
+            turn = lease.task.work
+            turn.losses += lease in served
+            if turn.losses == MOST_LOSSES:
+                self._refuse(turn.left[:1], f"{MOST_LOSSES} workers were lost while it ran")
+                turn.done[turn.left[0]], turn.losses = [], 0
+            if turn.left:
+                self._queue(Task(turn, lease.task.need, urgent=True))
+        for task in waiting:
+            self._queue(task)
 
     def _dispatch(self) -> None:
         """Give each lease to the first worker on its card that is free, and start what lacks."""
         now, staff = time.monotonic(), self._staff
         self._unserved += self._scheduler.start(now)
         for worker in staff:
-            lease = next((each for each in self._unserved if worker.card in each.shares), None)
-            if lease and worker.link.ready and not worker.lease:
+            lease = next((each for each in self._unserved if worker.card in each.cards), None)
+            if lease and worker.ready and not worker.lease:
                 self._unserved.remove(lease)
                 worker.lease, worker.since = lease, now
-                worker.link.order(lease.task.work.batch.ids, lease.task.work.done)
+                self._shop.order(worker.number, lease.task.work.batch.ids, lease.task.work.done)
         present = Counter(worker.card for worker in staff)
         for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
             most, cause = self._most.get(card, (wanted, ""))
@@ -167,30 +243,34 @@ class Crew:
                     self._start(card)
 
     def _start(self, card: Card) -> None:
-        link = Link(self._request, self._timeout or TIMEOUT, first=self._ids is None)
-        self._workers.append(worker := _Worker(link, card))
-        self._pool.watch(link.inputs)
-        masks = {} if card is CPU else self._machine.environment([card])
-        self._pool.start(worker, link.launch(masks))
+        number = next(self._numbers)
+        self._workers[number] = _Worker(number, card)
+        masks = {} if card.kind == "cpu" else self._hosts[card.host].machine.environment([card])
+        self._shop.start(number, card.host, masks, self._timeout or TIMEOUT, self._ids is None)
+
+    def _dismiss(self, worker: _Worker) -> None:
+        worker.dismissed = True
+        self._shop.dismiss(worker.number)
 
     def _listen(self) -> None:
-        exits = self._pool.wait(0.1)
-        for worker in list(self._workers):
-            for verb, value in worker.link.receive():
-                if verb == "ready":
-                    self._welcome(worker, value)
-                elif verb == "mistake":
-                    self._take_mistake(worker, value)
-                else:
-                    self._take_result(worker, value, last=verb == "last result")
-        for worker, ended in exits:
-            if not worker.link.dismissed:
-                self._take_death(worker, ended)
-            elif ended.code and ended.timed_out is None and worker.proven:
-                self._note_end(worker, ended)
-            self._workers.remove(worker)
-            self._pool.unwatch(worker.link.inputs)
-            worker.link.close()
+        for number, verb, value in self._shop.wait(0.1):
+            worker = self._workers[number]
+            if verb == "output":
+                stream = getattr(sys, value[0])
+                stream.buffer.write(value[1])
+                stream.flush()
+            elif verb == "ready":
+                worker.ready = True
+                self._welcome(worker, value)
+            elif verb == "mistake":
+                self._take_mistake(worker, value)
+            elif verb == "ended":
+                self._take_end(worker, *value)
+                del self._workers[number]
+            else:
+                self._take_result(worker, value, last=verb == "last result")
+        if turnover := self._shop.turnover():
+            self._change_hosts(turnover)
 
     def _welcome(self, worker: _Worker, listing: Listing) -> None:
         if self._ids is None:
@@ -201,12 +281,14 @@ class Crew:
     def _take_result(self, worker: _Worker, result: Result, last: bool) -> None:
         assert worker.lease
         turn = worker.lease.task.work
-        turn.done[result.id] = kinds_of(result)
+        turn.done[result.id], turn.losses = kinds_of(result), 0
         worker.proven, worker.since = True, time.monotonic()
-        if worker.card is not CPU:
+        if worker.card.kind != "cpu":
             result.details["cards"] = [worker.card.id]
+        if worker.card.host:
+            result.details["worker"] = worker.card.host
         if last:
-            worker.link.dismiss()
+            self._dismiss(worker)
         if last or not turn.left:
             self._release(worker)
         self._collector.add(result)
@@ -216,13 +298,17 @@ class Crew:
             raise mistake
         if worker.lease:
             self._mistakes[worker.lease.task.work.left[0]] = mistake
-            worker.link.dismiss()
+            self._dismiss(worker)
             self._release(worker, again=False)
         else:
             self._failed_to_start(worker, mistake.message)
 
-    def _take_death(self, worker: _Worker, ended: Exit) -> None:
-        cell, reproduce, step = worker.link.activity
+    def _take_end(self, worker: _Worker, ended: Exit, last: Activity) -> None:
+        cell, reproduce, step = last
+        if worker.dismissed:
+            if ended.code and ended.timed_out is None and worker.proven:
+                self._note_end(cell, ended)
+            return
         if self._ids is None:
             raise UsageError(f"the worker ended {step or 'while starting'}: {_fate(ended)}")
         if worker.lease and cell == worker.lease.task.work.left[0]:
@@ -234,44 +320,50 @@ class Crew:
             result = Result(cell, status, time.monotonic() - worker.since, message, details)
             self._take_result(worker, result, last=True)
             return
-        worker.link.dismiss()
+        self._dismiss(worker)
         self._release(worker)
         if worker.proven:
-            self._note_end(worker, ended)
+            self._note_end(cell, ended)
         else:
             self._failed_to_start(worker, f"{_fate(ended)} {step}".rstrip())
 
-    def _note_end(self, worker: _Worker, ended: Exit) -> None:
-        self._notes.append(f"a worker ended after {worker.link.activity.cell}: {_fate(ended)}")
+    def _note_end(self, cell: str, ended: Exit) -> None:
+        self._notes.append(f"a worker ended after {cell}: {_fate(ended)}")
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
 
     def _release(self, worker: _Worker, again: bool = True) -> None:
         if lease := worker.lease:
-            worker.lease, worker.link.busy = None, False
+            worker.lease = None
+            self._shop.rest(worker.number)
             self._end(lease, again)
 
     def _end(self, lease: Lease[_Turn], again: bool) -> None:
         self._scheduler.finish(lease)
         if again and lease.task.work.left:
-            self._scheduler.add(Task(lease.task.work, lease.task.need, urgent=True))
+            self._queue(Task(lease.task.work, lease.task.need, urgent=True))
 
     def _failed_to_start(self, worker: _Worker, cause: str) -> None:
-        worker.link.dismiss()
-        where = "" if worker.card is CPU else f" on {worker.card}"
+        self._dismiss(worker)
+        where = "" if worker.card == CPU else f" on {worker.card}"
         cause = f"a worker could not start{where}: {cause}"
-        self._most[worker.card] = sum(other.card is worker.card for other in self._staff), cause
-        if cause not in self._notes:
-            self._notes.append(cause)
+        self._most[worker.card] = sum(other.card == worker.card for other in self._staff), cause
+        self._note(cause)
 
     def _abandon(self, card: Card, cause: str) -> None:
         """No worker starts on this card, so its work goes to the others or is not run."""
-        for lease in [lease for lease in self._unserved if card in lease.shares]:
+        for lease in [lease for lease in self._unserved if card in lease.cards]:
             self._unserved.remove(lease)
             self._end(lease, again=True)
-        if len(self._scheduler.cards) > 1:
-            self._scheduler.retire(card)
-            return
-        for name in itertools.chain(*(task.work.left for task in self._scheduler.clear())):
-            self._collector.add(Result(name, Status.ERROR, message=f"not run: {cause}"))
+        for task, _ in self._scheduler.retire(card):
+            self._refuse(task.work.left, cause)
+
+
+def _kinds(device: str) -> tuple[str, ...]:
+    name = device.partition(":")[0]
+    return _KINDS.get(name, (name,))
 
 
 def _fate(ended: Exit) -> str:

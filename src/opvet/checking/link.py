@@ -1,20 +1,23 @@
-"""The command's end of one worker: its pipes, its output and its clock."""
+"""The near end of a machine's workers: their pipes, their output and their clocks."""
 
 import os
 import pickle
+import resource
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from opvet.checking import activity
 from opvet.checking.request import Request
-from opvet.devices.cards import Changes
+from opvet.config import Config
+from opvet.devices.cards import CPU, Changes, Host, Machine
 from opvet.run.guest.wire import Wire
-from opvet.run.processes import Launch
+from opvet.run.processes import Launch, Pool
+from opvet.run.site import Turnover
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:];"
@@ -26,10 +29,113 @@ _TO_LEAVE = 10.0
 _PIPE = 1 << 20
 """At least what a pipe holds."""
 
+Event = tuple[int, str, Any]
+"""A worker's number, then one of its replies, its "output", or how it "ended"."""
+
+
+class Workshop(Protocol):
+    """Where workers run: this machine, or a cluster of such."""
+
+    notes: list[str]
+
+    def open(self) -> None: ...
+
+    def hosts(self, with_cards: bool) -> Collection[Host]:
+        """Without `with_cards`, the cards need not be looked for."""
+
+    def start(self, number: int, host: str, masks: Changes, timeout: float, first: bool) -> None:
+        """What users' files print as they load is passed on for the `first` worker only."""
+
+    def order(self, number: int, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None: ...
+
+    def rest(self, number: int) -> None: ...
+
+    def dismiss(self, number: int) -> None: ...
+
+    def wait(self, seconds: float) -> list[Event]: ...
+
+    def turnover(self) -> Turnover | None: ...
+
+    def wake(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Links:
+    """This machine's workers. An order for one that has ended is dropped."""
+
+    def __init__(
+        self, request: Request, adapt: Callable[[int, Launch], None] | None = None
+    ) -> None:
+        """`adapt` may change each launch."""
+        self.notes: list[str] = []
+        self._request, self._adapt = request, adapt
+        self._links: dict[int, Link] = {}
+        self._pool: Pool[int]
+
+    def open(self) -> None:
+        self._pool = Pool()
+        # Each worker takes five descriptors here. The workers themselves keep the old limit.
+        with suppress(ValueError, OSError):
+            ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
+
+    def hosts(self, with_cards: bool) -> list[Host]:
+        machine = Machine([CPU])
+        if with_cards:
+            from opvet.devices import discovery
+
+            machine = discovery.discover(Config.find())
+        return [Host("", machine, len(os.sched_getaffinity(0)))]
+
+    def start(self, number: int, host: str, masks: Changes, timeout: float, first: bool) -> None:
+        link = self._links[number] = Link(self._request, timeout, first)
+        self._pool.watch(link.inputs)
+        launch = link.launch(masks)
+        if self._adapt:
+            self._adapt(number, launch)
+        self._pool.start(number, launch)
+
+    def order(self, number: int, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None:
+        if link := self._links.get(number):
+            link.order(ids, done)
+
+    def rest(self, number: int) -> None:
+        if link := self._links.get(number):
+            link.busy = False
+
+    def dismiss(self, number: int) -> None:
+        if link := self._links.get(number):
+            link.dismiss()
+
+    def wait(self, seconds: float) -> list[Event]:
+        exits = dict(self._pool.wait(seconds))
+        events = [
+            (number, *reply)
+            for number, link in self._links.items()
+            for reply in link.receive(last=number in exits)
+        ]
+        for number, ended in exits.items():
+            link = self._links.pop(number)
+            events.append((number, "ended", (ended, link.activity)))
+            self._pool.unwatch(link.inputs)
+            link.close()
+        return events
+
+    def turnover(self) -> None:
+        return None
+
+    def wake(self) -> None:
+        self._pool.wake()
+
+    def close(self) -> None:
+        self._pool.close()
+        while self._links:
+            self._links.popitem()[1].close()
+
 
 class Link:
     def __init__(self, request: Request, timeout: float, first: bool) -> None:
-        """What users' files print as they load is shown for the `first` worker only."""
         self.ready = self.busy = self.dismissed = False
         self._timeout, self._first = timeout, first
         self._folder = tempfile.TemporaryDirectory(prefix="opvet-")
@@ -43,7 +149,7 @@ class Link:
         (folder / "activity").write_bytes(bytes(activity.SIZE))
         self._activity = os.open(folder / "activity", os.O_RDONLY)
         self._orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
-        self._streams = {pipe("stdout"): sys.stdout, pipe("stderr"): sys.stderr}
+        self._streams = {pipe(name): name for name in ("stdout", "stderr")}
         self._unshown = dict.fromkeys(self._streams, b"")
         self._state: object = None
         self.inputs = [self._replies.fd, *self._streams]
@@ -67,18 +173,18 @@ class Link:
         self.busy = True
         self._orders.send(ids, done)
 
-    def receive(self) -> list[tuple[str, Any]]:
-        """Return the worker's replies, having passed on what it printed before them."""
+    def receive(self, last: bool) -> list[tuple[str, Any]]:
+        """Return what the worker has printed, and then its replies."""
         replies: list[tuple[Any, ...]] = []
         with suppress(BlockingIOError):
             while True:
                 replies += self._replies.receive() or ()
-        self._relay(whole=bool(replies))
+        output = self._output(whole=last or bool(replies))
         if replies and not self.ready:
             self.ready = True
             # Both ends have their files open, and a killed opvet must leave nothing behind.
             self._folder.cleanup()
-        return [(verb, pickle.loads(value)) for verb, value in replies]
+        return output + [(verb, pickle.loads(value)) for verb, value in replies]
 
     def dismiss(self) -> None:
         if not self.dismissed:
@@ -87,14 +193,12 @@ class Link:
 
     def close(self) -> None:
         self.dismiss()
-        try:
-            self._relay(whole=True)
-        finally:
-            for fd in (self._activity, *self.inputs):
-                os.close(fd)
-            self._folder.cleanup()
+        for fd in (self._activity, *self.inputs):
+            os.close(fd)
+        self._folder.cleanup()
 
-    def _relay(self, whole: bool) -> None:
+    def _output(self, whole: bool) -> list[tuple[str, Any]]:
+        output = []
         for fd, stream in self._streams.items():
             text = self._unshown[fd]
             with suppress(BlockingIOError):
@@ -103,8 +207,8 @@ class Link:
             end = len(text) if whole or len(text) > _PIPE else text.rfind(b"\n") + 1
             self._unshown[fd] = text[end:]
             if end and (self.ready or self._first):
-                stream.buffer.write(text[:end].removesuffix(b"\n") + b"\n")
-                stream.flush()
+                output.append(("output", (stream, text[:end].removesuffix(b"\n") + b"\n")))
+        return output
 
     def _restart_clock(self) -> float | None:
         if self.dismissed:

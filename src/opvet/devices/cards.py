@@ -23,7 +23,7 @@ KINDS = {
 """Each built-in kind of device, with the vendors that make it."""
 
 
-class Card(Struct, frozen=True):
+class Card(Struct, frozen=True, cache_hash=True):
     """One device that a process can be given: a card, or a partition of one."""
 
     id: str
@@ -38,9 +38,11 @@ class Card(Struct, frozen=True):
     """Its number on the machine, for vendors whose cards work together only in aligned blocks."""
     partition: bool = False
     """A MIG slice. A process can use only one."""
+    host: str = ""
+    """The cluster's worker that has it. Empty for this machine."""
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.id}"
+        return f"{self.kind}:{self.id}" + f"@{self.host}" * bool(self.host)
 
 
 CPU = Card("cpu", "cpu", "cpu", "CPU")
@@ -89,6 +91,19 @@ class Machine:
             changes |= self.masks[cards[0].kind].show(cards)
         changes["OPVET_CARDS"] = ",".join(card.id for card in cards if card.kind != "cpu")
         return changes
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine that takes work: this one, whose name is empty, or a cluster's worker."""
+
+    name: str
+    machine: Machine
+    cores: int
+
+    @property
+    def accelerators(self) -> list[Card]:
+        return [card for card in self.machine.cards if card.kind != "cpu"]
 
 
 def tokens(mask: str) -> list[str]:

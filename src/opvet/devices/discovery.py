@@ -34,6 +34,8 @@ _VENDORS: dict[str, Vendor] = {
     "ipu": graphcore,
 }
 _MASKS = (nvidia.VARIABLE, hip.HIP, hip.ROCR, kunlun.VARIABLE, ascend.VARIABLE, intel.VARIABLE)
+DECLARED = "OPVET_WORKER_DEVICES"
+"""A worker's own word for its cards: values of --devices, with spaces between."""
 DEVICE_FOLDER = Path("/dev")
 _DEVICE_FILES = {
     "cuda": ("nvidia[0-9]*", "nvidia-smi"),
@@ -62,9 +64,15 @@ def vendor_names(config: Config) -> dict[str, str]:
 
 
 def discover(
-    config: Config, choices: Sequence[str] = (), environ: Mapping[str, str] = os.environ
+    config: Config,
+    choices: Sequence[str] = (),
+    environ: Mapping[str, str] = os.environ,
+    may_lack: bool = False,
 ) -> Machine:
-    """Describe the machine. A choice is KIND:ID,ID to name cards, or KIND to look only there."""
+    """Describe the machine. A choice is KIND:ID,ID to name cards, or KIND to look only there.
+
+    With `may_lack`, it is no problem to have none of the chosen kinds.
+    """
     settings = config.section("devices", Settings)
     custom = {kind: CustomVendor(kind, vendor) for kind, vendor in settings.vendors.items()}
     vendors: dict[str, Vendor] = {**custom, **_VENDORS, **custom}
@@ -79,10 +87,10 @@ def discover(
             continue
         try:
             found = named or vendors[kind].cards(probe)
-            if choices and not found:
+            if choices and not found and not may_lack:
                 raise ProbeError(f"found no {kind} card")
         except ProbeError as error:
-            if isinstance(error, ToolMissing) and not choices:
+            if isinstance(error, ToolMissing) and (may_lack or not choices):
                 absent.append(kind)
             if str(error) not in machine.problems.values():
                 machine.problems[kind] = str(error)
@@ -97,9 +105,9 @@ def discover(
         elif found:
             machine.masks[kind] = vendors[kind].mask(probe)
     # Machines with different cards share one configuration, but a typo must not mean the CPU.
-    for kind in absent if machine.cards else ():
+    for kind in absent if machine.cards or may_lack else ():
         machine.problems.pop(kind, None)
-    if not machine.cards and not machine.problems:
+    if not machine.cards and not machine.problems and not may_lack:
         _use_the_cpu(machine, probe)
     return machine
 
@@ -120,7 +128,29 @@ def _use_the_cpu(machine: Machine, probe: Probe) -> None:
 
 def usable(config: Config, choices: Sequence[str] = ()) -> Machine:
     """Describe a machine to run on, refusing one whose cards could not all be listed."""
-    machine = discover(config, choices)
+    return require_listed(discover(config, choices))
+
+
+def check_choices(config: Config, choices: Sequence[str]) -> None:
+    """Refuse what no machine could make sense of."""
+    _chosen(choices, config)
+
+
+def of_worker(config: Config, choices: Sequence[str]) -> Machine:
+    """Describe one machine of a cluster, which has no cards if the choices are for others."""
+    kinds = _chosen(choices, config)
+    declared = os.environ.get(DECLARED, "").replace(";", " ").split()
+    if not declared or "cpu" in kinds:
+        return discover(config, choices, may_lack=bool(choices))
+    try:
+        machine = discover(config, declared)
+    except UsageError as error:
+        raise UsageError(error.message.replace("--devices", DECLARED), error.hint) from error
+    machine.cards = [card for card in machine.cards if card.kind in kinds or not kinds]
+    return machine
+
+
+def require_listed(machine: Machine) -> Machine:
     if machine.problems:
         raise UsageError(
             f"cannot list the cards: {'; '.join(machine.problems.values())}",

@@ -16,15 +16,21 @@ class Try(NamedTuple):
     verdict: Verdict
     cards: Sequence[Card]
     start: float
-    """Seconds into the run."""
+    """When its process started, in seconds into the run."""
     log: str | None
     warm: bool
     ran: bool = True
+    host: str = ""
 
     def details(self) -> dict[str, Any]:
         cards = [card.id for card in self.cards if card.kind != "cpu"]
-        details = {"cards": cards, "start": round(self.start, 3), "warm": self.warm}
-        return details | {"log": self.log} if self.log else details
+        start = round(self.start + self.verdict.offset, 3)
+        details = {"cards": cards, "start": start, "warm": self.warm}
+        if self.log:
+            details["log"] = self.log
+        if self.host:
+            details["worker"] = self.host
+        return details
 
 
 class Ledger:

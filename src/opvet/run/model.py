@@ -2,9 +2,9 @@
 
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from opvet.devices.cards import Card, Changes
 from opvet.results import Status
@@ -27,6 +27,8 @@ class Attempt(NamedTuple):
     warm: bool
     cases: Sequence[str] | None = None
     """For a file of cases: which to run. None is all that need nothing special."""
+    counts: bool = True
+    """False for a setup that is made again on another host, whose coverage is already in."""
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class Verdict:
     message: str = ""
     span: Span | None = None
     """Its part of the log, if not all."""
+    offset: float = 0.0
+    """The seconds from its process's launch to its own start."""
 
 
 class Case(NamedTuple):
@@ -93,9 +97,34 @@ class Test(ABC):
     @abstractmethod
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome: ...
 
+    def alone(self) -> Self:
+        """Copy it without the tests that it is linked to, to send it to another machine."""
+        return replace(self, after=[], setups=[], cleanups=[])
+
+    def inputs(self) -> list[str]:
+        """Name the files that another machine must have, unchanged, to run the same test."""
+        return []
+
     def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
         """While it runs, return those of its verdicts that `judge` will begin with."""
         return []
+
+
+def leaders(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> dict[Test, Test]:
+    """Map each test to the first, by id, of those that links join it to."""
+    above = {test: test for test in tests}
+
+    def leader(test: Test) -> Test:
+        while above[test] is not test:
+            above[test] = above[above[test]]
+            test = above[test]
+        return test
+
+    for test in tests:
+        for other in filter(above.__contains__, links(test)):
+            first, second = sorted((leader(test), leader(other)), key=lambda test: test.id)
+            above[second] = first
+    return {test: leader(test) for test in tests}
 
 
 def describe(ended: Exit) -> tuple[Status, str]:

@@ -23,6 +23,8 @@ class Job(NamedTuple):
     cases: tuple[str, ...] | None = None
     """None for a whole test. For a file, () only finds its cases."""
     again: bool = False
+    restores: bool = False
+    """A setup that has passed, made again since its host was lost."""
 
 
 class Plan:

@@ -56,6 +56,8 @@ class Launch:
     restart_clock: Callable[[], float | None] | None = None
     """Polled. It may return a new limit in seconds, which counts from then."""
     warm: Warm | None = None
+    own_env: dict[str, str] = field(default_factory=dict)
+    """More variables, which no import reads, so that they need no template of their own."""
 
 
 class Exit(NamedTuple):
@@ -114,10 +116,14 @@ class Pool(Generic[T]):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         """End everything, daemons that jobs left behind included."""
-        for server in self._servers.values():
+        servers, self._servers = self._servers.values(), {}
+        for server in servers:
             os.close(server.wire.fd)
-        for server in self._servers.values():
+        for server in servers:
             with suppress(subprocess.TimeoutExpired):
                 server.process.wait(15)
         self._woken.close()
@@ -178,9 +184,11 @@ class Pool(Generic[T]):
         self._jobs[mark] = job
         launch = job.launch
         if launch.warm and job.server.key:
-            request: dict[str, object] = {"program": [*launch.argv[len(launch.warm.interpreter) :]]}
+            program = [*launch.argv[len(launch.warm.interpreter) :]]
+            request: dict[str, object] = {"program": program, "env": launch.own_env}
         else:
-            request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": launch.env}
+            env = {**launch.env, **launch.own_env}
+            request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": env}
         if job.server.ready:
             job.server.wire.send("start", mark, {**request, "log": launch.log})
 

@@ -69,12 +69,13 @@ def describe(runner: Runner) -> list[str]:
         )
         return printable(", ".join(names)).replace("\n", " ").replace("\t", " ")
 
-    for card in runner.machine.cards:
-        leases = [lease for lease in scheduler.running if card in lease.shares]
+    for card in (card for host in runner.hosts.values() for card in host.machine.cards):
+        leases = [lease for lease in scheduler.running if card in lease.claim.shares]
         state = activity(leases) or ("idle" if card in scheduler.cards else "retired")
-        label = "cpu" if card.id == "cpu" else str(card)[:17]
-        lines.append(f"{label:>11} {state}")
-    if cardless := [lease for lease in scheduler.running if not lease.shares]:
+        label = "cpu" if card.id == "cpu" else f"{card.kind}:{card.id}"[:17]
+        where = f"on {printable(card.host)}: " * bool(card.host)
+        lines.append(f"{label:>11} {where}{state}")
+    if cardless := [lease for lease in scheduler.running if not lease.cards]:
         lines.append(f"{'no card':>11} {activity(cardless)}")
     return lines
 

@@ -1,24 +1,25 @@
-"""The loop that takes jobs from the scheduler to the pool, and their verdicts back."""
+"""The loop that takes jobs from the scheduler to a site, and their verdicts back."""
 
 import graphlib
 import itertools
-import os
 import re
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from opvet.devices.cards import Machine
+from opvet.devices.cards import Host
 from opvet.results import Result, Status
 from opvet.run.ledger import Ledger, Try
 from opvet.run.logs import Log
 from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
-from opvet.run.needs import Unmet, suitable
+from opvet.run.needs import Unmet
 from opvet.run.plan import Job, Plan
-from opvet.run.processes import Exit, Pool
 from opvet.run.scheduler import Lease, Scheduler, Task
+from opvet.run.site import MOST_LOSSES, Ended, Site, Turnover
+from opvet.run.teams import Team, Teams
 
 
 @dataclass
@@ -40,13 +41,20 @@ class Listener(Protocol):
 
 
 class Runner:
-    def __init__(self, plan: Plan, machine: Machine, logs: Path, listener: Listener) -> None:
-        self.plan, self.machine = plan, machine
+    def __init__(
+        self, plan: Plan, site: Site, hosts: Sequence[Host], logs: Path, listener: Listener
+    ) -> None:
+        self.plan, self._site = plan, site
+        self.hosts = {host.name: host for host in hosts}
         self._settings, self._logs, self._listener = plan.settings, str(logs), listener
-        cards = [card for card in machine.cards if card.kind != "cpu"]
-        enough = max(len(os.sched_getaffinity(0)), len(cards) * (self._settings.slots or 1))
-        jobs = self._settings.jobs or enough
-        self.scheduler = Scheduler[Job](machine.cards, jobs, self._settings.slots)
+        cards = [card for host in hosts for card in host.machine.cards]
+        self.scheduler = Scheduler[Job](cards, self._jobs(hosts), self._settings.slots)
+        self._intact = Scheduler[Job](cards, self._jobs(hosts))
+        """Knows what could run, had no card or host been lost."""
+        self._any_retired = False
+        self._teams = None if "" in self.hosts else Teams(plan, self.scheduler, self.hosts)
+        self._processes: dict[int, _Process] = {}
+        self._losses: Counter[Job] = Counter()
         self.notes: list[str] = []
         self.interrupted = False
         self.unfinished = {test: position for position, test in enumerate(plan.tests)}
@@ -59,7 +67,6 @@ class Runner:
         self._next_look = 0.0
         self._numbers = itertools.count(1)
         self._started = time.monotonic()
-        self._pool = Pool[_Process](templates=max(4, 2 * len(cards)))
 
     @property
     def clock(self) -> float:
@@ -68,7 +75,7 @@ class Runner:
     def interrupt(self) -> None:
         """Stop the run. Safe in a signal handler."""
         self.interrupted = True
-        self._pool.wake()
+        self._site.wake()
 
     def seconds_left(self) -> float | None:
         """Estimate from the remembered durations, scaled by how true they have proved so far."""
@@ -88,25 +95,32 @@ class Runner:
         jobs = (step for step in self.plan.first.values() if isinstance(step, Job))
         self.scheduler.expect((job.need, self.plan.seconds(job.test)) for job in jobs)
         self._order.prepare()
-        with self._pool as pool:
-            while self.unfinished and not self.interrupted:
-                self._start_all()
-                self._listener.tick(self)
-                for process, ended in pool.wait(0.1) if self.scheduler.running else ():
-                    self._finish(process, ended)
-                self._look_into_files()
-            pool.stop_all()
-            while self.scheduler.running:
-                for process, ended in pool.wait(1):
-                    self._finish(process, ended)
+        while self.unfinished and not self.interrupted:
+            self._start_all()
+            self._listener.tick(self)
+            if self.scheduler.running:
+                self._wait(0.1)
+            self._look_into_files()
+        self._site.stop_all()
+        while self.scheduler.running:
+            self._wait(1)
         for task in self.scheduler.clear():
             self._close_open(task.work)
-        self.notes += [f"{n} started cold: {why}" for why, n in pool.refusals.items()]
         if self._ledger.retries_withheld:
             self.notes.append(
                 f"retries stopped: {self._settings.retry_limit} tests failed theirs, so the build"
                 f" looks broken; {self._ledger.retries_withheld} were not retried"
             )
+
+    def _jobs(self, hosts: Sequence[Host]) -> dict[str, int]:
+        jobs, slots = self._settings.jobs, self._settings.slots or 1
+        return {h.name: jobs or max(h.cores, len(h.accelerators) * slots) for h in hosts}
+
+    def _wait(self, seconds: float) -> None:
+        for number, ending in self._site.wait(seconds):
+            self._finish(self._processes.pop(number), ending)
+        if turnover := self._site.turnover():
+            self._change_hosts(turnover)
 
     def _start_all(self) -> None:
         while ready := self._order.get_ready():
@@ -115,65 +129,134 @@ class Runner:
         for lease in self.scheduler.start(self.clock):
             job = lease.task.work
             name = re.sub(r"[^\w.-]+", "_", job.test.id, flags=re.ASCII)[-80:]
+            number = next(self._numbers)
             attempt = Attempt(
                 lease.cards,
-                self.machine.environment(lease.cards),
-                f"{self._logs}/{next(self._numbers):04}-{name}.log",
+                self.hosts[lease.host].machine.environment(lease.cards),
+                f"{self._logs}/{number:04}-{name}.log",
                 job.timeout,
                 self._settings.warm and not job.again,
                 job.cases,
+                counts=not job.restores,
             )
-            try:
-                self._pool.start(_Process(lease, attempt), job.test.launch(attempt))
-            except NotRun as cause:
-                self.scheduler.finish(lease)
-                self._refuse(job, Status.ERROR, f"not run: {cause}")
-                self._release(job.test)
-                self._pool.wake()  # There is room again.
+            self._processes[number] = _Process(lease, attempt)
+            self._site.start(number, lease.host, job.test, attempt)
 
     def _admit(self, test: Test) -> None:
-        step = self.plan.first[test]
-        blocked = next((setup for setup in test.setups if setup in self._failed), None)
-        if blocked and isinstance(step, Job):
-            step = Verdict(test.id, Status.ERROR, message=f"not run: its setup {blocked.id} failed")
         self._open_jobs[test] += 1
-        self._take(Job(test, test.need, None), step)
+        self._take(Job(test, test.need, None), self.plan.first[test])
         self._release(test)
 
     def _take(self, parent: Job, step: Job | Verdict) -> None:
         if isinstance(step, Verdict):
             self._conclude(parent, step)
             return
+        if blocked := next((setup for setup in step.test.setups if setup in self._failed), None):
+            self._refuse(step, Status.ERROR, f"not run: its setup {blocked.id} failed")
+            return
+        team = self._teams.of.get(step.test) if self._teams else None
+        if team and team.to_restore:
+            team.held.append(step)
+        elif unmet := self._queue(step, team):
+            self._give_up(step, unmet)
+            return
+        self._open_jobs[step.test] += 1
+
+    def _queue(self, step: Job, team: Team | None) -> Unmet | None:
         task = Task(
             step,
             step.need,
             self.plan.seconds(step.test, step.cases),
             self.plan.later[step.test],
             # Early retries find a bad card or a broken build early.
-            urgent=step.again or step.cases == (),
+            urgent=step.again or step.cases == () or step in self._losses,
             avoid=self._ledger.failed_on((step.test.id, *(step.cases or ()))),
+            host=self._teams.host_for(team) if self._teams and team else None,
         )
-        if unmet := self.scheduler.add(task):
-            self._give_up(step, unmet)
+        return self.scheduler.add(task)
+
+    def _change_hosts(self, turnover: Turnover) -> None:
+        """Queue again what was lost, which has left no verdict, and what waited."""
+        lost, joined = turnover
+        for name in lost:
+            del self.hosts[name]
+        self.hosts.update((host.name, host) for host in joined)
+        cards = [card for host in joined for card in host.machine.cards]
+        leases, waiting = self.scheduler.change_hosts(lost, cards, self._jobs(joined))
+        self._intact.change_hosts([host.name for host in joined], cards, self._jobs(joined))
+        self._processes = {n: p for n, p in self._processes.items() if p.lease.host not in lost}
+        cut = [lease.task.work for lease in leases]
+        self._losses.update(cut)
+        if cut and not self.interrupted:
+            self.notes.append(f"started again: {', '.join(job.test.id for job in cut)}")
+        assert self._teams
+        moved = self._teams.uproot(lost, self.unfinished)
+        for job in (*cut, *(task.work for task in waiting)):
+            if job.restores:
+                if (team := self._teams.of[job.test]) not in moved:
+                    moved.append(team)
+                continue
+            if self._losses[job] < MOST_LOSSES:
+                self._take(job, job)
+            else:
+                self._refuse(job, Status.ERROR, f"{MOST_LOSSES} workers were lost while it ran")
+            self._release(job.test)
+        for team in moved:
+            self._restore(team)
+
+    def _restore(self, team: Team) -> None:
+        """Make a team's next setup again on its new host or, with none left, let it go on."""
+        while team.to_restore:
+            first = self.plan.first[team.to_restore[0]]
+            assert isinstance(first, Job)
+            job = first._replace(again=True, restores=True)
+            if self._losses[job] >= MOST_LOSSES:
+                self._spoil(team, f"{MOST_LOSSES} workers were lost while it ran")
+            elif unmet := self._queue(job, team):
+                self._spoil(team, f"it {unmet.reason}")
+            else:
+                return
+        held, team.held = team.held, []
+        for job in held:
+            self._take(job, job)
+            self._release(job.test)
+
+    def _spoil(self, team: Team, cause: str) -> None:
+        setup = team.to_restore.pop(0)
+        self._failed.add(setup)
+        self.notes.append(f"{setup.id} failed when it was run again for a lost worker: {cause}")
+
+    def _restored(self, process: _Process, ending: Ended | NotRun) -> None:
+        assert self._teams
+        team = self._teams.of[process.lease.task.work.test]
+        if isinstance(ending, NotRun):
+            self._spoil(team, str(ending))
+        elif failed := [verdict for verdict in ending.outcome.verdicts if verdict.status.fails]:
+            self._spoil(team, failed[0].message)
         else:
-            self._open_jobs[step.test] += 1
+            del team.to_restore[0]
+        self._restore(team)
 
     def _look_into_files(self) -> None:
         """Report the finished cases of running files, unless later output could yet fail them."""
         began = self.clock
         if began >= self._next_look and not self._settings.fail_on:
-            for process, warm in self._pool.running():
-                if (test := process.lease.task.work.test).has_cases:
-                    log = Log(process.attempt.log)
-                    self._settle(process, Outcome(test.so_far(process.attempt, log)), log, warm)
+            for number, outcome, log, warm in self._site.so_far():
+                self._settle(self._processes[number], outcome, log, warm)
             self._next_look = began + max(0.5, 30 * (self.clock - began))
 
-    def _finish(self, process: _Process, ended: Exit) -> None:
+    def _finish(self, process: _Process, ending: Ended | NotRun) -> None:
         self.scheduler.finish(process.lease)
-        job, log = process.lease.task.work, Log(process.attempt.log)
+        job = process.lease.task.work
         test = job.test
-        cut_short = ended.stopped and not test.has_cases
-        outcome = Outcome([]) if cut_short else test.judge(process.attempt, ended, log)
+        if job.restores:
+            self._restored(process, ending)
+            return
+        if isinstance(ending, NotRun):
+            self._refuse(job, Status.ERROR, f"not run: {ending}")
+            self._release(test)
+            return
+        (ended, outcome), log = ending, Log(process.attempt.log)
         self._seconds[test] += 0 if job.again else ended.seconds
         self._settle(process, outcome, log, ended.warm)
         if ended.stopped:
@@ -193,7 +276,8 @@ class Runner:
         )
         for verdict in outcome.verdicts[process.settled :]:
             process.settled += 1
-            run = Try(verdict, lease.cards, lease.started, log.path if log.size else None, warm)
+            path = log.path if log.size else None
+            run = Try(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.
             alone = len(outcome.verdicts) == 1 and not outcome.found
             repeatable = verdict.id != job.test.id or alone
@@ -228,22 +312,33 @@ class Runner:
 
     def _retire_bad_cards(self) -> None:
         for card, strikes in self._ledger.health.bad_cards().items():
-            if card in self.scheduler.cards and any(
-                other.kind == card.kind and other != card for other in self.scheduler.cards
-            ):
+            others = [c for c in self.scheduler.cards if c.kind == card.kind and c != card]
+            if self._teams and self._teams.are_on(card.host, self.unfinished):
+                others = [other for other in others if other.host == card.host]
+            if card in self.scheduler.cards and others:
                 note = f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
                 if not self._settings.retries:
                     note += "; without --retries, its first failures stand"
                 self.notes.append(note)
+                self._any_retired = True
                 for task, unmet in self.scheduler.retire(card):
-                    self._give_up(task.work, unmet)
-                    self._release(task.work.test)
+                    if self._teams and task.work.restores:
+                        self._restore(self._teams.of[task.work.test])
+                    else:
+                        self._give_up(task.work, unmet)
+                        self._release(task.work.test)
 
     def _give_up(self, job: Job, unmet: Unmet) -> None:
         # Allowing the skip is about the machine, and does not cover a card lost on the way.
-        retired = len(self.scheduler.cards) < len(self.machine.cards)
-        if retired and not isinstance(suitable(job.need, self.machine.cards), Unmet):
-            self._refuse(job, Status.ERROR, f"a card was retired, and it {unmet.reason}")
+        if not self._intact.unmet(job.need):
+            cause = "a card was retired, and" if self._any_retired else "a worker was lost, and"
+            if not self.scheduler.unmet(job.need):
+                cause = "it must stay with its fixtures, and on their worker"
+            self._refuse(job, Status.ERROR, f"{cause} it {unmet.reason}")
+        elif self._teams and not self._settings.allow_skip:
+            # One machine leaves other hardware's tests to the others. A cluster is all of them.
+            reason = f"no worker can run it: it {unmet.reason}"
+            self._refuse(job, Status.ERROR, f"{reason}\n--allow-skip skips such tests")
         elif unmet.cause == "too small" and not self._settings.allow_skip:
             self._refuse(job, Status.ERROR, f"{unmet.reason}\n--allow-skip skips such tests")
         else:
@@ -282,4 +377,6 @@ class Runner:
             if seconds := self._seconds.pop(test, 0.0):
                 self._expected += self.plan.seconds(test)
                 self._taken += seconds
+                if self._teams and test not in self._failed:
+                    self._teams.note_pass(test)
             self._listener.over(test, seconds, test in self._failed)

@@ -2,13 +2,15 @@
 
 Tasks start in order of priority. The first that finds no room reserves what it needs, and later
 ones may borrow that only if they should be done before it could start, so none starves.
+
+The cards may be on several hosts. A task stays within one, while locks and `alone` span them all.
 """
 
 import bisect
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from opvet.devices.cards import Card
 from opvet.run.needs import Need, Unmet, blocks, suitable
@@ -27,18 +29,31 @@ class Task(Generic[T]):
     urgent: bool = False
     avoid: frozenset[Card] = frozenset()
     """Cards to stay off, if that leaves enough."""
+    host: str | None = None
+    """The only host that will do."""
+
+
+class Claim(NamedTuple):
+    host: str
+    shares: dict[Card, int]
+    jobs: int
+    floor: int
+    """Its share of the whole run: all for a task that runs alone, and otherwise next to none."""
 
 
 @dataclass(eq=False, slots=True)
 class Lease(Generic[T]):
     task: Task[T]
-    shares: dict[Card, int]
-    jobs: int
+    claim: Claim
     started: float
 
     @property
+    def host(self) -> str:
+        return self.claim.host
+
+    @property
     def cards(self) -> list[Card]:
-        return list(self.shares)
+        return list(self.claim.shares)
 
 
 @dataclass(slots=True)
@@ -46,57 +61,90 @@ class _Room:
     """What is free."""
 
     shares: dict[Card, int]
-    jobs: int
+    jobs: dict[str, int]
+    floor: int
 
     def copy(self) -> "_Room":
-        return _Room(dict(self.shares), self.jobs)
+        return _Room(dict(self.shares), dict(self.jobs), self.floor)
 
-    def change(self, shares: dict[Card, int], jobs: int, sign: int) -> None:
-        self.jobs += sign * jobs
-        for card, share in shares.items():
+    def within(self, other: "_Room") -> "_Room":
+        return _Room(
+            {card: min(share, other.shares[card]) for card, share in self.shares.items()},
+            {host: min(jobs, other.jobs[host]) for host, jobs in self.jobs.items()},
+            min(self.floor, other.floor),
+        )
+
+    def change(self, claim: Claim, sign: int) -> None:
+        self.jobs[claim.host] += sign * claim.jobs
+        self.floor += sign * claim.floor
+        for card, share in claim.shares.items():
             self.shares[card] += sign * share
+
+    def emptiness(self, claim: Claim) -> tuple[int, int]:
+        return min(map(self.shares.__getitem__, claim.shares), default=0), self.jobs[claim.host]
 
 
 @dataclass(slots=True)
-class _Shape:
-    """A need, worked out for this machine."""
+class _Fit:
+    """A need, worked out for one host."""
 
+    host: str
     groups: list[dict[Card, int]]
     """Sets of cards that go together, with the share taken of each."""
     width: int
     jobs: int
-    locks: frozenset[str]
+    floor: int
 
-    def place(self, room: _Room) -> dict[Card, int] | None:
+    def place(self, room: _Room) -> Claim | None:
         """Choose the emptiest cards with room."""
-        if room.jobs < self.jobs:
+        if room.jobs[self.host] < self.jobs or room.floor < self.floor:
             return None
         for group in self.groups:
             free = [card for card, share in group.items() if room.shares[card] >= share]
             if len(free) >= self.width:
                 chosen = sorted(free, key=room.shares.__getitem__, reverse=True)[: self.width]
-                return {card: group[card] for card in free if card in chosen}
+                shares = {card: group[card] for card in free if card in chosen}
+                return Claim(self.host, shares, self.jobs, self.floor)
         return None
 
 
+@dataclass(slots=True)
+class _Shape:
+    """A need, worked out for each host that can meet it."""
+
+    fits: list[_Fit]
+    locks: frozenset[str]
+
+    def place(self, room: _Room) -> Claim | None:
+        if len(self.fits) == 1:
+            return self.fits[0].place(room)
+        claims = (claim for fit in self.fits if (claim := fit.place(room)))
+        return max(claims, key=room.emptiness, default=None)
+
+
 _Entry = tuple[tuple[float, ...], Task[T]]
+_Key = tuple[Need, frozenset[Card], str | None]
 _WHOLE = 1 << 40
 """A card's capacity. Shares are integers so that they add up exactly."""
+_NEAREST_FIRST = ("unknown", "too small", "other hardware")
 
 
 class Scheduler(Generic[T]):
-    def __init__(self, cards: Sequence[Card], jobs: int, slots: int | None = None) -> None:
-        """Without `slots`, only tasks that name their memory share a card."""
+    def __init__(
+        self, cards: Sequence[Card], jobs: int | Mapping[str, int], slots: int | None = None
+    ) -> None:
+        """`jobs` is for each host. Without `slots`, only tasks that name their memory share."""
         self.cards = list(cards)
         self.running: dict[Lease[T], None] = {}
-        self._jobs, self._slots = jobs, slots
-        self._room = _Room(dict.fromkeys(cards, _WHOLE), jobs)
+        self._jobs, self._slots = {"": jobs} if isinstance(jobs, int) else dict(jobs), slots
+        self._room = _Room(dict.fromkeys(cards, _WHOLE), dict(self._jobs), _WHOLE)
         self._locks: set[str] = set()
         # Tasks with equal needs wait in one line, best last, so only its ends are looked at.
         self._lines: dict[Hashable, tuple[_Shape, list[_Entry[T]]]] = {}
-        self._shapes: dict[Hashable, _Shape | Unmet] = {}
+        self._shapes: dict[_Key, _Shape | Unmet] = {}
         self._count = itertools.count()
         self._long = float("inf")
+        self._accelerated = any(card.kind != "cpu" for card in cards)
 
     @property
     def waiting(self) -> list[Task[T]]:
@@ -106,19 +154,22 @@ class Scheduler(Generic[T]):
     def idle(self) -> bool:
         return not self.running and not self._lines
 
-    def unmet(self, need: Need) -> Unmet | None:
-        shape = self._shape(need, frozenset())
+    def unmet(self, need: Need, host: str | None = None) -> Unmet | None:
+        shape = self._shape((need, frozenset(), host))
         return shape if isinstance(shape, Unmet) else None
 
     def lower_bound(self, work: Iterable[tuple[Need, float]]) -> float:
         """Return the time that this work would take if it packed perfectly."""
         on_cards = on_cpus = longest = 0.0
         for need, seconds in work:
-            if not isinstance(shape := self._shape(need, frozenset()), Unmet):
-                on_cards += seconds * shape.width * min(shape.groups[0].values(), default=0)
-                on_cpus += seconds * shape.jobs
+            if not isinstance(shape := self._shape((need, frozenset(), None)), Unmet):
+                fit = shape.fits[0]
+                on_cards += seconds * fit.width * min(fit.groups[0].values(), default=0)
+                on_cpus += seconds * fit.jobs
                 longest = max(longest, seconds)
-        return max(on_cards / _WHOLE / len(self.cards), on_cpus / self._jobs, longest)
+        return longest and max(
+            on_cards / _WHOLE / len(self.cards), on_cpus / sum(self._jobs.values()), longest
+        )
 
     def expect(self, work: Iterable[tuple[Need, float]]) -> None:
         """Learn of all the work to come, so that tasks that would end the run late start first."""
@@ -126,17 +177,20 @@ class Scheduler(Generic[T]):
 
     def add(self, task: Task[T]) -> Unmet | None:
         """Queue a task, or say why it can never run."""
-        shape = self._shape(task.need, task.avoid)
+        shape = self._shape(key := (task.need, task.avoid, task.host))
         if isinstance(shape, Unmet):
             return shape
-        span = task.seconds + task.later
+        span, fit = task.seconds + task.later, shape.fits[0]
         # Wide tasks pack badly late in a run. Only on shared cards can a long one run beside them.
-        full = _WHOLE in shape.groups[0].values()
-        blocking = shape.jobs == self._jobs or (full and shape.width > 1)
-        width = len(self.cards) + 1 if shape.jobs == self._jobs else max(shape.width, 1)
+        full, fills_host = _WHOLE in fit.groups[0].values(), fit.jobs == self._jobs[fit.host]
+        blocking = fills_host or (full and fit.width > 1)
+        hosts = len(self._jobs) if task.need.alone else 1
+        width = len(self.cards) + hosts if fills_host else max(fit.width, 1)
         critical = not full and span > self._long
-        priority = (task.urgent, blocking, critical, width, span, -next(self._count))
-        _, line = self._lines.setdefault((task.need, task.avoid), (shape, []))
+        # A task that is tied to a host cannot be left for whichever is free at the end.
+        tied = task.host is not None
+        priority = (task.urgent, blocking, critical, width, tied, span, -next(self._count))
+        _, line = self._lines.setdefault(key, (shape, []))
         bisect.insort(line, (priority, task))
         return None
 
@@ -154,18 +208,18 @@ class Scheduler(Generic[T]):
         while keys:
             key = keys.pop()
             shape, line = self._lines[key]
-            shares, end = None, -1
+            claim, end = None, -1
             if shape.locks.isdisjoint(self._locks) and shape.locks.isdisjoint(wanted_locks):
-                shares = shape.place(self._room)
-                if shares is None and spare is None:
+                claim = shape.place(self._room)
+                if claim is None and spare is None:
                     reserved_for, spare = self._reserve(shape, now)
-                elif shares is not None and spare is not None:
-                    shares, end = self._borrow(shape, line, shares, spare, reserved_for - now)
-            if shares is None:
+                elif claim is not None and spare is not None:
+                    claim, end = self._borrow(shape, line, claim, spare, reserved_for - now)
+            if claim is None:
                 wanted_locks |= shape.locks
                 continue
-            lease = Lease(line.pop(end)[1], shares, shape.jobs, now)
-            self._room.change(shares, shape.jobs, -1)
+            lease = Lease(line.pop(end)[1], claim, now)
+            self._room.change(claim, -1)
             self._locks |= shape.locks
             self.running[lease] = None
             started.append(lease)
@@ -179,7 +233,7 @@ class Scheduler(Generic[T]):
 
     def finish(self, lease: Lease[T]) -> None:
         del self.running[lease]
-        self._room.change(lease.shares, lease.jobs, +1)
+        self._room.change(lease.claim, +1)
         self._locks -= lease.task.need.locks
 
     def retire(self, card: Card) -> list[tuple[Task[T], Unmet]]:
@@ -189,6 +243,25 @@ class Scheduler(Generic[T]):
         self._shapes.clear()
         return [(task, unmet) for task in waiting if (unmet := self.add(task))]
 
+    def change_hosts(
+        self, gone: Collection[str], cards: Sequence[Card], jobs: Mapping[str, int]
+    ) -> tuple[list[Lease[T]], list[Task[T]]]:
+        """Drop some hosts and add others. Return the leases that ended, and all that waited."""
+        lost = [lease for lease in self.running if lease.host in gone]
+        for lease in lost:
+            self.finish(lease)
+        self.cards = [*(card for card in self.cards if card.host not in gone), *cards]
+        self._accelerated |= any(card.kind != "cpu" for card in cards)
+        room = self._room
+        room.shares = {card: free for card, free in room.shares.items() if card.host not in gone}
+        room.shares |= dict.fromkeys(cards, _WHOLE)
+        for counts in (self._jobs, room.jobs):
+            for host in gone:
+                counts.pop(host, None)
+            counts.update(jobs)
+        self._shapes.clear()
+        return lost, self.clear()
+
     def clear(self) -> list[Task[T]]:
         """Take every waiting task off the queue, best first."""
         entries = sorted((e for _, line in self._lines.values() for e in line), reverse=True)
@@ -196,46 +269,62 @@ class Scheduler(Generic[T]):
         return [task for _, task in entries]
 
     def _has_room(self) -> bool:
-        return self._room.jobs > 0 and (
-            any(self._room.shares.values()) or any(not s.width for s, _ in self._lines.values())
+        return any(self._room.jobs.values()) and (
+            any(self._room.shares.values())
+            or any(not shape.fits[0].width for shape, _ in self._lines.values())
         )
 
     def _reserve(self, shape: _Shape, now: float) -> tuple[float, _Room]:
         """Return when a blocked task should have room, and what will be left beside it."""
         room, time = self._room.copy(), now
         for lease in sorted(self.running, key=lambda lease: lease.started + lease.task.seconds):
-            room.change(lease.shares, lease.jobs, +1)
+            room.change(lease.claim, +1)
             time = lease.started + lease.task.seconds
-            if (shares := shape.place(room)) is not None:
-                room.change(shares, shape.jobs, -1)
+            if (claim := shape.place(room)) is not None:
+                room.change(claim, -1)
                 break
         return time, room
 
     def _borrow(
-        self,
-        shape: _Shape,
-        line: list[_Entry[T]],
-        shares: dict[Card, int],
-        spare: _Room,
-        gap: float,
-    ) -> tuple[dict[Card, int] | None, int]:
+        self, shape: _Shape, line: list[_Entry[T]], claim: Claim, spare: _Room, gap: float
+    ) -> tuple[Claim | None, int]:
         """Pick the best of a line if it leaves the reservation whole, or else one short enough."""
-        free = {card: min(share, spare.shares[card]) for card, share in self._room.shares.items()}
-        if (beside := shape.place(_Room(free, min(self._room.jobs, spare.jobs)))) is not None:
-            spare.change(beside, shape.jobs, -1)
+        if (beside := shape.place(self._room.within(spare))) is not None:
+            spare.change(beside, -1)
             return beside, -1
         for end in (-1, 0):
             if line[end][1].seconds <= gap:
-                return shares, end
+                return claim, end
         return None, -1
 
-    def _shape(self, need: Need, avoid: frozenset[Card]) -> _Shape | Unmet:
-        if (need, avoid) not in self._shapes:
-            self._shapes[need, avoid] = self._work_out(need, avoid)
-        return self._shapes[need, avoid]
+    def _shape(self, key: _Key) -> _Shape | Unmet:
+        if key not in self._shapes:
+            self._shapes[key] = self._work_out(*key)
+        return self._shapes[key]
 
-    def _work_out(self, need: Need, avoid: frozenset[Card]) -> _Shape | Unmet:
-        cards = suitable(need, self.cards)
+    def _work_out(self, need: Need, avoid: frozenset[Card], only: str | None) -> _Shape | Unmet:
+        hosts: dict[str, list[Card]] = {}
+        for card in self.cards:
+            if only in (None, card.host):
+                hosts.setdefault(card.host, []).append(card)
+        if self._accelerated and need.cards and not need.vendor:
+            # Where there are cards, a host without any must not quietly stand in for one.
+            hosts = {h: cards for h, cards in hosts.items() if any(c.kind != "cpu" for c in cards)}
+        answers = [self._fit(need, avoid, cards) for cards in hosts.values()]
+        if fits := [fit for fit in answers if isinstance(fit, _Fit)]:
+            clear = [fit for fit in fits if all(map(avoid.isdisjoint, fit.groups))]
+            return _Shape(clear or fits, need.locks)
+        refusals = [unmet for unmet in answers if isinstance(unmet, Unmet)]
+        if not refusals:
+            return Unmet(
+                "too small", f"needs a {'card' if self.cards else 'worker'}; there is none"
+            )
+        cause = min((unmet.cause for unmet in refusals), key=_NEAREST_FIRST.index)
+        reasons = dict.fromkeys(unmet.reason for unmet in refusals if unmet.cause == cause)
+        return Unmet(cause, " | ".join(reasons))
+
+    def _fit(self, need: Need, avoid: frozenset[Card], present: list[Card]) -> _Fit | Unmet:
+        cards, host = suitable(need, present), present[0].host
         if isinstance(cards, Unmet):
             return cards
         width = len(cards) if need.cards == "all" else need.cards
@@ -244,11 +333,10 @@ class Scheduler(Generic[T]):
             cards = others
         groups = [cards] if need.cards in (0, "all") else blocks(width, cards) or [cards]
         on_cpu = not cards or cards[0].kind == "cpu"
-        alone = need.alone or (need.exclusive and (on_cpu or need.cards == "all"))
+        fills_host = need.alone or (need.exclusive and (on_cpu or need.cards == "all"))
         shares = [{card: self._share(need, card) for card in group} for group in groups]
-        return _Shape(
-            shares, width, self._jobs if alone else min(need.cpus, self._jobs), need.locks
-        )
+        jobs = self._jobs[host] if fills_host else min(need.cpus, self._jobs[host])
+        return _Fit(host, shares, width, jobs, _WHOLE if need.alone else 1)
 
     def _share(self, need: Need, card: Card) -> int:
         if card.kind == "cpu":

@@ -10,7 +10,7 @@ import msgspec
 
 from opvet.errors import UsageError, require_known
 from opvet.run.cmake_regex import Regex
-from opvet.run.model import Case, Test
+from opvet.run.model import Case, Test, leaders
 from opvet.run.needs import Need
 from opvet.run.settings import Rule, Wants
 
@@ -87,19 +87,8 @@ def _shard(name: str, count: int) -> int:
 def _shard_groups(tests: Sequence[Test]) -> dict[Test, str]:
     """Give one name to tests that DEPENDS joins. Fixtures are run by each shard that needs them."""
     fixtures = {step for test in tests for step in (*test.setups, *test.cleanups)}
-    leaders = {test: test for test in tests}
-
-    def leader(test: Test) -> Test:
-        while leaders[test] is not test:
-            leaders[test] = leaders[leaders[test]]
-            test = leaders[test]
-        return test
-
-    for test in tests:
-        for earlier in () if test in fixtures else set(test.after) - fixtures:
-            first, second = sorted((leader(test), leader(earlier)), key=lambda test: test.id)
-            leaders[second] = first
-    return {test: leader(test).id for test in tests}
+    joined = leaders(tests, lambda test: () if test in fixtures else set(test.after) - fixtures)
+    return {test: leader.id for test, leader in joined.items()}
 
 
 class Terms(NamedTuple):

@@ -3,13 +3,13 @@
 import shlex
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from opvet.devices.cards import Machine
+from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
@@ -20,6 +20,7 @@ from opvet.run.processes import interrupts
 from opvet.run.runner import Runner
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
+from opvet.run.site import LocalSite, Site
 
 
 class Session:
@@ -27,14 +28,14 @@ class Session:
         self,
         paths: Sequence[str],
         settings: Settings,
-        machine: Machine,
+        site: Machine | Site,
         rules: Rules,
         selection: Selection,
     ) -> None:
-        self._paths, self._settings, self._machine = paths, settings, machine
+        self._paths, self._settings = paths, settings
+        self._site = LocalSite(site) if isinstance(site, Machine) else site
         self._rules, self._selection = rules, selection
-        self.report = Report(command="run", notes=list(machine.notes))
-        self.report.details["devices"] = list(map(str, machine.cards))
+        self.report = Report(command="run")
         self.same_options: Sequence[str] = ()
         """For the command that reproduces a failure."""
         self.excuse: Callable[[Result], Result] = lambda result: result
@@ -43,23 +44,24 @@ class Session:
         self._ids: Counter[str] = Counter()
         self._any_tests = False
         self._journal: state.Journal | None = None
-        path = Path(settings.history or Path(settings.state, "durations.json"))
-        self._history = state.History(path, machine.cards[0])
+        self._hosts: list[Host] = []
+        self._history: state.History
 
     def list_tests(self) -> Report:
         """Report each chosen test as skipped. Python files are imported to find theirs."""
-        with tempfile.TemporaryDirectory() as logs:
+        with tempfile.TemporaryDirectory() as logs, self._open():
             self._run(self._plan(None, only_list=True), Path(logs))
         return self.report
 
     def run(self, base: str | None = None) -> Report:
-        plan = self._plan(base)
-        planned = [test.id for test in plan.tests]
-        journal = state.Journal(Path(self._settings.state), self._paths, planned)
-        with closing(journal):
-            self._journal = journal
-            self.report.details["logs"] = str(journal.folder)
-            self._run(plan, journal.folder)
+        with self._open():
+            plan = self._plan(base)
+            planned = [test.id for test in plan.tests]
+            journal = state.Journal(Path(self._settings.state), self._paths, planned)
+            with closing(journal):
+                self._journal = journal
+                self.report.details["logs"] = str(journal.folder)
+                self._run(plan, journal.folder)
         notes = self.report.notes
         try:
             self._history.save()
@@ -79,6 +81,8 @@ class Session:
         if test.auxiliary and not result.status.fails:
             return result
         details["needs"] = job.need.cards
+        if self._hosts[0].name:
+            details.setdefault("worker", None)
         if test.has_cases and result.id != test.id and self._journal and details["attempts"]:
             self._history.record(result.id, result.seconds, not result.status.fails)
         if result.status.fails:
@@ -105,21 +109,39 @@ class Session:
     def tick(self, runner: Runner) -> None:
         self.watch(runner)
 
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        # The fullest host stands for all, where a suite asks what the machine has.
+        self._hosts = sorted(self._site.open(), key=lambda host: -len(host.accelerators))
+        with closing(self._site):
+            cards = [card for host in self._hosts for card in host.machine.cards]
+            self.report.details["devices"] = list(map(str, cards))
+            path = Path(self._settings.history or Path(self._settings.state, "durations.json"))
+            self._history = state.History(path, cards[0])
+            self._take_notes()
+            yield
+
+    def _take_notes(self) -> None:
+        self.report.notes += self._site.notes
+        self._site.notes.clear()
+
     def _plan(self, base: str | None, only_list: bool = False) -> Plan:
         is_new = None
         if base:
             from opvet.run import newness
 
             is_new = newness.since(base, self._settings.build_config)
-        tests = suites.load(self._paths, self._settings, self._machine)
+        tests = suites.load(self._paths, self._settings, self._hosts[0].machine)
         self._any_tests = bool(tests)
         seconds = self._history.seconds
         return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)
 
     def _run(self, plan: Plan, logs: Path) -> None:
-        runner = Runner(plan, self._machine, logs, self)
-        with interrupts(runner.interrupt):
+        self._site.expect(plan.tests)
+        runner = Runner(plan, self._site, self._hosts, logs, self)
+        with interrupts(runner.interrupt), closing(self._site):
             runner.run()
+        self._take_notes()
         self.report.notes += runner.notes
         self.report.interrupted = runner.interrupted
         self.report.results += [

@@ -10,6 +10,8 @@ import importlib
 import json
 import os
 import sys
+from time import CLOCK_MONOTONIC
+from time import clock_gettime as _clock  # Tests replace time.monotonic.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ class Recorder:
 
     def start(self, name: str) -> None:
         self._mark(name)
-        self.send("start", name)
+        self.send("start", name, _clock(CLOCK_MONOTONIC) - self.orders["launched"])
 
     def end(self, name: str, status: str, seconds: float, message: str) -> None:
         """Give a test's verdict or, with no name, the whole file's."""

@@ -101,6 +101,8 @@ class Template:
             os._exit(0)
         os.write(2, printed)
         self._seeds.renew()
+        os.environ.update(request["env"])
+        self._environ.update(request["env"])
         self._guard_imports(request["mark"])
         return list(request["program"])
 

@@ -25,6 +25,7 @@ from opvet.run.suites import ctest_environment, ctest_listing
 
 _CARD_RESOURCE = re.compile(r"[gxni]pu|[dh]cu|mlu|card|device|accel|cuda|(?<![a-z])hip|rocm")
 _NO_NEED = Need()
+_SCRIPTS = (".py", ".sh", ".cmake")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,11 +35,13 @@ class CTest(Test):
     index: int = 0
     command: list[str] | None
     properties: dict[str, Any] = field(default_factory=dict)
+    follows: bool = False
+    """Whether other tests run before it."""
 
     def launch(self, attempt: Attempt) -> Launch:
         get = self.properties.get
         cwd = os.path.join(self.folder, get("WORKING_DIRECTORY", ""))
-        if self.command is None and self.after:  # An earlier test may have built it.
+        if self.command is None and self.follows:  # An earlier test may have built it.
             self.command = ctest_listing.entries(self.folder, self.settings.build_config)[
                 self.index
             ].command
@@ -64,6 +67,16 @@ class CTest(Test):
 
             warm.plan_command(launch, self.settings)
         return launch
+
+    def inputs(self) -> list[str]:
+        # Shells and interpreters outside the project may differ from machine to machine.
+        project = (f"{self.folder}/", f"{os.getcwd()}/")
+        program = ctest_environment.unwrap(self.command or [""])[0]
+        cwd = os.path.join(self.folder, self.properties.get("WORKING_DIRECTORY", ""))
+        # Other arguments may be files that tests write, and so differ after an earlier run.
+        scripts = (os.path.join(cwd, word) for word in program[1:] if word.endswith(_SCRIPTS))
+        own = [program[0]] if program[0].startswith(project) and not _is_python(program[0]) else []
+        return [f"{self.folder}/CTestTestfile.cmake", *own, *scripts]
 
     def resolved(self) -> tuple[list[str], Changes]:
         """Return the command without `cmake -E env`, and all that the test sets."""
@@ -148,7 +161,14 @@ def load(folder: Path, settings: Settings, machine: Machine) -> list[CTest]:
     for test in tests:
         test.need = _with_own_mask(_need(test, paddle), test, machine)
     _link(tests)
-    return _with_custom_steps(tests, folder, settings)
+    tests = _with_custom_steps(tests, folder, settings)
+    for test in tests:
+        test.follows = bool(test.after)
+    return tests
+
+
+def _is_python(program: str) -> bool:
+    return os.path.basename(program).startswith("python")
 
 
 def _need(test: CTest, paddle: bool) -> Need:

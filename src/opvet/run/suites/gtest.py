@@ -29,6 +29,9 @@ class GoogleTest(Test):
         argv = [self.program, f"--gtest_filter={self.name}"]
         return Launch(argv, os.getcwd(), _PLAIN | attempt.masks, attempt.log, attempt.timeout)
 
+    def inputs(self) -> list[str]:
+        return [self.program]
+
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
         status, message = describe(ended)
         name = re.escape(self.name).encode()

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -14,7 +15,7 @@ from opvet.errors import UsageError
 from opvet.results import Status
 from opvet.run import warm
 from opvet.run.logs import Log
-from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
+from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
 from opvet.run.processes import BOOT, Exit, Launch, Warm
 from opvet.run.settings import Settings
 from opvet.run.suites import pytest_config
@@ -24,13 +25,14 @@ from opvet.run.suites.python_events import Events, events_path, heartbeat
 @dataclass(eq=False, kw_only=True)
 class PythonFile(Test):
     path: Path
-    python: str
     settings: Settings
     named: bool
     """By the user, and not found in a folder, where pytest may be told to ignore it."""
     has_cases: bool = True
 
     def launch(self, attempt: Attempt) -> Launch:
+        if not (python := _interpreter(self.settings)):  # Each machine has its own.
+            raise NotRun(_no_interpreter(self.settings))
         runner, needs_pytest = self._choose_runner()
         cwd = os.getcwd()
         first = cwd if runner == "pytest" else str(self.path.parent)
@@ -38,6 +40,7 @@ class PythonFile(Test):
         orders = {
             "path": str(self.path),
             "first": first,
+            "launched": time.monotonic(),
             "named": self.named,
             "needs_pytest": needs_pytest,
             "arguments": self.settings.pytest_args,
@@ -45,7 +48,7 @@ class PythonFile(Test):
         }
         events = events_path(attempt)
         files.write(Path(events), json.dumps(orders) + "\n")
-        argv = [self.python, BOOT, "cases", runner, events]
+        argv = [python, BOOT, "cases", runner, events]
         launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
         if attempt.timeout:
             launch.restart_clock = heartbeat(events, attempt.timeout)
@@ -57,8 +60,11 @@ class PythonFile(Test):
             if runner == "pytest":
                 root, late = pytest_config.root(self.path.parent), warm.loads_late(self.path.parent)
                 host = ("with_pytest", str(root), "late" * late, *self.settings.pytest_args)
-            launch.warm = Warm((self.python,), first, (f"_opvet.with_{runner}", *modules), host)
+            launch.warm = Warm((python,), first, (f"_opvet.with_{runner}", *modules), host)
         return launch
+
+    def inputs(self) -> list[str]:
+        return list(map(str, (self.path, *warm.conftests(self.path.parent))))
 
     def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
         events = Events(self.id, attempt, log)
@@ -86,7 +92,7 @@ class PythonFile(Test):
                 status = Status.ERROR if case == self.id else Status.CRASH
                 cause = f"the process ended early, with exit code {ended.code}"
             seconds = min(rest, ended.timed_out or rest)
-            verdicts.append(Verdict(case, status, seconds, cause, spans.get(case)))
+            verdicts.append(Verdict(case, status, seconds, cause, spans.get(case), events.offset))
         elif status.fails and not (failed and status is Status.FAIL):
             status = Status.ERROR if status is Status.FAIL else status
             when, span = ("before", events.before) if planned is None else ("after", last)
@@ -127,7 +133,8 @@ def load(path: Path, inner: str, settings: Settings) -> list[PythonFile]:
             f"{path}: no CTestTestfile.cmake here, and no test_*.py or *_test.py below",
             "for a CMake project, name the build folder",
         )
-    python = _interpreter(settings)
+    if not _interpreter(settings):
+        raise UsageError(_no_interpreter(settings), "choose one with --python")
     tests = []
     for file in paths:
         name = os.path.relpath(file)
@@ -138,7 +145,6 @@ def load(path: Path, inner: str, settings: Settings) -> list[PythonFile]:
                 id=name,
                 source=name,
                 path=Path(os.path.normpath(file)),
-                python=python,
                 settings=settings,
                 named=path.is_file(),
                 only=only,
@@ -158,12 +164,18 @@ def merged(tests: list[Test]) -> list[Test]:
     return list(kept.values())
 
 
-def _interpreter(settings: Settings) -> str:
+def _interpreter_name(settings: Settings) -> str:
     active = os.environ.get("VIRTUAL_ENV")
-    name = settings.python or (f"{active}/bin/python" if active else sys.executable)
-    if not (found := shutil.which(name)):
-        raise UsageError(f"{name}: no such interpreter", "choose one with --python")
-    return os.path.abspath(found)
+    return settings.python or (f"{active}/bin/python" if active else sys.executable)
+
+
+def _interpreter(settings: Settings) -> str | None:
+    found = shutil.which(_interpreter_name(settings))
+    return found and os.path.abspath(found)
+
+
+def _no_interpreter(settings: Settings) -> str:
+    return f"{_interpreter_name(settings)}: no such interpreter"
 
 
 def _has_plain_tests(module: ast.Module, source: bytes) -> bool:

@@ -21,6 +21,8 @@ class Events:
         self.found: list[Case] = []
         self.planned: list[str] | None = None
         self.running: str | None = None
+        self.offset = 0.0
+        """When the latest case started."""
         self.done = False
         marks = {
             offset + match.start(): (offset + match.end(), match[1].decode(errors="replace"))
@@ -45,11 +47,12 @@ class Events:
             elif verb == "plan":
                 self.planned = [f"{file}::{name}" for name in details[0]]
             elif verb == "start":
-                self.running = case
+                self.running, self.offset = case, details[0]
             elif verb == "end":
                 status, seconds, message = details
                 span = self.spans.get(case, (0, 0)) if name else self.before
-                self.verdicts.append(Verdict(case, Status(status), seconds, message, span))
+                offset = self.offset if name else 0.0
+                self.verdicts.append(Verdict(case, Status(status), seconds, message, span, offset))
                 self.running = None
             elif verb == "done":
                 self.done = True

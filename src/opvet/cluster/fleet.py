@@ -1,0 +1,299 @@
+"""A cluster's workers as hosts: who is fit to work, who has joined, and who is lost."""
+
+import math
+import os
+import pickle
+import queue
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from opvet.cluster import address, counters, environment
+from opvet.cluster.agent import Desk, Event, Terms
+from opvet.cluster.sameness import Originals
+from opvet.config import Config
+from opvet.devices.cards import Host, Machine
+from opvet.errors import UsageError
+from opvet.run.processes import GRACE
+from opvet.run.site import MOST_LOSSES, Turnover
+
+if TYPE_CHECKING:
+    from opvet.cluster.transport import Line, Transport
+
+PATIENCE = "OPVET_CLUSTER_PATIENCE"
+_USUAL_PATIENCE = 15.0
+
+
+@dataclass(eq=False)
+class _Member:
+    line: "Line"
+    host: Host | None = None
+    boot: str = ""
+    """Tells its machine from others."""
+    has_files: bool = False
+    quiet_at: float | None = None
+    """Once it is lost, the time by which its children are dead."""
+    notes: list[str] | None = None
+    """What it had to say when it left."""
+    coverage: dict[int, list[counters.Data]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Fleet:
+    def __init__(
+        self,
+        scheduler: str,
+        config: Config,
+        choices: Sequence[str],
+        desk: Callable[[Machine, counters.Gatherer, Path], Desk],
+    ) -> None:
+        """`desk` is called on each worker."""
+        self.notes: list[str] = []
+        self.hurried = False
+        """Whether to wait for no lost worker's return."""
+        self._scheduler, self._patience = address.of_scheduler(scheduler), _patience()
+        self._config, self._choices, self._desk = config, choices, desk
+        self._members: dict[Line, _Member] = {}
+        self._working: dict[str, _Member] = {}
+        """Those that the caller knows as hosts, lost ones included until it is told."""
+        self._dialled: Counter[str] = Counter()
+        self._barred: set[str] = set()
+        self._originals: Originals | None = None
+        self._receiver = counters.Receiver()
+        self._events: list[Event] = []
+        self._starting, self._listed, self._closed = True, False, False
+        self._transport: Transport
+
+    @property
+    def hosts(self) -> list[Host]:
+        return [member.host for member in self._working.values() if member.host]
+
+    def open(self) -> None:
+        """Wait until each worker has told its cards. One that is unfit is an error."""
+        from opvet.cluster.transport import Transport
+
+        self._terms = Terms(
+            os.getcwd(),
+            sys.argv,
+            environment.to_send(),
+            counters.settings(),
+            self._config,
+            self._choices,
+            self._desk,
+        )
+        self._transport = Transport(self._scheduler, self._patience)
+        try:
+            self._wait_until(lambda: self._listed)
+            self._wait_until(lambda: all(member.host for member in self._members.values()))
+            if not self._members:
+                raise UsageError(
+                    "; ".join([f"{self._scheduler} has no workers to use", *self.notes]),
+                    f"start one on each machine with: dask worker {self._scheduler}",
+                )
+        except BaseException:
+            self._transport.close()
+            raise
+        for member in sorted(self._members.values(), key=lambda member: member.line.name):
+            self._employ(member)
+
+    def require(self, paths: Iterable[str]) -> None:
+        """Make sure that every worker, now and later, has these files as they are here."""
+        self._originals = Originals(map(os.path.abspath, paths))
+        for member in self._members.values():
+            self._compare(member)
+        self._wait_until(lambda: all(m.has_files for m in self._members.values() if m.host))
+        self._starting = False
+
+    def call(self, host: str, method: str, *arguments: Any) -> None:
+        self._tell(self._working[host], method, *arguments)
+
+    def wait(self, seconds: float) -> list[Event]:
+        self._listen(0 if self._events else seconds)
+        events, self._events = self._events, []
+        return events
+
+    def wake(self) -> None:
+        self._transport.reports.put((None, "woken", None))
+
+    def turnover(self) -> Turnover | None:
+        """Report a loss once its children are dead, so that no lock has two holders."""
+        if self._events:
+            return None
+        lost = [name for name, member in self._working.items() if self._is_gone(member)]
+        for name in lost:
+            del self._working[name]
+        joined = [
+            self._employ(member)
+            for member in list(self._members.values())
+            if member.has_files and member.line.name not in self._working
+        ]
+        self.notes += [f"worker {host.name} joined" for host in joined]
+        return Turnover(lost, joined) if lost or joined else None
+
+    def close(self) -> None:
+        """Let each worker end what was left running, and send the last of its coverage."""
+        if self._closed:
+            return
+        self._closed, self._starting = True, False
+        try:
+            leaving = [member for member in self._working.values() if member.quiet_at is None]
+            for member in leaving:
+                self._tell(member, "leave")
+            self._wait_until(lambda: all(m.notes is not None or m.quiet_at for m in leaving))
+        finally:
+            self._transport.close()
+        speakers = defaultdict(list)
+        for member in leaving:
+            for note in member.notes or ():
+                speakers[note].append(member.line.name)
+        self.notes += [f"on {', '.join(names)}: {note}" for note, names in speakers.items()]
+        self.notes += self._receiver.notes()
+
+    def _is_gone(self, member: _Member) -> bool:
+        if member.quiet_at is None or (late := time.monotonic() - member.quiet_at) < 0:
+            return False
+        # A nanny may be starting it again, which is worth a wait if no other can do its work.
+        others = (other.host for other in self._members.values() if other.has_files)
+        replaced = any(not _cards(member.host) - _cards(other) for other in others)
+        return replaced or self.hurried or late > self._patience
+
+    def _employ(self, member: _Member) -> Host:
+        assert member.host
+        for other in self._working.values():
+            if other.boot == member.boot and _ids(other.host) & _ids(member.host):
+                self._note("some workers are on one machine, and use the same cards")
+        self._working[member.host.name] = member
+        return member.host
+
+    def _tell(self, member: _Member, verb: str, *arguments: Any) -> None:
+        self._transport.send(member.line, verb, pickle.dumps(arguments))
+
+    def _compare(self, member: _Member) -> None:
+        if member.host and self._originals:
+            self._tell(member, "compare", self._originals.stamps)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _wait_until(self, done: Callable[[], bool]) -> None:
+        while not done():
+            self._listen(1)
+
+    def _listen(self, seconds: float) -> None:
+        reports = self._transport.reports
+        try:
+            first = reports.get(timeout=seconds)
+        except queue.Empty:
+            return
+        for line, verb, value in [first, *(reports.get() for _ in range(reports.qsize()))]:
+            if verb == "unreachable":
+                raise UsageError(
+                    f"cannot reach the scheduler at {self._scheduler}: {value}",
+                    "check that `dask scheduler` runs there, and that both use TLS or neither",
+                )
+            if verb == "roster":
+                self._dial(value)
+            elif line and (member := self._members.get(line)):
+                try:
+                    self._hear(member, verb, value)
+                except _Unfit as unfit:
+                    self._bar(member, *unfit.args)
+
+    def _dial(self, workers: Sequence[str]) -> None:
+        self._listed = True
+        taken = self._barred.union(line.worker for line in self._members)
+        for worker in workers:
+            if worker not in taken and self._dialled[worker] < MOST_LOSSES and not self._closed:
+                line = self._transport.dial(worker)
+                self._members[line] = _Member(line)
+
+    def _hear(self, member: _Member, verb: str, value: Any) -> None:
+        if verb == "opened":
+            self._dialled[member.line.worker] += 1
+            self._transport.send(member.line, "terms", pickle.dumps(self._terms))
+        elif verb == "unfit":
+            raise _Unfit(value)
+        elif verb == "closed":
+            self._lose(member, *value)
+        else:
+            for _, event in value:
+                self._take(member, *pickle.loads(event))
+
+    def _take(self, member: _Member, number: int, verb: str, value: Any) -> None:
+        name = member.line.name
+        if verb == "unfit":
+            raise _Unfit(value)
+        if verb == "host":
+            self._meet(member, *value)
+        elif verb == "compared":
+            assert self._originals
+            try:
+                self._originals.require_same(value)
+            except UsageError as error:
+                raise _Unfit(error) from error
+            member.has_files = True
+        elif verb == "coverage":
+            member.coverage[number].append(value)
+        else:
+            for data in member.coverage.pop(number, ()):
+                self._receiver.keep(data, name)
+            if verb == "left":
+                member.notes = value
+            else:
+                self._events.append((number, verb, value))
+
+    def _meet(self, member: _Member, machine: Machine, boot: str) -> None:
+        line = member.line
+        if self._choices and not machine.cards:
+            cause = UsageError(f"it has no card for --devices {' '.join(self._choices)}")
+            raise _Unfit(cause, False)
+        machine.cards = [replace(card, host=line.name) for card in machine.cards]
+        member.host, member.boot = Host(line.name, machine, line.threads), boot
+        self._compare(member)
+
+    def _bar(self, member: _Member, error: UsageError, is_error: bool = True) -> None:
+        if self._starting and is_error:
+            raise UsageError(f"worker {member.line.name}: {error.message}", error.hint)
+        self._barred.add(member.line.worker)
+        self._transport.hang_up(member.line)
+        self._lose(member, error.message, silent=False)
+
+    def _lose(self, member: _Member, cause: str, silent: bool) -> None:
+        del self._members[member.line]
+        # A silent agent gives up on us at most one ping later than we on it.
+        member.quiet_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
+        fate = "was lost" if member in self._working.values() else "was not used"
+        if member.notes is None:
+            self._note(f"worker {member.line.name} {fate}: {cause}")
+        if self._starting:
+            self._barred.add(member.line.worker)
+
+
+class _Unfit(Exception):
+    """A worker cannot be used. It holds the cause, and whether that is an error at the start."""
+
+
+def _cards(host: Host | None) -> Counter[tuple[object, ...]]:
+    cards = host.machine.cards if host else []
+    return Counter((card.kind, card.vendor, card.arch, card.memory) for card in cards)
+
+
+def _ids(host: Host | None) -> set[tuple[str, str]]:
+    return {(card.kind, card.id) for card in (host.accelerators if host else ())}
+
+
+def _patience() -> float:
+    text = os.environ.get(PATIENCE) or str(_USUAL_PATIENCE)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 1 <= seconds <= 86400:
+        raise UsageError(f'{PATIENCE}: "{text}" is not a number of seconds from 1 to 86400')
+    return seconds

@@ -1,0 +1,200 @@
+"""The Dask client, in a thread of its own: a line of messages to an agent on each worker.
+
+All goes through the scheduler, so only its address is ever dialled. Dask's tasks are not used:
+their resources name no card, and Dask would start them again without ending their children.
+"""
+
+import asyncio
+import logging
+import queue
+import threading
+import uuid
+import warnings
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from opvet import __version__
+from opvet.cluster import address
+from opvet.errors import UsageError
+from opvet.run.guest.wire import Reader, pack
+
+try:
+    import distributed
+
+    from opvet.cluster import relay
+except ImportError as error:
+    raise UsageError(
+        f"--cluster needs Dask: {error}", "install it with: pip install 'opvet[cluster]'"
+    ) from error
+
+_TO_CONNECT = 5.0
+_BACKLOG = 256
+"""Pieces that may wait for the main thread before the workers are held up."""
+
+
+class Line:
+    """One agent. It sends `opened` or `unfit`, then its messages, and at last `closed`."""
+
+    def __init__(self, worker: str) -> None:
+        self.worker, self.name, self.threads = worker, worker, 1
+        self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
+
+
+Report = tuple[Line | None, str, Any]
+
+
+class Transport:
+    def __init__(self, scheduler: str, patience: float) -> None:
+        """A worker that is silent for `patience` seconds is lost."""
+        self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self._scheduler, self._patience = scheduler, patience
+        self._security = _security(scheduler)
+        self._lines: dict[Line, asyncio.Task[None]] = {}
+        # We say what goes wrong ourselves.
+        for name in ("distributed", "tornado", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", module="distributed")
+        self._loop = asyncio.new_event_loop()
+        self._main = self._loop.create_task(self._serve())
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def dial(self, worker: str) -> Line:
+        line = Line(worker)
+        self._soon(lambda: self._lines.update({line: asyncio.create_task(self._talk(line))}))
+        return line
+
+    def send(self, line: Line, *message: Any) -> None:
+        self._soon(line.outbox.put_nowait, pack(*message))
+
+    def hang_up(self, line: Line) -> None:
+        self._soon(lambda: self._lines[line].cancel())
+
+    def close(self) -> None:
+        self._soon(self._main.cancel)
+        self._thread.join(5)
+
+    def _soon(self, function: Any, *arguments: Any) -> None:
+        self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._main)
+
+    async def _serve(self) -> None:
+        try:
+            self._client = await distributed.Client(  # type: ignore[no-untyped-call]
+                self._scheduler,
+                security=self._security,
+                timeout=min(_TO_CONNECT, self._patience),
+                asynchronous=True,
+                set_as_default=False,
+                direct_to_workers=False,
+                connection_limit=1 << 16,
+            )
+            async with asyncio.timeout(self._patience):
+                self.reports.put((None, "roster", list(await self._client.nthreads())))
+        except Exception as error:
+            self.reports.put((None, "unreachable", _cause(error)))
+            return
+        try:
+            while True:
+                await asyncio.sleep(0.5)
+                with suppress(Exception):  # The lines notice, too.
+                    self.reports.put((None, "roster", list(await self._client.nthreads())))
+        finally:
+            for task in self._lines.values():
+                task.cancel()
+            await asyncio.gather(*self._lines.values(), return_exceptions=True)
+            with suppress(Exception):
+                await asyncio.wait_for(self._client.close(), 2)
+
+    async def _talk(self, line: Line) -> None:
+        silent, hold, key = False, None, f"opvet-{uuid.uuid4().hex}"
+        try:
+            address.safe(line.worker)  # The scheduler passes on to it all that we send.
+            async with asyncio.timeout(self._patience):
+                held = await self._client.scatter({key: 0}, workers=[line.worker], direct=False)
+                hold = held[key]
+                await self._greet(line, key)
+            self.reports.put((line, "opened", None))
+            cause = await _first_of(self._receive(line, key), self._send(line, key))
+        except UsageError as error:
+            self.reports.put((line, "unfit", error))
+            cause = error.message
+        except TimeoutError:
+            silent, cause = True, f"it did not answer for {self._patience:g} s"
+        except Exception as error:
+            cause = "its connection closed" if isinstance(error, OSError) else _cause(error)
+        finally:
+            if hold:
+                hold.release()
+        self.reports.put((line, "closed", (cause, silent)))
+
+    async def _greet(self, line: Line, key: str) -> None:
+        cure = f"install opvet {__version__} beside Dask on each worker"
+        try:
+            replies = await self._client.run(
+                relay.start, __version__, key, self._patience, workers=[line.worker]
+            )
+        except (ImportError, AttributeError) as error:
+            raise UsageError(f"cannot load opvet: {error}", cure) from error
+        version, line.name, line.threads = replies[line.worker]
+        if version != __version__:
+            raise UsageError(f"it has opvet {version}, and this is {__version__}", cure)
+
+    async def _call(self, line: Line, operation: str, **arguments: Any) -> Any:
+        message = {"op": operation, **arguments}
+        return await self._client.scheduler.proxy(msg=message, worker=line.worker)
+
+    async def _receive(self, line: Line, key: str) -> str:
+        reader = Reader()
+        while True:
+            while self.reports.qsize() > _BACKLOG:
+                await asyncio.sleep(0.05)
+            async with asyncio.timeout(self._patience):
+                data = await self._call(line, f"{key}-receive")
+            if isinstance(data, str):
+                return f"opvet ended there: {data}" if data else "opvet ended there"
+            if messages := [each for each in reader.feed(data) if each != ("pong",)]:
+                self.reports.put((line, "messages", messages))
+
+    async def _send(self, line: Line, key: str) -> str:
+        while True:
+            pieces = [pack("ping")]
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._patience / 10):
+                    pieces.append(await line.outbox.get())
+            pieces += [line.outbox.get_nowait() for _ in range(line.outbox.qsize())]
+            await self._call(line, f"{key}-send", data=b"".join(pieces))
+
+
+async def _first_of(*coroutines: Coroutine[Any, Any, str]) -> str:
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _security(scheduler: str) -> Any:
+    variables = "CA_FILE", "CLIENT__CERT", "CLIENT__KEY"
+    cure = "set " + ", ".join(f"DASK_DISTRIBUTED__COMM__TLS__{name}" for name in variables)
+    try:
+        security = distributed.Security()  # type: ignore[no-untyped-call]
+        context = security.get_connection_args("client")["ssl_context"]  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot load the TLS certificates: {error}", cure) from error
+    if scheduler.startswith("tls://") and context is None:
+        raise UsageError(f"{scheduler}: no TLS certificate is configured", cure)
+    return security
+
+
+def _cause(error: BaseException) -> str:
+    """Dask wraps the telling error in a general one."""
+    cause = error.__cause__ or error
+    return str(cause).rpartition(">: ")[2] or "it did not answer"
