@@ -13,7 +13,7 @@ import pytest
 
 from opvet.errors import UsageError
 from opvet.gate import outcome
-from opvet.gate.counters import Counters
+from opvet.gate.counters import Counters, without_pytest_cov
 from opvet.report import json as json_report
 from opvet.results import Report, Result, Status
 from opvet.run.processes import Exit
@@ -213,6 +213,12 @@ def test_only_counters_are_deleted_and_stumps_are_left_out(tmp_path):
     (python / ".coverage.killed").touch()
     assert counters.data() == [build, python]
     assert [path.name for path in python.iterdir()] == [".coverage"]
+
+
+def test_pytest_cov_is_turned_off_only_where_it_is_on(repo):
+    repo.write({"on/pytest.ini": "[pytest]\naddopts = --cov=ops", "off/pytest.ini": "[pytest]"})
+    assert without_pytest_cov(["on/test_a.py"], [], "-q") == {"PYTEST_ADDOPTS": "-q --no-cov"}
+    assert without_pytest_cov(["off"], [], "-q") == {}
 
 
 def test_other_components_are_shown_as_not_judged():

@@ -13,6 +13,7 @@ from opvet.cover.source import language
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
 from opvet.git import diff
+from opvet.run.suites import pytest_config
 
 _TRACEFILES = (".info", ".lcov", ".info.gz")
 
@@ -35,6 +36,14 @@ def cmake_folders(suites: Iterable[str]) -> list[Path]:
         if path.is_file() or (path / "CTestTestfile.cmake").is_file():
             found += [up for up in (path, *path.parents) if (up / "CMakeCache.txt").is_file()][:1]
     return list(dict.fromkeys(found))
+
+
+def without_pytest_cov(suites: Sequence[str], arguments: Sequence[str], inherited: str) -> Changes:
+    """Turn pytest-cov off where it is on: each of its sessions erases the others' data."""
+    found = [pytest_config.find(Path(suite).absolute()) for suite in suites]
+    options = [inherited, arguments, *(each[1].get("addopts") for each in found if each)]
+    # Where the plugin is not installed, pytest would refuse the option.
+    return {"PYTEST_ADDOPTS": f"{inherited} --no-cov"} if "--cov" in str(options) else {}
 
 
 class Counters:

@@ -11,6 +11,7 @@ from opvet import git
 from opvet.config import Config
 from opvet.cover import approval
 from opvet.cover import settings as cover
+from opvet.devices import discovery
 from opvet.errors import UsageError
 from opvet.gate import base, earlier
 from opvet.gate import settings as gate_settings
@@ -81,6 +82,7 @@ def make(options: Options) -> Plan:
     """Find every mistake that can be found without starting anything."""
     config = Config.find(options.config, profile=options.profile)
     gate_settings.validate(config)
+    discovery.check_choices(config, options.devices)
     terms = Terms(config, gate_settings.load(config))
     inside = git.find_top_level(Path.cwd()) or "GIT_DIR" in os.environ
     plan = Plan(options, terms, git.top_level(Path.cwd()) if inside else None)

@@ -17,7 +17,7 @@ from opvet.devices.cards import Changes
 from opvet.errors import UsageError
 from opvet.gate import cards, outcome
 from opvet.gate.children import Children, children
-from opvet.gate.counters import Counters, cmake_folders
+from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import Outcome
 from opvet.gate.plan import Plan, Step, Terms
 from opvet.report.combine import combine
@@ -201,10 +201,13 @@ class Session:
         return words, env
 
     def _start_counting(self, terms: Terms, root: Path, base: str) -> Changes:
-        suites = run_settings.load(terms.config).paths
-        self._counters = Counters(suites, _named_data(terms), self._work / "python")
+        run = run_settings.load(terms.config)
+        self._counters = Counters(run.paths, _named_data(terms), self._work / "python")
         self._counters.reset()
-        return self._counters.measure_python(root, base)
+        if tracing := self._counters.measure_python(root, base):
+            inherited = {**os.environ, **terms.settings.env}.get("PYTEST_ADDOPTS", "")
+            tracing |= without_pytest_cov(run.paths, run.pytest_args, inherited)
+        return tracing
 
     def _explain_missing_data(self, report: Report) -> None:
         if "run" not in self._outcomes:

@@ -8,7 +8,7 @@ from opvet.checking import settings as checking
 from opvet.config import Config, Table
 from opvet.cover import settings as cover
 from opvet.devices import discovery
-from opvet.errors import suggest
+from opvet.errors import UsageError, suggest
 from opvet.run import settings as run
 from opvet.run.settings import Seconds, Text
 from opvet.support import settings as support
@@ -50,14 +50,16 @@ def validate(config: Config) -> None:
     """Refuse a mistake anywhere in the file, even in a stage or a profile that will not run."""
     for each in map(config.under, ["", *config.profiles]):
         settings = load(each)
-        kinds = [choice.partition(":")[0].strip().lower() for choice in settings.devices]
-        vendors = [name.lower() for name in discovery.vendor_names(each)]
-        _require_known(each, "devices", "kind of device", kinds, vendors)
+        each.section("devices", discovery.Settings)
+        for name, choices in (("gate", settings.devices), ("run", run.load(each).devices)):
+            try:
+                discovery.check_choices(each, choices)
+            except UsageError as error:
+                raise each.error([name, "devices"], error.message, error.hint) from error
         names = [component.name for component in cover.Settings(each).components]
         _require_known(each, "components", "component", settings.components, names)
         support.Settings.load(each)
         checking.Settings.load(each)
-        run.load(each)
         tuning.Settings.load(each)
 
 
