@@ -1,18 +1,12 @@
 """What becomes of the output files when something goes wrong."""
 
-import json
 import os
 import resource
 import subprocess
 import sys
 from pathlib import Path
 
-import click
-import junitparser
 import pytest
-
-from opvet.cli import main
-from opvet.cli.output import withdraw
 
 EVERY_FORM = ["--json", "r.json", "--junit", "r.xml", "--html", "r.html"]
 
@@ -28,43 +22,10 @@ def earlier_pass(opvet, store):
     return Path("r.json").read_text()
 
 
-def assert_no_pass(cause):
-    (result,) = json.loads(Path("r.json").read_text())["results"]
-    assert result["status"] == "error"
-    assert cause in result["message"]
-    assert junitparser.JUnitXml.fromfile("r.xml").errors == 1
-    assert "<h1>Failed</h1>" in Path("r.html").read_text()
-
-
-def test_a_run_that_cannot_start_leaves_no_pass_and_loses_nothing(opvet, earlier_pass):
-    assert opvet("run", "absent", "--devices=cpu", *EVERY_FORM).exit_code == 2
-    assert_no_pass("absent")
-    assert Path(".r.json.earlier").read_text() == earlier_pass
-    assert opvet("report", "old.json", *EVERY_FORM).exit_code == 0
-    assert not list(Path().glob(".r.*"))
-
-
-def test_a_command_line_that_cannot_be_parsed_leaves_no_pass(earlier_pass):
-    arguments = ["run", "--tiemout", "3", "s.sh", *EVERY_FORM]
-    with pytest.raises(click.UsageError) as caught:
-        main.get_command(None, "run").make_context("run", arguments[1:], parent=click.Context(main))
-    withdraw(arguments, caught.value)
-    assert_no_pass("--tiemout")
-
-
-def test_a_kill_before_the_first_result_leaves_no_pass(earlier_pass):
-    os.mkfifo("slow.json")
-    command = [sys.executable, "-m", "opvet", "report", "slow.json", "--json", "r.json"]
-    with subprocess.Popen(command) as process, open("slow.json", "w"):
-        process.kill()
-    assert not Path("r.json").exists()
-    assert Path(".r.json.earlier").read_text() == earlier_pass
-
-
-def test_a_file_that_is_no_report_survives_a_slip(opvet):
-    Path("test_a.py").write_text("schema = 1")
-    assert opvet("run", "--json", "test_a.py", "absent").exit_code == 2
-    assert Path("test_a.py").read_text() == "schema = 1"
+@pytest.mark.parametrize("slip", ["absent", "--tiemout"])
+def test_a_run_that_cannot_start_loses_nothing(opvet, earlier_pass, slip):
+    assert opvet("run", slip, "--devices=cpu", *EVERY_FORM).exit_code == 2
+    assert Path("r.json").read_text() == earlier_pass
 
 
 def test_listing_leaves_the_earlier_report(opvet, earlier_pass):

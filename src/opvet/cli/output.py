@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,7 +17,6 @@ from opvet.errors import UsageError
 
 if TYPE_CHECKING:
     from opvet.baseline import Baseline, KindsOf
-    from opvet.report.destination import Destination
     from opvet.results import Exit, Report, Status
 
 Command = Callable[..., Any]
@@ -42,7 +42,6 @@ class Output:
     def __init__(
         self, paths: dict[str, Path], color: str, verbose: bool, github: bool = False
     ) -> None:
-        from opvet.report.destination import Destination
         from opvet.report.terminal import Terminal, wants_colour
 
         self.terminal = Terminal(wants_colour(color), verbose)
@@ -50,46 +49,23 @@ class Output:
         """Added to the details of the report."""
         self.timed = True
         """Whether the report's seconds are this command's own."""
-        self._destinations = [Destination(form, path) for form, path in paths.items()]
-        self._github = github
+        self._paths, self._github = paths, github
         self._start = time.perf_counter()
         self._next_checkpoint, self._checkpointed = 0.0, -1
 
     @contextmanager
-    def guard(self, command: str) -> Iterator[None]:
-        """Try the files first, and leave no earlier report in them if the command stops short."""
+    def guard(self) -> Iterator[None]:
+        """Try the files before the work starts, and hide secrets in an error that ends it."""
         from opvet import files
         from opvet.report.text import inert
 
-        for destination in self._destinations:
-            destination.vacate()
         try:
-            self._with_each(lambda destination: files.require_writable(destination.path))
+            _for_each(self._paths, lambda _, path: files.require_writable(path))
             yield
-        except click.exceptions.Exit:
-            raise
-        except BaseException as error:
-            self._abandon(command, error)
-            if isinstance(error, UsageError):
-                # It may quote a test's output.
-                hint = error.hint and inert(self.terminal.secrets.hide(error.hint))
-                raise UsageError(inert(self.terminal.secrets.hide(error.message)), hint) from error
-            raise
-        else:
-            for destination in self._destinations:
-                destination.restore()  # The command only listed something.
-
-    def _abandon(self, command: str, error: BaseException) -> None:
-        """Put the reason in the place of each earlier report that was set aside."""
-        from opvet.results import Report, Result, Status
-
-        report = Report(command=command, interrupted=isinstance(error, KeyboardInterrupt))
-        if not report.interrupted:
-            report.results.append(Result(command, Status.ERROR, 0, f"could not run: {error}"))
-        for destination in self._destinations:
-            if destination.vacated:
-                with suppress(UsageError):
-                    destination.write(self._prepare(report))
+        except UsageError as error:
+            # It may quote a test's output.
+            hint = error.hint and inert(self.terminal.secrets.hide(error.hint))
+            raise UsageError(inert(self.terminal.secrets.hide(error.message)), hint) from error
 
     def checkpoint(self, report: Report) -> None:
         """Now and then write the results so far, as interrupted, in case the command is killed."""
@@ -101,16 +77,15 @@ class Output:
 
             self._checkpointed = len(report.results)
             # A pipe or a terminal cannot take back what it was given.
-            if kept := [each for each in self._destinations if not files.is_stream(each.path)]:
-                so_far = self._prepare(replace(report, interrupted=True))
-                for destination in kept:
-                    with suppress(UsageError):  # The last write will say so, if it fails too.
-                        destination.write(so_far)
+            kept = {form: path for form, path in self._paths.items() if not files.is_stream(path)}
+            if kept:
+                with suppress(UsageError):  # The last write will say so, if it fails too.
+                    _write(self._prepare(replace(report, interrupted=True)), kept)
             self._next_checkpoint = began + max(0.25, 25 * (time.perf_counter() - began))
 
     def write(self, report: Report) -> None:
         """Write the requested files."""
-        self._write(self._prepare(report))
+        _write(self._prepare(report), self._paths)
 
     def finish(
         self, report: Report, failure: Exit | None = None, repeat: Collection[Status] = ()
@@ -122,7 +97,7 @@ class Output:
             if self._github:
                 _tell_github(report)
         finally:
-            self._write(report)
+            _write(report, self._paths)
         raise click.exceptions.Exit(report.exit_code(failure) if failure else report.exit_code())
 
     def _prepare(self, report: Report) -> Report:
@@ -131,24 +106,25 @@ class Output:
         report.details = self.details | report.details
         return self.terminal.secrets.hide_in(report)
 
-    def _write(self, report: Report) -> None:
-        def write(destination: Destination) -> None:
-            destination.write(report)
-            destination.drop_earlier()
 
-        self._with_each(write)
+def _write(report: Report, paths: dict[str, Path]) -> None:
+    from opvet import files
 
-    def _with_each(self, action: Callable[[Destination], None]) -> None:
-        """Where the action fails, put the earlier file back."""
-        errors = []
-        for destination in self._destinations:
-            try:
-                action(destination)
-            except UsageError as error:  # The other files may still keep the results.
-                destination.restore()
-                errors.append(error.message)
-        if errors:
-            raise UsageError("; ".join(errors))
+    def write(form: str, path: Path) -> None:
+        files.write(path, importlib.import_module(f"opvet.report.{form}").render(report))
+
+    _for_each(paths, write)
+
+
+def _for_each(paths: dict[str, Path], action: Callable[[str, Path], None]) -> None:
+    errors = []
+    for form, path in paths.items():
+        try:
+            action(form, path)
+        except UsageError as error:  # The other files may still keep the results.
+            errors.append(error.message)
+    if errors:
+        raise UsageError("; ".join(errors))
 
 
 def _tell_github(report: Report) -> None:
@@ -181,7 +157,7 @@ def output_options(command: Command) -> Command:
             suites = sorted(Path(path).name or "." for path in options.get("paths", ()))
             output.details["shard"] = list(shard)
             output.details["suites"] = suites
-        with output.guard(_name(context)):
+        with output.guard():
             return command(output=output, **options)
 
     options = [
@@ -199,26 +175,6 @@ def output_options(command: Command) -> Command:
         click.option("-v", "--verbose", is_flag=True, help="Show every result in full."),
     ]
     return functools.reduce(lambda inner, option: option(inner), reversed(options), with_output)
-
-
-def withdraw(arguments: Sequence[str], error: click.UsageError) -> None:
-    """Leave no earlier report in the outputs of a command line that could not be parsed."""
-    reader = click.Command(None, params=[click.Option([f"--{n}"], type=FILE) for n in _FORMATS])
-    given = reader.make_context(
-        None, list(arguments), resilient_parsing=True, ignore_unknown_options=True
-    )
-    paths = {name: path for name in _FORMATS if isinstance(path := given.params.get(name), Path)}
-    command = _name(error.ctx) if error.ctx else "command line"
-    with suppress(click.UsageError, UsageError), Output(paths, "never", False).guard(command):
-        raise error
-
-
-def _name(context: click.Context) -> str:
-    """The command as its report names it, such as "cover gate"."""
-    group = context.parent
-    return (
-        f"{_name(group)} {context.info_name}" if group and group.parent else f"{context.info_name}"
-    )
 
 
 def _require_distinct(context: click.Context, paths: dict[str, Path]) -> None:
