@@ -119,7 +119,7 @@ class Planner:
     edges: int | None = None
     """How many hard shapes to draw, if each costs a compilation."""
     brief: bool = False
-    """Whether another dtype covers the costly shapes, so that this one draws only one of them."""
+    """Whether another dtype covers the hard shapes of a mode, so that this one draws few."""
 
     def __post_init__(self) -> None:
         self._label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
@@ -167,17 +167,18 @@ class Planner:
             yield from (case for case in self._values(form) if not case.layouts)
         turn = self._turn % len(samples.long) if few and samples.long else None
         long = samples.long if turn is None else [samples.long[turn]]
-        count = self.edges
-        if few and self.brief:
+        edges, count = list(enumerate(filter(_possible, samples.edges), self._turn)), self.edges
+        if self.brief and few:
             # What a half type adds is a narrow accumulator, which only a long row shows.
             long, count = (long, 0) if self.dtype.half and long else ([], 1)
-        edges = list(enumerate(filter(_possible, samples.edges), self._turn))
+        elif self.brief:
+            count = -(-len(edges) // 3)
         for position in sorted(self._rng.permutation(len(edges))[:count]):
             number, form = edges[position]
             recipes = samples.edge_recipes if few else ()
             for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:
                 yield Case(self._problem(form, recipe))
-        if self.strided and not (few and self.brief):
+        if self.strided and not (self.brief and few):
             problem = self._problem(samples.typical[-1], samples.recipes[0])
             yield Case(problem, self._mixed(problem))
         for form in long:

@@ -110,7 +110,7 @@ class Examination:
             direct=mode is None,
             strided=direct is not None,
             edges=mode.edges if mode and not options.exhaustive else None,
-            brief=not target.label and record.dtype is not target.leading_dtype,
+            brief=not (target.label or options.exhaustive or record.dtype is target.leading_dtype),
         )
         ways = list(itertools.product(options.configs or [{}], mode.variants if mode else [""]))
         for case in planner.cases():
