@@ -151,3 +151,53 @@ def test_retiring_a_card_returns_what_can_no_longer_run():
 def test_which_cards_suit_a_need(need, machine, expected):
     found = suitable(need, machine)
     assert (len(found) if isinstance(found, list) else found.cause) == expected
+
+
+def hosts(**counts):
+    return [card for name, count in counts.items() for card in cards(count, host=name)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), tasks), max_size=30), st.integers(1, 4))
+def test_a_task_stays_on_one_host_while_locks_and_being_alone_span_them(arrivals, jobs):
+    scheduler = Scheduler(hosts(a=3, b=2, c=1), dict.fromkeys("abc", jobs))
+
+    def check():
+        running = [lease.task.need for lease in scheduler.running]
+        locks = [lock for need in running for lock in need.locks]
+        assert len(locks) == len(set(locks))
+        assert len(running) == 1 or not any(need.alone for need in running)
+        assert all(n <= jobs for n in Counter(lease.host for lease in scheduler.running).values())
+        assert running or not scheduler.waiting
+
+    leases, _ = simulate(scheduler, arrivals, check)
+    assert len(leases) == sum(task.need.cards != 5 for _, task in arrivals)
+    assert all(card.host == lease.host for lease in leases for card in lease.cards)
+
+
+def test_a_host_that_joins_waits_for_a_serial_task_and_one_that_leaves_frees_its_locks():
+    scheduler = Scheduler(hosts(a=1), {"a": 1})
+    serial, other = Task(1, Need(alone=True, locks=frozenset("x"))), Task(1, Need(0))
+    scheduler.add(serial)
+    (lease,) = scheduler.start(0)
+    scheduler.change_hosts([], hosts(b=1), {"b": 1})
+    scheduler.add(other)
+    assert not scheduler.start(1)
+    assert scheduler.change_hosts(["a"], [], {}) == ([lease], [other])
+    scheduler.add(serial)
+    assert [lease.host for lease in scheduler.start(2)] == ["b"]
+
+
+def test_a_host_without_cards_never_stands_in_for_one_with():
+    scheduler = Scheduler([*hosts(a=1), Card("cpu", "cpu", host="b")], {"a": 1, "b": 1})
+    assert scheduler.unmet(Need(), "b")
+    assert not scheduler.unmet(Need(0), "b")
+    assert not scheduler.unmet(Need(vendor=("cpu",)))
+    scheduler.change_hosts(["a"], [], {})
+    assert scheduler.unmet(Need())
+
+
+def test_a_retry_goes_to_another_host():
+    machine = hosts(a=1, b=1)
+    scheduler = Scheduler(machine, {"a": 8, "b": 1})
+    scheduler.add(Task(1, Need(), avoid=frozenset(machine[:1])))
+    assert [lease.host for lease in scheduler.start(0)] == ["b"]

@@ -33,6 +33,7 @@ _USUAL_PATIENCE = 15.0
 @dataclass(eq=False)
 class _Member:
     line: "Line"
+    opened: bool = False
     host: Host | None = None
     boot: str = ""
     """Tells its machine from others."""
@@ -215,6 +216,7 @@ class Fleet:
 
     def _hear(self, member: _Member, verb: str, value: Any) -> None:
         if verb == "opened":
+            member.opened = True
             self._dialled[member.line.worker] += 1
             self._transport.send(member.line, "terms", pickle.dumps(self._terms))
         elif verb == "unfit":
@@ -269,7 +271,9 @@ class Fleet:
         # A silent agent gives up on us at most one ping later than we on it.
         member.quiet_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
         fate = "was lost" if member in self._working.values() else "was not used"
-        if member.notes is None:
+        # The scheduler lists a lost worker for a while, and to miss it again is no news.
+        missed = not member.opened and self._dialled[member.line.worker]
+        if member.notes is None and not missed:
             self._note(f"worker {member.line.name} {fate}: {cause}")
         if self._starting:
             self._barred.add(member.line.worker)

@@ -23,6 +23,7 @@ _PROGRAM = (
     " from opvet.cluster.agent import main; main(*sys.argv[1:4])"
 )
 _PIECE = 1 << 20
+_LINGER = 10
 _relays: set[asyncio.Task[None]] = set()
 
 
@@ -40,7 +41,7 @@ async def start(version: str, key: str, patience: float, dask_worker: Any) -> tu
 
 class _Relay:
     def __init__(self, worker: Any, key: str, patience: float) -> None:
-        self._worker, self._key, self._patience = worker, key, patience
+        self._worker, self._key = worker, key
         self._folder = Path(tempfile.mkdtemp(prefix="opvet-", dir=worker.local_directory))
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
@@ -65,7 +66,7 @@ class _Relay:
         finally:
             self._socket.shutdown(socket.SHUT_RDWR)
         # A call that is still on its way must find its handler.
-        await asyncio.sleep(self._patience)
+        await asyncio.sleep(_LINGER)
         for name in self._handlers:
             del self._worker.handlers[name]
         self._socket.close()

@@ -21,6 +21,7 @@ from opvet.run.guest.wire import Reader, pack
 
 try:
     import distributed
+    from distributed.comm import CommClosedError
 
     from opvet.cluster import relay
 except ImportError as error:
@@ -29,6 +30,8 @@ except ImportError as error:
     ) from error
 
 _TO_CONNECT = 5.0
+_TO_LOAD = 60.0
+"""The least seconds that an agent has for its imports, as from a cold network disk."""
 _BACKLOG = 256
 """Pieces that may wait for the main thread before the workers are held up."""
 
@@ -74,6 +77,8 @@ class Transport:
     def close(self) -> None:
         self._soon(self._main.cancel)
         self._thread.join(5)
+        if not self._thread.is_alive():
+            self._loop.close()
 
     def _soon(self, function: Any, *arguments: Any) -> None:
         self._loop.call_soon_threadsafe(function, *arguments)
@@ -125,8 +130,10 @@ class Transport:
             cause = error.message
         except TimeoutError:
             silent, cause = True, f"it did not answer for {self._patience:g} s"
+        except CommClosedError:
+            cause = "its connection closed"
         except Exception as error:
-            cause = "its connection closed" if isinstance(error, OSError) else _cause(error)
+            cause = _cause(error)
         finally:
             if hold:
                 hold.release()
@@ -138,7 +145,9 @@ class Transport:
             replies = await self._client.run(
                 relay.start, __version__, key, self._patience, workers=[line.worker]
             )
-        except (ImportError, AttributeError) as error:
+        except OSError:
+            raise
+        except Exception as error:  # Dask passes on only the text of a failed import.
             raise UsageError(f"cannot load opvet: {error}", cure) from error
         version, line.name, line.threads = replies[line.worker]
         if version != __version__:
@@ -149,12 +158,13 @@ class Transport:
         return await self._client.scheduler.proxy(msg=message, worker=line.worker)
 
     async def _receive(self, line: Line, key: str) -> str:
-        reader = Reader()
+        reader, patience = Reader(), max(self._patience, _TO_LOAD)
         while True:
             while self.reports.qsize() > _BACKLOG:
                 await asyncio.sleep(0.05)
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(patience):
                 data = await self._call(line, f"{key}-receive")
+            patience = self._patience
             if isinstance(data, str):
                 return f"opvet ended there: {data}" if data else "opvet ended there"
             if messages := [each for each in reader.feed(data) if each != ("pong",)]:

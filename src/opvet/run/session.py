@@ -86,8 +86,8 @@ class Session:
         if test.has_cases and result.id != test.id and self._journal and details["attempts"]:
             self._history.record(result.id, result.seconds, not result.status.fails)
         if result.status.fails:
-            log = f"\nlog: {details['log']}" if "log" in details else ""
-            result.message += f"{log}\nreproduce: {self._reproduce(test, result.id)}"
+            where = "".join(f"\n{k}: {details[k]}" for k in ("worker", "log") if details.get(k))
+            result.message += f"{where}\nreproduce: {self._reproduce(test, result.id)}"
         result.message = clean(result.message, "\n")
         self._ids[result.id] += 1
         if self._ids[result.id] > 1:  # Each of a file's processes can have a fault of its own.
