@@ -161,7 +161,7 @@ def test_a_nan_in_a_gradient_fails():
         (functional.relu, np.round(RANDOM.normal(size=200))),
         (paddle.log, 10.0 ** RANDOM.uniform(-7, 3, 200)),
         (paddle.floor, RANDOM.normal(size=200)),
-        (paddle.exp, RANDOM.normal(size=20) + 1j * RANDOM.normal(size=20)),
+        (paddle.exp, RANDOM.normal(size=200) + 1j * RANDOM.normal(size=200)),
         (lambda x: paddle.sin(x.cast("float32")).cast("float64"), RANDOM.normal(size=200)),
         (lambda x: functional.dropout(x, 0.5), RANDOM.normal(size=200)),
         (lambda x: functional.softmax(x) @ paddle.ones([9], x.dtype), RANDOM.random((3, 9), "f")),
@@ -307,11 +307,14 @@ def test_a_test_with_assertions_of_its_own_passes():
     def bare(test):
         assert test.op_type
 
+    def by_method(test):
+        test.assertTrue(test.op_type)  # noqa: PT009
+
     def guarded(test):
         if test.op_type == "other":
             assert test.op_type
 
-    for body in (bare, lambda t: t.assertTrue(1), lambda t: np.testing.assert_equal(1, 1)):
+    for body in (bare, by_method, lambda t: np.testing.assert_equal(1, 1)):
         assert run(body, **softmax()).status == "pass"
     assert run(guarded, **softmax()).status == "skip"
 

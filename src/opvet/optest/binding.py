@@ -28,7 +28,7 @@ class Call:
             raise NotRun("the class has no python_api")
         self._case, self._api, self._only = case, api, only
         self._parameters = _parameters(api)
-        self._order, self._results = _signature(case)
+        self._order, self.sizes, self._results = _signature(case)
         self.own = (getattr(api, "__module__", None) or "").partition(".")[0] == "paddle"
         self.names: list[str] = []
         """The outputs that the last call gave."""
@@ -50,6 +50,9 @@ class Call:
             slots.setdefault(value.slot, []).append(tensor)
         # Wrappers expect a list of one as its member.
         given |= {slot: held if len(held) > 1 else held[0] for slot, held in slots.items()}
+        for slot in self.sizes & {value.slot for value in self._case.inputs if value.listed}:
+            if self.own or len(slots[slot]) > 1:
+                given[slot] = [_scalar(each) for each in slots[slot]]
         waiting = list(slots) if self._order is None else list(self._order)
         if self._parameters is None:
             values = [given.get(name, _ABSENT) for name in waiting]
@@ -128,6 +131,11 @@ class Call:
         return named
 
 
+def _scalar(tensor: Tensor) -> Tensor:
+    """Eager Paddle reads a list of sizes with int(), which NumPy 2.4 allows only for scalars."""
+    return tensor.reshape([]) if paddle.in_dynamic_mode() and tensor.shape == [1] else tensor
+
+
 def _holds_values(result: Any) -> bool:
     if isinstance(result, paddle.pir.Value):
         return bool(result.initialized())
@@ -148,13 +156,13 @@ def _parameters(api: Any) -> list[Parameter] | None:
         return None
 
 
-def _signature(case: Case) -> tuple[list[str] | None, list[str]]:
-    """The kernel's arguments and results, by their legacy names."""
+def _signature(case: Case) -> tuple[list[str] | None, set[str], list[str]]:
+    """The kernel's arguments, those of them that are attributes, and its results."""
     if (proto := case.proto) is None:
-        return None, []
+        return None, set(), []
     known = {slot.name for slot in proto.inputs}
     if case.inputs and not any(value.slot in known for value in case.inputs):
-        return None, []
+        return None, set(), []
     blank = paddle.Tensor(value=case.inputs[0].raw.ravel()[:1].astype("f")) if case.inputs else None
     slots: dict[str, list[Any]] = {}
     for value in case.inputs:
@@ -165,5 +173,5 @@ def _signature(case: Case) -> tuple[list[str] | None, list[str]]:
             case.op_type, slots, outputs, framework.canonicalize_attrs(dict(case.attrs), proto)
         )
     except (RuntimeError, ValueError, TypeError):
-        return None, []
-    return ([*inputs, *attributes] or None), list(results)
+        return None, set(), []
+    return ([*inputs, *attributes] or None), set(attributes), list(results)

@@ -54,7 +54,7 @@ class Case:
             op_type,
             _values("inputs", getattr(test, "inputs", {})),
             _values("outputs", getattr(test, "outputs", {})),
-            {name: value for name, value in attrs.items() if value is not None},
+            {name: _recoded(name, value) for name, value in attrs.items() if value is not None},
             api,
             _function(test, "public_python_api") or api,
             tuple(getattr(test, "python_out_sig", ())),
@@ -123,6 +123,18 @@ def dtype_named(given: Any) -> DType | None:
         return next((dtype for dtype in DTYPES.values() if dtype_code(dtype) == int(given)), None)
     name = np.dtype(given).name if isinstance(given, type) else str(given)
     return DTYPES.get(name.rpartition(".")[2].lower().replace("uint16", "bfloat16"))
+
+
+def _recoded(name: str, value: Any) -> Any:
+    """`int()` of a dtype gave a legacy code when older classes were written, and now gives another.
+
+    Paddle aborts on a code that names no dtype, so take that for one of the new kind.
+    """
+    if name in DTYPE_ATTRIBUTES and type(value) is int and value > 0 and not dtype_named(value):
+        members = core.DataType.__members__.values()
+        if dtype := next((dtype_named(each) for each in members if int(each) == value), None):
+            return dtype_code(dtype)
+    return value
 
 
 def _function(test: Any, name: str) -> Any:

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from opvet.backends.base import NoGradient
@@ -11,7 +13,7 @@ from opvet.backends.paddle.evidence import NoKernel
 from opvet.backends.paddle.modes import WHOLE
 from opvet.errors import UsageError
 from opvet.optest import flags
-from opvet.optest.case import Case
+from opvet.optest.case import Case, Value
 from opvet.optest.flags import Request
 from opvet.optest.ledger import SESSION, Entry, Verdict
 from opvet.optest.runner import LEGACY, Runner
@@ -60,6 +62,8 @@ class Check(ABC):
             requests = [request for request in requests if request.flag != "check_dygraph"]
         only_prim = options.get("only_check_prim") and all(r.mode != "eager" for r in requests)
         with BACKEND.checking(self.device, SESSION.seed):
+            if any(request.mode in ("decomposed", "compiled") for request in requests):
+                self._vet_public_api()
             for request in requests:
                 self.attempt(request)
             # For a missing kernel the legacy graph would quietly run a float32 one.
@@ -71,6 +75,34 @@ class Check(ABC):
                         entry.message = f"python_api does not fit the operator: {entry.message}"
             self.finish()
         return self.entries + unmet
+
+    def _vet_public_api(self) -> None:
+        """Some classes name a public function that drops attributes, and so has other results."""
+        case = self.case
+        if case.api in (None, case.public_api):
+            return
+
+        def results(api: Any) -> dict[str, Value]:
+            return Runner(replace(case, api=api), self.device, "eager").run().outputs
+
+        try:
+            own = results(case.api)
+        except Exception:
+            # The eager check reports that.
+            return
+        with suppress(Exception):
+            pairs = [
+                (got, own[name]) for name, got in results(case.public_api).items() if name in own
+            ]
+            if pairs and not any(
+                got.array.shape != want.array.shape
+                or compare_output(got, want, Stated(), case.coarsest(got.dtype), True)
+                for got, want in pairs
+            ):
+                return
+        self.case = replace(case, public_api=case.api)
+        reason = "it does not compute what python_api does, which was used in its place"
+        self.entries.append(Entry(self.kind, "public_python_api", "no effect", reason))
 
     def finish(self) -> None:  # noqa: B027
         """Add entries for what no mode covered."""

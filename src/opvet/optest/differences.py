@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.backends.modes import NotRun
-from opvet.dtypes import Array, DType
+from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
 from opvet.optest.tolerances import Allowance, is_residue, typical
 
 _DIRECTIONS, _DESCENTS = 3, 3
@@ -53,8 +53,9 @@ class Differences:
         self._size = typical(point) or 1.0
         # The size of a derivative in which nothing cancels.
         self._natural = typical(self._weights * self._result) / self._size
+        self.rounding = FLOAT32 if dtype is FLOAT64 and self._is_coarse() else dtype
         # This balances a central difference's rounding against its curvature.
-        self._step = dtype.unit ** (1 / 3) / 2
+        self._step = self.rounding.unit ** (1 / 3) / 2
         self._directions: list[Array] = []
         self._kinks: set[int] = set()
         # Every mode's gradient is held to the same measurements.
@@ -102,6 +103,18 @@ class Differences:
         if not decided:
             raise NotRun("the function is not smooth at these inputs; give user_defined_grads")
         return None
+
+    @np.errstate(all="ignore")
+    def _is_coarse(self) -> bool:
+        """Whether a float64 kernel works in float32 inside, as Paddle's complex exp does.
+
+        Its results then do not follow a tiny step in proportion. Those at a kink still do.
+        """
+        step = self._random.uniform(-1, 1, self._point.size) * self._size * 2**-19
+        change = self._at(step)
+        gap = np.abs(change - 1024 * self._at(step / 1024))
+        astray = gap > np.abs(change) / 100 + 2**14 * FLOAT64.unit * np.abs(self._result)
+        return bool(np.count_nonzero(astray) > np.count_nonzero(change) / 4)
 
     def _draw(self, allowed: Array) -> None:
         allowed = np.maximum(allowed, np.finfo(np.float64).tiny)
@@ -185,5 +198,5 @@ class Differences:
         if not moved.any():
             return None
         right, left = self._weights @ up / length, -self._weights @ down / length
-        rounding = 2 * self._dtype.unit * np.linalg.norm((self._weights * self._result)[moved])
+        rounding = 2 * self.rounding.unit * np.linalg.norm((self._weights * self._result)[moved])
         return Derivative((right + left) / 2, abs(right - left) / 2 + rounding / length)

@@ -50,6 +50,7 @@ class GradientCheck(Check):
         checked = select(self.case.inputs, inputs, "input")
         self._expected = _by_name(checked, gradients, "user_defined_grads")
         frozen = {frozen} if isinstance(frozen, str) else set(frozen or ())
+        self._no_grad = frozen
         self._inputs = [value for value in checked if frozen.isdisjoint((value.name, value.slot))]
         self._frozen = [
             value.name for value in checked if value.name in frozen or value.slot in frozen
@@ -74,9 +75,18 @@ class GradientCheck(Check):
     def judge(self, request: Request) -> str:
         if request.mode == LEGACY:
             self._route, self._wide, self._differences, self._upstreams = LEGACY, None, {}, {}
+        elif request.mode == "graph" and not (self._upstreams or self.entries):
+            # A class that turns eager mode off may have a function that only a graph can take.
+            self._route = "graph"
         wanted = [value.name for value in self._inputs]
         runner = Runner(
-            self.case, self.device, request.mode, request.variant, self._outputs, wanted
+            self.case,
+            self.device,
+            request.mode,
+            request.variant,
+            self._outputs,
+            wanted,
+            self._no_grad,
         )
         if not self._upstreams:
             self._upstreams = self._draw_upstreams()
@@ -243,9 +253,8 @@ class GradientCheck(Check):
     def _describe_differences(self) -> str:
         if not self._wide:
             return "the inputs' shapes"
-        runner, device, base = self._wide
-        dtype = runner.case.coarsest(*(value.dtype for value in base.outputs.values()))
-        return f"{dtype} differences on {device}"
+        dtypes = sorted({each.rounding.name for each in self._differences.values()})
+        return f"{' and '.join(dtypes)} differences on {self._wide[1]}"
 
 
 def _by_name(values: Sequence[Value], given: Any, what: str) -> dict[str, Array]:

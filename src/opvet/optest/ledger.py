@@ -28,7 +28,7 @@ class Entry:
         return self.status in ("pass", "fail")
 
     def __str__(self) -> str:
-        return f"{self.flag} ({self.check}): {self.message}"
+        return f"{self.flag} ({self.check}): {self.message}" if self.flag else self.message
 
 
 @dataclass

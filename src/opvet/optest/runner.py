@@ -1,6 +1,6 @@
 """Running a case in one mode, through the Paddle backend."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import paddle
 from opvet.backends.modes import Job, NotRun, Tensor
 from opvet.backends.paddle import evidence
 from opvet.backends.paddle.backend import BACKEND
+from opvet.backends.paddle.modes import WrongInference
 from opvet.optest import legacy
 from opvet.optest.binding import Call
 from opvet.optest.case import Case, Value
@@ -36,9 +37,10 @@ class Runner:
         variant: str = "",
         only: Sequence[str] | None = None,
         wanted: Sequence[str] = (),
+        frozen: Collection[str] = (),
     ) -> None:
         self.case, self._device, self._variant = case, device, variant
-        self._only, self._wanted = only, wanted
+        self._only, self._wanted, self._frozen = only, wanted, frozen
         self._call: Call | None = None
         self._program: legacy.Program | None = None
         if mode != LEGACY:
@@ -63,6 +65,9 @@ class Runner:
                 self.case, self._device, self._only, self._wanted, upstream
             )
             return Outcome(*self._program.run(inputs, upstream), self._program.ran)
+        except WrongInference as error:
+            # As when an axis is a tensor. No upstream gradient fits such a graph.
+            raise NotRun(str(error)) from error
         except Exception as error:
             if reason := evidence.missing_kernel(error, self._device):
                 raise reason from error
@@ -80,8 +85,13 @@ class Runner:
             done = self._mode.run(job)
             outputs, gradients, ran = done.outputs, done.gradients or (), list(done.ran)
         else:
-            for position in wanted:
-                tensors[position] = BACKEND.track(tensors[position])
+            # As in training, the backward kernel works for every input outside no_grad_set.
+            for position, value in enumerate(inputs if wanted else ()):
+                free = value.dtype.differentiable and value.slot not in call.sizes
+                if position in wanted or (
+                    free and {value.name, value.slot}.isdisjoint(self._frozen)
+                ):
+                    tensors[position] = BACKEND.track(tensors[position])
             seen: set[str] = set()
             outputs = BACKEND.watch(lambda: call(*tensors), tensors, call.own, seen)
             # Read first: a backward pass may free or overwrite them.

@@ -195,7 +195,7 @@ class OpTest(unittest.TestCase):
         finally:
             watch.stop()
             self._in_test = False
+        if not (self._entries or watch.seen) and SESSION.entries is not None:
+            SESSION.entries.append(Entry("", "", "no effect", "the test made no check"))
         if self._entries or not watch.seen:
-            if not self._entries and SESSION.entries is not None:
-                SESSION.entries.append(Entry("test", "test", "no effect", "it made no check"))
             self._demand_judgement(self._entries)

@@ -44,6 +44,8 @@ def compare_output(
     got: Value, want: Value, stated: Stated, coarsest: DType, equal_nan: bool
 ) -> str | None:
     """Say how an output of the right shape differs from the class's, if it does."""
+    if np.array_equal(got.array, want.array):
+        return None
     if not (got.dtype.inexact or want.dtype.inexact or stated.relative or stated.absolute):
         return describe(want.name, got.array, want.array, got.array != want.array, 0.0)
     relative, absolute = output_defaults(coarsest)
