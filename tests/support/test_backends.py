@@ -94,6 +94,10 @@ def test_forward_and_gradient_are_separate_claims(kernels, opvet_here, monkeypat
         "square/torch/cpu/float32": "pass",
         "square_grad/torch/cpu/float32": "fail",
     }
+    monkeypatch.setitem(table, "square", lambda x: (x * x).detach())
+    outcome = opvet_here("support --backend torch --claims k.cc --dtype float32 -j 0")
+    assert outcome.kinds["square_grad/torch/cpu/float32"] == ["refused"]
+    assert "backward-refused" in opvet_here("check square --backend torch --claims k.cc -j 0").text
 
 
 def test_paddles_registry_and_refusals(kernels, opvet_here):

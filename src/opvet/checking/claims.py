@@ -13,9 +13,9 @@ _SAME_DEVICE = {"cuda": "gpu", "rocm": "gpu", "hip": "gpu", "dcu": "gpu"}
 # Other reasons for `unsupported` are limits of the check or of the mode, and break no claim.
 _REFUSAL = re.compile(
     r"^refused: |^the kernel is declared for|^\w+ has no \w+$|has no (\w+ ){0,2}kernel"
-    r"|falls back|assigned to|casts \w+ away|inserts casts"
+    r"|falls back|assigned to|casts \w+ away|inserts casts|^the kernel has no gradient"
 )
-_MISSING_KERNEL = re.compile(r"Paddle has no (?:\w+ )?(\w+) kernel")
+_MISSING_KERNEL = re.compile(r"Paddle has no (?:\w+ )?(\w+) kernel|of kernel `(\w+)` is not")
 
 
 class Promise(NamedTuple):
@@ -134,6 +134,10 @@ def refusal(result: Result, promise: Promise, kernel: str | None) -> str | None:
         return None
     # The check may need a second kernel around the promised one.
     missing = _MISSING_KERNEL.search(reason)
-    if kernel and missing and missing[1] not in (promise.name, f"{promise.name}_raw"):
+    if (
+        kernel
+        and missing
+        and (missing[1] or missing[2]) not in (promise.name, f"{promise.name}_raw")
+    ):
         return None
     return reason

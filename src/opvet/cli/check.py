@@ -52,7 +52,7 @@ def open_baselines(
     """Read several baselines as one. Also give the file to write, if there is to be one."""
     from opvet.baseline import Baseline
 
-    paths = list(map(Path, names))
+    paths: list[Path | None] = [Path(name) for name in names]
     if writing and len(paths) > 1:
         raise UsageError("--write-baseline writes one file", "give --baseline once")
     parts = [open_baseline(path, writing, kinds_of) for path in paths or [None]]
@@ -102,6 +102,7 @@ def open_baselines(
     "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
 )
 @config_option
+@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
 @output_options
 def check(
     words: tuple[str, ...],
@@ -115,6 +116,7 @@ def check(
     show_known: bool,
     listing: bool,
     config_path: Path | None,
+    profile: str | None,
     output: Output,
     **options: Any,
 ) -> None:
@@ -138,8 +140,12 @@ def check(
         name: options.pop(name) for name in (*SELECTORS, "baselines", "claims", "chip", "seed")
     }
     # A printed reproduce command names a cell, and must mean the same in every folder.
-    alone = not config_path and any(map(is_cell_id, words))
-    config = Config("", Path("opvet.toml")) if alone else Config.find(config_path)
+    alone = not (config_path or profile) and any(map(is_cell_id, words))
+    config = (
+        Config("", Path("opvet.toml"), profile="")
+        if alone
+        else Config.find(config_path, profile=profile)
+    )
     settings = Settings.load(config, targets=words, timeout=timeout, **flags)
     baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
     claims, timeout = None, settings.timeout

@@ -65,6 +65,7 @@ class _Command(click.Command):
 @click.option("--csv", type=FILE, help="Write the matrix as CSV.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the failures and the summary.")
 @config_option
+@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
 @output_options
 def support(
     jobs: int | None,
@@ -75,6 +76,7 @@ def support(
     csv: Path | None,
     quiet: bool,
     config_path: Path | None,
+    profile: str | None,
     output: Output,
     **flags: Any,
 ) -> None:
@@ -92,7 +94,7 @@ def support(
     from opvet.support.matrix import Matrix, digest
     from opvet.support.settings import Settings
 
-    settings = Settings.load(Config.find(config_path), **flags)
+    settings = Settings.load(Config.find(config_path, profile=profile), **flags)
     if write_claims and not _is_one_device(settings.backends, settings.devices):
         raise UsageError("--write-claims records one device", "give one --backend and one --device")
     inputs = {Path(name).resolve() for name in (*settings.claims, *settings.against)}

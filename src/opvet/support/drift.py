@@ -37,8 +37,8 @@ class Drift:
                 device = chip.device or "its device"
                 yield f"{chip.name} was held to no kernel: the sources register none for {device}"
         if self._before and not any(map(self._earlier, self._chips)):
-            names = ", ".join(chip.name for chip in self._before.chips)
-            yield f"no chip here is among those of --against, which has {names}"
+            theirs = ", ".join(chip.name for chip in self._before.chips)
+            yield f"no chip here is among those of --against, which has {theirs}"
 
     def _is_reference(self, chip: Chip) -> bool:
         """Whether it is there for the sake of others, so that only its mismatches are told."""

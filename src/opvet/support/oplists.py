@@ -39,12 +39,15 @@ class _Reader:
             if word == "XPUOpMap" and (opener := self._initialiser(index + 1)):
                 self._begin(following[0])
                 index = self._map(opener)
+            elif word == "XPUOpMap" and following[0].isidentifier() and following[1] == ";":
+                self._begin(following[0])
+                index += 2
             elif word in "{(" and self._is_entry(index):
                 index = self._entry(index)
             elif word == "[" and following[0][:1] == '"' and following[1] == "]":
                 index = self._assignment(index)
-            elif word in self._maps and following[:2] in ([".", "erase"], [".", "clear"]):
-                self._unread(self._tokens[index].line, f"cannot follow {word}.{following[1]}")
+            elif word in self._maps and _is_opaque_change(following):
+                self._unread(self._tokens[index].line, f"cannot follow this change to {word}")
                 index += 1
             else:
                 index += 1
@@ -150,6 +153,15 @@ class _Reader:
 
     def _unread(self, line: int, cause: str, name: str = "") -> None:
         self._found.unread.append(Unread(f"{self._path}:{line}", cause, name))
+
+
+def _is_opaque_change(words: Sequence[str]) -> bool:
+    """Whether the words after a map's name change it, other than under a name in quotes."""
+    if words[0] == "[":
+        return words[1][:1] != '"' and words[2:] == ["]", "="]
+    if words[:2] in ([".", "insert"], [".", "emplace"]):
+        return words[3][:1] not in ("{", '"')
+    return words[0] == "." and words[1] in ("erase", "clear", "merge")
 
 
 def _is_string(tokens: Sequence[Token]) -> bool:

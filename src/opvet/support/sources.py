@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opvet import files
 from opvet.errors import UsageError
 from opvet.support import claimsfile, oplists, registrations, registries
 from opvet.support.conditions import Build
@@ -100,6 +99,8 @@ class _Code:
         for path in self._paths[name]:
             text = _text(path)
             shared = bool(self._shared and self._shared.search(text))
+            if "\0" in text and not tree:
+                raise UsageError(f"{path}: not UTF-8 text", "save the file as UTF-8")
             if "\0" in text:
                 found.unread.append(Unread(f"{path}:1", "not UTF-8 text"))
             elif shared or registrations.REGISTERING.search(text) or oplists.MARK.search(text):
@@ -107,8 +108,6 @@ class _Code:
                 if part is None or part.unread:
                     part = self._parse(path, text, tree, self._included(path, Unit(text)))
                 found.add(part)
-            if not tree and "\0" in text:
-                files.read_text(Path(path))
         return found
 
     def _parse(self, path: str, text: str, tree: str, headers: Sequence[Unit]) -> Sources:
