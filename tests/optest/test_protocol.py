@@ -271,6 +271,29 @@ def test_the_legacy_graph_runs_what_no_function_can():
     assert paddle.get_flags("FLAGS_enable_pir_api") == {"FLAGS_enable_pir_api": True}
 
 
+def test_a_plugin_class_is_judged_by_its_operator_where_its_function_does_not_fit():
+    x, y = RANDOM.random((3, 4)), RANDOM.random(3)
+    case = {"op_type": "elementwise_mul", "inputs": {"X": x, "Y": y}, "attrs": {"axis": 0}}
+    case |= {"python_api": paddle.multiply, "outputs": {"Out": x * y[:, None]}}
+    assert run(output(), **case).status == "fail"
+    result = run(output(), **case, use_custom_device=True)
+    assert (result.status, result.passed) == ("pass", ["legacy"])
+    assert "does not fit" in result.warned[0]
+    assert run(output(), **case | {"outputs": {"Out": x}}, use_custom_device=True).status == "fail"
+    wrong = softmax(python_api=paddle.tanh, attrs={}, use_custom_device=True)
+    assert run(output(), **wrong).status == "fail"
+
+
+def test_a_public_function_that_is_another_one_is_not_decomposed():
+    result = run(output(check_prim=True), **softmax(public_python_api=functional.log_softmax))
+    assert "whole operator: decomposed softmax" in result.entries[-1].ran
+    assert "no effect: public_python_api" in result.warned[0]
+
+
+def test_a_gradient_needs_no_stated_output():
+    assert run(gradient(), **softmax(outputs={})).passed == ["eager"]
+
+
 def test_an_output_that_the_function_drops_is_still_judged():
     x = RANDOM.random(6)
     case = {"op_type": "argsort", "python_api": lambda x: paddle.sort(x), "inputs": {"X": x}}

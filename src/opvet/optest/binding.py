@@ -114,7 +114,7 @@ class Call:
     def _name(self, returned: Any) -> dict[str, Tensor]:
         case = self._case
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
-        stated = list(dict.fromkeys(value.slot for value in case.outputs))
+        stated = list(dict.fromkeys(value.slot for value in case.outputs)) or list(self._only or ())
         slots = list(case.out_slots or self._results or stated)
         if not case.out_slots and not set(slots) & set(stated):
             slots = stated

@@ -69,7 +69,7 @@ class Check(ABC):
             # For a missing kernel the legacy graph would quietly run a float32 one.
             if not (only_prim or self._lacks_kernel) and self.needs_operator():
                 self.attempt(OPERATOR)
-                if self.entries[-1].status == "pass":
+                if self.entries[-1].status == "pass" or self._lacks_kernel:
                     for entry in self._misfits:
                         entry.status = "not run"
                         entry.message = f"python_api does not fit the operator: {entry.message}"
