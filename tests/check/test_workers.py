@@ -325,7 +325,7 @@ def test_outside_package_adds_a_backend_and_an_operator(cli, toy, tmp_path):
     # As if the frameworks were not installed, which also keeps this quick.
     for name in ("jax", "onnx", "onnxruntime", "paddle", "torch"):
         (tmp_path / "site" / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    selection = ["--backend", "all", "--mode", "all", "--dtype", "float32"]
+    selection = ["--backend", "installed", "--mode", "all", "--dtype", "float32"]
     outcome = cli("check", "halve", "abs", *selection, env=toy, report=True)
     assert outcome.statuses == {
         "halve/numpy/cpu/float32/eager": "unsupported",
