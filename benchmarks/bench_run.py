@@ -52,9 +52,9 @@ def test_matmul():
 """
 
 
-def side_by_side(path, peer, root, rounds=5):
+def side_by_side(path, peer, root, rounds=5, options=()):
     """Take turns, so that a change in the machine's load falls on both. Return median costs."""
-    ours = [OPVET, "run", path, "-j2", "--devices", "cpu"]
+    ours, peer = [OPVET, "run", path, "-j2", "--devices", "cpu", *options], [*peer, *options]
     pairs = [(measure(ours, cwd=root), measure(peer, cwd=root)) for _ in range(rounds)]
     return [
         Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
@@ -98,6 +98,22 @@ def trivial_tests(root):
     ours, peer = side_by_side(".", ["ctest", "-j2"], root)
     compare("2,000 trivial tests, CPU", ours.cpu, "ctest", peer.cpu, 1)
     compare("2,000 trivial tests, wall", ours.wall, "ctest", peer.wall, 1)
+
+
+def many_tests(root):
+    if not shutil.which("ctest"):
+        print("20,000 tests: not measured, ctest is not installed")
+        return
+    each = {}
+    for count in (2_000, 20_000):
+        (root / "CTestTestfile.cmake").write_text(
+            "".join(f"add_test(test_{n} {shutil.which('true')})\n" for n in range(count))
+        )
+        command = [OPVET, "run", ".", "-j2", "--devices", "cpu", "--state", f"state{count}"]
+        each[count] = measure(command, cwd=root).cpu / count * 1000
+    compare("each of 20,000 tests, CPU", each[20_000], "each of 2,000", each[2_000], 0.9, "ms")
+    ours, peer = side_by_side(".", ["ctest"], root, options=["-R", "^test_77$"])
+    compare("1 test of 20,000, CPU", ours.cpu, "ctest", peer.cpu, 1)
 
 
 def durations():
@@ -153,7 +169,7 @@ def eight_card_mix():
 if __name__ == "__main__":
     # As pip does on installing. The peers have been through it.
     compileall.compile_dir(Path(opvet_file).parent, quiet=1)
-    for job in (small_torch_files, trivial_tests):
+    for job in (small_torch_files, trivial_tests, many_tests):
         with tempfile.TemporaryDirectory() as folder:
             job(Path(folder))
     eight_card_mix()

@@ -21,7 +21,7 @@ from opvet.run.guest.wire import Reader, pack
 
 try:
     import distributed
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
 
     from opvet.cluster import relay
 except ImportError as error:

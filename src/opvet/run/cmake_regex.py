@@ -21,7 +21,7 @@ class Regex:
         """Raise re.error for what CMake would not compile."""
         tokens = _translate(os.fsencode(source))
         self._whole = re.compile(b"".join(tokens), re.DOTALL)
-        self._tokens = tokens
+        self.source, self._tokens = source, tokens
 
     def search(self, text: str) -> bool:
         return self._whole.search(os.fsencode(text)) is not None

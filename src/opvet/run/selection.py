@@ -33,6 +33,11 @@ class Selection:
     def takes_all(self) -> bool:
         return not self.filters and self.shard is None and self.ids is None
 
+    @property
+    def names(self) -> str | None:
+        """A regex for all that is chosen, but for fixtures, if no other test bears on that."""
+        return None if self.shard else "|".join(regex.source for regex in self.include) or None
+
     def choose(self, tests: Sequence[Test]) -> list[Test]:
         """Return the chosen tests with their fixtures. A file's cases are chosen later."""
         files = {name.partition(".py::")[0] + ".py" for name in self.ids or ()}

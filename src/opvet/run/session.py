@@ -131,7 +131,9 @@ class Session:
             from opvet.run import newness
 
             is_new = newness.since(base, self._settings.build_config)
-        tests = suites.load(self._paths, self._settings, self._hosts[0].machine)
+        tests = suites.load(
+            self._paths, self._settings, self._hosts[0].machine, self._selection.names
+        )
         self._any_tests = bool(tests)
         seconds = self._history.seconds
         return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)

@@ -1,12 +1,14 @@
 """What runs leave for later runs: durations, and each run's logs and journal."""
 
+import fcntl
 import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -16,18 +18,19 @@ from opvet.errors import UsageError
 from opvet.results import Result
 
 _KEPT_RUNS = 10
+_JOURNAL = "results.jsonl"
 _RUN_FOLDER = re.compile(r"\d{8}-\d{6}\.\d{6}-(\d+)")
 
 
 class _Durations(msgspec.Struct, forbid_unknown_fields=True):
     schema: Literal[1]
-    seconds: dict[str, dict[str, float]]
+    seconds: dict[str, dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e9)]]]
     """By kind of device, then by id."""
 
 
 class History:
     def __init__(self, path: Path, card: Card) -> None:
-        self._path = path / "durations.json" if path.is_dir() else path
+        self._path = path / "durations.json" if os.path.isdir(path) else path
         self._device = f"{card.kind} {card.name}".strip()
         self.seconds = self._read().seconds.get(self._device, {})
         self._measured: dict[str, float] = {}
@@ -39,17 +42,29 @@ class History:
 
     def save(self) -> None:
         if self._measured:
-            durations = self._read()  # Another run may have written since.
-            durations.seconds.setdefault(self._device, {}).update(self._measured)
-            files.write(self._path, msgspec.json.encode(durations))
+            with _locked(self._path.parent):
+                durations = self._read()  # Another run may have written since.
+                durations.seconds.setdefault(self._device, {}).update(self._measured)
+                files.write(self._path, msgspec.json.encode(durations))
 
     def _read(self) -> _Durations:
-        text = files.read_text(self._path) if self._path.exists() else ""
+        text = files.read_text(self._path) if os.path.exists(self._path) else ""
         try:
             return msgspec.json.decode(text, type=_Durations) if text.strip() else _Durations(1, {})
         except msgspec.DecodeError as error:
             cure = "delete it, or choose another with --history"
             raise UsageError(f"{self._path}: not a file of durations: {error}", cure) from error
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Take turns with other runs, where the file system allows."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, fd := os.open(folder, os.O_RDONLY))
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
 
 
 class _Line(msgspec.Struct, omit_defaults=True):
@@ -69,18 +84,22 @@ class Journal:
         now = time.time()
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"{now % 1:.6f}"[1:]
         self.folder = state.absolute() / f"{stamp}-{os.getpid()}"
-        for old in _runs(state)[_KEPT_RUNS - 1 :]:
-            if not os.path.exists(f"/proc/{old.name.rpartition('-')[2]}"):
-                shutil.rmtree(old, ignore_errors=True)
         try:
             if not state.exists():
                 files.write(state / ".gitignore", "*\n")
             self.folder.mkdir()
-            self._fd = os.open(self.folder / "results.jsonl", os.O_WRONLY | os.O_CREAT, 0o666)
-        except OSError as error:
+            plan = msgspec.json.encode(_Line(1, _identity(paths), list(planned)))
+            files.write(self.folder / _JOURNAL, plan + b"\n")
+            self._fd = os.open(self.folder / _JOURNAL, os.O_WRONLY | os.O_APPEND)
+        except (OSError, UsageError) as error:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            cause = getattr(error.__cause__ or error, "strerror", error)
             cure = "choose another folder with --state"
-            raise UsageError(f"{state}: cannot write: {error.strerror}", cure) from error
-        self._write(_Line(1, _identity(paths), list(planned)))
+            raise UsageError(f"{state}: cannot write: {cause}", cure) from error
+        # Only now, so that runs that could not start do not push out those that did.
+        for old in _runs(state)[_KEPT_RUNS:]:
+            if not os.path.exists(f"/proc/{old.name.rpartition('-')[2]}"):
+                shutil.rmtree(old, ignore_errors=True)
 
     def add(self, result: Result) -> None:
         self._write(_Line(result=result))
@@ -92,8 +111,10 @@ class Journal:
         os.close(self._fd)
 
     def _write(self, line: _Line) -> None:
+        data = msgspec.json.encode(line) + b"\n"
         try:
-            os.write(self._fd, msgspec.json.encode(line) + b"\n")
+            while data:
+                data = data[os.write(self._fd, data) :]
         except OSError as error:
             raise UsageError(f"{self.folder}: cannot write: {error.strerror}") from error
 
@@ -103,11 +124,18 @@ def left_to_pass(state: Path, paths: Sequence[str]) -> set[str]:
     decoder = msgspec.json.Decoder(_Line)
     for folder in _runs(state):
         try:
-            text = (folder / "results.jsonl").read_bytes()
-            plan, *lines = map(decoder.decode, text.split(b"\n")[:-1])
-        except (OSError, ValueError, msgspec.DecodeError):
+            # A kill may have cut the last line short, but the first is written whole.
+            first, *rest = (folder / _JOURNAL).read_bytes().split(b"\n")
+            plan = decoder.decode(first)
+            ours = plan.schema == 1 and plan.paths == _identity(paths) and plan.planned
+            lines = list(map(decoder.decode, rest[:-1])) if ours else []
+        except FileNotFoundError:
             continue
-        if plan.schema == 1 and plan.paths == _identity(paths) and plan.planned:
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            # An older run's failures could all pass now, and hide this one's.
+            cause = f"{folder / _JOURNAL}: cannot tell what failed: {error}"
+            raise UsageError(cause, "drop --rerun-failed") from error
+        if ours:
             results = (line.result for line in lines if line.result)
             failed = {r.details.get("rerun", r.id) for r in results if r.status.fails}
             return failed | set(plan.planned) - {line.over for line in lines}

@@ -12,11 +12,13 @@ from opvet.run.model import Test
 from opvet.run.settings import Settings
 
 
-def load(paths: Sequence[str], settings: Settings, machine: Machine) -> list[Test]:
-    """List the tests, each under an id of its own."""
+def load(
+    paths: Sequence[str], settings: Settings, machine: Machine, names: str | None = None
+) -> list[Test]:
+    """List the tests, each under an id of its own. Some that do not match `names` may be absent."""
     tests: list[Test] = []
     for given in {os.path.abspath(path): path for path in paths}.values():
-        for test in _load(given, settings, machine):
+        for test in _load(given, settings, machine, names):
             test.name = test.id = clean(test.id)
             test.source = test.source or given
             tests.append(test)
@@ -35,7 +37,7 @@ def load(paths: Sequence[str], settings: Settings, machine: Machine) -> list[Tes
     return tests
 
 
-def _load(given: str, settings: Settings, machine: Machine) -> Sequence[Test]:
+def _load(given: str, settings: Settings, machine: Machine, names: str | None) -> Sequence[Test]:
     # Each format is imported when it is met, since starting up is much of a short run.
     file, _, inner = given.partition(".py::")
     path = Path(f"{file}.py" if inner else given)
@@ -46,7 +48,7 @@ def _load(given: str, settings: Settings, machine: Machine) -> Sequence[Test]:
     if (path / "CTestTestfile.cmake").is_file():
         from opvet.run.suites import ctest
 
-        return ctest.load(path, settings, machine)
+        return ctest.load(path, settings, machine, names)
     if (path / "CMakeCache.txt").is_file():
         raise UsageError(f"{path}: this build has no tests", "configure it with enable_testing()")
     if path.is_dir() or path.suffix == ".py":

@@ -33,6 +33,8 @@ class CTest(Test):
     folder: Path
     settings: Settings
     index: int = 0
+    names: str | None = None
+    """The filter of the listing that `index` counts in."""
     command: list[str] | None
     properties: dict[str, Any] = field(default_factory=dict)
     follows: bool = False
@@ -42,9 +44,8 @@ class CTest(Test):
         get = self.properties.get
         cwd = os.path.join(self.folder, get("WORKING_DIRECTORY", ""))
         if self.command is None and self.follows:  # An earlier test may have built it.
-            self.command = ctest_listing.entries(self.folder, self.settings.build_config)[
-                self.index
-            ].command
+            listing = ctest_listing.entries(self.folder, self.settings.build_config, self.names)
+            self.command = listing[self.index].command
         if self.command is None:
             several = "; with a multi-config generator, pass -C" * (not self.settings.build_config)
             raise NotRun(f"its executable is missing{several}")
@@ -134,12 +135,12 @@ class CTest(Test):
         return variables
 
 
-def load(folder: Path, settings: Settings, machine: Machine) -> list[CTest]:
+def load(folder: Path, settings: Settings, machine: Machine, names: str | None) -> list[CTest]:
     folder = folder.absolute()
     costs = ctest_listing.costs(folder)
     default_timeout = None if settings.timeout else ctest_listing.default_timeout(folder)
     tests = []
-    for index, entry in enumerate(ctest_listing.entries(folder, settings.build_config)):
+    for index, entry in enumerate(ctest_listing.entries(folder, settings.build_config, names)):
         properties = {item.name: item.value for item in entry.properties}
         timeout = properties.get("TIMEOUT")
         if timeout == 0 and ctest_listing.version() >= (3, 27):
@@ -149,6 +150,7 @@ def load(folder: Path, settings: Settings, machine: Machine) -> list[CTest]:
             folder=folder,
             settings=settings,
             index=index,
+            names=names,
             command=entry.command,
             properties=properties,
             labels=properties.get("LABELS", ()),
@@ -158,6 +160,9 @@ def load(folder: Path, settings: Settings, machine: Machine) -> list[CTest]:
         )
         tests.append(test)
     paddle = any(label.startswith("RUN_TYPE=") for test in tests for label in test.labels)
+    if names and (not tests or (not paddle and any("test_dist_" in test.id for test in tests))):
+        # Only the whole list tells whether the suite is empty, or follows Paddle's convention.
+        return load(folder, settings, machine, None)
     for test in tests:
         test.need = _with_own_mask(_need(test, paddle), test, machine)
     _link(tests)

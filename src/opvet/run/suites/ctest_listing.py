@@ -35,8 +35,10 @@ class _Listing(msgspec.Struct):
     tests: list[Entry]
 
 
-def entries(folder: Path, build_config: str | None) -> list[Entry]:
+def entries(folder: Path, build_config: str | None, names: str | None = None) -> list[Entry]:
+    """List the tests or, far sooner in a large build, those that match and their fixtures."""
     chosen = ["-C", build_config] if build_config else []
+    chosen += ["-R", names] if names else []
     with _without_custom_steps(folder) as top:
         output = _call(folder, "ctest", "--show-only=json-v1", *chosen, cwd=top)
     # The project's own messages may stand before and after the listing.

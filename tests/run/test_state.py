@@ -1,0 +1,73 @@
+"""Faults in the state folder lose nothing earlier, and never make a pass."""
+
+import json
+import threading
+
+import pytest
+
+from opvet.devices.cards import CPU
+from opvet.errors import UsageError
+from opvet.results import Result, Status
+from opvet.run import state
+
+
+def record(folder, **statuses):
+    journal = state.Journal(folder, ["suite"], list(statuses))
+    for name, status in statuses.items():
+        journal.add(Result(name, Status(status)))
+        journal.over(name)
+    journal.close()
+    return journal.folder / "results.jsonl"
+
+
+def test_a_journal_cut_at_any_byte_never_hides_a_failure(tmp_path):
+    record(tmp_path, older="pass")
+    path = record(tmp_path, good="pass", bad="fail")
+    whole = path.read_bytes()
+    for length in range(len(whole) + 1):
+        path.write_bytes(whole[:length])
+        if length < whole.index(b"\n"):
+            with pytest.raises(UsageError, match="cannot tell what failed"):
+                state.left_to_pass(tmp_path, ["suite"])
+        else:
+            assert "bad" in state.left_to_pass(tmp_path, ["suite"])
+
+
+def test_a_damaged_journal_is_not_passed_over_for_an_older_one(tmp_path):
+    record(tmp_path, older="fail")
+    path = record(tmp_path, bad="fail")
+    path.write_bytes(path.read_bytes().replace(b'"fail"', b"\0\0"))
+    with pytest.raises(UsageError, match="cannot tell what failed"):
+        state.left_to_pass(tmp_path, ["suite"])
+
+
+@pytest.mark.parametrize(
+    "text", [b'{"schema":1,"sec', b"\xff", b'{"schema":1,"seconds":{"":{"a":1e308}}}']
+)
+def test_a_damaged_history_is_named_and_kept(tmp_path, text):
+    (path := tmp_path / "h.json").write_bytes(text)
+    with pytest.raises(UsageError, match=r"h\.json"):
+        state.History(path, CPU)
+    assert path.read_bytes() == text
+
+
+def test_runs_that_end_at_once_keep_each_others_durations(tmp_path):
+    histories = [state.History(tmp_path / "h.json", CPU) for _ in range(16)]
+    for number, history in enumerate(histories):
+        history.record(str(number), 1)
+    threads = [threading.Thread(target=history.save) for history in histories]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert len(json.loads((tmp_path / "h.json").read_text())["seconds"]["cpu CPU"]) == 16
+
+
+def test_a_full_disk_is_an_error_that_costs_no_earlier_run(cli, ctests, tmp_path):
+    ctests(passes="true")
+    folder = tmp_path / "state"
+    for _ in range(10):
+        kept = record(folder, older="fail").parent
+        kept.rename(f"{str(kept).rpartition('-')[0]}-99999999")  # Its process is gone.
+    before = sorted(folder.rglob("*"))
+    outcome = cli(shell="ulimit -f 0; TMPDIR= opvet run build --devices cpu --state state")
+    assert (outcome.code, "Traceback" in outcome.stderr) == (2, False), outcome.stderr
+    assert sorted(folder.rglob("*")) == before
