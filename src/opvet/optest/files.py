@@ -40,7 +40,10 @@ class Files:
         sys.path += [str(each) for each in (path.parent, *above) if str(each) not in sys.path]
         self._set(True, "float32")
 
-    def after_import(self, path: Path) -> None:
+    def after_import(self, path: Path, found: list[Any]) -> None:
+        if _written_for_unittest(path):
+            # Its classes leave Paddle's mode to each other, in unittest's order.
+            found.sort(key=lambda node: node.name)
         # pytest does not run the block in which many files choose the static graph.
         dynamic = paddle.in_dynamic_mode() and not _STATIC_MAIN.search(path.read_bytes())
         self._states[path] = dynamic, paddle.get_default_dtype()

@@ -15,7 +15,7 @@ from paddle.base import backward, core, framework
 from opvet.backends.base import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle import evidence, tensors
-from opvet.dtypes import DType
+from opvet.backends.paddle.evidence import NoKernel
 from opvet.optest.case import Case, Value, dtype_code, dtype_named, from_raw
 
 # What the backward pass adds around the operator's own gradient.
@@ -49,7 +49,7 @@ class Program:
                     raise NotRun(f"{case.op_type} has no output {', '.join(sorted(absent))}")
                 self._gradients = self._differentiate(block, inputs, wanted, upstream)
             self._executor = paddle.static.Executor(self._place)
-        self.ran = self._kernels(case.coarsest())
+        self.ran = self._kernels()
 
     def _append(self, block: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         case, proto = self._case, self._case.proto
@@ -87,19 +87,22 @@ class Program:
         found = backward.gradients(roots, [inputs[name] for name in wanted], seeds)
         return {name: each for name, each in zip(wanted, found, strict=False) if each is not None}
 
-    def _kernels(self, dtype: DType) -> list[str]:
+    def _kernels(self) -> list[str]:
         """The legacy executor lists no kernels, and falls back unseen, so ask the registry."""
         names = [op.type for op in self._program.global_block().ops]
         names = [name for name in names if name == self._case.op_type or name not in _PLUMBING]
         if self._device != "cpu":
             registry = core._get_registered_phi_kernels("all")
             backend = self._device.partition(":")[0].lower()
-            types = {_REGISTRY_NAMES.get(v.dtype.name, v.dtype.name) for v in self._case.inputs[:1]}
+            # The first float decides the kernel, as an index or a mask may come before it.
+            inputs = sorted(self._case.inputs, key=lambda value: not value.dtype.inexact)
+            ending = f" {inputs[0].dtype})" if inputs else ""
             for name in names:
-                kernel = core._get_phi_kernel_name(name)
-                keys = [key.lower() for key in registry.get(kernel, ())]
-                if not any(backend in key and all(t in key for t in types) for key in keys):
-                    raise NotRun(f"Paddle falls back from {self._device} to the CPU for {name}")
+                # A key reads (GPU, Undefined(AnyLayout), float32).
+                keys = [key.lower() for key in registry.get(core._get_phi_kernel_name(name), ())]
+                own = [key for key in keys if key.startswith(f"({backend}")]
+                if not any(key.endswith(ending) for key in own):
+                    raise NoKernel(f"Paddle falls back from {self._device} to the CPU for {name}")
         return [f"legacy operator {name}" for name in names]
 
     def run(
@@ -134,9 +137,6 @@ class Program:
         if value.lod:
             tensor.set_recursive_sequence_lengths(value.lod)
         return tensor
-
-
-_REGISTRY_NAMES = {"float32": "[float]", "float64": "[double]", "int32": "[int]"}
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class _Run:
             return (yield)
         self._files.before_import(collector.path)
         report = yield
-        self._files.after_import(collector.path)
+        self._files.after_import(collector.path, report.result)
         return report
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

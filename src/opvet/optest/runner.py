@@ -70,6 +70,9 @@ class Runner:
             raise NotRun(str(error)) from error
         except Exception as error:
             if reason := evidence.missing_kernel(error, self._device):
+                if not self._call and inputs:
+                    # The legacy executor does not say which dtype it lacks.
+                    reason.args = (f"{reason} for {inputs[0].dtype}",)
                 raise reason from error
             raise
 
