@@ -223,3 +223,43 @@ def test_details_of_any_shape_break_no_writer(store, command, details):
     github.append_summary(report, Path("summary.md"))
     assert github.annotations(report)
     assert all(b"a/b/c/d/e" in writer.render(report) for writer in (html, junit, stored))
+
+
+def test_a_shard_may_be_dealt_no_test_but_may_not_lack_its_suite(opvet, store):
+    Path("opvet.toml").write_text('[run]\npaths = ["s.sh"]')
+
+    def run_shards(*lines):
+        Path("s.sh").write_text("\n".join(["# opvet: one command per line", *lines]))
+        for index in (1, 2):
+            opvet("run", "--devices=cpu", f"--shard={index}/2", f"--json={index}.json")
+        return sorted(["1.json", "2.json"], key=lambda name: len(read(name)["results"]))
+
+    empty, full = run_shards("true")
+    assert (read(empty)["results"], read(empty)["details"]["suites"]) == ([], ["s.sh"])
+    assert opvet("report", empty, "--json", "half.json").exit_code == 5
+    assert opvet("report", empty, full).exit_code == 0
+    assert opvet("report", "half.json", full).exit_code == 0
+
+    other = store("other.json", notes=read(empty)["notes"], details=read(full)["details"])
+    assert opvet("report", empty, other, store("c.json", "c pass", command="check")).exit_code == 5
+    store(empty, notes=["the suites hold no tests"], details=read(empty)["details"])
+    assert opvet("report", empty, full).exit_code == 5
+
+
+def test_files_with_only_the_contracts_fields_join_and_compare_with_ours(opvet, store):
+    def bare(path, *rows):
+        fields = ("id", "status", "details")
+        results = [dict(zip(fields, row, strict=True), seconds=2, message="") for row in rows]
+        Path(path).write_text(json.dumps({"schema": 1, "results": results}))
+        return path
+
+    theirs = [
+        bare("cells.json", ("abs/torch/cpu/float32/eager", "pass", {})),
+        bare("cover.json", ("gpu/cpp", "pass", {"measured": 1, "covered": 1, "missing": {}})),
+        bare("tests.json", ("a", "fail", {}), ("b", "pass", {})),
+    ]
+    ours = store("run.json", "a pass", "b pass")
+    assert opvet("report", *theirs, ours, "--json", "all.json").exit_code == 8
+    stages = [result["details"]["stage"] for result in read()["results"]]
+    assert (stages, read()["seconds"]) == (["check", "cover gate", "run", "run"], 8)
+    assert "run: 1 fixed\n" in opvet("report", ours, "--earlier", "tests.json").stdout

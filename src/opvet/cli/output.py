@@ -45,8 +45,6 @@ class Output:
         from opvet.report.terminal import Terminal, wants_colour
 
         self.terminal = Terminal(wants_colour(color), verbose)
-        self.details: dict[str, Any] = {}
-        """Added to the details of the report."""
         self.timed = True
         """Whether the report's seconds are this command's own."""
         self._paths, self._github = paths, github
@@ -103,7 +101,6 @@ class Output:
     def _prepare(self, report: Report) -> Report:
         if self.timed:
             report.seconds = time.perf_counter() - self._start
-        report.details = self.details | report.details
         return self.terminal.secrets.hide_in(report)
 
 
@@ -152,11 +149,6 @@ def output_options(command: Command) -> Command:
         paths = {name: path for name in _FORMATS if (path := options.pop(name))}
         _require_distinct(context, paths)
         output = Output(paths, color, verbose, github)
-        if shard := options.get("shard"):
-            # By this, opvet report sees that a shard is missing. Folders differ between machines.
-            suites = sorted(Path(path).name or "." for path in options.get("paths", ()))
-            output.details["shard"] = list(shard)
-            output.details["suites"] = suites
         with output.guard():
             return command(output=output, **options)
 

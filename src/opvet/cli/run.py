@@ -130,6 +130,10 @@ def run(
 
         session = open_session(cluster, config, choices, paths, settings, rules, selection)
     session.same_options = same_options
+    if shard:
+        # By this, opvet report sees that a shard is missing. Folders differ between machines.
+        suites = sorted(Path(path).name or "." for path in paths)
+        session.report.details |= {"shard": list(shard), "suites": suites}
     if only_list:
         report = session.list_tests()
         listed = [result.id for result in report.results if result.message == "listed"]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import processes
 from opvet.run.model import describe
 
-_COMMANDS = {"cover": "cover gate", "tuning": "tuning audit"}
 _LAST_LINES = 20
 
 
@@ -22,10 +22,6 @@ class Outcome(NamedTuple):
     """Whether the stage came to its own end."""
     refused: bool = False
     """Whether it did not, because of its input."""
-
-
-def command_of(stage: str) -> str:
-    return _COMMANDS.get(stage, stage)
 
 
 def not_run(stage: str, cause: str, seconds: float = 0.0) -> Outcome:

@@ -21,6 +21,7 @@ from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import Outcome
 from opvet.gate.plan import Plan, Step, Terms
 from opvet.report.combine import combine
+from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.report.text import printable
 from opvet.results import Exit, Report, Result, Status
@@ -143,7 +144,7 @@ class Session:
         except UsageError as error:
             return outcome.not_run(stage, str(error))._replace(refused=True)
         # -P keeps the project's own modules from hiding opvet's, as for the installed command.
-        argv = [sys.executable, "-P", "-m", "opvet", *outcome.command_of(stage).split(), *words]
+        argv = [sys.executable, "-P", "-m", "opvet", *command_of(stage).split(), *words]
         argv += [f"--json={path}", "--no-github", *["--verbose"] * self._view.verbose]
         argv += [f"--color={'always' if self._view.colour else 'never'}"]
         launch = self._launch(argv, terms, self._work / f"{name}.log", env)

@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 
 from opvet.report import facts
-from opvet.report.combine import stage_of
+from opvet.report.combine import name_stages, stage_of
 from opvet.results import Report, Result, Status
 
 KINDS = (
@@ -40,6 +40,7 @@ class Change(msgspec.Struct):
 
 def compare(report: Report, earlier: Report) -> None:
     """Record the changes in the report. They have no say in its verdict."""
+    name_stages(report, earlier)
     before = {_key(result, earlier): result for result in _worst_last(earlier)}
     after = {_key(result, report): result for result in _worst_last(report)}
     changes = []

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from opvet.report.facts import UNNAMED
 from opvet.results import Report, Result, Status
 
 
@@ -25,6 +26,12 @@ class Part(msgspec.Struct):
         file = self.details.get("file")
         return f"{self.command} ({file})" if file else self.command
 
+    @property
+    def judged_nothing(self) -> str:
+        """Its entry in the `missing` of the whole, if that is its verdict."""
+        file = self.details.get("file")
+        return f"{self.command} judged nothing" + (f" in {file}" if file else "")
+
 
 def combine(reports: Iterable[Report], command: str = "report") -> Report:
     """Join reports, keeping every result and its id.
@@ -35,14 +42,14 @@ def combine(reports: Iterable[Report], command: str = "report") -> Report:
     parts: list[dict[str, Any]] = []
     whole = Report(command=command, details={"parts": parts})
     for report in reports:
+        part = _describe(report)
         whole.results += (_in_stage(result, report.command) for result in report.results)
         whole.seconds += report.seconds
         whole.interrupted |= report.interrupted
         whole.missing += report.missing
         if report.verdict == "nothing judged" and not report.missing:
-            where = f" in {report.details['file']}" if "file" in report.details else ""
-            whole.missing.append(f"{report.command} judged nothing{where}")
-        parts.append(msgspec.structs.asdict(_describe(report)))
+            whole.missing.append(part.judged_nothing)
+        parts.append(msgspec.structs.asdict(part))
     return whole
 
 
@@ -53,6 +60,15 @@ def parts_of(report: Report) -> list[Part]:
 
 def stage_of(result: Result, report: Report) -> str:
     return str(result.details.get("stage", report.command))
+
+
+def name_stages(*reports: Report) -> None:
+    """Give each result of a file that names no command the stage of another with its id."""
+    staged = [(result, stage_of(result, report)) for report in reports for result in report.results]
+    if unnamed := [result for result, stage in staged if stage == UNNAMED]:
+        known = {result.id: stage for result, stage in staged if stage != UNNAMED}
+        for result in unnamed:
+            result.details["stage"] = known.get(result.id, UNNAMED)
 
 
 def by_stage(report: Report) -> dict[str, list[Result]]:

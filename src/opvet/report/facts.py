@@ -9,8 +9,19 @@ from opvet.results import Result
 
 T = TypeVar("T")
 
+_COMMANDS = {"cover": "cover gate", "tuning": "tuning audit"}
 KINDS = ("check", "support", "run", "cover", "tuning", "devices")
-_TELLING_KEYS = {"evidence": "check", "attempts": "run", "measured": "cover", "verdict": "tuning"}
+UNNAMED = "results"
+"""The command of a stored report that names none."""
+_TELLING_KEYS = {
+    "claimed": "support",
+    "evidence": "check",
+    "attempts": "run",
+    "cards": "run",
+    "measured": "cover",
+    "verdict": "tuning",
+    "memory": "devices",
+}
 _CELL = re.compile(r".+/[^/]+/[^/]+/[^/]+/(?:eager|graph|decomposed|compiled)")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
@@ -39,6 +50,10 @@ def kind_of(result: Result, stage: str) -> str:
         if key in result.details:
             return kind
     return "check" if _CELL.fullmatch(result.id[-500:]) else ""
+
+
+def command_of(kind: str) -> str:
+    return _COMMANDS.get(kind, kind)
 
 
 def ulp(result: Result, direction: str) -> float | None:

@@ -10,6 +10,7 @@ import msgspec
 from opvet import files
 from opvet.errors import UsageError
 from opvet.report.combine import parts_of
+from opvet.report.facts import UNNAMED
 from opvet.results import Report, Result
 
 SCHEMA = 1
@@ -26,7 +27,7 @@ class _Version(msgspec.Struct):
 class _Stored(Report, kw_only=True):
     """Other programs may write only `schema` and `results`."""
 
-    command: str = "results"
+    command: str = UNNAMED
     created: str = ""
     results: list[Result]
 

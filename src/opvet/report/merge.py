@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from opvet.errors import UsageError
 from opvet.report import facts, json
-from opvet.report.combine import Part, combine, stage_of
+from opvet.report.combine import Part, combine, name_stages, parts_of, stage_of
 from opvet.report.text import plural
 from opvet.results import Exit, Report, Result
 
 _FAILURE_CODES = {"run": Exit.TESTS_FAILED, "cover": Exit.COVERAGE_LOW}
 _ABSENT_SHARD = "no results for shard "
+_NONE_SELECTED = "no test was selected"
+"""The note of a run whose suites hold tests, but none for it."""
 _MOST_NAMED = 20
 
 
@@ -36,6 +38,7 @@ def merge(paths: Iterable[Path]) -> Report:
     whole.missing = [what for what in whole.missing if not what.startswith(_ABSENT_SHARD)]
     whole.notes += (note for r in reports if "parts" in r.details for note in r.notes)
     _require_every_shard(whole)
+    name_stages(whole)
     _keep_the_worst(whole)
     return whole
 
@@ -48,6 +51,11 @@ def failure_code(report: Report) -> Exit:
 
 def _read(path: Path) -> Report:
     report = json.read(path)
+    if report.command == facts.UNNAMED:
+        kinds = {facts.kind_of(result, report.command) for result in report.results}
+        if len(kinds) == 1 and (kind := kinds.pop()):
+            report.command = facts.command_of(kind)
+    report.seconds = report.seconds or sum(result.seconds for result in report.results)
     report.details["file"] = str(path)
     report.details.pop("changes", None)
     for result in report.results:
@@ -55,23 +63,27 @@ def _read(path: Path) -> Report:
     return report
 
 
-def _shards(parts: Iterable[Part], file: str = "") -> Iterator[tuple[str, int, int]]:
-    for part in parts:
-        source = part.details.get("file", file)
+def _jobs(whole: Report) -> dict[tuple[str, int], list[tuple[int, Part]]]:
+    """Group the shards, each with its I, by their job's name and N."""
+    jobs = defaultdict(list)
+    for part in parts_of(whole):
         if "shard" in part.details:
             found = facts.read(part.details, _Sharded)
             if not found or not 1 <= found.shard[0] <= found.shard[1]:
-                raise UsageError(f"{source}: details.shard is not [I, N] with I from 1 to N")
-            yield " ".join([part.command, *found.suites]), *found.shard
-        else:
-            yield from _shards(msgspec.convert(part.details.get("parts", []), list[Part]), source)
+                file = part.details["file"]
+                raise UsageError(f"{file}: details.shard is not [I, N] with I from 1 to N")
+            index, count = found.shard
+            jobs[" ".join([part.command, *found.suites]), count].append((index, part))
+    return jobs
 
 
 def _require_every_shard(whole: Report) -> None:
-    jobs: defaultdict[tuple[str, int], Counter[int]] = defaultdict(Counter)
-    for job, index, count in _shards(msgspec.convert(whole.details["parts"], list[Part])):
-        jobs[job, count][index] += 1
-    for (job, count), seen in jobs.items():
+    for (job, count), shards in _jobs(whole).items():
+        # Tests are dealt by name, so a small suite may leave a shard with none.
+        if any(status.judged for _, part in shards for status in part.counts):
+            spare = {part.judged_nothing for _, part in shards if _NONE_SELECTED in part.notes}
+            whole.missing = [what for what in whole.missing if what not in spare]
+        seen = Counter(index for index, _ in shards)
         absent = (f"{index}/{count}" for index in range(1, count + 1) if index not in seen)
         if named := list(islice(absent, _MOST_NAMED)):
             rest = count - len(seen) - len(named)
