@@ -166,8 +166,10 @@ def test_a_nan_in_a_gradient_fails():
         (lambda x: functional.dropout(x, 0.5), RANDOM.normal(size=200)),
         (lambda x: functional.softmax(x) @ paddle.ones([9], x.dtype), RANDOM.random((3, 9), "f")),
         (paddle.exp, np.zeros((0, 3))),
+        (functional.softmax, 30 * RANDOM.normal(size=(3, 300))),
+        (paddle.sort, np.round(RANDOM.normal(size=300), 2)),
     ],
-    ids="kinks poles steps complex coarse random cancelling empty".split(),  # noqa: SIM905
+    ids="kinks poles steps complex coarse random cancelling empty saturated ties".split(),  # noqa: SIM905
 )
 def test_hard_functions_raise_no_false_alarm(api, x):
     result = run(gradient(max_relative_error=0.005), **unary(api, x))
@@ -198,7 +200,9 @@ def test_a_stated_upstream_gradient_is_used():
         check = gradient(
             user_defined_grads=[upstream * np.exp(x) * factor], user_defined_grad_outputs=[upstream]
         )
-        assert run(check, **unary(paddle.exp, x)).status == status
+        result = run(check, **unary(paddle.exp, x))
+        assert result.status == status
+    assert "differences side with the kernel" in result.text
 
 
 def test_stated_tolerances_are_kept_and_defaults_do_not_excuse_zeros():

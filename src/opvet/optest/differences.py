@@ -7,7 +7,7 @@ and only that element's own derivative can fail the check.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,13 +18,16 @@ from opvet.optest.tolerances import Allowance, is_residue, typical
 _DIRECTIONS, _DESCENTS = 3, 3
 # In allowed errors. An element at its limit gives a gap between 0.5 and 1.
 _SUSPICIOUS = 0.25
+_RESOLUTION = 1e-8
 
 
 @dataclass(frozen=True)
 class Derivative:
     value: float
     doubt: float
-    """It spans both one-sided slopes, so that any choice at a kink is accepted."""
+    """It spans both one-sided slopes, and so is large at a kink."""
+    terms: float = 0.0
+    """The size that it would have if nothing cancelled."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,14 @@ class Differences:
         self._derivatives: dict[int, Derivative] = {}
 
     @np.errstate(all="ignore")
-    def judge(self, gradient: Array, allowance: Allowance, unit: float) -> Mismatch | None:
-        """Find a wrong element. `unit` is the rounding of the type that computed the gradient."""
+    def judge(self, gradient: Array, allowance: Allowance, dtype: DType) -> Mismatch | None:
+        """Find a wrong element. `dtype` is the type that computed the gradient."""
         usable, known = np.isfinite(self._point), np.isfinite(gradient)
         finite = np.where(known, gradient, 0.0)
-        allowed_each = np.where(usable & known, allowance(finite), np.inf)
-        decided = False
+        decided, largest = False, float(np.abs(finite).max())
+        # Differences cannot resolve less, as in the tail of a saturated softmax.
+        negligible = _RESOLUTION * largest
+        allowed_each = np.where(usable & known, allowance(finite) + negligible, np.inf)
 
         def candidates() -> Iterator[int]:
             nonlocal decided
@@ -77,7 +82,7 @@ class Differences:
             for number in range(2 * _DIRECTIONS):
                 if number == len(self._directions):
                     self._draw(allowed_each)
-                suspects = self._suspects(number, finite, allowance)
+                suspects = self._suspects(number, finite, allowed_each)
                 decided |= not suspects and bool(self._directions[number].any())
                 yield from suspects
                 # Kinks draw the search to themselves, so look elsewhere too.
@@ -88,18 +93,23 @@ class Differences:
 
         for index in candidates():
             want, got = self._derivative(index), float(gradient[index])
-            allowed = float(allowance(want.value)) + self._natural * 16 * self._step**2
-            sharp = want.doubt <= np.maximum(4 * allowed, abs(want.value) / 10)
-            decided |= sharp
-            if not sharp:
+            size = max(abs(want.value), allowance.floor, want.terms / 1000)
+            if not (np.isfinite(want.value) and want.doubt <= size * self._step**0.5):
                 self._kinks.add(index)
-            if not np.isfinite(want.value + want.doubt):
                 continue
-            excused = is_residue(got, want.value, unit * self._natural) or not (
-                sharp or np.isfinite(got)
-            )
-            if not (excused or abs(got - want.value) <= allowed + want.doubt):
-                return Mismatch(index, got, want.value, allowed + want.doubt)
+            if max(abs(want.value), _RESOLUTION * abs(got) / dtype.unit / 8) < negligible:
+                continue
+            decided = True
+            rounding = dtype.unit * max(want.terms, self._natural)
+            allowed = float(allowance(want.value)) + want.doubt + want.terms * 16 * self._step**2
+            allowed += negligible + 4 * dtype.unit * min(want.terms, largest)
+            overflow = np.isinf(got) and want.value * np.sign(got) + allowed > dtype.largest
+            if not (
+                abs(got - want.value) <= allowed
+                or overflow
+                or is_residue(got, want.value, rounding)
+            ):
+                return Mismatch(index, got, want.value, allowed)
         if not decided:
             raise NotRun("the function is not smooth at these inputs; give user_defined_grads")
         return None
@@ -129,12 +139,12 @@ class Differences:
         """The nearest step that survives being added to the point."""
         return np.asarray(self._dtype.round(point + step) - point, np.float64)
 
-    def _suspects(self, number: int, gradient: Array, allowance: Allowance) -> list[int]:
+    def _suspects(self, number: int, gradient: Array, allowed: Array) -> list[int]:
         direction = self._directions[number]
         if not direction.any():
             return []
         predicted = gradient * direction
-        limit = _SUSPICIOUS * np.median((allowance(gradient) * np.abs(direction))[direction != 0])
+        limit = _SUSPICIOUS * np.median((allowed * np.abs(direction))[direction != 0])
 
         def gap(start: int, stop: int) -> tuple[float, int, int]:
             size = abs(self._change(number, start, stop) - predicted[start:stop].sum())
@@ -179,9 +189,9 @@ class Differences:
             else:
                 # A step is trusted as far as another one confirms it.
                 confirmed = [
-                    Derivative(
-                        one.value,
-                        one.doubt
+                    replace(
+                        one,
+                        doubt=one.doubt
                         + min((abs(one.value - s.value) for s in valid if s is not one), default=0),
                     )
                     for one in valid
@@ -198,5 +208,6 @@ class Differences:
         if not moved.any():
             return None
         right, left = self._weights @ up / length, -self._weights @ down / length
-        rounding = 2 * self.rounding.unit * np.linalg.norm((self._weights * self._result)[moved])
-        return Derivative((right + left) / 2, abs(right - left) / 2 + rounding / length)
+        terms = float(np.linalg.norm((self._weights * self._result)[moved]))
+        doubt = abs(right - left) / 2 + 2 * self.rounding.unit * terms / length
+        return Derivative((right + left) / 2, doubt, terms / self._size)

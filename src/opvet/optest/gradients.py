@@ -90,7 +90,7 @@ class GradientCheck(Check):
         )
         if not self._upstreams:
             self._upstreams = self._draw_upstreams()
-        said = []
+        said: list[str] = []
         for kind, upstream in self._upstreams.items():
             if kind == "random" and self._expected and not self._is_true_derivative:
                 continue
@@ -181,7 +181,16 @@ class GradientCheck(Check):
         allowed = self._allowance(want, stated)(want)
         wrong = outside(got, want, allowed, equal_nan=True) & ~is_residue(got, want, rounding)
         if fault := describe(f"d{value.name}", got, want, wrong, allowed):
-            raise Wrong(f"{fault}, by user_defined_grads")
+            raise Wrong(f"{fault}, by user_defined_grads{self._second_opinion(value, got, stated)}")
+
+    def _second_opinion(self, value: Value, got: Array, stated: Stated) -> str:
+        try:
+            self._difference(value, got, stated, next(iter(self._upstreams)))
+        except Wrong:
+            return " and by differences"
+        except NotRun:
+            return ""
+        return "; differences side with the kernel, so look at user_defined_grads"
 
     def _difference(self, value: Value, got: Array, stated: Stated, kind: str) -> None:
         if not value.array.size:
@@ -194,8 +203,8 @@ class GradientCheck(Check):
             if (key := (value.name, kind)) not in self._differences:
                 self._differences[key] = self._measure(runner, base, value.name, upstream)
             flat = _flat([got.astype(np.result_type(got, value.array))])
-            unit = self.case.coarsest(*(each.dtype for each in upstream)).unit
-            wrong = self._differences[key].judge(flat, self._allowance(flat, stated), unit)
+            dtype = self.case.coarsest(*(each.dtype for each in upstream))
+            wrong = self._differences[key].judge(flat, self._allowance(flat, stated), dtype)
         if wrong:
             index, part = divmod(wrong.index, 2 if value.dtype.kind == "c" else 1)
             where = str(list(map(int, np.unravel_index(index, got.shape))))

@@ -112,7 +112,7 @@ class Program:
         feed |= {f"up.{value.name}": self._tensor(value) for value in upstream}
         fetch = [*self._outputs.values(), *self._gradients.values()]
         with _legacy_graph(), evidence.flags(new_executor_serial_run=True):
-            fetched = iter(
+            fetched: Iterator[Any] = iter(
                 self._executor.run(
                     self._program, feed, fetch, scope=core.Scope(), return_numpy=False
                 )
