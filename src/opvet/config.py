@@ -216,6 +216,20 @@ class Config:
         """Return the same file under another profile."""
         return type(self)(self.text, self.path, self.source, profile)
 
+    def changed(self, name: str, table: dict[str, Any]) -> Self:
+        """Return a copy in which a stage's section, under this profile, comes to `table`."""
+        import tomli_w
+
+        copy = Document(self.text, self.source)
+        section = copy.table(*self._prefix).setdefault(name, {})
+        overrides = copy.table(*self._in_profile(name))
+        for key in self.table(name).keys() - table.keys():
+            section.pop(key, None)
+            overrides.pop(key, None)
+        for key, value in table.items():
+            (overrides if key in overrides else section)[key] = value
+        return type(self)(tomli_w.dumps(copy.data), self.path, self.source, self.profile)
+
     @property
     def applies(self) -> bool:
         """False for a pyproject.toml that says nothing about opvet."""

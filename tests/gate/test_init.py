@@ -58,3 +58,23 @@ def test_no_stage_that_could_not_judge(tmp_path, monkeypatch):
     (tmp_path / "chip.toml").write_text('ops.abs = ["float32"]')
     (tmp_path / "layers.txt").write_text("MIOpenDriver conv -n 1")
     assert "with the stages run\n" in init().stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "paths"),
+    [
+        # A list of files would leave out the next test to be added.
+        ({"test_a.py": "", "more/test_b.py": ""}, ["."]),
+        ({"test_a.py": "", "vendor/test_b.py": ""}, ["test_a.py"]),
+        ({"pytest.ini": "[pytest]\npython_files = check_*.py", "qa/check_a.py": ""}, ["."]),
+        ({"tox.ini": "[pytest]\ntestpaths = qa", "qa/test_a.py": "", "demo/test_b.py": ""}, ["."]),
+        ({"cpp/CMakeLists.txt": "enable_testing()"}, ["build"]),
+        ({"CMakeLists.txt": "", "tests/CMakeLists.txt": "enable_testing()"}, None),
+    ],
+)
+def test_finds_the_suites_that_the_projects_own_tools_would(repo, files, paths):
+    repo.write(files)
+    written = tomllib.loads(init("--print").stdout)
+    assert written.get("run", {}).get("paths") == paths
+    if paths == ["build"]:
+        assert written["gate"]["build"][0].startswith("cmake -S cpp -B build")

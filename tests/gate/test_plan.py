@@ -125,16 +125,73 @@ def held_to_earlier(plan):
         (RUN + CHECK.replace('"abs"', '"exp", "abs"') + "[tuning]", []),
         (RUN + CHECK.replace("abs", "exp"), ["check"]),
         (f'{RUN}{CHECK}dtypes = ["float64"]', ["check"]),
-        (f'{CHECK}{RUN}quarantine = "all.toml"', ["run"]),
+        (f'{CHECK}{RUN}quarantine = "all.toml"\ntimeout = 900\nfail-on = ["leak"]', []),
+        (f'{CHECK}{RUN}exclude = ["slow"]', ["run"]),
+        (f"{CHECK}{RUN}rule = [{{cards = 2}}]", []),
+        (f'{CHECK}{RUN}rule = [{{vendor = "cuda"}}]', ["run"]),
+        (CHECK + RUN.replace("tests", "tests/few"), ["run"]),
         (RUN, ["check"]),
         (f'{RUN}{CHECK}[gate]\nstages = ["check"]', ["run"]),
-        (f'{RUN}{CHECK}[gate]\nenv.PYTEST_ADDOPTS = "--co"', ["check", "run"]),
+        (f'{RUN}{CHECK}[gate]\nenv.DATA = "data"', []),
+        (f'{RUN}{CHECK}[gate]\ndevices = ["cpu"]', ["check", "run"]),
     ],
 )
 def test_earlier_settings_apply_unless_the_new_are_plainly_as_strict(repo, text, stages):
     repo.start({"opvet.toml": RUN + CHECK})
     repo.write({"opvet.toml": text})
     assert held_to_earlier(repo.plan()) == stages
+
+
+def test_earlier_choices_run_in_the_new_way_and_a_rename_hides_none(repo):
+    old = """
+        [run]
+        paths = ["a", "b", "build"]
+        exclude = ["x", "y"]
+        rule = [{match = "old", skip = "why"}]
+        [profile.pr]
+        run.timeout = 1
+    """
+    new = """
+        [run]
+        paths = ["renamed"]
+        exclude = ["x", "z"]
+        rule = [{match = "old", skip = "reworded"}, {match = "more", skip = "no", cards = 2}]
+        [profile.pr]
+        run.timeout = 9
+        env.DATA = "data"
+    """
+    repo.start({"opvet.toml": old, "a/test_a.py": "", "b/test_b.py": ""})
+    repo.git("mv", "a", "renamed")
+    repo.write({"opvet.toml": new})
+    plan = repo.plan(profile="pr")
+    held = plan.step("run").also
+    assert held.config.table("run") == {
+        "paths": ["renamed", "b", "build"],
+        "exclude": ["x"],
+        "rule": [{"match": "old", "skip": "reworded"}, {"match": "more", "cards": 2}],
+        "timeout": 9,
+    }
+    assert held.settings.env == {"DATA": "data"}
+    assert plan.notes[1].endswith("review: gate.env, run.timeout")
+    assert "by run.paths, run.exclude, run.rule, so" in plan.notes[2]
+
+
+def test_a_stage_can_go_with_its_files_but_not_with_some(repo):
+    check = '[check]\ntargets = ["a.py", "b.py"]'
+    repo.start({"opvet.toml": RUN + check, "a.py": "", "b.py": ""})
+    repo.git("rm", "a.py")
+    repo.write({"opvet.toml": RUN})
+    assert repo.plan().step("check").terms.config.table("check") == {"targets": ["b.py"]}
+    repo.git("rm", "b.py")
+    assert repo.plan().step("check") is None
+    assert "drops check" in repo.plan().notes[-1]
+
+
+def test_an_edited_baseline_is_named(repo):
+    repo.start({"opvet.toml": f'{RUN}quarantine = "known.toml"', "known.toml": "schema = 1"})
+    assert "review" not in repo.plan().notes[-1]
+    repo.write({"known.toml": 'schema = 1\n[[known]]\nid = "*"'})
+    assert repo.plan().notes[-1].endswith("review: known.toml")
 
 
 def test_a_new_file_does_not_hide_the_earlier_one(repo):

@@ -114,14 +114,16 @@ def test_a_profile_reaches_the_stage_and_its_reproduce_command(repo, cli):
         [profile.rocm]
         devices = ["hip:4"]
         env.MODE = "strict"
+        env.HUB_TOKEN = "not-for-reports"
         run.fail-on = ["4 strict none"]
     """
-    line = 'echo "$HIP_VISIBLE_DEVICES ${MODE:-strict} ${OPVET_PROFILE:-none}" | tee seen'
+    line = 'echo "$HIP_VISIBLE_DEVICES $MODE ${OPVET_PROFILE:-none}" | tee seen'
     repo.start({"opvet.toml": config, "suite.sh": suite("# name: one", line)})
     done = repo.gate("--profile", "rocm", env={"MODE": "lax"})
     assert (done.code, done.statuses) == (8, {"one": "fail"})
     assert done.report["details"]["profile"] == "rocm"
     command = done.results["one"]["message"].rpartition("reproduce: ")[2]
+    assert "not-for-reports" not in command
     assert cli(shell=command, cwd=repo.path).code == 8
 
 
@@ -232,7 +234,7 @@ def test_other_components_are_shown_as_not_judged():
     assert judged("untouched") == (True, ["skipped", "skipped", "pass"])
 
 
-def test_a_change_cannot_pass_by_loosening_its_own_gate(repo):
+def test_a_change_cannot_pass_by_loosening_its_own_gate(repo, cli):
     lines = suite("# name: one", "test -e fine", "# name: two", "true")
     config = f'{RUN}[cover]\nowners = ["ada"]\n'
     repo.start({"opvet.toml": config, "suite.sh": lines, "fine": ""})
@@ -242,13 +244,24 @@ def test_a_change_cannot_pass_by_loosening_its_own_gate(repo):
     done = repo.gate()
     assert done.statuses == {"one": "fail", "two": "pass", "default/python": "fail"}
     assert done.results["one"]["message"].startswith("with the settings of main")
+    command = done.results["one"]["message"].rpartition("reproduce: ")[2]
+    assert cli(shell=command, cwd=repo.path).code == 8
     done = repo.gate("--approved-by", "Ada")
     assert (done.code, done.statuses) == (0, {"one": "skipped", "two": "pass"})
 
 
-def test_a_suite_can_be_renamed(repo):
-    repo.start({"opvet.toml": RUN, "suite.sh": suite("true")})
-    repo.git("mv", "suite.sh", "all.sh")
+def test_a_suite_that_is_built_can_be_renamed(repo):
+    config = f'{RUN}[gate]\nbuild = "cp source suite.sh"'
+    repo.start({"opvet.toml": config, "source": suite("true")})
     repo.edit("opvet.toml", "suite.sh", "all.sh")
     done = repo.gate()
     assert (done.code, done.statuses) == (0, {"true": "pass", "run": "skipped"})
+
+
+def test_a_new_test_is_not_held_to_earlier_settings():
+    def ran(*results):
+        return outcome.Outcome(Report(command="run", results=list(results)))
+
+    earlier = ran(Result("old", Status.FAIL), Result("added", Status.FAIL, details={"new": True}))
+    both = outcome.add_earlier(ran(Result("fine", Status.PASS)), earlier, "main")
+    assert [result.id for result in both.report.failures] == ["old"]

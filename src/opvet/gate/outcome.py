@@ -1,12 +1,14 @@
 """What a stage comes to: its own report if that can be believed, and an error if not."""
 
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from opvet.redaction import Secrets
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.results import Exit, Report, Result, Status
@@ -61,12 +63,24 @@ def judge(stage: str, report: Report | None, ended: processes.Exit, output: str)
     return outcome
 
 
+def reproduce_with(report: Report, variables: Mapping[str, str]) -> None:
+    """Put the variables that the gate set before each command that reproduces a result."""
+    prefix = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items())])
+    prefix = Secrets(variables).hide(prefix)
+    for result in report.results if variables else ():
+        head, found, command = result.message.rpartition("\nreproduce: ")
+        if found and "\n" not in command:
+            result.message = f"{head}{found}{prefix} {command}"
+        if "reproduce" in result.details:
+            result.details["reproduce"] = f"{prefix} {result.details['reproduce']}"
+
+
 def add_earlier(new: Outcome, old: Outcome, revision: str) -> Outcome:
     """Add the failures that only the settings of an earlier revision show."""
     report, label = new.report, f"with the settings of {revision}"
     report.seconds += old.report.seconds
     if old.refused or old.report.verdict == "nothing judged":
-        # Files that they name have moved or gone, which reviewers see. The new settings decide.
+        # They name what is no longer made, such as a build folder. The new settings decide.
         cause = old.report.results[0].message if old.refused else "it judged nothing"
         report.results.append(
             Result(report.command.split()[0], Status.SKIPPED, 0, f"{label}: {cause}")
@@ -81,7 +95,8 @@ def add_earlier(new: Outcome, old: Outcome, revision: str) -> Outcome:
             details={**result.details, "settings": revision},
         )
         for result in old.report.failures
-        if result.id not in failing
+        # Earlier settings know nothing of a test that the change adds.
+        if result.id not in failing and not result.details.get("new")
     }
     report.results = [result for result in report.results if result.id not in more]
     report.results += more.values()

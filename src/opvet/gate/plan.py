@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from opvet import git
 from opvet.config import Config
@@ -134,7 +135,7 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
     try:
         fork = git.merge_base(root, revision)
         old = earlier.config_at(root, fork, revision, options.config, Path.cwd())
-        if old is None or (old.text, old.path) == (config.text, config.path):
+        if old is None:
             return
         if config.profile and config.profile not in old.profiles:
             plan.notes.append(f'the profile "{config.profile}" is new since {revision}')
@@ -144,27 +145,36 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
     except UsageError as error:
         plan.notes.append(f"the earlier settings are not valid, so not applied: {error.message}")
         return
-    before = Terms(old, gate_settings.load(old), revision)
+    settings = gate_settings.load(old)
+    comparison = earlier.Comparison(config, old, root, fork)
     now = {step.stage: step for step in plan.steps}
-    at_risk = [
-        stage
-        for stage in before.settings.stages or ()
-        if stage in (options.stages or STAGES)
-        and (stage not in now or (stage != "cover" and not earlier.as_strict(stage, config, old)))
-    ]
+    if trusted := list(dict.fromkeys(comparison.unguarded(list(now)))):
+        plan.notes.append(f"taken as the change has it, so review: {', '.join(trusted)}")
+    at_risk: dict[str, list[str]] = {}
+    for stage in (stage for stage in settings.stages or () if stage in (options.stages or STAGES)):
+        if stage in now:
+            at_risk |= {stage: keys} if (keys := comparison.loosened(stage)) else {}
+        elif comparison.has_no_input_left(stage):
+            plan.notes.append(f"the change drops {stage}, and deletes all that it judged")
+        else:
+            at_risk[stage] = [f"dropping {stage}"]
     if not at_risk:
         return
-    change = f"the change drops or alters the settings of {', '.join(at_risk)}"
-    owners = before.settings.owners
-    owners = old.table("cover").get("owners", []) if owners is None else owners
+    causes = dict.fromkeys(cause for causes in at_risk.values() for cause in causes)
+    change = f"the change may judge less, by {', '.join(causes)}"
+    owners = old.table("cover").get("owners", []) if settings.owners is None else settings.owners
     approvers = _approvers(plan, root)
     if by := [owner for owner in owners if approval.same_person(owner) in approvers]:
         plan.notes.append(f"{change}, which {', '.join(by)} approved")
         return
-    unless = f", unless {' or '.join(owners)} approves" if owners else ""
-    plan.notes.append(f"{change}, so it must also pass with those of {revision}{unless}")
+    unless = f"{' or '.join(owners)} approves" if owners else "an owner approves, and it names none"
+    plan.notes.append(
+        f"{change}, so it must also pass with the settings of {revision}, unless {unless}"
+    )
+    settings = replace(settings, env=plan.terms.settings.env, timeout=plan.terms.settings.timeout)
     for stage in at_risk:
-        now[stage] = Step(stage, plan.terms, before) if stage in now else Step(stage, before)
+        held = Terms(comparison.held(stage), settings, revision)
+        now[stage] = Step(stage, plan.terms, held) if stage in now else Step(stage, held)
     plan.steps = [now[stage] for stage in STAGES if stage in now]
 
 

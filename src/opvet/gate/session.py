@@ -153,7 +153,10 @@ class Session:
         ended, output = running.run(launch, lambda: so_far.append(outcome.load(path)))
         if so_far:
             return outcome.interrupted(stage, so_far[0], ended.seconds)
-        return outcome.judge(stage, outcome.load(path), ended, output)
+        done = outcome.judge(stage, outcome.load(path), ended, output)
+        stand_in = {STAND_IN: file} if (file := env.get(STAND_IN)) else {}
+        outcome.reproduce_with(done.report, terms.settings.env | stand_in)
+        return done
 
     def _launch(
         self, argv: list[str], terms: Terms, log: Path, env: Changes | None = None
@@ -168,8 +171,8 @@ class Session:
         named = options.config or not plan.owns_config
         words = [f"--config={plan.terms.config.path}"] if named else []
         if terms.revision and stage != "cover":
-            files.write(self._work / "earlier.toml", terms.config.text)
-            env[STAND_IN] = str(self._work / "earlier.toml")
+            files.write(stand_in := self._work / f"{stage}-earlier.toml", terms.config.text)
+            env[STAND_IN] = str(stand_in)
             words = [f"--config={terms.config.path}"]
         if stage in ("run", "check") and options.cluster is not None:
             words.append(f"--cluster={options.cluster}")
@@ -216,7 +219,9 @@ class Session:
             return
         lacking = {result.id for result in report.failures if result.details.get("no_data")}
         if any(name.endswith("/python") for name in lacking):
-            report.notes.append("Python is measured only where coverage 7.13 or later is installed")
+            report.notes.append(
+                "Python is measured where a test imports it, with coverage 7.13 or later installed"
+            )
         if any(name.endswith("/cpp") for name in lacking):
             report.notes.append(
                 "C++ is measured in the CMake folders of [run] paths and in [gate] coverage,"

@@ -1,5 +1,6 @@
 """The text of a first opvet.toml. What was not found is there as a comment."""
 
+import shlex
 from collections.abc import Sequence
 
 import tomli_w
@@ -22,11 +23,12 @@ def stages(found: Survey) -> list[str]:
 def text(found: Survey) -> str:
     live = stages(found)
     flags = "'--coverage -O0'"
+    source = "" if found.cmake in ("", ".") else f"-S {shlex.quote(found.cmake)} "
     build = [
-        f"cmake -B {found.build} -DCMAKE_CXX_FLAGS={flags} -DCMAKE_C_FLAGS={flags}",
+        f"cmake {source}-B {found.build} -DCMAKE_CXX_FLAGS={flags} -DCMAKE_C_FLAGS={flags}",
         f'cmake --build {found.build} --parallel "$(nproc)"',
     ]
-    suites = [*[found.build] * found.cmake, *found.python_tests]
+    suites = [*[found.build] * bool(found.cmake), *found.python_tests]
     exclude = [_setting("exclude", found.never_tested)] if found.never_tested else []
     support = [_setting("claims", found.claims or ["claims.toml"])]
     if not found.comparable:
@@ -39,7 +41,7 @@ def text(found: Survey) -> str:
             "gate",
             "Shell commands that run before the stages.",
             [_setting("build", build)],
-            found.cmake,
+            bool(found.cmake),
         ),
         _table(
             "support",

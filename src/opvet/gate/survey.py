@@ -13,6 +13,7 @@ from opvet.baseline import Baseline
 from opvet.cover.source import language
 from opvet.errors import UsageError
 from opvet.results import Report
+from opvet.run.suites import pytest_config
 from opvet.support import claimsfile
 from opvet.support.audit import Audit
 from opvet.support.findings import kinds_of
@@ -35,8 +36,10 @@ class Survey:
     """Paths start from the project's folder."""
 
     in_git: bool
-    cmake: bool = False
-    """Whether the top CMakeLists.txt turns tests on."""
+    cmake: str = ""
+    """The source folder of the CMake project, if it has tests."""
+    with_ctest: list[str] = field(default_factory=list)
+    """The folders whose CMakeLists.txt turns tests on."""
     build: str = "build"
     python_tests: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
@@ -64,7 +67,6 @@ def survey(folder: Path) -> Survey:
             found.never_tested.append("/".join(name.parts[: foreign[0] + 1]))
         else:
             _look_into(folder, name, found)
-    found.cmake = bool(_CTEST.search(_head(folder / "CMakeLists.txt")))
     # A build that was made for another purpose keeps its flags.
     if (folder / "build" / "CMakeCache.txt").exists() and b"-coverage" not in _head(
         folder / "build" / "CMakeCache.txt"
@@ -73,8 +75,9 @@ def survey(folder: Path) -> Survey:
     for paths in vars(found).values():
         if isinstance(paths, list):
             paths[:] = sorted(set(paths))
-    found.python_tests = _outermost(found.python_tests)
+    found.python_tests = _python_suites(folder, found.python_tests)
     found.claims = _outermost(found.claims)
+    found.cmake = _cmake_project(folder, found.with_ctest)
     found.comparable = _can_be_judged(folder, found.claims)
     return found
 
@@ -82,7 +85,9 @@ def survey(folder: Path) -> Survey:
 def _look_into(folder: Path, name: PurePosixPath, found: Survey) -> None:
     path = folder / name
     if any(fnmatchcase(name.name, pattern) for pattern in _TEST_NAMES):
-        found.python_tests.append(_suite_of(name))
+        found.python_tests.append(str(name))
+    elif name.name == "CMakeLists.txt" and _CTEST.search(_head(path)):
+        found.with_ctest.append(str(name.parent))
     elif name.name in ("setup.py", "noxfile.py"):
         found.never_tested.append(str(name))
     elif name.suffix == ".py" and _CHECK.search(_head(path)):
@@ -104,6 +109,30 @@ def _suite_of(test: PurePosixPath) -> str:
         if part in ("test", "tests", "unittests"):
             return "/".join(test.parts[:depth])
     return test.parts[0]
+
+
+def _python_suites(folder: Path, tests: list[str]) -> list[str]:
+    """Leave the choice to pytest's rules where the project sets them, or has tests at its top."""
+    suites = _outermost(sorted({_suite_of(PurePosixPath(test)) for test in tests}))
+    with suppress(UsageError):
+        root, options = pytest_config.find(folder) or (None, {})
+        if root == folder and {"testpaths", "python_files", "norecursedirs"} & options.keys():
+            return ["."] if any(pytest_config.test_files(folder)) else []
+        if any("/" not in test for test in tests):
+            collected = {str(path.relative_to(folder)) for path in pytest_config.test_files(folder)}
+            # The top folder may also hold other people's tests.
+            return ["."] if collected.issubset(tests) else suites
+    return suites
+
+
+def _cmake_project(folder: Path, with_ctest: list[str]) -> str:
+    """CTest sees tests only if the top CMakeLists.txt of their project turns them on."""
+    tops = [
+        name
+        for name in with_ctest
+        if not any((folder / up / "CMakeLists.txt").exists() for up in PurePosixPath(name).parents)
+    ]
+    return min(tops, key=lambda name: name.count("/"), default="")
 
 
 def _outermost(paths: list[str]) -> list[str]:
