@@ -139,6 +139,26 @@ def test_cells_equal_a_local_checks(opvet, cluster, tmp_path):
     assert list((tmp_path / "scripts").glob("*.py"))
 
 
+def test_cells_go_to_the_workers_that_have_their_device(opvet, cluster, tmp_path):
+    (info := tmp_path / "site" / "toy-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[opvet.backends]\ntoy = toy:BACKEND\n")
+    (tmp_path / "site" / "toy.py").write_text(
+        "import os\n"
+        "from opvet.backends.numpy.backend import NumPy\n"
+        "class Toy(NumPy):\n"
+        "    name = 'toy'\n"
+        "    def device(self, name): return name\n"
+        "    def device_of(self, tensor): return 'rocm'\n"
+        "assert os.environ['HIP_VISIBLE_DEVICES'] == '4'\n"
+        "BACKEND = Toy()\n"
+    )
+    words = ("abs", "--backend", "toy", "--device", "rocm", "--dtype", "float32")
+    outcome = opvet("check", *words, "--cluster", cluster.address, env={"PYTHONPATH": "site"})
+    (details,) = (result["details"] for result in outcome.results.values())
+    assert (outcome.code, details["worker"], details["cards"]) == (0, "b", ["4"])
+
+
 @pytest.mark.skipif(not MAY_MOUNT, reason="a worker cannot be given files of its own here")
 def test_a_worker_with_its_own_files(run, cluster, private, monkeypatch):
     theirs = Path(f"/proc/{cluster.processes['c'].pid}/root{private}/project")

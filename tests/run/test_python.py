@@ -275,3 +275,17 @@ def test_a_projects_plugins_and_early_hooks_work(run, write):
 
 def test_a_listing_of_nothing_is_not_a_success(run, write):
     assert run(write("test_none.py", "HELPER = 1"), "--list").code == 5
+
+
+def test_each_case_records_its_own_start(run, write):
+    write(
+        "test_a.py",
+        """
+        import time, unittest
+        class T(unittest.TestCase):
+            def test_first(self): time.sleep(0.1)
+            def test_second(self): pass
+        """,
+    )
+    first, second = run("test_a.py").results.values()
+    assert second["details"]["start"] >= first["details"]["start"] + 0.099

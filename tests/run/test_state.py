@@ -61,13 +61,14 @@ def test_runs_that_end_at_once_keep_each_others_durations(tmp_path):
     assert len(json.loads((tmp_path / "h.json").read_text())["seconds"]["cpu CPU"]) == 16
 
 
-def test_a_full_disk_is_an_error_that_costs_no_earlier_run(cli, ctests, tmp_path):
-    ctests(passes="true")
+@pytest.mark.parametrize("blocks", [0, 1, 8], ids=["no temporary file", "no plan", "no results"])
+def test_a_full_disk_is_an_error_that_costs_no_earlier_run(cli, ctests, tmp_path, blocks):
+    ctests(**{f"test_that_passes_{n}": "true" for n in range(100)})
     folder = tmp_path / "state"
-    for _ in range(10):
+    for _ in range(10 - (blocks > 1)):
         kept = record(folder, older="fail").parent
         kept.rename(f"{str(kept).rpartition('-')[0]}-99999999")  # Its process is gone.
     before = sorted(folder.rglob("*"))
-    outcome = cli(shell="ulimit -f 0; TMPDIR= opvet run build --devices cpu --state state")
+    outcome = cli(shell=f"ulimit -f {blocks}; opvet run build --devices cpu --state state")
     assert (outcome.code, "Traceback" in outcome.stderr) == (2, False), outcome.stderr
-    assert sorted(folder.rglob("*")) == before
+    assert set(before) <= set(folder.rglob("*"))

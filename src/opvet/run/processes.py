@@ -288,7 +288,10 @@ class Pool(Generic[T]):
 
     def _start_launcher(self) -> _Server:
         arguments = [str(self._marks.start), str(GRACE)]
-        return self._serve((sys.executable, "-I", "-S"), "launcher", arguments)
+        try:
+            return self._serve((sys.executable, "-I", "-S"), "launcher", arguments)
+        except OSError as error:
+            raise UsageError(f"cannot start processes: {error.strerror}") from error
 
     def _serve(
         self, python: Sequence[str], module: str, arguments: list[str], like: Launch | None = None

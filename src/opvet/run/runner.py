@@ -188,7 +188,7 @@ class Runner:
         cut = [lease.task.work for lease in leases]
         self._losses.update(cut)
         if cut and not self.interrupted:
-            self.notes.append(f"started again: {', '.join(job.test.id for job in cut)}")
+            self.notes.append(f"queued again: {', '.join(job.test.id for job in cut)}")
         assert self._teams
         moved = self._teams.uproot(lost, self.unfinished)
         for job in (*cut, *(task.work for task in waiting)):

@@ -316,9 +316,7 @@ class Scheduler(Generic[T]):
             return _Shape(clear or fits, need.locks)
         refusals = [unmet for unmet in answers if isinstance(unmet, Unmet)]
         if not refusals:
-            return Unmet(
-                "too small", f"needs a {'card' if self.cards else 'worker'}; there is none"
-            )
+            return Unmet("too small", "has nowhere to run")
         cause = min((unmet.cause for unmet in refusals), key=_NEAREST_FIRST.index)
         reasons = dict.fromkeys(unmet.reason for unmet in refusals if unmet.cause == cause)
         return Unmet(cause, " | ".join(reasons))

@@ -49,7 +49,7 @@ class Session:
 
     def list_tests(self) -> Report:
         """Report each chosen test as skipped. Python files are imported to find theirs."""
-        with tempfile.TemporaryDirectory() as logs, self._open():
+        with self._open(), tempfile.TemporaryDirectory() as logs:
             self._run(self._plan(None, only_list=True), Path(logs))
         return self.report
 
