@@ -294,6 +294,14 @@ def test_a_public_function_that_is_another_one_is_not_decomposed():
     assert "no effect: public_python_api" in result.warned[0]
 
 
+def test_a_result_whose_size_depends_on_values():
+    x = RANDOM.random(20)
+    case = {"op_type": "masked_select", "python_api": paddle.masked_select, "prim_op_type": "prim"}
+    case |= {"inputs": {"X": x, "Mask": x > 0.5}, "outputs": {"Y": x[x > 0.5]}}
+    result = run(gradient(outputs="Y", check_prim_pir=True), **case)
+    assert result.passed == ["eager", "decomposed, composite gradient"]
+
+
 def test_a_gradient_needs_no_stated_output():
     assert run(gradient(), **softmax(outputs={})).passed == ["eager"]
 

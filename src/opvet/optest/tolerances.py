@@ -49,7 +49,8 @@ def compare_output(
     if not (got.dtype.inexact or want.dtype.inexact or stated.relative or stated.absolute):
         return describe(want.name, got.array, want.array, got.array != want.array, 0.0)
     relative, absolute = output_defaults(coarsest)
-    actual, expected = wide(got.array), wide(want.array)
+    holder = np.result_type(got.array, want.array, np.float32)
+    actual, expected = (value.array.astype(holder, copy=False) for value in (got, want))
     # The default must not be so large that zeros would pass for small results.
     if (largest := np.abs(expected[np.isfinite(expected)]).max(initial=0.0)) > 1e-12:
         absolute = max(min(absolute, largest / 10), coarsest.smallest)
@@ -87,8 +88,8 @@ def is_residue(got: Any, want: Any, rounding: float) -> Any:
 
 def typical(values: Array) -> float:
     """The size of an ordinary element. A few huge ones must not excuse errors in the rest."""
-    sizes = np.abs(wide(values))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    sizes = sizes[:: 1 + sizes.size // 50_000].astype(np.float64)
     return float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
 
 

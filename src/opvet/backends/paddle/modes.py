@@ -94,7 +94,8 @@ class Trace:
         if not roots:
             raise NoGradient
         with self._editing(backward=composite):
-            upstream = [self._data(f"g{i}", job.upstream[i]) for i in roots]
+            # Sizes that the graph leaves open stay open: masked_select's rule relies on that.
+            upstream = [self._data(f"g{i}", root) for i, root in roots.items()]
             leaves = [self.inputs[position] for position in job.wanted]
             found = ir_backward.grad(list(roots.values()), leaves, upstream, allow_unused=True)
         self.gradients = found or [None] * len(leaves)
