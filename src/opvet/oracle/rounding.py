@@ -75,6 +75,9 @@ def rounded(
         radius: Array = out.size * (cost * arithmetic.unit * (2 if out.complex else 1))
         if underflows:
             floor: Any = max(cost * arithmetic.working.smallest, cost * arithmetic.tiny / 2)
+            if out.complex:
+                # Each of a product's four real products may underflow.
+                floor *= 4
             if some(out.size == 0):
                 # exp(-inf) and 0 * x are exactly zero. exp(-1000) only looks so.
                 floor = np.where((out.value == 0) & from_zero_or_infinity(), 0, floor)
