@@ -265,3 +265,4 @@ def test_a_new_test_is_not_held_to_earlier_settings():
     earlier = ran(Result("old", Status.FAIL), Result("added", Status.FAIL, details={"new": True}))
     both = outcome.add_earlier(ran(Result("fine", Status.PASS)), earlier, "main")
     assert [result.id for result in both.report.failures] == ["old"]
+    assert "1 new test" in both.report.notes[0]

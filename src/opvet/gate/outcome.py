@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from opvet.redaction import Secrets
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
+from opvet.report.text import plural
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import processes
 from opvet.run.model import describe
@@ -88,15 +89,18 @@ def add_earlier(new: Outcome, old: Outcome, revision: str) -> Outcome:
         report.notes.append(f"not judged {label}: {cause}")
         return new
     failing = {result.id for result in report.failures}
+    only_then = [result for result in old.report.failures if result.id not in failing]
+    # Earlier settings know nothing of a test that the change adds.
+    if added := sum("new" in result.details for result in only_then):
+        report.notes.append(f"not counted: {plural(added, 'new test')} that failed only {label}")
     more = {
         result.id: replace(
             result,
             message=f"{label}: {result.message}",
             details={**result.details, "settings": revision},
         )
-        for result in old.report.failures
-        # Earlier settings know nothing of a test that the change adds.
-        if result.id not in failing and not result.details.get("new")
+        for result in only_then
+        if "new" not in result.details
     }
     report.results = [result for result in report.results if result.id not in more]
     report.results += more.values()

@@ -153,7 +153,8 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
     at_risk: dict[str, list[str]] = {}
     for stage in (stage for stage in settings.stages or () if stage in (options.stages or STAGES)):
         if stage in now:
-            at_risk |= {stage: keys} if (keys := comparison.loosened(stage)) else {}
+            if keys := comparison.loosened(stage):
+                at_risk[stage] = keys
         elif comparison.has_no_input_left(stage):
             plan.notes.append(f"the change drops {stage}, and deletes all that it judged")
         else:
@@ -167,10 +168,8 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
     if by := [owner for owner in owners if approval.same_person(owner) in approvers]:
         plan.notes.append(f"{change}, which {', '.join(by)} approved")
         return
-    unless = f"{' or '.join(owners)} approves" if owners else "an owner approves, and it names none"
-    plan.notes.append(
-        f"{change}, so it must also pass with the settings of {revision}, unless {unless}"
-    )
+    unless = f", unless {' or '.join(owners)} approves" if owners else ""
+    plan.notes.append(f"{change}, so it must also pass with the settings of {revision}{unless}")
     settings = replace(settings, env=plan.terms.settings.env, timeout=plan.terms.settings.timeout)
     for stage in at_risk:
         held = Terms(comparison.held(stage), settings, revision)
