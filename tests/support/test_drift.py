@@ -94,6 +94,21 @@ def test_names_and_forms_that_are_no_drift(here, op_list, kernels, opvet_here):
     assert not any(name.startswith("feed/") for name in outcome.results)
 
 
+def test_a_whole_tree_raises_no_false_alarm(here, op_list, kernels, opvet_here):
+    op_list("p/xpu2_op_list.cc", relu="float32", lookup_table_v2_grad="float32")
+    op_list("p/xpu_op_kpfirst_list.h", relu="float32")
+    kernels("p/xpu/k.cc", "XPU", relu="float", embedding_grad="float")
+    assert opvet_here("support --claims p").code == 0
+    kernels("p/k.cc", "CPU", sparse_rows_grad="float")
+    kernels("p/k.kps", "KPS", add="float")
+    here("p/sig.cc", "PD_REGISTER_BASE_KERNEL_NAME(lookup_table_v2_grad, sparse_rows_grad);")
+    assert opvet_here("support --claims p").code == 0
+    here("p/lookup.cc", "void f() { XPUOpMap ops; }")
+    here("p/odd.cc", "REGISTER_ODD_KERNEL(a)")
+    chips = {name.split("/")[1] for name in opvet_here("support --claims p --op relu").results}
+    assert chips == {"xpu2", "xpu_kp", "p"}
+
+
 def test_kernel_for_views_hides_no_drift(here, op_list, kernels, opvet_here):
     here("view.cc", "PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE(slice, STRIDED, F) {}")
     claims = f"{op_list(slice='int16')} {kernels('k.cc', 'XPU', slice='float')} view.cc"
@@ -178,6 +193,7 @@ def test_unread_registration_is_an_error_and_no_drift(op_list, kernels, opvet_he
         ("--claims lists kernels --fail-on gradeint", 2),
         ("--claims lists kernels --device xpu", 2),
         ("--claims lists kernels --write-claims c.toml", 2),
+        ("--claims lists --backend numpy --write-claims lists/xpu2_op_list.cc", 2),
         ("--claims lists/xpu2_op_list.cc --csv lists/xpu2_op_list.cc", 2),
     ],
 )
@@ -195,6 +211,7 @@ def test_matrix(here, opvet_here):
         ["'=a|b", "b", "ok", "other"],
     ]
     assert r"| \=a\|b | b | ok | other |" in Path("m.md").read_text()
+    assert "\n'=a|b,b,ok,other" in opvet_here("support --claims a.toml b.toml --csv -").text
     assert ["=a|b", "b", "ok", "other"] in [line.split() for line in outcome.text.splitlines()]
 
 

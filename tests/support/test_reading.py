@@ -49,6 +49,35 @@ def test_forms_of_registration(here):
     }
 
 
+def test_registrations_of_old_operators_and_of_plug_ins_for_cuda(here):
+    text = """
+        REGISTER_OP_XPU_KERNEL(elementwise_add, ops::K<Context, float>,
+                               ops::K<Context, ops::Functor<plat::complex<double>>>);
+        REGISTER_OP_KERNEL(b, KP, phi::XPUPlace, ops::K<ops::kRedSum, long long>);
+        REGISTER_OP_CUDA_KERNEL(c, ops::K<int>);
+        PD_CUSTOM_KERNEL_REGISTER(d, metax, ALL_LAYOUT, F, phi :: float16, long int) {}
+    """
+    assert registered(here("k.cc", text)) == {
+        *("xpu add float32", "xpu add complex128", "kps b int64", "gpu c int32"),
+        *("metax d float16", "metax d int64"),
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[ops]\nexp = ["float16"]',
+        '[ops]\nexp = "FP16"',
+        'chip = "c"\nexp = ["half", "float16"]',
+        '\n[ops.exp]\ndtypes = ["float16"]',
+        '\n[exp]\ndtypes = ["float16"]',
+    ],
+)
+def test_forms_of_toml(here, text):
+    (claim,) = sources.read([here("c.toml", text)]).lists[0].claims
+    assert claim[:3] == ("exp", "float16", "c.toml:2")
+
+
 def test_macros_expand_with_the_line_of_their_use(here):
     here("k/types.h", "#ifndef T_H\n#define T_H\n#define FLOATS float, double\n#endif\n")
     here("k/act.h", "#define ACT(n) PD_REGISTER_KERNEL(n, CPU, ALL_LAYOUT, F, bool) {}\n")
@@ -134,6 +163,7 @@ def test_forms_of_list(here):
         ("\nPD_REGISTER_KERNEL(a, CPU, L, F, float", 2, "never closed"),
         ("PD_REGISTER_KERNEL(a, CPU, L, F) {}", 1, "names no type"),
         ("\n\nPD_REGISTER_MY_KERNEL(a)", 3, "no definition of the macro"),
+        ("\nREGISTER_OP_CPU_KERNEL(a, ops::K);", 2, "unknown type"),
         ("#if A\nPD_REGISTER_KERNEL(a, CPU, L, F, int) {}", 1, "no #endif"),
         ('XPUOpMap m{\n{"a", XPUKernelSet({FLOAT33})}};', 2, '"FLOAT33" is no dtype'),
         ('XPUOpMap m{\n{"a", kOther}};', 2, "kOther"),
@@ -162,8 +192,11 @@ def test_what_cannot_be_read_is_named_with_its_line(here, text, line, cause):
     ("name", "text", "message"),
     [
         ("c.toml", '[ops]\nexp = ["float32"]\nabs = ["flaot32"]', "c.toml:3: unknown dtype"),
-        ("c.toml", '[ops]\nexp = "float32"', "c.toml:2: .* a list"),
-        ("c.toml", '[opps]\nexp = ["float32"]', "unknown key"),
+        ("c.toml", "[ops]\nexp = true", "c.toml:2: .* a list"),
+        ("c.toml", '[opps]\nexp = ["float32"]', r"(?s)c.toml:1: .*a table \[ops\]"),
+        ("c.toml", 'ops = ["exp"]', "must be a table"),
+        ("c.toml", 'chipp = "x"\n[ops]\nexp = ["float32"]', "unknown key"),
+        ("c.toml", 'chipp = "x"\nexp = ["float32"]', "c.toml:1: unknown dtype"),
         ("c.toml", "[ops]\n", "holds no claim"),
         ("k.cc", "int main() {}", "holds no claim"),
         ("k.txt", "", "holds no claim"),

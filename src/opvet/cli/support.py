@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _SOURCES = ("--claims", "--against")
 _SHORT_MATRIX = 40
+_STDOUT = Path("-")
 
 
 class _Command(click.Command):
@@ -61,8 +62,8 @@ class _Command(click.Command):
 @click.option(
     "--matrix/--no-matrix", default=None, help="Print operators by dtypes. Default: if it is short."
 )
-@click.option("--markdown", type=FILE, help="Write the matrix as Markdown.")
-@click.option("--csv", type=FILE, help="Write the matrix as CSV.")
+@click.option("--markdown", type=FILE, help="Write the matrix as Markdown; - prints it.")
+@click.option("--csv", type=FILE, help="Write the matrix as CSV; - prints it.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the failures and the summary.")
 @config_option
 @click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
@@ -97,10 +98,13 @@ def support(
     settings = Settings.load(Config.find(config_path, profile=profile), **flags)
     if write_claims and not _is_one_device(settings.backends, settings.devices):
         raise UsageError("--write-claims records one device", "give one --backend and one --device")
+    if write_claims and write_claims.suffix.lower() != ".toml":
+        raise UsageError(f"{write_claims}: claims are written as TOML", "name a .toml file")
     inputs = {Path(name).resolve() for name in (*settings.claims, *settings.against)}
     for path in filter(None, (write_claims, markdown, csv)):
-        if path is not write_claims and path.resolve() in inputs:
-            raise UsageError(f"{path}: is both a source of claims and an output")
+        if path.resolve() in inputs:
+            # Writing what worked over its claims would drop all that was not run.
+            raise UsageError(f"{path}: is both a source of claims and an output", "name a new file")
         files.require_writable(path)
     baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
     audit = Audit(settings, baseline)
@@ -112,14 +116,15 @@ def support(
             terminal.show(result)
     elif not quiet and (lines := list(digest(report.results))):
         terminal.echo("\n".join(lines))
-    if table.rows and (
-        matrix or (matrix is None and not quiet and len(table.rows) <= _SHORT_MATRIX)
-    ):
+    if matrix is None:
+        matrix = not quiet and len(table.rows) <= _SHORT_MATRIX and _STDOUT not in (markdown, csv)
+    if matrix and table.rows:
         terminal.echo(table.text())
-    if markdown:
-        files.write(markdown, table.markdown())
-    if csv:
-        files.write(csv, table.csv())
+    for file, render in ((markdown, table.markdown), (csv, table.csv)):
+        if file == _STDOUT:
+            click.echo(render())
+        elif file:
+            files.write(file, render())
     if write_claims and not report.interrupted:
         seen = audit.observations[0]
         if working := seen.working():

@@ -76,7 +76,9 @@ class Fleet:
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.devices = _by_device(sources.registrations)
-        self.legacy = dict(sources.renames) | names.LEGACY
+        # An operator may declare several kernels, as embedding's gradient does for sparse rows.
+        declared = {old: new for old, new in sources.renames if not names.kernel_of_legacy(old)}
+        self.legacy = declared | names.LEGACY
         self.chips = [
             self._listed(name, each) for name, each in _distinctly_named(sources.lists).items()
         ]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,41 +12,64 @@ from msgspec import Meta
 from opvet import files
 from opvet.config import Document, Table
 from opvet.errors import suggest
+from opvet.support.cpp_types import SPELLINGS
 from opvet.support.model import COMMON, DTYPES, Claim, OpList, in_order
 
-_GROUPS = {"all": COMMON, "floats": COMMON[:4], "integers": COMMON[4:9]}
+_ALIASES = {
+    **{name: [name] for name in DTYPES},
+    **{name: [SPELLINGS[name]] for name in ("fp64", "fp32", "fp16", "bf16", "double", "half")},
+    "all": COMMON,
+    "floats": COMMON[:4],
+    "integers": COMMON[4:9],
+}
+_EXAMPLE = 'write a table [ops] with lines such as softmax = ["float32", "bfloat16"]'
+_KEY = re.compile(r"""\s*+\[?(?:ops\.)?["']?([^"'=\s\]]+?)["']?(?:\.dtypes)?\s*+[=\]]""")
 
 
-class _File(Table):
+class _Heading(Table):
     schema: Annotated[int, Meta(ge=1, le=1)] = 1
     chip: Annotated[str, Meta(pattern=r"^[^/]+$")] | None = None
     backend: str | None = None
     device: str | None = None
-    ops: dict[str, list[str]] = {}
 
 
 def read(path: Path) -> OpList:
     document = Document(files.read_text(path), str(path))
-    for name, dtypes in document.table("ops").items():
-        if not (isinstance(dtypes, list) and all(isinstance(each, str) for each in dtypes)):
-            raise document.error(["ops", name], f'"{name}" must be a list of dtypes')
-    stated, lines = document.convert(_File), _lines(document.text)
+    rest = {key: value for key, value in document.data.items() if key != "ops"}
+    if "ops" in document.data:
+        prefix, entries = ["ops"], document.data["ops"]
+    else:
+        prefix = []
+        entries = {k: rest.pop(k) for k in list(rest) if k not in _Heading.__struct_fields__}
+    if not isinstance(entries, dict):
+        raise document.error(prefix, '"ops" must be a table', _EXAMPLE)
+    stated, lines = document.convert_table(rest, _Heading, ()), _lines(document.text)
     backend, device = (text and text.lower() for text in (stated.backend, stated.device))
     listed = OpList(stated.chip or path.stem, str(path), device, backend, True, bool(stated.chip))
-    for name, dtypes in stated.ops.items():
-        if not name or "/" in name:
-            raise document.error(["ops", name], f'"{name}" is not the name of an operator')
+    for name, value in entries.items():
         place = f"{path}:{lines[name]}" if name in lines else str(path)
-        for dtype in map(str.lower, dtypes):
-            if dtype not in DTYPES and dtype not in _GROUPS:
-                message = f'unknown dtype "{dtype}" for {name}'
-                raise document.error(["ops", name], message, suggest(dtype, [*DTYPES, *_GROUPS]))
-            listed.claims += [Claim(name, each, place) for each in _GROUPS.get(dtype, [dtype])]
+        dtypes = dict.fromkeys(_dtypes(document, [*prefix, name], value))
+        listed.claims += [Claim(name, dtype, place) for dtype in dtypes]
     return listed
 
 
+def _dtypes(document: Document, keys: Sequence[str], value: object) -> Iterator[str]:
+    name = keys[-1]
+    if not name or "/" in name:
+        raise document.error(keys, f'"{name}" is not the name of an operator')
+    if isinstance(value, dict) and list(value) == ["dtypes"]:
+        value = value["dtypes"]
+    for word in value if isinstance(value, list) else [value]:
+        if not isinstance(word, str):
+            raise document.error(keys, f'"{name}" is no operator with a list of dtypes', _EXAMPLE)
+        if (dtype := word.lower()) not in _ALIASES:
+            hint = suggest(dtype, [*DTYPES, "all", "floats", "integers"])
+            raise document.error(keys, f'unknown dtype "{word}" for {name}', hint)
+        yield from _ALIASES[dtype]
+
+
 def _lines(text: str) -> dict[str, int]:
-    keys = (re.match(r"""\s*(?:ops\.)?["']?([^"'=\s]+)["']?\s*=""", x) for x in text.split("\n"))
+    keys = map(_KEY.match, text.split("\n"))
     return {key[1]: number for number, key in enumerate(keys, 1) if key}
 
 

@@ -23,6 +23,11 @@ SPELLINGS = {
     "unsigned short": "uint16",
     "unsigned": "uint32",
     "unsigned int": "uint32",
+    "short int": "int16",
+    "long int": "int64",
+    "long long int": "int64",
+    "unsigned long": "uint64",
+    "unsigned long long": "uint64",
     "size_t": "uint64",
     "complex < float >": "complex64",
     "complex < double >": "complex128",
@@ -32,7 +37,7 @@ SPELLINGS = {
 
 def dtype_of(words: Sequence[Token], code: str) -> str:
     """The dtype of a C++ type, which may be an alias that `code` declares."""
-    written = text = " ".join([word.text for word in words])
+    written = text = _spelled(words)
     for _ in range(8):
         if text in SPELLINGS:
             return SPELLINGS[text]
@@ -45,6 +50,21 @@ def dtype_of(words: Sequence[Token], code: str) -> str:
             break
         text = meanings.pop()
     raise Malformed(words[0].line, f'unknown type "{written}"')
+
+
+def types_in_classes(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    """The type in each of several classes, such as `Kernel<Context, Functor<float>>`."""
+    start = depth = 0
+    for end, token in enumerate(tokens, 1):
+        depth += (token.text == "<") - (token.text == ">")
+        if end == len(tokens) or (token.text == ">" and not depth):
+            words, start = list(tokens[start:end]), end
+            spans = (words[i : i + size] for i in range(len(words)) for size in (4, 3, 2, 1))
+            yield next((span for span in spans if _spelled(span) in SPELLINGS), words)
+
+
+def _spelled(words: Sequence[Token]) -> str:
+    return " ".join([word.text for word in words])
 
 
 def runs(tokens: Sequence[Token]) -> Iterator[list[Token]]:

@@ -33,7 +33,9 @@ class Drift:
     def gaps(self) -> Iterator[str]:
         """Comparisons that were evidently meant, and lacked one side."""
         for chip in self._chips:
-            if chip.source and self._fleet.devices and not chip.kernels.ported:
+            # The KP list lies in the folder of the others, and its kernels do not.
+            incidental = chip.device == "kps" and len(self._chips) > 1
+            if chip.source and self._fleet.devices and not (chip.kernels.ported or incidental):
                 device = chip.device or "its device"
                 yield f"{chip.name} was held to no kernel: the sources register none for {device}"
         if self._before and not any(map(self._earlier, self._chips)):
@@ -80,6 +82,9 @@ class Drift:
         """Whether a tree with this chip's kernels has this one, but for other devices only."""
         if kernel.startswith("c_"):
             # A chip's collectives are often kept apart, with the old operators.
+            return False
+        if chip.device == "kps":
+            # That list only prefers a KP kernel. Without one, Paddle runs the XPU's own.
             return False
         return not chip.kernels.trees.isdisjoint(self._trees.get(kernel, ()))
 
@@ -181,9 +186,10 @@ class _Comparison:
             return {"unchecked": f"{listed}, and its registration could not be read"}
         if kernel in self._registered:
             where = ", ".join(self._registered.places(kernel))
-            return {
-                "unregistered": f"{listed}, but the kernel at {where} does not register {dtype}"
-            }
+            text = f"{listed}, but the kernel at {where} does not register {dtype}"
+            variants = (kernel + ending for ending in names.VARIANTS)
+            having = [each for each in variants if self._registered.claims(each, dtype)]
+            return {"unregistered": f"{text}; only {having[0]} does" if having else text}
         if self._drift.is_surely_absent(kernel, chip):
             text = f"{listed}, but {kernel} is registered for other devices than {chip.device} only"
             return {"unregistered": text}

@@ -22,7 +22,7 @@ _HIDING = re.compile(
 _DIRECTIVE = re.compile(r"\n[ \t]*+#[ \t]*+(\w*)((?:[^\\\n]++|\\[ \t]*\n|\\)*+)")
 _DEFINITION = re.compile(r"\s*(\w+)(?:\(([^()]*)\))?(.*)", re.S)
 # Namespaces say nothing about a name or a type here, so they are no part of a token.
-_TOKEN = re.compile(rf"(?:\w*+::)*+(\w+|\n|{_LITERAL}|##|[^\s\\])")
+_TOKEN = re.compile(rf"(?:\w*+ ?:: ?)*+(\w+|\n|{_LITERAL}|##|[^\s\\])")
 _OPENERS, _CLOSERS = frozenset("({["), frozenset(")}]")
 
 

@@ -4,13 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opvet.support.conditions import Build, compatible
-from opvet.support.cpp_types import dtype_of, runs
+from opvet.support.cpp_types import dtype_of, runs, types_in_classes
 from opvet.support.model import EVERY, Claim, Registration, Sources, Unread
+from opvet.support.names import kernel_of_legacy
 from opvet.support.preprocessor import Malformed, Token, Unit, arguments
 
 _TYPED = {
     *(f"PD_REGISTER_{kind}KERNEL" for kind in ("", "PLUGIN_", "BUILTIN_", "STRUCT_")),
     "PD_BUILD_PHI_KERNEL",
+    "PD_CUSTOM_KERNEL_REGISTER",
+}
+# The old operators register one class for each type. The first form takes the device and a place.
+_FLUID = {
+    "REGISTER_OP_KERNEL": "",
+    **{f"REGISTER_OP_{each}_KERNEL": each for each in ("CPU", "CUDA", "XPU", "NPU", "MLU")},
 }
 _ALL_DTYPES = {"PD_REGISTER_KERNEL_FOR_ALL_DTYPE", "PD_REGISTER_GENERAL_KERNEL"}
 _ALL_DEVICES = {
@@ -18,11 +25,16 @@ _ALL_DEVICES = {
     "PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE_EXCEPT_CUSTOM": ("cpu", "gpu", "xpu"),
 }
 _RENAME = "PD_REGISTER_BASE_KERNEL_NAME"
-FORMS = frozenset({*_TYPED, *_ALL_DTYPES, *_ALL_DEVICES, _RENAME})
-REGISTERING = re.compile(r"REGISTER\w*KERNEL|BUILD_PHI_KERNEL")
+FORMS = frozenset({*_TYPED, *_ALL_DTYPES, *_ALL_DEVICES, *_FLUID, _RENAME})
+REGISTERING = re.compile(r"REGISTER\w*KERNEL|BUILD_PHI_KERNEL|CUSTOM_KERNEL_REGISTER")
 
 # A KPS kernel is a GPU's kernel in a GPU build, and a device of its own on an XPU.
-_DEVICES = {"gpudnn": ("gpu",), "kps": ("gpu", "kps"), "mkldnn": ("onednn",)}
+_DEVICES = {
+    **dict.fromkeys(("gpudnn", "cuda", "cudnn"), ("gpu",)),
+    "kps": ("gpu", "kps"),
+    "kp": ("kps",),
+    "mkldnn": ("onednn",),
+}
 
 
 def read(unit: Unit, path: str, build: Build, tree: str, context: str = "") -> Sources:
@@ -59,28 +71,37 @@ def _word(given: Sequence[Sequence[Token]], position: int, form: Token) -> Token
     return words[0]
 
 
+def _types(form: Token, given: list[list[Token]]) -> list[list[Token]]:
+    """The words of each type. A kernel for every dtype has one type, of no words."""
+    if form.text in _FLUID:
+        classes = given[1 if _FLUID[form.text] else 3 :]
+        types = list(types_in_classes([word for argument in classes for word in argument]))
+    elif form.text in _TYPED:
+        types = [run for argument in given[4:] for run in runs(argument)]
+    else:
+        return [[]]
+    if not types:
+        raise Malformed(form.line, f"{form.text} names no type")
+    return types
+
+
 def _registrations(
     form: Token, given: list[list[Token]], path: str, build: Build, tree: str, code: str
 ) -> Iterator[Registration]:
-    name, generic = _word(given, 0, form), form.text in _ALL_DEVICES
-    when, layout = form.when | name.when, _word(given, 1 if generic else 2, form)
-    if generic:
-        devices: Sequence[str] = _ALL_DEVICES[form.text]
-    else:
-        backend = _word(given, 1, form)
+    name, generic, fluid = _word(given, 0, form), form.text in _ALL_DEVICES, form.text in _FLUID
+    when, devices = form.when | name.when, _ALL_DEVICES.get(form.text, ())
+    if not generic:
+        implied = _FLUID.get(form.text)
+        backend = form._replace(text=implied) if implied else _word(given, 1, form)
         when |= backend.when
         devices = _DEVICES.get(backend.text.lower(), (backend.text.lower(),))
-    if form.text in _TYPED:
-        types = [run for argument in given[4:] for run in runs(argument)]
-        if not types:
-            raise Malformed(form.line, f"{form.text} names no type")
-    else:
-        types = [[]]
-    place, strided = f"{path}:{form.line}", layout.text == "STRIDED"
+    kernel = (fluid and kernel_of_legacy(name.text)) or name.text
+    strided = not fluid and _word(given, 1 if generic else 2, form).text == "STRIDED"
+    place, types = f"{path}:{form.line}", _types(form, given)
     for words in types:
         if words and not compatible(words[0].when, when):
             continue
         for device in devices:
             if (left := build.settle(when | words[0].when if words else when, device)) is not None:
-                claim = Claim(name.text, dtype_of(words, code) if words else EVERY, place, left)
+                claim = Claim(kernel, dtype_of(words, code) if words else EVERY, place, left)
                 yield Registration(claim, device, "paddle", strided, generic, tree)

@@ -13,7 +13,7 @@ from opvet.support.preprocessor import Malformed, Unit
 
 _HEADERS = (".h", ".hpp", ".hh", ".cuh", ".inc", ".inl", ".def")
 _CODE = (*_HEADERS, ".cc", ".cpp", ".cxx", ".cu", ".kps", ".xpu", ".hip", ".mm", ".mlu", ".su")
-_PADDLES = re.compile(r"PD_(?:REGISTER|BUILD_PHI)\w*_KERNEL")
+_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_PHI|CUSTOM)_KERNEL")
 _LARGEST = 16 << 20
 _FORMS = "give a TOML file, an op list, sources with PD_REGISTER_KERNEL, live:paddle or live:onnx"
 
@@ -35,7 +35,9 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
             if not code.may_be_empty(name):
                 raise UsageError(f"{name}: holds no claim", _FORMS)
             found.notes += [] if name.endswith(_HEADERS) else [f"{name} adds no claim"]
-    found.lists = [each for each in found.lists if each.claims or found.unread]
+    # A map with no entry is some function's variable, unless its entries could not be read.
+    spoilt = {each.place.rpartition(":")[0] for each in found.unread}
+    found.lists = [each for each in found.lists if each.claims or each.path in spoilt]
     found.unread = list(dict.fromkeys(found.unread))
     if names and not (found.lists or found.registrations or found.unread):
         raise UsageError(f"{names[0]}: holds no claim", _FORMS)
