@@ -61,6 +61,60 @@ def test_written_claims_hold(chip, opvet_here):
     assert outcome.kinds["abs/numpy/cpu/int8"] == ["unclaimed-wrong"]
     assert tomllib.loads(Path("c.toml").read_text())["ops"] == {"abs": ["int64", "int32"]}
     assert opvet_here(f"{chip} --claims c.toml").code == 0
+    assert opvet_here(f"{chip} --claims c.toml --op abs --write-claims c.toml").code == 2
+
+
+def test_claim_with_no_form_may_still_be_refused(here, opvet_here, monkeypatch):
+    def tanh(x):
+        if x.dtype == np.int16:
+            raise TypeError("int16 is not supported")
+        return np.tanh(x)
+
+    monkeypatch.setitem(backends.load("numpy").table, "tanh", tanh)
+    here("c.toml", '[ops]\ntanh = ["int8", "int16"]\n')
+    line = "--backend numpy -j 0 --claims c.toml"
+    assert opvet_here(f"support {line} --dtype int8 --dtype int16 --dtype int32").kinds == {
+        "tanh/numpy/cpu/int16": ["refused"],
+        "tanh/numpy/cpu/int8": ["unchecked"],
+    }
+    statuses = opvet_here(f"check tanh {line}").statuses
+    assert statuses["tanh/numpy/cpu/int16/eager"] == "fail"
+    assert statuses["tanh/numpy/cpu/int8/eager"] == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "kind"),
+    [
+        ("onnxruntime", "Sin would fall back to CPUExecutionProvider", "refused"),
+        ("paddle", "device", "refused"),
+        ("paddle", "dtype", "refused"),
+        ("paddle", "The kernel `sin` is not registered", "refused"),
+        ("paddle", "The kernel `full` is not registered", "unchecked"),
+    ],
+)
+def test_fallback_breaks_a_claim(kernels, opvet_here, monkeypatch, name, fault, kind):
+    pytest.importorskip(name)
+
+    def absent(*arguments):
+        if name == "onnxruntime":
+            raise modes.Fallback(fault)
+        if fault == "device":
+            evidence.demand_device([evidence.Kernel("sin", "float16", "CPU")], "xpu")
+        if fault == "dtype":
+            evidence.demand_dtype([evidence.Kernel("sin", "float32")], arguments)
+        raise RuntimeError(fault)
+
+    if name == "paddle":
+        from opvet.backends.paddle import evidence
+
+        monkeypatch.setitem(backends.load("paddle").table, "sin", absent)
+    else:
+        from opvet.backends.onnx import modes
+
+        monkeypatch.setattr(modes, "Session", absent)
+    backend, claims = name.removesuffix("runtime"), kernels("k.cc", "CPU", sin="phi::float16")
+    outcome = opvet_here(f"support --backend {backend} -j 0 --dtype float16 --claims {claims}")
+    assert outcome.kinds == {f"sin/{backend}/cpu/float16": [kind]}
 
 
 def test_no_pass_for_claims_that_were_not_judged(chip, here, op_list, opvet_here):

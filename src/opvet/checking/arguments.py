@@ -14,6 +14,7 @@ from opvet.checking.claimed import notes_on_claims
 from opvet.checking.declaration import EVERY_BACKEND, Check, Selection, declared_in
 from opvet.checking.findings import describe_error
 from opvet.checking.request import Request
+from opvet.dtypes import as_dtype
 from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
 
@@ -52,6 +53,12 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     if not any(":" in word.partition("/")[0] for word in names):
         for check, path in declared:
             cells += check.cells(selection, overrides, path, problems)
+    # These go first, to take the place of cells that would not call the kernel.
+    cells[:0] = [
+        replace(cell, dtype=as_dtype(name), promised=True)
+        for cell in cells
+        for name in request.promised.get(cell.target.name, ())
+    ]
     unique: dict[str, Cell] = {}
     for cell in cells:
         if (

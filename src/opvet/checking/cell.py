@@ -5,7 +5,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,10 @@ from threadpoolctl import ThreadpoolController
 from opvet.checking import layers
 from opvet.checking.examination import Examination
 from opvet.checking.expectation import Answers
+from opvet.checking.probe import probe
 from opvet.checking.request import kinds_of
 from opvet.checking.target import Target
-from opvet.checking.verdict import Record, verdict
+from opvet.checking.verdict import Record, refused, verdict
 from opvet.dtypes import DType
 from opvet.results import Result, Status
 
@@ -37,6 +38,8 @@ class Cell:
     dtype: DType
     mode: str
     device_as_named: str
+    promised: bool = field(default=False, kw_only=True)
+    """Whether the dtype is claimed. The kernel is then tried even if there is no form to judge."""
 
     @property
     def id(self) -> str:
@@ -70,17 +73,24 @@ class Cell:
             _thread_pools().limit(limits=1, user_api="blas"),
             target.backend.checking(self.device, target.options.seed),
         ):
-            if target.layer:
+            tried = None
+            if not target.operator.has_form(self.dtype):
+                tried = probe(record)
+            elif target.layer:
                 layers.examine(record, target.layer)
             else:
                 Examination(record, told, answers).run()
             if not target.backend.healthy(self.device):
                 _poisoned[target.backend.name, self.device] = self.id
-            return verdict(record, scripts)
+            return tried or verdict(record, scripts)
 
     def obstacle(self) -> Result | None:
         """The result of a cell that cannot be run, if this is one."""
         if reason := self._unsupported():
+            return Result(self.id, Status.UNSUPPORTED, message=reason)
+        if reason := self._refusal():
+            return Result(self.id, Status.UNSUPPORTED, message=reason, details=refused(reason))
+        if self.target.layer and (reason := layers.objection(self.target.layer)):
             return Result(self.id, Status.UNSUPPORTED, message=reason)
         key = self.target.backend.name, self.device
         if key not in _poisoned and not self.target.backend.healthy(self.device):
@@ -97,13 +107,17 @@ class Cell:
             return mode
         if mode and (target.layer or target.options.huge):
             return "layers and huge cases run only in eager NumPy and PyTorch"
-        if not target.operator.has_form(self.dtype):
+        if not (target.operator.has_form(self.dtype) or self.promised):
             return f"{target.operator.name} has no {self.dtype} form"
+        return None
+
+    def _refusal(self) -> str | None:
+        target = self.target
         if self.dtype not in target.claimed:
             return f"the kernel is declared for {', '.join(map(str, target.claimed))} only"
         if target.kernel is None:
             return f"{target.backend.name} has no {target.operator.name}"
-        return layers.objection(target.layer) if target.layer else None
+        return None
 
 
 def any_device_is_poisoned() -> bool:

@@ -1,21 +1,14 @@
 """What a chip is claimed to support, in the catalogue's terms. Nothing here loads NumPy."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from opvet.errors import UsageError
-from opvet.results import Result, Status
+from opvet.results import Result
 
 _SAME_DEVICE = {"cuda": "gpu", "rocm": "gpu", "hip": "gpu", "dcu": "gpu"}
-# Other reasons for `unsupported` are limits of the check or of the mode, and break no claim.
-_REFUSAL = re.compile(
-    r"^refused: |^the kernel is declared for|^\w+ has no \w+$|has no (\w+ ){0,2}kernel"
-    r"|falls back|assigned to|casts \w+ away|inserts casts|^the kernel has no gradient"
-)
-_MISSING_KERNEL = re.compile(r"Paddle has no (?:\w+ )?(\w+) kernel|of kernel `(\w+)` is not")
 
 
 class Promise(NamedTuple):
@@ -124,20 +117,10 @@ def refusal(result: Result, promise: Promise, kernel: str | None) -> str | None:
 
     `kernel` is the one that the promise is about, if it is about one.
     """
-    if result.status is Status.UNSUPPORTED and promise.forward:
-        reason = result.message
-    elif not promise.forward and not result.status.fails:
-        reason = result.details.get("evidence", {}).get("backward_not_judged", "")
-    else:
-        return None
-    if not _REFUSAL.search(reason):
+    cause = result.details.get("refused")
+    if not cause or cause["backward"] == promise.forward or result.status.fails:
         return None
     # The check may need a second kernel around the promised one.
-    missing = _MISSING_KERNEL.search(reason)
-    if (
-        kernel
-        and missing
-        and (missing[1] or missing[2]) not in (promise.name, f"{promise.name}_raw")
-    ):
+    if kernel and cause["kernel"] not in (None, promise.name, f"{promise.name}_raw"):
         return None
-    return reason
+    return str(cause["reason"])

@@ -148,10 +148,15 @@ def _cells(target: Target, selection: Selection) -> Iterator[Cell]:
     names = map(str, selection.devices or options.devices or [target.default_device])
     for device, name in {backend.device(name): name for name in names}.items():
         sheet = _sheet(target, device)
-        for dtype in _dtypes(target, selection.dtypes, sheet):
+        promised = _promised(target, sheet)
+        for dtype in _dtypes(target, selection.dtypes, promised):
             for mode in backend.modes if "all" in modes else dict.fromkeys(modes):
                 where = target, device, dtype, mode, name
-                yield ClaimedCell(*where, sheet) if sheet else Cell(*where)
+                yield (
+                    ClaimedCell(*where, sheet, promised=dtype in promised)
+                    if sheet
+                    else Cell(*where)
+                )
 
 
 def _sheet(target: Target, device: str) -> Sheet | None:
@@ -162,14 +167,17 @@ def _sheet(target: Target, device: str) -> Sheet | None:
     return sheet if sheet.about(name) or (target.specified and name not in sheet.silent) else None
 
 
-def _dtypes(target: Target, names: Sequence[str], sheet: Sheet | None) -> list[DType]:
-    if "all" in names:
-        return [dtype for dtype in target.claimed if target.operator.has_form(dtype)]
-    if names or not sheet or target.layer:
-        return list(dict.fromkeys(map(as_dtype, names))) or target.default_dtypes
-    promised = {promise.dtype for promise in sheet.about(target.operator.name) if promise.forward}
-    more = [d for d in DTYPES.values() if d.name in promised and target.operator.has_form(d)]
-    return list(dict.fromkeys([*target.default_dtypes, *more]))
+def _promised(target: Target, sheet: Sheet | None) -> list[DType]:
+    promises = sheet.about(target.operator.name) if sheet and not target.layer else ()
+    names = {promise.dtype for promise in promises if promise.forward}
+    return [dtype for dtype in DTYPES.values() if dtype.name in names]
+
+
+def _dtypes(target: Target, names: Sequence[str], promised: Sequence[DType]) -> list[DType]:
+    if names and "all" not in names:
+        return list(dict.fromkeys(map(as_dtype, names)))
+    usual = filter(target.operator.has_form, target.claimed) if names else target.default_dtypes
+    return list(dict.fromkeys([*usual, *promised]))
 
 
 def _flags(options: Mapping[str, Any]) -> list[str]:

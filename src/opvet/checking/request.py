@@ -3,7 +3,7 @@
 import bisect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +58,8 @@ class Request:
     defaults: Sequence[str] = ()
     """The selectors that no flag gave. A cell id overrules these."""
     claims: Claims | None = None
+    promised: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By operator, dtypes to try though it has no form in them."""
 
 
 class Batch(NamedTuple):

@@ -1,5 +1,6 @@
 """What an examination has gathered, and the result that it comes to."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,12 @@ from opvet.checking.staged import StagedRunner
 from opvet.checking.target import Target
 from opvet.dtypes import DType
 from opvet.results import Result, Status
+
+# Other reasons for not running a case are limits of the check or the mode, and not of the device.
+_LACKS_KERNEL = re.compile(
+    r"Paddle (has no [\w: ]+ kernel on|falls back|casts \w+ away)|the kernel has no gradient"
+)
+_MISSING_KERNEL = re.compile(r"Paddle has no (?:\S+ )?(\w+) kernel|of kernel `(\w+)` is not")
 
 
 @dataclass
@@ -79,13 +86,17 @@ def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:
 
 def verdict(record: Record, scripts: Path | None) -> Result:
     if record.refusal:
-        return Result(
-            record.cell, Status.UNSUPPORTED, message=f"refused: {describe_error(record.refusal)}"
-        )
+        message = f"refused: {describe_error(record.refusal)}"
+        return Result(record.cell, Status.UNSUPPORTED, message=message, details=refused(message))
     if record.not_run:
-        return Result(record.cell, Status.UNSUPPORTED, message=f"not run: {record.not_run}")
+        message = f"not run: {record.not_run}"
+        fell_back = isinstance(record.runner, StagedRunner) and record.runner.mode.disqualified
+        cause = refused(message) if fell_back or _LACKS_KERNEL.search(message) else {}
+        return Result(record.cell, Status.UNSUPPORTED, message=message, details=cause)
     evidence = _evidence(record)
     details: dict[str, Any] = {"findings": [], "evidence": evidence}
+    if "backward" not in evidence and _LACKS_KERNEL.search(record.no_gradient):
+        details |= refused(record.no_gradient, backward=True)
     if not record.groups:
         status, message = _doubt(record) or (Status.PASS, _summary(evidence))
         return Result(record.cell, status, message=message, details=details)
@@ -97,6 +108,13 @@ def verdict(record: Record, scripts: Path | None) -> Result:
     details["reproduce"] = record.target.reproduce(record.cell, record.seed)
     lines += [*filter(None, [record.stopped, record.hint]), f"reproduce: {details['reproduce']}"]
     return Result(record.cell, Status.FAIL, message="\n".join(lines), details=details)
+
+
+def refused(reason: str, backward: bool = False) -> dict[str, Any]:
+    """The details which say that the device does not take the dtype, in one pass."""
+    missing = _MISSING_KERNEL.search(reason)
+    kernel = missing and (missing[1] or missing[2])
+    return {"refused": {"backward": backward, "reason": reason, "kernel": kernel}}
 
 
 def _doubt(record: Record) -> tuple[Status, str] | None:

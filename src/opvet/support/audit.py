@@ -1,6 +1,7 @@
 """One run of `opvet support`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from opvet.baseline import Baseline
@@ -99,9 +100,8 @@ class Audit:
         if settings.claims and not any(sheet is not _NO_CLAIMS for sheet in sheets):
             shown = ", ".join("/".join(target) for target in targets)
             raise UsageError(f"the claims are for another backend or device than {shown}")
-        operators = {
-            name for sheet in sheets for each in self._promises(sheet) for name in each.operators
-        }
+        promises = [promise for sheet in sheets for promise in self._promises(sheet)]
+        operators = {name for promise in promises for name in promise.operators}
         patterns = settings.operators or ["*"] * (not settings.claims and _NO_CLAIMS in sheets)
         operators |= {name for name in CATALOGUE for each in patterns if _matches(each, [name])}
         dtypes = [each for each in settings.dtypes or ["all"] if each in (*COMMON, "all")]
@@ -110,7 +110,8 @@ class Audit:
             overrides = {} if settings.seed is None else {"seed": settings.seed}
             choices = wanted, settings.devices, dtypes, settings.modes
             # A finding in one pass must not keep the other's from being seen.
-            checked = run_checks(Request(words, *choices, overrides, None, None, exhaustive=True))
+            request = Request(words, *choices, overrides, None, None, exhaustive=True)
+            checked = run_checks(replace(request, promised=_formless(promises)))
             report.interrupted = checked.interrupted
             report.notes += checked.notes
             for cell in checked.results:
@@ -150,6 +151,19 @@ class Audit:
         for pattern in patterns:
             if not _matches(pattern, seen):
                 self.report.missing.append(f'--op "{pattern}" selects no claim and no mismatch')
+
+
+def _formless(promises: Sequence[Promise]) -> dict[str, list[str]]:
+    """By operator, the claimed dtypes whose values it cannot judge."""
+    from opvet.dtypes import as_dtype
+    from opvet.ops import CATALOGUE
+
+    found: dict[str, list[str]] = {}
+    for promise in promises:
+        for name in promise.operators if promise.forward and promise.dtype in COMMON else ():
+            if name in CATALOGUE and not CATALOGUE[name].has_form(as_dtype(promise.dtype)):
+                found.setdefault(name, []).append(promise.dtype)
+    return found
 
 
 def _names_in(result: Result) -> list[str]:

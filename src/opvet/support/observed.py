@@ -74,9 +74,10 @@ class Observation:
         if failed:
             return "not-run", f"{failed[0].id}: {failed[0].message}", None
         judged = [part for part in parts if _judges(part, promise)]
+        taking = judged + [part for part in parts if promise.forward and "taken" in part.details]
         for part in parts:
             # A kernel that serves several operators has the dtype if one of them takes it.
-            if any(_mode(other) == _mode(part) for other in judged):
+            if any(_mode(other) == _mode(part) for other in taking):
                 continue
             kernel = sheet.kernels.get(part.id.partition("/")[0])
             if (reason := refusal(part, promise, kernel)) and promise.only_if:
@@ -94,7 +95,8 @@ class Observation:
         groups: dict[Promise, list[Result]] = {}
         for (operator, dtype), cells in self._cells.items():
             promises = [each for each in sheet.about(operator) if each.dtype == dtype]
-            name = sheet.kernels.get(operator, operator)
+            written = (each.name for each in sheet.about(operator) if each.forward)
+            name = sheet.kernels.get(operator) or next(written, operator)
             if not any(each.forward for each in promises):
                 groups.setdefault(Promise(name, dtype, (), ()), []).extend(cells)
             elif not any(each.backward for each in promises):
@@ -106,7 +108,7 @@ class Observation:
             if (promise.name, promise.dtype) in stated:
                 continue
             if cell := next((cell for cell in cells if cell.status.fails), None):
-                kind = "not-run" if "not run:" in cell.message[:8] else "unclaimed-wrong"
+                kind = "not-run" if "poisoned_by" in cell.details else "unclaimed-wrong"
                 findings = {kind: f"unclaimed, and fails in {cell.id}\n{cell.message}"}
             elif any(cell.status is Status.PASS for cell in cells):
                 findings = {"unclaimed": "working but unclaimed"}
@@ -161,6 +163,6 @@ def _why_not(promise: Promise, parts: Sequence[Result]) -> str:
         if not known:
             return f"the catalogue has no operator for {promise.name}"
         return f"{known[0]} has no {promise.dtype} form"
-    if parts[0].status is Status.UNSUPPORTED:
+    if not parts[0].status.judged:
         return parts[0].message
     return str(parts[0].details.get("evidence", {}).get("backward_not_judged", "no gradient ran"))
