@@ -191,7 +191,12 @@ def test_a_worker_with_its_own_files(run, cluster, private, monkeypatch):
     (theirs / "test_x.py").write_text("")
     assert f"worker c: its {project}/test_x.py differs" in refusal()
     shutil.copy("test_x.py", theirs)
+    for command in (["init", "-q"], ["add", "a.c", "rc"]):
+        subprocess.run(["git", *command], check=True)
+    (theirs / "a.c").write_text("stale")
+    assert f"worker c: its {project}/a.c differs from this machine's\n" in refusal()
     env = {"COVERAGE_PROCESS_START": f"{project}/rc", "COVERAGE_FILE": f"{project}/py/.coverage"}
+    env["OPVET_CLUSTER_OWN_FILES"] = "*.c"
     outcome = run(".", "--devices", "cpu", "-j", 1, env=env)
     assert (outcome.code, set(outcome.workers.values())) == (0, set(CARDS))
     assert Path("a.gcda").read_bytes() == four_times
@@ -208,6 +213,15 @@ def test_another_version_is_refused(run, ctests, monkeypatch):
     outcome = run("build")
     assert outcome.code == 2
     assert "and this is 9.9" in outcome.output
+
+
+def test_workers_addresses_are_held_to_the_schedulers_rule(run, ctests, monkeypatch):
+    ran = ctests(one="touch ran") / "ran"
+    answers = iter([True])  # Only the scheduler passes for loopback.
+    monkeypatch.setattr("opvet.cluster.address._is_loopback", lambda host: next(answers, False))
+    outcome = run("build")
+    assert (outcome.code, ran.exists()) == (2, False)
+    assert "refusing an unencrypted address" in outcome.output
 
 
 def test_an_unreachable_scheduler_is_an_error(opvet):

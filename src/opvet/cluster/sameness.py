@@ -2,18 +2,31 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
 
+from opvet import git
 from opvet.errors import UsageError
+
+OWN = "OPVET_CLUSTER_OWN_FILES"
+CURE = "workers need the same files at the same paths: share the folder, or copy it with rsync -a"
 
 Stamps = Mapping[str, tuple[int, int]]
 
 
 class Originals:
     def __init__(self, paths: Iterable[str]) -> None:
-        """A file that the client lacks is left for its test to miss."""
-        self.stamps = {path: stamp for path in set(paths) if (stamp := _stamp(path))}
+        """A worker must have these files. What they may load must be the same, or absent."""
+        self._required = set(paths)
+        own = list(map(os.path.abspath, os.environ.get(OWN, "").replace(",", " ").split()))
+        self.stamps = {
+            path: stamp
+            for path in {*self._required, *_may_be_loaded(self._required)}
+            # A file that the client lacks is left for its test to miss.
+            if not any(fnmatchcase(path, pattern) for pattern in own) and (stamp := _stamp(path))
+        }
         self._digests: dict[str, bytes | None] = {}
 
     def require_same(self, doubtful: Mapping[str, bytes | None]) -> None:
@@ -21,16 +34,24 @@ class Originals:
         for path, digest in sorted(doubtful.items()):
             if digest and path not in self._digests:
                 self._digests[path] = _digest(path)
-            if not digest:
+            if not digest and path in self._required:
                 faults.append(f"it lacks {path}")
-            elif digest != self._digests[path]:
+            elif digest and digest != self._digests[path]:
                 faults.append(f"its {path} differs from this machine's")
         if faults:
             more = f", and {len(faults) - 1} more files are missing or differ" * (len(faults) > 1)
-            raise UsageError(faults[0] + more, CURE)
+            raise UsageError(faults[0] + more, f"{CURE}; {OWN} names any that may differ")
 
 
-CURE = "workers need the same files at the same paths: share the folder, or copy it with rsync -a"
+def _may_be_loaded(required: Iterable[str]) -> Iterator[str]:
+    """Name the files that git tracks, and the libraries in CTest's folders."""
+    with suppress(UsageError):  # There may be no git, or it may distrust the folder's owner.
+        if root := git.find_top_level(Path.cwd()):
+            yield from (os.path.join(root, name) for name in git.tracked_files(root))
+    builds = (os.path.dirname(path) for path in required if path.endswith("/CTestTestfile.cmake"))
+    for build in builds:
+        for folder, _, names in os.walk(build):
+            yield from (os.path.join(folder, name) for name in names if ".so." in f"{name}.")
 
 
 def doubtful(stamps: Stamps) -> dict[str, bytes | None]:

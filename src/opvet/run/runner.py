@@ -212,6 +212,8 @@ class Runner:
             job = first._replace(again=True, restores=True)
             if self._losses[job] >= MOST_LOSSES:
                 self._spoil(team, f"{MOST_LOSSES} workers were lost while it ran")
+            elif not self._failed.isdisjoint(job.test.setups):
+                self._spoil(team, "its own setup failed")
             elif unmet := self._queue(job, team):
                 self._spoil(team, f"it {unmet.reason}")
             else:
@@ -312,10 +314,12 @@ class Runner:
 
     def _retire_bad_cards(self) -> None:
         for card, strikes in self._ledger.health.bad_cards().items():
+            if card not in self.scheduler.cards:
+                continue
             others = [c for c in self.scheduler.cards if c.kind == card.kind and c != card]
             if self._teams and self._teams.are_on(card.host, self.unfinished):
                 others = [other for other in others if other.host == card.host]
-            if card in self.scheduler.cards and others:
+            if others:
                 note = f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
                 if not self._settings.retries:
                     note += "; without --retries, its first failures stand"
