@@ -82,29 +82,31 @@ class Runner:
         tensors, seeds = ([self._upload(value) for value in each] for each in (inputs, upstream))
         names = [value.name for value in inputs]
         wanted = tuple(names.index(name) for name in self._wanted)
-        gradients: Sequence[Tensor | None]
+        # As in training, the backward kernel works for every input outside no_grad_set.
+        free = [
+            position
+            for position, value in enumerate(inputs if wanted else ())
+            if position not in wanted
+            and value.dtype.differentiable
+            and value.slot not in call.sizes
+            and {value.name, value.slot}.isdisjoint(self._frozen)
+        ]
         if self._mode:
-            job = Job(call, tensors, wanted, dict(enumerate(seeds)), self._variant, 0, call.own)
+            # A decomposition's evidence must be about the gradients that are compared.
+            asked = wanted if self._variant else (*wanted, *free)
+            job = Job(call, tensors, asked, dict(enumerate(seeds)), self._variant, 0, call.own)
             done = self._mode.run(job)
-            outputs, gradients, ran = done.outputs, done.gradients or (), list(done.ran)
-        else:
-            # As in training, the backward kernel works for every input outside no_grad_set.
-            for position, value in enumerate(inputs if wanted else ()):
-                free = value.dtype.differentiable and value.slot not in call.sizes
-                if position in wanted or (
-                    free and {value.name, value.slot}.isdisjoint(self._frozen)
-                ):
-                    tensors[position] = BACKEND.track(tensors[position])
-            seen: set[str] = set()
-            outputs = BACKEND.watch(lambda: call(*tensors), tensors, call.own, seen)
-            # Read first: a backward pass may free or overwrite them.
-            results = self._download(call.names, outputs)
-            leaves = [tensors[position] for position in wanted]
-            gradients = BACKEND.backward(outputs, seeds, leaves) if wanted else ()
-            return Outcome(results, self._download(self._wanted, gradients), sorted(seen))
-        return Outcome(
-            self._download(call.names, outputs), self._download(self._wanted, gradients), ran
-        )
+            gradients = self._download(self._wanted, (done.gradients or ())[: len(wanted)])
+            return Outcome(self._download(call.names, done.outputs), gradients, list(done.ran))
+        for position in (*wanted, *free):
+            tensors[position] = BACKEND.track(tensors[position])
+        ran: set[str] = set()
+        outputs = BACKEND.watch(lambda: call(*tensors), tensors, call.own, ran)
+        # Read first: a backward pass may free or overwrite them.
+        results = self._download(call.names, outputs)
+        leaves = [tensors[position] for position in (*wanted, *free)]
+        found = BACKEND.backward(outputs, seeds, leaves)[: len(wanted)] if wanted else ()
+        return Outcome(results, self._download(self._wanted, found), sorted(ran))
 
     def _upload(self, value: Value) -> Tensor:
         return BACKEND.upload(value.dtype.encode(value.array), value.dtype, self._device)
