@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test matrix lint bench
+.PHONY: setup demo test matrix lint bench installed
 
 setup: .venv/.dev
 
@@ -26,7 +26,7 @@ test: setup
 
 matrix: setup
 	$(BIN)/opvet check --backend all --mode all --dtype all --device cpu \
-		$(addprefix --baseline ,$(wildcard baselines/*-cpu.toml))
+		$(addprefix --baseline ,$(wildcard baselines/*.toml src/opvet/backends/*/known.toml))
 
 lint: setup
 	$(BIN)/ruff check .
@@ -36,3 +36,6 @@ lint: setup
 
 bench: setup
 	set -e; for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark; done
+
+installed: setup
+	$(BIN)/python -m pytest tests/manual/installed.py

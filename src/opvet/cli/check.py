@@ -60,6 +60,9 @@ def open_baselines(
     return Baseline(entries, kinds_of), paths[0] if writing else None
 
 
+_KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
+
+
 @click.command()
 @click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py]...")
 @click.option(
@@ -147,7 +150,12 @@ def check(
         else Config.find(config_path, profile=profile)
     )
     settings = Settings.load(config, targets=words, timeout=timeout, **flags)
-    baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
+    # A first run tries the installation, and NumPy's own defects are no fault of that.
+    first_run = set(settings.backends) <= {"numpy"} and not (
+        settings.targets or settings.baselines or settings.claims or write_baseline
+    )
+    paths = [str(_KNOWN_IN_NUMPY)] if first_run else settings.baselines
+    baseline, written = open_baselines(paths, write_baseline, kinds_of)
     claims, timeout = None, settings.timeout
     if settings.claims:
         from opvet.support.sheets import read_claims
@@ -185,5 +193,8 @@ def check(
         run_checks(cluster, request, collector, jobs, timeout)
     else:
         run_locally(request, collector, jobs, timeout)
-    close_baseline(baseline, report, written)
+    if not first_run:
+        close_baseline(baseline, report, written)
+    elif Status.KNOWN in report.counts():
+        report.notes.append("the known failures are NumPy's and SciPy's own; see --show-known")
     output.finish(report, repeat=[Status.KNOWN] if show_known else [])
