@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -10,17 +10,52 @@ from typing import BinaryIO
 from opvet.errors import UsageError
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_LARGEST = 1 << 30
+"""The most bytes of a file that is read whole."""
+
+
+def read_bytes(path: Path) -> bytes:
+    with _reading_whole(path):
+        return path.read_bytes()
 
 
 def read_text(path: Path) -> str:
     """Read UTF-8 text, with or without a byte-order mark, with any line ending."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+        with _reading_whole(path):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: not UTF-8 text", "save the file as UTF-8") from error
+
+
+@contextmanager
+def _reading_whole(path: Path) -> Iterator[None]:
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise UsageError(f"{path}: too large: the limit is 1 GiB")
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+
+
+def require_whole_database(path: Path, label: str) -> None:
+    """SQLite notices missing pages, but takes the missing part of the last for zeros."""
+    with path.open("rb") as stream:
+        magic, page = stream.read(16), int.from_bytes(stream.read(2))
+    if magic == b"SQLite format 3\0" and (not page or path.stat().st_size % page):
+        raise UsageError(
+            f"{label}: truncated: the database ends inside a page", "produce or copy it again"
+        )
+
+
+def version(path: Path | str | int) -> tuple[int, ...]:
+    """Return what changes whenever a file is written or replaced. It is empty for no file."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def is_stream(path: Path) -> bool:
@@ -39,6 +74,9 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(path))
         with _draft(target) as draft:
             with draft.open("wb") as stream:
+                # A private file stays private, and a shared one shared.
+                with suppress(OSError):
+                    draft.chmod(target.stat().st_mode & 0o777)
                 yield stream
             draft.replace(target)
 
@@ -59,6 +97,16 @@ def require_writable(path: Path) -> None:
         if not is_stream(path):
             with _draft(Path(os.path.realpath(path))) as draft:
                 draft.write_bytes(b"\n")  # A full disk still makes empty files.
+
+
+def require_apart(output: Path, inputs: Iterable[Path | str | None], hint: str) -> None:
+    """Refuse an output that would replace one of the inputs, under whatever name."""
+    with _naming(output):
+        if is_stream(output) or not output.exists():
+            return
+        for path in inputs:
+            if path and os.path.exists(path) and output.samefile(path):
+                raise UsageError(f"{output}: is both an input and the output", hint)
 
 
 @contextmanager

@@ -33,3 +33,10 @@ def test_a_descriptor_that_leads_to_a_log_is_added_to(tmp_path):
         print("earlier", file=stream, flush=True)
         files.write(tmp_path / f"/dev/fd/{stream.fileno()}", "later")
     assert log.read_text() == "earlier\nlater"
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "private"
+    path.touch(0o600)
+    files.write(path, "new")
+    assert path.stat().st_mode & 0o777 == 0o600
