@@ -21,6 +21,9 @@ class _Review(msgspec.Struct):
     commit_id: str | None
     submitted_at: str | None = None
 
+    def __post_init__(self) -> None:
+        self.state = self.state.upper()  # Webhooks spell it in lower case.
+
 
 def same_person(name: str) -> str:
     return name.strip().removeprefix("@").lower()
@@ -37,7 +40,7 @@ def approvers(path: Path, commit: str, root: Path, notes: list[str]) -> set[str]
         )
     try:
         pages = msgspec.json.decode(files.read_text(path), type=list[_Review | list[_Review]])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path}: not a list of GitHub reviews: {error}",
             "save the output of gh api --paginate repos/OWNER/REPO/pulls/NUMBER/reviews",

@@ -10,10 +10,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from opvet.cover import gcov, units
-from opvet.cover.gcov import Decoded, Function, Line
+from opvet.cover import gcov, parallel, units
+from opvet.cover.branches import NOT_EVALUATED, Branches
+from opvet.cover.gcov import Counts, Decoded
 from opvet.cover.paths import is_system, normalise
-from opvet.cover.record import NOT_EVALUATED, Entry, Record, checked
+from opvet.cover.record import Entry, Record, checked
 from opvet.cover.units import Unit
 
 _SAMPLE = 16
@@ -31,7 +32,8 @@ class _Sum:
         self._branches: dict[int, list[int]] = {}
         self._record = Record(code_only=True)
 
-    def add(self, lines: list[Line], functions: list[Function], from_gcc: bool) -> None:
+    def add(self, counts: Counts) -> None:
+        lines, functions, from_gcc, exact = counts
         totals, record, check = self._lines, self._record, self._check
         record.code_only &= from_gcc
         for line in lines:
@@ -43,22 +45,24 @@ class _Sum:
                     if index == len(taken):
                         taken.append(0)
                         if branch.throw:
-                            record.throws.add((number, b"0,%d" % index))
+                            record.throws.add((number, b"0", b"%d" % index))
                     if branch.count:
                         taken[index] += check(branch.count)
         for function in functions:
             name, count = function.name.encode(), function.execution_count
             record.starts[name] = function.start_line
+            if exact and function.end_line > function.start_line:
+                record.ends.add(function.end_line)
             record.calls[name] = record.calls.get(name, 0) + (count and check(count))
 
     def load(self, source: Path) -> Record:
         record = self._record
         record.lines, record.counts = list(self._lines), list(self._lines.values())
-        record.branches = {
-            (line, b"0,%d" % index): count if self._lines[line] else NOT_EVALUATED
-            for line, taken in self._branches.items()
-            for index, count in enumerate(taken)
-        }
+        record.branches = Branches()
+        for line, taken in sorted(self._branches.items()):
+            record.branches.add_line(
+                line, taken if self._lines[line] else [NOT_EVALUATED] * len(taken)
+            )
         return record
 
 
@@ -79,7 +83,7 @@ class Build:
                 keep = wanted(path) and not is_system(normalise(path))
                 sums[path] = _Sum(path, self._notes) if keep else None
             if total := sums[path]:
-                total.add(*decode())
+                total.add(decode())
         return [Entry((path,), total.load if total else None) for path, total in sums.items()]
 
     def sample(self) -> Iterator[tuple[str]]:
@@ -89,7 +93,9 @@ class Build:
                 yield (path,)
 
     def _decode(self, chosen: Iterable[Unit]) -> Iterator[Decoded]:
-        workers = os.cpu_count() or 1
+        workers = parallel.cores()
+        # Huge pages cost a few megabytes, so the units that set the peak go without.
+        large = 0.8 * max(os.path.getsize(unit.notes) for unit in self._units)
 
         def finish(future: Future[Iterator[Decoded]], folder: Path) -> Iterator[Decoded]:
             yield from future.result()
@@ -100,9 +106,9 @@ class Build:
             waiting: deque[Iterator[Decoded]] = deque()
             for index, unit in enumerate(chosen):
                 folder = Path(scratch, str(index))
-                waiting.append(
-                    finish(pool.submit(gcov.decode, unit, self._command, folder), folder)
-                )
+                small = os.path.getsize(unit.notes) < large
+                future = pool.submit(gcov.decode, unit, self._command, folder, small)
+                waiting.append(finish(future, folder))
                 if len(waiting) > _AHEAD * workers:
                     yield from waiting.popleft()
             for decoded in waiting:

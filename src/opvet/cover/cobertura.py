@@ -3,20 +3,25 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 from xml.parsers import expat
 
 from opvet.cover.paths import is_absolute
-from opvet.cover.record import Entry, Record, add_branch, holding, read_count, tally
+from opvet.cover.record import Entry, Record, holding, read_count, tally
 from opvet.errors import UsageError
 
 _CONDITIONS = re.compile(r"\((\d{1,4})/(\d{1,4})\)")
+_CHUNK = 1 << 20
+_LONGEST_TAG = 8 << 20
+_LONGEST_SOURCE = 1 << 16
+_DEEPEST = 64
 
 
 def read(path: Path, label: str, wanted: Callable[[str], bool], notes: list[str]) -> list[Entry]:
-    reader = _Reader(label, wanted, notes)
+    reader = _Reader(label, wanted, notes, path.stat().st_size)
     try:
         with path.open("rb") as stream:
-            reader.parser.ParseFile(stream)
+            reader.read(stream)
     except expat.ExpatError as error:
         raise UsageError(
             f"{label}:{error.lineno}: not valid XML: {expat.ErrorString(error.code)}",
@@ -37,15 +42,28 @@ def read(path: Path, label: str, wanted: Callable[[str], bool], notes: list[str]
 
 
 class _Reader:
-    def __init__(self, label: str, wanted: Callable[[str], bool], notes: list[str]) -> None:
+    def __init__(
+        self, label: str, wanted: Callable[[str], bool], notes: list[str], size: int
+    ) -> None:
         self.sources: list[str] = []
         self.classes: list[tuple[str, Record | None]] = []
         self._label, self._wanted, self._notes = label, wanted, notes
         self._record: Record | None = None
         self._method: bytes | None = None
+        self._depth = 1
+        # A few bytes can claim thousands of branches.
+        self._branches_left = size + 100_000
         self.parser = expat.ParserCreate()
         self.parser.StartElementHandler = self._start_document
         self.parser.EntityDeclHandler = self._refuse_entity
+
+    def read(self, stream: BinaryIO) -> None:
+        while chunk := stream.read(_CHUNK):
+            self.parser.Parse(chunk)
+            # Expat reads an unfinished tag again with each chunk.
+            if stream.tell() - self.parser.CurrentByteIndex > _LONGEST_TAG:
+                raise ValueError("a tag or a comment is longer than 8 MiB")
+        self.parser.Parse(b"", True)
 
     def _refuse_entity(self, *declaration: object) -> None:
         raise ValueError("it declares an entity")
@@ -58,12 +76,15 @@ class _Reader:
         self.parser.EndElementHandler = self._end
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise ValueError(f"its elements nest more than {_DEEPEST} deep")
         if tag == "line":
             if self._record:
                 self._add_line(self._record, attributes)
         elif tag == "class":
-            if not (name := attributes["filename"].strip()):
-                raise ValueError("a class has an empty filename")
+            if not (name := attributes["filename"].strip()) or "\n" in name:
+                raise ValueError("a class's filename is empty or has a line break")
             self._record = Record() if self._wanted(name) else None
             self.classes.append((name, self._record))
         elif tag == "method":
@@ -73,6 +94,7 @@ class _Reader:
             self.parser.CharacterDataHandler = self._add_to_source
 
     def _end(self, tag: str) -> None:
+        self._depth -= 1
         if tag == "method":
             self._method = None
         elif tag == "class":
@@ -82,9 +104,11 @@ class _Reader:
 
     def _add_to_source(self, text: str) -> None:
         self.sources[-1] += text
+        if len(self.sources[-1]) > _LONGEST_SOURCE:
+            raise ValueError("a source folder is longer than 64 KiB")
 
     def _add_line(self, record: Record, attributes: dict[str, str]) -> None:
-        if (line := int(attributes["number"])) < 0:
+        if not 0 <= (line := int(attributes["number"])) < 2**32:
             raise ValueError(f"line number {line}")
         count = read_count(attributes["hits"].encode(), self._label, self._notes)
         if self._method is not None:
@@ -99,5 +123,7 @@ class _Reader:
         # The format says how many branches were taken, but not which or how often.
         if conditions := _CONDITIONS.search(attributes.get("condition-coverage", "")):
             taken, total = map(int, conditions.groups())
-            for index in range(total):
-                add_branch(record.branches, (line, b"0,%d" % index), int(index < taken))
+            self._branches_left -= total
+            if self._branches_left < 0:
+                raise ValueError("it claims far more branches than it has bytes")
+            record.branches.add_line(line, (int(index < taken) for index in range(total)))

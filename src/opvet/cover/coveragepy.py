@@ -1,16 +1,16 @@
 """coverage.py's data files. They list only what ran, so the source supplies the rest."""
 
-import shutil
 import sqlite3
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import coverage
 
+from opvet import compression, files
 from opvet.cover import python
-from opvet.cover.record import NOT_EVALUATED, Entry, Record
+from opvet.cover.branches import NOT_EVALUATED
+from opvet.cover.record import Entry, Record
 from opvet.cover.source import Source
 from opvet.errors import UsageError
 
@@ -21,14 +21,9 @@ def read(
     path: Path, label: str, wanted: Callable[[str], bool], notes: list[str], root: Path
 ) -> list[Entry]:
     hint = "if the file is truncated, run the tests again"
-    with path.open("rb") as stream:
-        page = int.from_bytes(stream.read(18)[16:])
-    # SQLite notices missing pages, but not a missing part of the last.
-    if not page or path.stat().st_size % page:
-        raise UsageError(f"{label}: the database ends inside a page", hint)
+    files.require_whole_database(path, label)
     # coverage.py may write to a database that it opens, so it gets a copy.
-    with tempfile.TemporaryDirectory() as folder:
-        copy = shutil.copyfile(path, f"{folder}/data")
+    with compression.plain_copy(path) as copy:
         data = coverage.CoverageData(copy)
         try:
             data.read()
@@ -42,7 +37,7 @@ def read(
                 for name in sorted(data.measured_files())
             ]
         except (coverage.CoverageException, sqlite3.Error, TypeError, ValueError) as error:
-            cause = str(error).replace(copy, label)
+            cause = str(error).replace(str(copy), label)
             raise UsageError(f"{label}: not usable coverage.py data: {cause}", hint) from error
 
 
@@ -90,5 +85,5 @@ def _load(
             ):
                 seen[start] = index = seen.get(start, -1) + 1
                 count = int((start, end) in taken) if start in ran else NOT_EVALUATED
-                record.branches[start, b"0,%d" % index] = count
+                record.branches.add(start, b"0", b"%d" % index, count)
     return record

@@ -2,17 +2,21 @@
 
 import codecs
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from opvet.cover import lcov
+from opvet import compression, files
+from opvet.cover import tracefile
 from opvet.cover.paths import Repository, Resolver, file_name
 from opvet.cover.record import Entry, Record, combine
 from opvet.errors import UsageError
 
 _UNIT_FILES = (".gcno", ".gcda")
-_TRACEFILES = (".info", ".lcov", ".info.gz")
+_TRACEFILES = (".info", ".lcov", ".info.gz", ".lcov.gz")
+# .coverage.toml holds coverage.py's settings.
+_PYTHON_DATA = re.compile(r"\.coverage(?!\.toml$)(?:\..*)?")
 _BATCH = 8
 
 
@@ -71,12 +75,19 @@ def read(
     repository: Repository,
     only: Collection[str] | None = None,
     gcov: str | None = None,
+    output: Path | None = None,
 ) -> Iterator[Coverage]:
-    """Index the inputs: for every source, or for `only` these files of the repository."""
+    """Index the inputs: for every source, or for `only` these files of the repository.
+
+    None of them may be the `output` that the command will write.
+    """
     coverage = Coverage(repository, only)
     with ExitStack() as scratch:
         try:
             found = list(_expand(inputs))
+            if output:
+                files.require_apart(output, found, "write to another name, outside any DATA folder")
+                files.require_writable(output)
             if units := [os.path.abspath(path) for path in found if path.endswith(_UNIT_FILES)]:
                 from opvet.cover.build import Build
 
@@ -114,7 +125,7 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
             os.path.join(folder, name)
             for folder, _, names in os.walk(given.resolve(), onerror=refuse)
             for name in names
-            if name.endswith(_UNIT_FILES + _TRACEFILES) or f"{name}.".startswith(".coverage.")
+            if name.endswith(_UNIT_FILES + _TRACEFILES) or _PYTHON_DATA.fullmatch(name)
         ]
         if any(path.endswith(".gcno") for path in found):
             # A tracefile in a build folder is an earlier capture of it.
@@ -129,12 +140,13 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
 
 def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry]:
     path = Path(label)
-    if label.endswith(".gz") or not path.is_file():
-        path = _spool(label, scratch)
+    if compression.is_packed(path) or not path.is_file():
+        # Records are read in any order.
+        path = scratch.enter_context(compression.plain_copy(path))
     with path.open("rb") as stream:
         head = stream.read(4096)
-    if lcov.recognises(head):
-        entries = lcov.Tracefile(path, label, coverage.notes).entries(coverage.wanted)
+    if tracefile.recognises(head):
+        entries = tracefile.Tracefile(path, label, coverage.notes).entries(coverage.wanted)
     elif head.startswith(b"SQLite format 3"):
         from opvet.cover import coveragepy
 
@@ -148,7 +160,9 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
     elif head.strip():
         raise UsageError(
             f"{label}: not a UTF-8 tracefile, Cobertura XML or coverage.py data",
-            "give one of these, or a build folder",
+            "it is in UTF-16, as PowerShell's > writes; save it as UTF-8"
+            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            else "give one of these, or a build folder",
         )
     else:
         entries = []
@@ -157,20 +171,3 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
             f"{label}: empty: it holds no coverage data", "check the step that wrote it"
         )
     return entries
-
-
-def _spool(label: str, scratch: ExitStack) -> Path:
-    """Turn a pipe or a compressed file into a file that can be read in any order."""
-    import gzip
-    import shutil
-    import tempfile
-    import zlib
-
-    folder = Path(scratch.enter_context(tempfile.TemporaryDirectory()))
-    opener = gzip.open if label.endswith(".gz") else open
-    try:
-        with opener(label, "rb") as stream, (folder / "data").open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UsageError(f"{label}: truncated or damaged: {error}") from error
-    return folder / "data"

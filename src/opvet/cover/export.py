@@ -3,16 +3,22 @@
 import os
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from opvet import files
+from opvet import compression, files
 from opvet.cover import data, lcov
 from opvet.cover.data import Coverage
 from opvet.cover.patterns import Patterns
 from opvet.cover.project import Project
 from opvet.cover.source import Source
 from opvet.errors import UsageError
+
+_SHARE = 4 << 20
+"""The fewest bytes of tracefile that repay a process of their own."""
+_MOST_PROCESSES = 4
+_NO_SOURCE = "found no source for some files, so no marker applies there; give --root or --map"
 
 
 class Job(StrEnum):
@@ -36,20 +42,41 @@ def export(
     exclude: Sequence[str] = (),
 ) -> Written:
     """Write one record for each selected file."""
-    written, options = 0, project.options
-    with data.read(options.data, project.repository, gcov=options.gcov) as coverage:
+    options = project.options
+    files.require_apart(output, [options.config], "write to another name")
+    with data.read(options.data, project.repository, gcov=options.gcov, output=output) as coverage:
         names, notes = _select(coverage, Patterns(include), Patterns(exclude))
-        with files.writing(output) as stream:
-            for name in names:
-                if (lines := _lines(coverage, name, job)) is not None:
-                    stream.write(lcov.frame(coverage.place(name), lines))
-                    written += 1
+        with files.writing(output) as raw, compression.packing(raw, output) as stream:
+            written = _write_all(coverage, job, names, stream)
             if not written:
                 causes = "; ".join([*notes, *coverage.remarks()])
                 raise UsageError(
                     f"no file with coverage data is selected, so {output} was not written", causes
                 )
     return Written(written, notes + coverage.remarks())
+
+
+def _write_all(coverage: Coverage, job: Job, names: list[str], stream: BinaryIO) -> int:
+    size = sum(entry.size for name in names for entry in coverage.files[name])
+    if size < 2 * _SHARE:
+        return _write(coverage, job, names, stream)[0]
+    from opvet.cover import parallel
+
+    count = min(parallel.cores(), _MOST_PROCESSES, size // _SHARE)
+    shares = [names[len(names) * n // count : len(names) * (n + 1) // count] for n in range(count)]
+    done = parallel.write(shares, partial(_write, coverage, job), stream)
+    coverage.notes += [note for _, notes in done for note in notes]
+    return sum(written for written, _ in done)
+
+
+def _write(coverage: Coverage, job: Job, names: list[str], out: BinaryIO) -> tuple[int, list[str]]:
+    """Return how many records were written, and the notes so far."""
+    written = 0
+    for name in names:
+        if (lines := _lines(coverage, name, job)) is not None:
+            out.write(lcov.frame(coverage.place(name), lines))
+            written += 1
+    return written, list(dict.fromkeys(coverage.notes))
 
 
 def _select(
@@ -81,4 +108,6 @@ def _lines(coverage: Coverage, name: str, job: Job) -> bytes | None:
     if job is Job.CAPTURE and (source := Source.read(coverage.repository.root / name)):
         source.fit(record, name)
         source.apply_markers(record, name)
+    elif job is Job.CAPTURE:
+        coverage.notes.append(_NO_SOURCE)
     return lcov.render(record)

@@ -103,7 +103,7 @@ def _describe(path: str, owed: Owed) -> list[str]:
     kinds = {
         "no data; is it built with coverage, or imported by a test?": owed.missing * owed.no_data,
         "missed": sorted(set(owed.missing).difference(owed.uncompiled)) * (not owed.no_data),
-        "missed, in functions that were never compiled or are newer than the data": owed.uncompiled,
+        "missed, in code that was never compiled or is newer than the data": owed.uncompiled,
         "excluded by markers": owed.excluded,
     }
     for line, reason in sorted(owed.unmeasurable.items()):

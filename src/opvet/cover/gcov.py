@@ -19,6 +19,10 @@ from opvet.errors import UsageError
 
 # File times say nothing here: a fresh checkout is newer than any build.
 _HARMLESS = re.compile("assuming not executed|no functions found|is newer than|only once per")
+# gcov spends a third of its time on page faults, which a heap of huge pages avoids.
+_HUGE_PAGES = {b"GLIBC_TUNABLES": b"glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"}
+_REWRITTEN = re.compile(rb"\.cu(?:\0|dafe)")
+"""The notes of a unit that went through nvcc."""
 
 
 class Branch(msgspec.Struct, gc=False):
@@ -36,6 +40,7 @@ class Function(msgspec.Struct, gc=False):
     name: str
     start_line: int
     execution_count: int
+    end_line: int = 0
 
 
 class _File(msgspec.Struct):
@@ -54,6 +59,8 @@ class Counts(NamedTuple):
     lines: list[Line]
     functions: list[Function]
     from_gcc: bool
+    exact: bool = False
+    """Whether the compiler read the source itself, and not another program's rewriting of it."""
 
 
 Decoded = tuple[str, Callable[[], Counts]]
@@ -64,7 +71,7 @@ _lines = msgspec.json.Decoder(list[Line]).decode
 _functions = msgspec.json.Decoder(list[Function]).decode
 
 
-def decode(unit: Unit, given: str | None, folder: Path) -> Iterator[Decoded]:
+def decode(unit: Unit, given: str | None, folder: Path, huge_pages: bool) -> Iterator[Decoded]:
     """Check a unit, and run the given gcov or a fit one on it.
 
     The output waits in the new scratch folder until the result is iterated.
@@ -81,28 +88,28 @@ def decode(unit: Unit, given: str | None, folder: Path) -> Iterator[Decoded]:
     command = _command(given, header.version[0], clang)
     if clang:
         # llvm-cov's annotated text needs the source. Its intermediate format does not.
-        _run([*command, "-i", "-b"], unit, header, folder)
+        _run([*command, "-i", "-b"], unit, header, folder, {})
         return _read_intermediate(folder, unit)
     options = ["--json-format", "--stdout", "--branch-probabilities"]
     # Where the project's paths share a top folder, gcov can skip the system's headers.
     if top := units.top_folder(notes, header):
         options += ["--relative-only", f"--source-prefix={top}"]
-    _run(command + options, unit, header, folder)
-    return _read_json(folder, unit)
+    _run(command + options, unit, header, folder, _HUGE_PAGES if huge_pages else {})
+    return _read_json(folder, unit, exact=not _REWRITTEN.search(notes))
 
 
-def _read_json(folder: Path, unit: Unit) -> Iterator[Decoded]:
+def _read_json(folder: Path, unit: Unit, exact: bool) -> Iterator[Decoded]:
     try:
         document = _document((folder / "output").read_bytes())
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{unit.notes}: cannot read what gcov printed: {error}") from error
     for file in document.files:
         path = os.path.join(document.current_working_directory, file.file)
-        yield path, functools.partial(_counts, file)
+        yield path, functools.partial(_counts, file, exact)
 
 
-def _counts(file: _File) -> Counts:
-    return Counts(_lines(file.lines), _functions(file.functions), True)
+def _counts(file: _File, exact: bool) -> Counts:
+    return Counts(_lines(file.lines), _functions(file.functions), True, exact)
 
 
 @functools.cache
@@ -120,7 +127,9 @@ def _command(given: str | None, major: int, clang: bool) -> list[str]:
     return [os.path.abspath(program), *(words[1:] or ["gcov"] * ("llvm-cov" in Path(program).name))]
 
 
-def _run(command: list[str], unit: Unit, header: Header, folder: Path) -> None:
+def _run(
+    command: list[str], unit: Unit, header: Header, folder: Path, defaults: dict[bytes, bytes]
+) -> None:
     # Links put the two files side by side, and keep gcov out of the user's folders.
     folder.mkdir()
     (folder / "unit.gcno").symlink_to(unit.notes)
@@ -132,7 +141,7 @@ def _run(command: list[str], unit: Unit, header: Header, folder: Path) -> None:
             stdout=output,
             stderr=subprocess.PIPE,
             cwd=folder,
-            env={**os.environb, b"LC_ALL": b"C"},
+            env={**defaults, **os.environb, b"LC_ALL": b"C"},
         )
     # Both programs report some faults in the data only here, and still exit 0.
     lines = os.fsdecode(done.stderr).splitlines()

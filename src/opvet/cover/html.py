@@ -121,12 +121,12 @@ def write_all(project: Project, folder: Path) -> Written:
 def _add_whole(site: Site, path: str, source: Source | None, record: Record) -> None:
     counts = record.by_line()
     branches: dict[int, list[int]] = {}
-    for (line, _), taken in record.branches.items():
+    for line, taken in zip(record.branches.lines, record.branches.counts, strict=True):
         branches.setdefault(line, []).append(taken > 0)
     totals = Totals(
         (record.covered, len(counts)),
         (sum(record.calls.get(name, 0) > 0 for name in record.starts), len(record.starts)),
-        (sum(map(sum, branches.values())), len(record.branches)),
+        (record.branches.taken, len(record.branches)),
     )
     text = _escaped(source) if source else []
     numbers = range(1, len(text) + 1) if source else record.lines

@@ -1,187 +1,121 @@
-"""lcov tracefiles: an index of their records, a parser for one record, and a writer."""
+"""Reading and writing the lines of one record of an lcov tracefile."""
 
-import codecs
 import os
 import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
 
-from opvet.cover.record import NOT_EVALUATED, Entry, Record, add_branch, read_count, tally
-from opvet.errors import UsageError
+from opvet.cover.branches import NOT_EVALUATED, Branches
+from opvet.cover.record import Record, read_count, tally
 
-_END = b"\nend_of_record"
-_WINDOW = 1 << 18
-_SOURCE = re.compile(rb"SF:(.*)")
-_BETWEEN_RECORDS = re.compile(rb"(?:\s|\xef\xbb\xbf|(?:TN:|#).*+)*+")
+END = b"\nend_of_record"
+
 _PLAIN = re.compile(
     rb"(?:(?:\nDA:\d++,\d++)++|\nFN(?:DA)?:\d++,[^\d\n].*+|\nBRDA:\d++,\d++,\d++,(?:\d++|-)"
     rb"|\n(?:L|FN|BR)[FH]:\d++)*+"
 )
-_BREAK_TO_COMMA = bytes.maketrans(b"\n", b",")
 _TOTALS = frozenset(b"LF LH FNF FNH BRF BRH MCF MCH".split())
-_TRUNCATED = "the file is truncated or was written twice at once; produce it again"
+_LARGEST = 2**63 - 1
+_NOT_SEPARATORS = bytes(byte for byte in range(256) if byte not in b", \t\n\v\f")
 
 # JSON's decoder turns a run of numbers into a list several times faster than int() does.
-_numbers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]).decode
+_numbers, _branch_counts = (
+    msgspec.json.Decoder(kind).decode
+    for kind in (
+        list[Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]],
+        list[Annotated[int, msgspec.Meta(ge=NOT_EVALUATED, le=_LARGEST)]],
+    )
+)
 
 
-def recognises(head: bytes) -> bool:
-    return head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"TN:", b"SF:", b"#"))
+class BadLineError(Exception):
+    """Its argument is the line."""
 
 
-class Tracefile:
-    """Finds where the records are without parsing them, since most jobs want only a few."""
+def parse(text: bytes, label: str, notes: list[str]) -> Record:
+    """Read a record's lines, each of which starts with its line break. `label` is for notes."""
 
-    def __init__(self, path: Path, label: str, notes: list[str]) -> None:
-        self._path, self._label, self._notes = os.fspath(path), label, notes
-
-    def entries(self, wanted: Callable[[str], bool]) -> list[Entry]:
-        return [
-            Entry((path,), partial(self._load, start, size), partial(self._read, start, size))
-            if wanted(path)
-            else Entry((path,), None)
-            for path, start, size in self._records()
-        ]
-
-    def _records(self) -> Iterator[tuple[str, int, int]]:
-        """Yield each record's path, and the offset and size of the lines that follow it."""
-        window, offset = bytearray(_WINDOW), 0
-        with open(self._path, "rb", buffering=0) as stream:
-            while size := os.preadv(stream.fileno(), [window], offset):
-                if (cut := window.rfind(_END, 0, size)) >= 0:
-                    yield from self._records_in(window, offset, cut)
-                    offset += cut + len(_END)
-                elif size == len(window):
-                    window = bytearray(2 * size)
-                elif _BETWEEN_RECORDS.fullmatch(window, 0, size):
-                    return
-                else:
-                    raise self._error(offset + size - 1, "no end_of_record", _TRUNCATED)
-
-    def _records_in(
-        self, window: bytearray, offset: int, cut: int
-    ) -> Iterator[tuple[str, int, int]]:
-        path, start, gap = "", 0, b""
-        for source in _SOURCE.finditer(window, 0, cut):
-            at, after = source.span()
-            # What separates two records is nearly always the same, so it is checked once.
-            if not gap or not window.endswith(gap, start, at):
-                if at and window[at - 1] not in b"\n\xbf":
-                    continue
-                end = window.rfind(_END, start, at) if path else 0
-                if end < 0:
-                    raise self._error(
-                        offset + start, "this record has no end_of_record", _TRUNCATED
-                    )
-                stray = _BETWEEN_RECORDS.match(window, end + len(_END) if path else 0, at)
-                if stray and stray.end() < at:
-                    raise self._error(offset + stray.end(), "expected SF:", _TRUNCATED)
-                gap = bytes(window[end:at]) if path else b""
-            if path:
-                yield path, offset + start, at - len(gap) - start
-            path, start = source[1].strip().decode("utf-8", "surrogateescape"), after
-            if not path:
-                raise self._error(offset + at, "SF: names no file", "produce the file again")
-        if not path:
-            raise self._error(offset + cut + 1, "this record has no SF: line", _TRUNCATED)
-        yield path, offset + start, cut - start
-
-    def _read(self, offset: int, size: int) -> bytes:
-        # Opened for each read, so that a thousand shards need no thousand descriptors.
-        descriptor = os.open(self._path, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, size, offset)
-        finally:
-            os.close(descriptor)
-
-    def _error(self, offset: int, message: str, hint: str | None = None) -> UsageError:
-        line = 1 + sum(
-            self._read(start, min(_WINDOW, offset - start)).count(b"\n")
-            for start in range(0, offset, _WINDOW)
+    def count(field: bytes) -> int:
+        return (
+            int(field) if len(field) < 19 and field.isdigit() else read_count(field, label, notes)
         )
-        return UsageError(f"{self._label}:{line}: {message}", hint)
 
-    def _load(self, offset: int, size: int, source: Path) -> Record:
-        text = self._read(offset, size)
-        record = Record()
-        rest = _take_columns(text.replace(b"\r", b"") if b"\r" in text else text, record)
-        groups: dict[bytes, int] = {}
-        for line in rest.split(b"\n"):
-            tag, _, fields = line.strip().partition(b":")
-            if tag in _TOTALS or not tag or tag.startswith(b"#"):
-                continue
-            try:
-                self._add_line(record, tag, fields, groups)
-            except (ValueError, KeyError):
-                place = offset + (text.replace(b"\r", b"\n") + b"\n").find(b"\n%b\n" % line) + 1
-                shown = line[:80].decode(errors="replace")
-                raise self._error(place, f'not a tracefile line: "{shown}"', _TRUNCATED) from None
-        return record
+    record = Record()
+    rest = _take_columns(text.replace(b"\r", b"") if b"\r" in text else text, record)
+    groups: dict[bytes, int] = {}
+    for line in rest.split(b"\n"):
+        tag, _, fields = line.strip().partition(b":")
+        if tag in _TOTALS or tag.startswith(b"#") or not (tag or fields):
+            continue
+        try:
+            _add_line(record, tag, fields, groups, count)
+        except (ValueError, KeyError):
+            raise BadLineError(line) from None
+    return record
 
-    def _add_line(self, record: Record, tag: bytes, text: bytes, groups: dict[bytes, int]) -> None:
-        first, _, rest = text.partition(b",")
-        match tag:
-            case b"DA":
-                count, _, checksum = rest.partition(b",")
-                record.lines.append(_line_number(first))
-                record.counts.append(self._count(count))
-                if checksum:
-                    record.checksums[record.lines[-1]] = checksum
-            case b"BRDA":
-                # The branch may be an expression with commas in it.
-                branch, count = rest.rsplit(b",", 1)
-                key = _line_number(first), branch
-                taken = NOT_EVALUATED if count == b"-" else self._count(count)
-                add_branch(record.branches, key, taken)
-                if branch.startswith(b"e"):
-                    record.throws.add(key)
-            case b"FN" if rest:
-                end, _, name = rest.partition(b",")
-                record.starts[name if name and end.isdigit() else rest] = _line_number(first)
-            case b"FNDA" if rest:
-                tally(record.calls, [(rest, self._count(first))])
-            case b"FNL":
-                groups[first] = _line_number(rest.partition(b",")[0])
-            case b"FNA":
-                count, name = rest.split(b",", 1)
-                record.starts[name] = groups[first]
-                tally(record.calls, [(name, self._count(count))])
-            case b"MCDC":
-                size, sense, count, condition = rest.split(b",", 3)
-                group = _line_number(first), b"%b,%b" % (size, sense), condition
-                tally(record.conditions, [(group, self._count(count))])
-            case b"VER":
-                record.version = text
-            case _:
-                raise ValueError(tag)
 
-    def _count(self, text: bytes) -> int:
-        if len(text) < 19 and text.isdigit():
-            return int(text)
-        return read_count(text, self._label, self._notes)
+def _add_line(
+    record: Record, tag: bytes, text: bytes, groups: dict[bytes, int], read: Callable[[bytes], int]
+) -> None:
+    first, _, rest = text.partition(b",")
+    match tag:
+        case b"DA":
+            count, _, checksum = rest.partition(b",")
+            record.lines.append(_line_number(first))
+            record.counts.append(read(count))
+            if checksum:
+                record.checksums[record.lines[-1]] = checksum
+        case b"BRDA":
+            # The branch may be an expression with commas in it.
+            site, count = rest.rsplit(b",", 1)
+            block, arm = site.split(b",", 1)
+            taken = NOT_EVALUATED if count == b"-" else read(count)
+            record.branches.add(_line_number(first), block, arm, taken)
+        case b"FN" if rest:
+            end, _, name = rest.partition(b",")
+            record.starts[name if name and end.isdigit() else rest] = _line_number(first)
+        case b"FNDA" if rest:
+            tally(record.calls, [(rest, read(first))])
+        case b"FNL":
+            groups[first] = _line_number(rest.partition(b",")[0])
+        case b"FNA":
+            count, name = rest.split(b",", 1)
+            record.starts[name] = groups[first]
+            tally(record.calls, [(name, read(count))])
+        case b"MCDC":
+            size, sense, count, condition = rest.split(b",", 3)
+            group = _line_number(first), b"%b,%b" % (size, sense), condition
+            tally(record.conditions, [(group, read(count))])
+        case b"VER":
+            record.version = text
+        case _:
+            raise ValueError(tag)
 
 
 def _line_number(text: bytes) -> int:
-    if not 0 <= (line := int(text)) < 2**32:
+    if not 0 <= (line := int(text)) <= _LARGEST:
         raise ValueError(text)
     return line
 
 
 def _take_columns(text: bytes, record: Record) -> bytes:
-    """Read the DA, FN and FNDA lines at once, where all have two plain fields. Return the rest."""
-    for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:"):
+    """Read at once all lines of each common tag, where their fields are plain. Return the rest."""
+    # Searching costs as much as reading, so the rarest tag is looked for in what the others leave.
+    for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:", b"\nBRDA:"):
         for run, rest in _gather(text, tag):
             try:
                 if tag == b"\nDA:":
-                    record.lines, record.counts = _line_columns(run)
+                    numbers = _numbers(b"[%b]" % _fields(run, tag, 2, b",   "))
+                    record.lines, record.counts = numbers[::2], numbers[1::2]
                 elif tag == b"\nFN:":
                     record.starts = dict(_shared_name_columns(run, tag))
-                else:
+                elif tag == b"\nFNDA:":
                     record.calls = _name_columns(run, tag)
+                else:
+                    record.branches = _branch_columns(run, tag)
             except (msgspec.DecodeError, ValueError):
                 continue
             text = rest
@@ -190,35 +124,44 @@ def _take_columns(text: bytes, record: Record) -> bytes:
 
 
 def _gather(text: bytes, tag: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Part a tag's lines from the others: first as if they stood together, then line by line."""
+    """Part a tag's lines from the others: first as if they stood together, then run by run."""
     if (start := text.find(tag)) >= 0:
         if (end := text.find(b"\n", text.rfind(tag) + 1)) < 0:
             end = len(text)
         yield text[start + len(tag) : end], text[:start] + text[end:]
-        parts = re.split(tag + b"(.*)", text)
-        yield tag.join(parts[1::2]), b"".join(parts[::2])
+        parts = re.split(rb"(%b.*+(?:%b.*+)*+)" % (tag, tag), text)
+        yield b"".join(parts[1::2])[len(tag) :], b"".join(parts[::2])
 
 
-def _line_columns(run: bytes) -> tuple[list[int], list[int]]:
-    fields = run.translate(_BREAK_TO_COMMA, b"DA:")
-    numbers = _numbers(b"[%b]" % fields)
-    if 2 * (len(run) - len(fields)) != len(b"DA:") * (len(numbers) - 2):
-        raise ValueError("not two fields to each tag")
-    return numbers[::2], numbers[1::2]
+def _fields(run: bytes, tag: bytes, width: int, comma: bytes = b",") -> bytes:
+    """Join the fields of a run's lines. A `comma` as long as the tag is the quickest to put in."""
+    shape = run.translate(None, _NOT_SEPARATORS) + b"\n"
+    if shape == (b"," * (width - 1) + b"\n") * (len(shape) // width):
+        fields = run.replace(tag, comma)
+        if b"\n" not in fields:
+            return fields
+    raise ValueError("not the same tag and number of bare fields on each line")
 
 
 def _name_columns(run: bytes, tag: bytes) -> dict[bytes, int]:
-    fields = run.replace(tag, b",")
-    cells = fields.split(b",")
+    cells = _fields(run, tag, 2).split(b",")
     table = dict(zip(cells[1::2], _numbers(b"[%b]" % b",".join(cells[::2])), strict=True))
-    rows = 1 + (len(run) - len(fields)) // (len(tag) - 1)
-    if not len(cells) == 2 * len(table) == 2 * rows or b"\n" in fields or b" " in fields:
-        raise ValueError("not a distinct, bare name to each tag")
+    if len(cells) != 2 * len(table) or b"" in table:
+        raise ValueError("not a distinct name on each line")
     return table
 
 
 # The shards of one build list the same functions.
 _shared_name_columns = lru_cache(maxsize=1)(_name_columns)
+
+
+def _branch_columns(run: bytes, tag: bytes) -> Branches:
+    cells = _fields(run, tag, 4).split(b",")
+    lines = _numbers(b"[%b]" % b",".join(cells[::4]))
+    counts = _branch_counts(b"[%b]" % b",".join(cells[3::4]).replace(b"-", b"-1"))
+    if not lines or not counts:
+        raise ValueError("an empty field")
+    return Branches(lines, cells[1::4], cells[2::4], counts)
 
 
 def is_plain(lines: bytes) -> bool:
@@ -231,7 +174,7 @@ def is_plain(lines: bytes) -> bool:
 
 def frame(path: str, lines: bytes) -> bytes:
     """Make a whole record of a file's lines, each of which starts with its line break."""
-    return b"TN:\nSF:%b%b%b\n" % (os.fsencode(path), lines, _END)
+    return b"TN:\nSF:%b%b%b\n" % (os.fsencode(path), lines, END)
 
 
 def render(record: Record) -> bytes:
@@ -245,12 +188,7 @@ def render(record: Record) -> bytes:
             b"\nFNF:%d\nFNH:%d" % (len(names), len(names) - calls.count(0)),
         ]
     if branches := record.branches:
-        parts += [
-            b"\nBRDA:%d,%b,%b" % (*key, b"-" if taken < 0 else b"%d" % taken)
-            for key, taken in sorted(branches.items(), key=lambda item: item[0][0])
-        ]
-        hit = sum(taken > 0 for taken in branches.values())
-        parts.append(b"\nBRF:%d\nBRH:%d" % (len(branches), hit))
+        parts += [_branch_rows(branches), b"\nBRF:%d\nBRH:%d" % (len(branches), branches.taken)]
     if conditions := record.conditions:
         parts += [
             b"\nMCDC:%d,%b,%d,%b" % (line, group, count, condition)
@@ -261,13 +199,28 @@ def render(record: Record) -> bytes:
         ends = [b"," + sums[line] if line in sums else b"" for line in record.lines]
         parts.append(_rows(b"\nDA:%d,%d%b", record.lines, record.counts, ends))
     else:
-        parts.append(_rows(b"\nDA:%d,%d", record.lines, record.counts))
+        parts.append(_line_rows(record.lines, record.counts))
     parts.append(b"\nLF:%d\nLH:%d" % (len(record.lines), record.covered))
     return b"".join(parts)
 
 
-def _rows(row: bytes, *columns: list[int] | list[bytes]) -> bytes:
+def _line_rows(lines: list[int], counts: list[int]) -> bytes:
+    # JSON's encoder spells numbers twice as fast as % does. An empty string starts each line.
+    spelled = msgspec.json.encode(_cells([""] * len(lines), lines, counts))
+    return (b"," + spelled[1:-1]).replace(b',"",', b"\nDA:") if lines else b""
+
+
+def _branch_rows(branches: Branches) -> bytes:
+    rows = _rows(b"\nBRDA:%d,%b,%b,%d", *msgspec.structs.astuple(branches))
+    return (rows + b"\n").replace(b"-1\n", b"-\n")[:-1]
+
+
+def _rows(row: bytes, *columns: Sequence[object]) -> bytes:
+    return row * len(columns[0]) % tuple(_cells(*columns))
+
+
+def _cells(*columns: Sequence[object]) -> list[object]:
     cells: list[object] = [None] * (len(columns) * len(columns[0]))
     for index, column in enumerate(columns):
         cells[index :: len(columns)] = column
-    return row * len(columns[0]) % tuple(cells)
+    return cells

@@ -80,7 +80,8 @@ def _judge_python(
     owed.counts.update({line: counts[line] for line in starts if line in counts})
     owed.excluded = sorted(parser.excluded & parser.raw_statements & {*starts, *owed.counts})
     unknown = (starts & parser.statements).difference(counts)
-    if counts:
+    # Data may leave out statements by settings of its own. If it lacks all, it is older than they.
+    if counts and owed.counts:
         spans = (range(function.first, function.body.stop) for function in functions)
         unknown &= _lines_without_data(spans, counts)
     owed.uncompiled = sorted(unknown)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
-from opvet import git
+from opvet import files, git
 from opvet.config import Config
 from opvet.cover.paths import Repository
 from opvet.cover.settings import Settings
@@ -52,10 +52,7 @@ class Project:
             patch = git.diff_since(root, git.merge_base(root, options.base))
             self.changes = {one.path: one for one in diff.parse(patch, "git diff")}
         elif options.diff:
-            try:
-                patch = options.diff.read_bytes()
-            except OSError as error:
-                raise UsageError(f"{options.diff}: cannot read: {error.strerror}") from error
+            patch = files.read_bytes(options.diff)
             self.changes = {one.path: one for one in diff.parse(patch, str(options.diff))}
         present = [path for path, change in self.changes.items() if not change.deleted]
         self.repository = Repository(root, present, search=search)

@@ -37,9 +37,10 @@ def parse(text: bytes, root: Path) -> Module:
             tree = ast.parse(code)
             parser = PythonParser(code, exclude=exclude)
             parser.parse_source()
-    except (coverage.CoverageException, ValueError, RecursionError) as error:
-        raise SyntaxError(str(error)) from error
-    return Module(parser, list(_functions(tree, "")))
+        return Module(parser, list(_functions(tree, "")))
+    # Python's parser reports deep nesting as a lack of memory.
+    except (coverage.CoverageException, ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error) or "nested too deeply") from error
 
 
 @functools.cache

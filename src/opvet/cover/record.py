@@ -1,21 +1,18 @@
 """The coverage of one source file, and how the coverage of several runs adds up."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from operator import add, lt
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from opvet.cover.branches import Branches, Site
 from opvet.errors import UsageError
 
 K = TypeVar("K")
 
 REMEASURE = "rebuild, delete the old coverage data, and run the tests again"
-
-NOT_EVALUATED = -1
-"""The count of a branch whose condition was never reached."""
 
 _OVERFLOW = 2**63
 
@@ -27,10 +24,11 @@ class Record(Struct):
     starts: dict[bytes, int] = {}
     """The first line of each function."""
     calls: dict[bytes, int] = {}
-    branches: dict[tuple[int, bytes], int] = {}
-    """By line and by lcov's `block,branch`."""
-    throws: set[tuple[int, bytes]] = set()
-    """The branches that an exception takes."""
+    ends: set[int] = set()
+    """The last lines of the functions that have several, where the compiler vouches for them."""
+    branches: Branches = field(default_factory=Branches)
+    throws: set[Site] = set()
+    """The branches that an exception takes, besides those whose block says so."""
     conditions: dict[tuple[int, bytes, bytes], int] = {}
     """MC/DC, by line and by the fields before and after the count."""
     checksums: dict[int, bytes] = {}
@@ -55,6 +53,8 @@ class Entry(Struct, gc=False):
     """Takes the place of the source on this machine. None if the reader skipped this file."""
     text: Callable[[], bytes] | None = None
     """The entry's lines, if it comes from a tracefile."""
+    size: int = 0
+    """How many bytes those are."""
 
 
 def holding(record: Record) -> Callable[[Path], Record]:
@@ -64,13 +64,15 @@ def holding(record: Record) -> Callable[[Path], Record]:
 def combine(records: Sequence[Record], name: str) -> Record:
     """Add the records of one file to the first of them."""
     total = records[0]
-    for record in islice(records, 1, None):
+    for record in records[1:]:
         absorb(total, record, name)
-    if not all(map(lt, total.lines, islice(total.lines, 1, None))):
+    if not all(map(lt, total.lines, total.lines[1:])):
         sums = dict.fromkeys(sorted(total.lines), 0)
         for line, count in zip(total.lines, total.counts, strict=True):
             sums[line] += count
         total.lines, total.counts = list(sums), list(sums.values())
+    if total.branches:
+        total.branches = total.branches.settled()
     return total
 
 
@@ -92,8 +94,8 @@ def absorb(total: Record, other: Record, name: str) -> None:
     total.starts.update(other.starts)
     tally(total.calls, other.calls.items())
     tally(total.conditions, other.conditions.items())
-    for key, count in other.branches.items():
-        add_branch(total.branches, key, count)
+    total.branches.absorb(other.branches)
+    total.ends |= other.ends
     total.throws |= other.throws
     total.code_only &= other.code_only
 
@@ -102,11 +104,6 @@ def tally(totals: dict[K, int], counts: Iterable[tuple[K, int]]) -> None:
     known = totals.get
     for key, count in counts:
         totals[key] = known(key, 0) + count
-
-
-def add_branch(branches: dict[K, int], key: K, count: int) -> None:
-    known = branches.get(key, NOT_EVALUATED)
-    branches[key] = known + count if known > 0 and count > 0 else max(known, count)
 
 
 def checked(count: int, where: str, notes: list[str]) -> int:

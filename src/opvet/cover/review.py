@@ -1,5 +1,6 @@
 """Which changed files owe a test, what the data says of them, and why the rest owe none."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
@@ -56,6 +57,8 @@ def review(project: Project) -> Review:
             _require_the_diffs_root(project, unknown)
         if unknown and not coverage.files:
             _require_a_match(project, chain(*coverage.listings), changes)
+    if not judged:
+        _require_the_changes_tree(project)
     return Review(judged, exempt, [*project.notes, *coverage.remarks(), *_doubts(project)])
 
 
@@ -88,6 +91,42 @@ def _changed_lines(change: Change, source: Source) -> list[int]:
             "make the diff with git diff --text, or use --base",
         )
     return list(range(1, len(source.lines) + 1))
+
+
+def _require_the_changes_tree(project: Project) -> None:
+    """Tell a change that only removes code from a diff that is reversed, or a bare checkout."""
+    removals = [
+        change
+        for path, change in project.changes.items()
+        if change.removed and not change.added and language(path) != "other"
+    ]
+    if not project.tip and removals and all(_is_undone(project, one) for one in removals):
+        raise UsageError(
+            f"{removals[0].path}: stale diff: the file still has the lines that the diff removes",
+            "if the diff is reversed, make it with git diff BASE...HEAD",
+        )
+    if (
+        project.tip
+        and project.changes
+        and not any(map(project.repository.holds, project.repository.files))
+        and git.run(project.root, "ls-tree", "HEAD")
+    ):
+        raise UsageError(f"{project.root}: no file is checked out", "run git checkout HEAD")
+
+
+def _is_undone(project: Project, change: Change) -> bool:
+    """Whether a file is as it was before a change that only removes lines."""
+    source = Source.read(project.root / change.path)
+    places = [place for place, _ in change.removed]
+    old = {place + gone: text for gone, (place, text) in enumerate(change.removed)}
+    old |= {line + bisect(places, line): text for line, text in change.shown.items()}
+    # Of two equal lines, the one that stays looks like the one that went.
+    return (
+        source is not None
+        and len(set(old.values())) > 1
+        and all(source.line(line).strip() == text.strip() for line, text in old.items())
+        and max(old) <= len(source.lines)
+    )
 
 
 def _require_the_diffs_root(project: Project, absent: list[str]) -> None:

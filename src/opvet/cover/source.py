@@ -1,6 +1,7 @@
 """A source file: its language, its exclusion markers, and whether data still fits it."""
 
 import codecs
+import os
 import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from opvet import files
+from opvet.cover.branches import Site
 from opvet.cover.record import REMEASURE, Record
 from opvet.errors import UsageError
 
@@ -18,6 +21,10 @@ _LANGUAGES = {"py": "python", **dict.fromkeys(_CPP_SUFFIXES, "cpp")}
 
 _MARKER = re.compile(
     rb"(?:LCOV|GCOVR?)_(?P<kind>EXCL_EXCEPTION_BR|EXCL_BR|EXCL|UNREACHABLE)_(?P<part>LINE|START|STOP)"
+)
+# A brace, a defaulted function, or what could be a macro that holds the brace.
+_MAY_END_FUNCTION = re.compile(
+    rb"\}|%>|\bdefault\b|\b[A-Z_][A-Z\d_]{2,}\b|^\s*(?:\)|\w+\s*(?:\(.*\))?\s*(?:$|/[/*]))"
 )
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"' rb"|'(?:[^'\\]|\\.)'")
 _COMMENT = re.compile(rb"^[\s*]*$|^[^\"]*(?://|/\*|#|--|^\s*\*\s)")
@@ -39,10 +46,7 @@ class Source:
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        try:
-            return cls(path.read_bytes()) if path.is_file() else None
-        except OSError as error:
-            raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+        return cls(files.read_bytes(path)) if os.path.isfile(path) else None
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -77,10 +81,12 @@ class Source:
             kept = bisect(record.lines, len(self.lines))
             del record.lines[kept:], record.counts[kept:]
             record.starts = {key: line for key, line in record.starts.items() if line}
-            record.branches = {
-                key: count for key, count in record.branches.items() if key[0] <= len(self.lines)
-            }
+            record.branches = record.branches.where(lambda site: site[0] <= len(self.lines))
         self.require_lines(record.lines, name, record.code_only)
+        if record.ends and language(name) == "cpp" and b"#line" not in self.text:
+            for number in sorted(record.ends):
+                if not _MAY_END_FUNCTION.search(self.line(number)):
+                    raise _stale(name, number, "it ends a function on this line, which has no }")
         for number, checksum in record.checksums.items():
             # lcov spells MD5 in 22 letters, gcovr in 32. Beyond ASCII, it depends on the encoding.
             line = self.line(number)
@@ -100,11 +106,12 @@ class Source:
         record.conditions = {
             key: count for key, count in record.conditions.items() if key[0] not in no_branches
         }
-        record.branches = {
-            key: count
-            for key, count in record.branches.items()
-            if key[0] not in no_branches and not (key[0] in no_throws and key in record.throws)
-        }
+
+        def is_kept(site: Site) -> bool:
+            thrown = site[1].startswith(b"e") or site in record.throws
+            return site[0] not in no_branches and not (thrown and site[0] in no_throws)
+
+        record.branches = record.branches.where(is_kept)
         return excluded
 
     def _marked(self, name: str) -> dict[bytes, set[int]]:

@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from opvet.report.facts import line_ranges
+
 
 def percent(part: int, whole: int) -> str:
     """Round down, so that what falls short of a threshold never seems to reach it."""
@@ -9,14 +11,8 @@ def percent(part: int, whole: int) -> str:
 
 
 def spans(lines: list[int]) -> str:
-    """Write ascending line numbers as 1-3,7."""
-    runs: list[list[int]] = []
-    for line in lines:
-        if runs and runs[-1][-1] == line - 1:
-            runs[-1][1:] = [line]
-        else:
-            runs.append([line])
-    return ",".join("-".join(map(str, run)) for run in runs)
+    """Write line numbers as 1-3,7."""
+    return ",".join(f"{a}-{b}" if b > a else f"{a}" for a, b in line_ranges(lines))
 
 
 def some(paths: list[str]) -> str:

@@ -9,11 +9,13 @@ from msgspec import Struct
 
 from opvet.errors import UsageError
 
-_HUNK = re.compile(rb"@@ -\d{1,9}(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_HUNK = re.compile(rb"@@ -\d{1,9}(?:,(\d{1,9}))? \+(\d{1,7})(?:,(\d{1,9}))? @@")
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(rb'\\(?:[0-3][0-7]{2}|[abfnrtv"\\])')
 # The index line that ends at the hash of the empty file is that of a new, empty one.
 _NEEDS_NO_HUNK = re.compile(rb"rename to|copy to|new mode|deleted|Binary|GIT|index.*\.(e69d|473a)")
+_BINARY = re.compile(rb"Binary files (.+) and (.+) differ")
+_ONLY_IN = re.compile(rb"Only in .+: .+")
 _REMAKE = "make it again with git diff --no-color BASE..."
 
 
@@ -49,9 +51,11 @@ def parse(patch: bytes, source: str) -> list[Change]:
         # git shows a file that became a link, or the reverse, as deleted and then added.
         if change.path in changes and not changes[change.path].deleted:
             raise UsageError(f"{source}: changes {change.path} twice, like a patch series", _REMAKE)
+        if "\0" in change.path + (change.old_path or ""):
+            raise UsageError(f"{source}: a file's name holds a NUL", _REMAKE)
         changes[change.path] = change
     if not changes and any(map(bytes.strip, reader.lines)):
-        raise UsageError(f"{source}: not a unified diff in UTF-8", _REMAKE)
+        raise UsageError(f"{source}: not a unified diff", _REMAKE)
     return list(changes.values())
 
 
@@ -61,6 +65,7 @@ class _Reader:
         self.lines = patch.removesuffix(b"\n").split(b"\n")
         self.source = source
         self.position = 0
+        self.from_git = b"\ndiff --git " in patch or patch.startswith(b"diff --git ")
 
     def peek(self, ahead: int = 0) -> bytes:
         index = self.position + ahead
@@ -70,9 +75,9 @@ class _Reader:
         self.position += 1
         return self.lines[self.position - 1].removeprefix(prefix)
 
-    def error(self, message: str) -> UsageError:
+    def error(self, message: str, hint: str = _REMAKE) -> UsageError:
         line = min(self.position + 1, len(self.lines))
-        return UsageError(f"{self.source}:{line}: {message}", _REMAKE)
+        return UsageError(f"{self.source}:{line}: {message}", hint)
 
     def at_names(self) -> bool:
         return self.peek().startswith(b"--- ") and self.peek(1).startswith(b"+++ ")
@@ -84,6 +89,15 @@ class _Reader:
                 yield self.git_file()
             elif self.at_names():
                 yield self.plain_file()
+            elif b"\0" in line:
+                raise self.error(
+                    "not UTF-8 text", "PowerShell's > writes UTF-16; use git diff --output=FILE"
+                )
+            elif not self.from_git and _ONLY_IN.fullmatch(line):
+                raise self.error("this file's lines are left out", "make the diff with diff -ruN")
+            elif not self.from_git and (binary := _BINARY.fullmatch(line)):
+                self.position += 1
+                yield _plain_change(*map(_unquote, binary.groups()), opaque=True)
             elif line.startswith((b"diff --cc ", b"diff --combined ")):
                 raise self.error("a combined diff of a merge has no single base")
             elif line.startswith((b"@@ -", b"+++ ")):
@@ -131,16 +145,7 @@ class _Reader:
         return change
 
     def plain_file(self) -> Change:
-        old, new = self.names()
-        created, deleted = old == os.devnull, new == os.devnull
-        path = old if deleted else new
-        prefix, _, rest = path.partition("/")
-        if created or deleted:
-            prefixed = prefix in ("a", "b")
-        else:
-            prefixed = old != new and old.partition("/")[2] == rest
-        path = os.path.normpath(rest if prefixed and rest else path)
-        change = Change(path, None if created else path, deleted)
+        change = _plain_change(*self.names())
         self.hunks(change)
         return change
 
@@ -160,9 +165,11 @@ class _Reader:
 
     def hunk(self, change: Change) -> None:
         if not (header := _HUNK.match(self.peek())):
-            raise self.error("not a hunk header")
+            raise self.error("not a hunk header, or one past line 9,999,999")
         old, number, new = (int(group or 1) for group in header.groups())
         number += not new
+        if not number:
+            raise self.error("the hunk starts at line 0")
         self.position += 1
         while old or new:
             line = self.lines[self.position] if self.position < len(self.lines) else b"end"
@@ -179,6 +186,18 @@ class _Reader:
                 number, new = number + 1, new - 1
             old -= mark in b"- "
             self.position += 1
+
+
+def _plain_change(old: str, new: str, opaque: bool = False) -> Change:
+    created, deleted = old == os.devnull, new == os.devnull
+    path = old if deleted else new
+    prefix, _, rest = path.partition("/")
+    if created or deleted:
+        prefixed = prefix in ("a", "b")
+    else:
+        prefixed = old != new and old.partition("/")[2] == rest
+    path = os.path.normpath(rest if prefixed and rest else path)
+    return Change(path, None if created else path, deleted, opaque=opaque)
 
 
 def _unquote(name: bytes) -> str:
