@@ -83,7 +83,7 @@ def test_lines_from_public_reports(data, site):
 )
 def test_every_shipped_key_survives_as_a_key_and_as_a_command(data, name):
     keys, commands = [], []
-    for key, _ in records.scan(data / f"{name}.txt.bz2", []):
+    for key, *_ in records.scan(data / f"{name}.txt.bz2", []):
         problem = parse_find_key(key)
         assert problem.keys()[0] == key
         if words := driver.arguments(problem):
@@ -101,7 +101,7 @@ def test_every_shipped_key_survives_as_a_key_and_as_a_command(data, name):
 
 def test_the_sqlite_form_holds_the_records_of_miopens_own_conversion(data):
     binary = sqlite.read(data / "gfx942130.db.bz2")[0]
-    text = dict(records.scan(data / "gfx942130.db.txt.bz2", []))
+    text = {key: record for key, record, _ in records.scan(data / "gfx942130.db.txt.bz2", [])}
     assert binary.keys() == text.keys()
     for key, record in text.items():
         assert records.perf_items(binary[key]) == records.perf_items(record)

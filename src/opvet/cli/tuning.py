@@ -73,7 +73,8 @@ def audit(
     done = Audit(settings, Path() if flags["problems"] else config.path.parent)
     report = done.report
     if script:
-        report.notes += tuning_script.write(script, done.gaps)
+        inputs = [*done.inputs, baseline_path, config.path]
+        report.notes += tuning_script.write(script, done.gaps, inputs)
     if baseline_path:
         report.results = list(map(baseline.apply, report.results))
         close_baseline(baseline, report, baseline_path if write_baseline else None)

@@ -31,6 +31,13 @@ class Audit:
         """For each GPU, the problems that need tuning by their find-db keys."""
         release, selections = select(settings, self.report.notes)
         workload = Workload(settings.problems, folder)
+        self.inputs = workload.files + [
+            file.path
+            for one in selections
+            for file in (*one.chosen().values(), *one.orphans)
+            if file
+        ]
+        """The files that no output may replace."""
         if workload.empty and workload.problems:
             raise workload.complaint()
         notes = self.report.notes
@@ -70,6 +77,8 @@ class Audit:
         for key, problem in self._problems.items():
             verdict, solver, tuned, untuned = databases.look_up(key)
             doubt, status = problem.doubt, Status.PASS
+            if key in databases.damaged:
+                doubt = _both(doubt, "its find-db record has an unreadable or repeated item")
             if reason := problem.unsupported:
                 verdict, status, message = "unsupported", Status.UNSUPPORTED, reason
             elif verdict == "unlisted":

@@ -27,6 +27,8 @@ class Databases:
 
     def __init__(self, selection: Selection, keys: Mapping[str, str], notes: list[str]) -> None:
         self._keys, self._notes = keys, notes
+        self.damaged: set[str] = set()
+        """The keys looked up so far whose find-db record has an item that was passed over."""
         self._with_records: set[str] = set()
         self._find = [self._read_find(f) for f in (selection.user_find, selection.system_find) if f]
         self._perf = [self._read_perf(f) for f in (selection.user_perf, selection.system_perf) if f]
@@ -43,6 +45,8 @@ class Databases:
                 break
         else:
             return Finding("unlisted", "", tuned, [])
+        if len(items) <= record.count(";") and len(items) < records.count_items(record):
+            self.damaged.add(key)
         untuned = [s for _, s, _ in items if s not in tuned and self.is_tunable(s)]
         best = items[0][1]
         verdict = "tuned" if best in tuned else "missing" if best in untuned else "untunable"
@@ -54,7 +58,7 @@ class Databases:
 
     def _read_find(self, file: File) -> Records:
         found: Records = {}
-        for key, record in records.scan(file.path, self._notes):
+        for key, record, _ in records.scan(file.path, self._notes):
             if key in self._keys:
                 found.setdefault(key, record)
         return found
@@ -66,7 +70,7 @@ class Databases:
             self._with_records |= named
             return found
         found = {}
-        for key, record in records.scan(file.path, self._notes):
+        for key, record, _ in records.scan(file.path, self._notes):
             self._with_records.update(_SOLVERS.findall(record))
             if file.kind is Kind.LEGACY:
                 key = self._keys.get(key, "")

@@ -53,7 +53,10 @@ def _files_in(folder: Path, notes: list[str]) -> list[File]:
     found = []
     for path in paths:
         if file := File.named(path):
-            found.append(file)
+            if os.path.exists(path):
+                found.append(file)
+            else:
+                notes.append(f"{path}: not read: it leads to no file")
         elif (kind := Kind.of(path)) and kind.is_users:
             notes.append(f"{path}: not read: {MISNAMED}")
     return found

@@ -44,6 +44,9 @@ class Listing:
             except ValueError as error:
                 raise UsageError(f"{self._place}: {error}") from error
             if not understood:
+                # PowerShell's >> adds UTF-16 to a log that began as UTF-8.
+                if "M\0I\0O\0p\0e\0n" in line:
+                    raise _unreadable(self._place, line)
                 self._other_lines += 1
                 first_other = first_other or (self._place, line)
         # Only the end tells whether this was a log, in which other lines are to be expected.

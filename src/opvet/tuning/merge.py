@@ -1,13 +1,14 @@
 """Joining the databases of several cards or machines, record by record."""
 
-import bz2
+import fcntl
+import os
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet import files
+from opvet import compression, files
 from opvet.errors import UsageError
 from opvet.tuning import records, sqlite
 from opvet.tuning.names import MISNAMED, File, Kind
@@ -41,11 +42,9 @@ class Merged:
         self.notes: list[str] = []
         self.conflicts: list[Conflict] = []
         self.records: defaultdict[str, dict[str, Item]] = defaultdict(dict)
-        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-            raise UsageError(
-                f"{path}: is both an input and the output",
-                "leave it out of the inputs; the records that an output already has are kept",
-            )
+        self.inputs, self.version = inputs, files.version(path)
+        hint = "leave it out of the inputs; the records that an output already has are kept"
+        files.require_apart(path, inputs, hint)
         if log := sqlite.journal(path):
             raise UsageError(f"{path}: is in use, going by {log.name}", "let that program finish")
         self.sources = [*inputs, *([path] if path.is_file() and path.stat().st_size else [])]
@@ -57,6 +56,7 @@ class Merged:
         self._binary = kind in (Kind.SQLITE, Kind.USER_SQLITE) or (
             not kind and all(map(sqlite.holds, self.sources))
         )
+        self._unended: set[tuple[Path, str]] = set()
         self.offered = 0
         """How many items the inputs hold."""
         for source in self.sources:
@@ -68,10 +68,8 @@ class Merged:
             for key, items in sorted(self.records.items())
         }
         if self._binary:
-            content = sqlite.render(joined, self.path)
-        else:
-            content = "".join(f"{key}={record}\n" for key, record in joined.items()).encode()
-        return bz2.compress(content) if self.path.suffix == ".bz2" else content
+            return sqlite.render(joined, self.path)
+        return "".join(f"{key}={record}\n" for key, record in joined.items()).encode()
 
     def _require_one_gpu(self) -> None:
         named = [file for path in [*self.sources, self.path] if (file := File.named(path))]
@@ -104,7 +102,7 @@ class Merged:
                 items = records.find_items(record)
             else:
                 items = [((False, 0.0), *pair) for pair in records.perf_items(record).items()]
-            if len(items) < len(set(filter(None, record.split(";")))):
+            if len(items) < records.count_items(record):
                 self.notes.append(f"{source}: {key}: passed over an unreadable or repeated item")
             for rank, solver, text in items:
                 self._offer(key, solver, Item(rank, text, source))
@@ -113,7 +111,9 @@ class Merged:
         if sqlite.holds(source) or Kind.of(source) in (Kind.SQLITE, Kind.USER_SQLITE):
             return sqlite.read(source)[0]
         found: Records = {}
-        for key, record in records.scan(source, self.notes):
+        for key, record, ended in records.scan(source, self.notes):
+            if not ended:
+                self._unended.add((source, key))
             if found.setdefault(key, record) != record:
                 self.notes.append(f"{source}: {key} is there twice; as in MIOpen, the first counts")
         return found
@@ -122,13 +122,30 @@ class Merged:
         self.offered += item.source != self.path
         held = self.records[key].setdefault(solver, item)
         if held.text != item.text:
-            kept, dropped = (item, held) if item.rank < held.rank else (held, item)
+            # A full disk can cut a file's last parameters short, and those must not win.
+            cut = (held.source, key) in self._unended and item.text.startswith(held.text)
+            kept, dropped = (item, held) if cut or item.rank < held.rank else (held, item)
             self.records[key][solver] = kept
             self.conflicts.append(Conflict(key, kept, dropped))
 
 
 def merge(inputs: Sequence[Path], output: Path, to_folder: bool = False) -> list[Merged]:
     """Merge files into a file, or whole folders into a folder. Any error leaves all as it was."""
+    try:
+        merged = _plan(inputs, output, to_folder)
+        with _turn(Path(os.path.realpath(merged[0].path)).parent):
+            # Another merge may have written since the outputs were read.
+            merged = [
+                file if file.version == files.version(file.path) else Merged(file.inputs, file.path)
+                for file in merged
+            ]
+            _write(merged)
+    except OSError as error:
+        raise UsageError(f"{error.filename or output}: {error.strerror}") from error
+    return merged
+
+
+def _plan(inputs: Sequence[Path], output: Path, to_folder: bool) -> list[Merged]:
     to_folder |= output.is_dir() or (not Kind.of(output) and any(map(Path.is_dir, inputs)))
     groups: defaultdict[Path, list[Path]] = defaultdict(list)
     for given in inputs:
@@ -137,13 +154,28 @@ def merge(inputs: Sequence[Path], output: Path, to_folder: bool = False) -> list
     merged = [Merged(list(dict.fromkeys(paths)), path) for path, paths in groups.items()]
     if not any(file.offered for file in merged):
         raise UsageError(f"no record to merge in {', '.join(map(str, inputs))}")
-    contents = [file.render() for file in merged]
-    with ExitStack() as drafts:
-        for file, content in zip(merged, contents, strict=True):
-            stream = drafts.enter_context(files.writing(file.path))
-            stream.write(content)
-            stream.flush()  # A full disk must show before the first file is replaced.
     return merged
+
+
+@contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Wait for other merges into this folder. Locking the folder itself leaves no file behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        with suppress(OSError):  # Some network file systems lock no folders.
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _write(merged: list[Merged]) -> None:
+    with ExitStack() as drafts:
+        for file in merged:
+            draft = drafts.enter_context(files.writing(file.path))
+            with compression.packing(draft, file.path) as stream:
+                stream.write(file.render())
+            draft.flush()  # A full disk must show before the first file is replaced.
 
 
 def _user_files(folder: Path, output: Path, every_kind: bool) -> list[Path]:

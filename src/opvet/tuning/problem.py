@@ -184,6 +184,8 @@ def parse_perf_key(key: str) -> Problem:
     values = key.split("x")
     numbers = tuple(map(int, values[:21]))
     rank, first, second, batch, bias, groups = (numbers[i] for i in (0, 1, 8, 9, 19, 20))
+    if rank not in (2, 3):
+        raise ValueError(f"a perf-db key starts with 2 or 3 axes, not {rank}")
     size, kernel, padding, stride, dilation = (
         (numbers[i + 2], numbers[i], numbers[i + 1])[-rank:] for i in (2, 5, 10, 13, 16)
     )

@@ -1,31 +1,29 @@
-"""Opening the large files that MIOpen writes, plain or compressed."""
+"""Streaming the large text files that MIOpen writes, plain or compressed."""
 
-import bz2
-import gzip
-import io
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
 
+from opvet import compression
 from opvet.errors import UsageError
 
-_UNPACKERS: dict[str, Callable[[Path, str], Any]] = {".bz2": bz2.open, ".gz": gzip.open}
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[BinaryIO]:
-    """Open a file's content, turning a failure to read into an error that names it."""
-    try:
-        with _UNPACKERS.get(path.suffix, open)(path, "rb") as stream:
-            yield stream
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"{path}: cannot read: {cause}") from error
+_LONGEST_LINE = 64 << 20
 
 
 def lines(path: Path, newline: str | None = None) -> Iterator[str]:
     """Stream a text file. A log holds whatever the program printed, so any bytes are let by."""
-    with opened(path) as stream:
-        yield from io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace", newline=newline)
+    try:
+        with ExitStack() as stack:
+            # Unpacked first, so that a file past the limit is refused before its lines are read.
+            packed = compression.is_packed(path)
+            plain = stack.enter_context(compression.plain_copy(path)) if packed else path
+            stream = stack.enter_context(
+                plain.open(encoding="utf-8-sig", errors="replace", newline=newline)
+            )
+            for line in iter(partial(stream.readline, _LONGEST_LINE), ""):
+                if len(line) == _LONGEST_LINE:
+                    raise UsageError(f"{path}: too large: a line is longer than 64 MiB")
+                yield line
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from error

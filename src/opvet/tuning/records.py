@@ -15,21 +15,30 @@ ALGORITHM = "miopenConvolution"
 """How an algorithm's name begins. Every find-db item holds one."""
 
 
-def scan(path: Path, notes: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield each key with its record. Like MIOpen, pass over a line that has none."""
-    found, bad = False, []
+def scan(path: Path, notes: list[str]) -> Iterator[tuple[str, str, bool]]:
+    """Yield each key, its record and whether its line ends. Like MIOpen, pass over other lines."""
+    found, bad, line = False, [], ""
     for number, line in enumerate(reading.lines(path), 1):
         key, _, record = line.strip().partition("=")
+        if key[-1:] == record[:1] == "\0":
+            raise UsageError(f"{path}:{number}: not UTF-8 text", "save the file as UTF-8")
         if key and ":" in record and " " not in key:
             found = True
-            yield key, record
+            yield key, record, line[-1] == "\n"
         elif not line.isspace():
             bad.append(number)
     if bad and not found:
         raise UsageError(f"{path}:{bad[0]}: not a MIOpen database: no line is key=id:values")
+    if found and not line.endswith("\n"):
+        notes.append(f"{path}: its last line has no end, so that record may be cut short")
     if bad:
         more = f" and {len(bad) - 1} more" if len(bad) > 1 else ""
         notes.append(f"{path}: passed over line {bad[0]}{more}: not key=id:values")
+
+
+def count_items(record: str) -> int:
+    """Count a record's distinct items, readable or not."""
+    return len(set(filter(None, record.split(";"))))
 
 
 def perf_items(record: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The shell script that tunes what an audit found wanting."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from opvet import files
@@ -24,7 +25,9 @@ _ENVIRONMENT = (
 )
 
 
-def write(template: Path, gaps: Mapping[str, Mapping[str, Problem]]) -> list[str]:
+def write(
+    template: Path, gaps: Mapping[str, Mapping[str, Problem]], inputs: Sequence[Path | None]
+) -> list[str]:
     """Write a script for each GPU, whose name replaces {arch} in the path. Return notes."""
     if len(gaps) > 1 and "{arch}" not in str(template):
         raise UsageError(
@@ -33,6 +36,7 @@ def write(template: Path, gaps: Mapping[str, Mapping[str, Problem]]) -> list[str
     notes = []
     for arch, problems in gaps.items():
         path = Path(str(template).replace("{arch}", arch))
+        files.require_apart(path, inputs, "give the script a name of its own")
         commands, beyond = [], []
         for key, problem in problems.items():
             if words := driver.arguments(problem):
@@ -42,9 +46,10 @@ def write(template: Path, gaps: Mapping[str, Mapping[str, Problem]]) -> list[str
                 beyond.append(key)
         tail = "".join(f"\n# MIOpenDriver cannot pose {key}\n" for key in beyond)
         files.write(path, _HEAD.format(count=len(commands), arch=arch) + "".join(commands) + tail)
-        if path.is_file():
-            mode = path.stat().st_mode
-            path.chmod(mode | (mode & 0o444) >> 2)
+        with suppress(OSError):  # Some file systems have no modes, and sh needs none.
+            if path.is_file():
+                mode = path.stat().st_mode
+                path.chmod(mode | (mode & 0o444) >> 2)
         notes.append(f"wrote {path}; tuning commands in it: {len(commands)}")
         if beyond:
             notes.append(

@@ -1,7 +1,6 @@
 """The [tuning] section of the configuration."""
 
 import os
-from pathlib import Path
 from typing import Any, Self
 
 from msgspec import field
@@ -33,10 +32,10 @@ class Settings(Table):
         """Combine the file, MIOpen's environment variables and the flags; the last wins."""
         settings = config.section("tuning", cls)
         folder = config.path.parent
-        settings.db = [str(folder / Path(path).expanduser()) for path in settings.db]
+        settings.db = [str(folder / os.path.expanduser(path)) for path in settings.db]
         for name in ("user_db", "baseline"):
             if path := getattr(settings, name):
-                setattr(settings, name, str(folder / Path(path).expanduser()))
+                setattr(settings, name, str(folder / os.path.expanduser(path)))
         settings._check(config)
         if system := os.environ.get("MIOPEN_SYSTEM_DB_PATH"):
             settings.db = [system]

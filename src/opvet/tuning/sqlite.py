@@ -1,14 +1,14 @@
 """The perf-db in its SQLite form, read and written as the records of the text form."""
 
+import os
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from opvet import compression, files
 from opvet.errors import UsageError
-from opvet.tuning import reading
 from opvet.tuning.problem import PERF_COLUMNS, PERF_KEY
 from opvet.tuning.records import Records, perf_items
 
@@ -29,14 +29,13 @@ _FEW_KEYS = 10_000
 
 def holds(path: Path) -> bool:
     """Whether the file is a SQLite database."""
-    with reading.opened(path) as stream:
-        return stream.read(16) == b"SQLite format 3\0"
+    return next(compression.chunks(path), b"").startswith(b"SQLite format 3\0")
 
 
 def journal(path: Path) -> Path | None:
-    """Find the write-ahead log in which a running or killed program left its latest records."""
-    log = Path(f"{path.resolve()}-wal")
-    return log if log.is_file() and log.stat().st_size else None
+    """Find the log without which the database of a running or killed program is not whole."""
+    logs = (Path(f"{os.path.realpath(path)}-{kind}") for kind in ("wal", "journal"))
+    return next((log for log in logs if os.path.isfile(log) and log.stat().st_size), None)
 
 
 def read(path: Path, keys: Collection[str] | None = None) -> tuple[Records, set[str]]:
@@ -60,20 +59,23 @@ def read(path: Path, keys: Collection[str] | None = None) -> tuple[Records, set[
 
 @contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    with ExitStack() as stack, reading.opened(path) as stream:
-        # Even a read-only connection to a user's database leaves files beside it; an immutable
-        # one does not, but is blind to the journal. So a database with a journal is read in a copy.
-        address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
-        if (log := journal(path)) or path.suffix == ".bz2":
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "db")
-            copy.write_bytes(stream.read())
-            if log:
-                shutil.copyfile(log, f"{copy}-wal")
-            address = copy.as_uri()
-        try:
+    try:
+        with ExitStack() as stack:
+            # Even a read-only connection to a user's database leaves files beside it. An immutable
+            # one does not, but is blind to the journal. So one with a journal is read in a copy.
+            if (log := journal(path)) or compression.is_packed(path):
+                copy = stack.enter_context(compression.plain_copy(path))
+                if log:
+                    shutil.copyfile(log, f"{copy}-{log.name.rpartition('-')[2]}")
+                address = copy.as_uri()
+            else:
+                files.require_whole_database(path, str(path))
+                address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
             yield stack.enter_context(closing(sqlite3.connect(address, uri=True)))
-        except sqlite3.Error as error:
-            raise UsageError(f"{path}: not a readable MIOpen perf-db: {error}") from error
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+    except (sqlite3.Error, UnicodeDecodeError, KeyError) as error:
+        raise UsageError(f"{path}: not a readable MIOpen perf-db: {error}") from error
 
 
 def render(records: Records, path: Path) -> bytes:
@@ -84,7 +86,10 @@ def render(records: Records, path: Path) -> bytes:
         for key, record in records.items():
             if not PERF_KEY.fullmatch(key) or key.endswith("xTF32"):
                 raise UsageError(f"{path}: the SQLite form cannot hold {key}", "write a .udb.txt")
-            config = database.execute(add, key.split("x")).lastrowid
+            try:
+                config = database.execute(add, key.split("x")).lastrowid
+            except sqlite3.IntegrityError as error:
+                raise UsageError(f"{path}: {key} is another spelling of an earlier key") from error
             database.executemany(
                 "INSERT INTO perf_db (config, solver, params) VALUES (?, ?, ?)",
                 ((config, *item.split(":", 1)) for item in perf_items(record).values()),

@@ -31,6 +31,7 @@ class Workload:
     def __init__(self, arguments: Iterable[str], folder: Path = Path()) -> None:
         self.problems: list[Problem] = []
         self.notes: list[str] = []
+        self.files: list[Path] = []
         self.empty: list[str] = []
         """The arguments that name no convolution."""
         for argument in dict.fromkeys(arguments):
@@ -52,6 +53,7 @@ class Workload:
             if not os.path.exists(folder / argument):
                 return self._listed(Listing("argument", argument.splitlines()))
         elif (module := _MODULE.fullmatch(argument)) and not os.path.exists(folder / argument):
+            self.files.append(folder / module[1])
             return _traced(module, folder)
         if re.search(r"\.py(@|$)", argument):
             source = argument.partition("@")[0]
@@ -59,6 +61,7 @@ class Workload:
         path = folder / argument
         if argument.isalnum() and not os.path.exists(path):
             raise UsageError(f"{path}: no such file", "the one built-in set is resnet50")
+        self.files.append(path)
         return self._listed(Listing(str(path), reading.lines(path, newline="\n")))
 
     def _listed(self, listing: Listing) -> list[Problem]:
