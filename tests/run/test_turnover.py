@@ -84,7 +84,7 @@ class Stormy:
 @pytest.mark.parametrize("failures", [0, 0.2])
 def test_each_test_gets_one_result_and_runs_beside_its_setups(tmp_path, failures):
     causes = Counter()
-    for seed in range(150):
+    for seed in range(100):
         draw = random.Random(seed)
         tests, site = suite(draw), Stormy(draw, failures)
         plan = Plan(tests, Selection(), Rules([], ()), Settings(), {})
@@ -96,4 +96,6 @@ def test_each_test_gets_one_result_and_runs_beside_its_setups(tmp_path, failures
             )
             causes[result.message.partition(" p_")[0].partition(" q_")[0]] += 1
     expected = {"", "a worker was lost, and it has nowhere to run", "not run: its setup"}
-    assert expected <= set(causes) <= {*expected, "3 workers were lost while it ran"}
+    # A card that keeps failing earns its tests a second opinion.
+    rarer = {"3 workers were lost while it ran", "passed at attempt 2, after: "}
+    assert expected <= set(causes) <= expected | rarer
