@@ -187,7 +187,7 @@ def check(
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
-    if cluster:
+    if cluster is not None:
         from opvet.cluster.checks import run_checks
 
         run_checks(cluster, request, collector, jobs, timeout)
