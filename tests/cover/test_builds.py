@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 from collections import Counter
@@ -190,6 +191,17 @@ def test_gcov_of_another_compiler_is_named_with_both_versions(work, needs):
 def test_gcov_that_fails_or_prints_nothing_is_no_pass(work, built):
     for command in ("false", "true"):
         work.gate(built, "--gcov", command).refused("op.gcno")
+
+
+def test_unit_that_gcov_rejects_is_named_among_the_others(work, needs):
+    needs("g++", "gcov")
+    work.start({**BASE, "src/op.cc": OP})
+    counts = build(work) / "op.gcda"
+    content = bytearray(counts.read_bytes())
+    # The checksum of the function's graph, which only gcov compares.
+    content[re.search(rb"\0\0\0\x01[\x03\x0c]\0\0\0", content).end() + 8] ^= 1
+    counts.write_bytes(content)
+    work.cover("capture", counts.parent, "-o", "x").refused("op.gcno", "stale or damaged")
 
 
 def test_counts_in_other_trees_are_paired_and_added(work, compiler):

@@ -37,6 +37,14 @@ def test_record_is_found_however_two_files_were_joined(work, joint):
     assert work.tagged(work.export("extract", data, "--include", "b.cc")) == {"b.cc": {1: 2}}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "ending", "cause"), [("utf-16", "\r\n", "PowerShell"), ("utf-8", "\r", "CR alone")]
+)
+def test_tracefile_in_another_form_is_named(work, encoding, ending, cause):
+    text = ("TN:\n" + RECORD.format("a.cc", 1)).replace("\n", ending)
+    work.cover("merge", work.data(text.encode(encoding)), "-o", "x").refused(cause)
+
+
 def test_record_that_starts_inside_an_unwanted_one_is_refused(work):
     data = work.data(RECORD.format("a.cc", 1) + "SF:b.cc\nDA:1," + RECORD.format("a.cc", 1))
     work.cover("extract", data, "--include", "a.cc", "-o", "x").refused("data.info:5")
@@ -196,3 +204,9 @@ def test_coverages_settings_in_a_folder_are_not_data(work):
     work.trace({"a.cc": {1: 1}})
     work.data("[run]\n", ".coverage.toml")
     assert work.tagged(work.export("merge", work.out)) == {"a.cc": {1: 1}}
+
+
+@pytest.mark.parametrize("job", ["merge", "html"])
+def test_output_that_cannot_be_made_is_an_error(work, job):
+    data = work.trace({"a.cc": {1: 1}})
+    work.cover(job, data, "-o", data / "below").refused("cannot write")

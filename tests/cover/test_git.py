@@ -70,6 +70,8 @@ def test_forms_of_one_diff_agree(patch):
         *((b"".join(PATCH.splitlines(True)[:n]), "patch:") for n in range(1, 8)),
         (PATCH + b"+more\n", "more lines"),
         (PATCH + PATCH, "twice"),
+        (PATCH.replace(b"\n", b"\r"), "CR alone"),
+        (PATCH.replace(b"+++ b/a.c", b"+++ b/a.c~"), "not the file"),
         (b"diff --cc a.c\n", "combined"),
         (b"\x1b[1m" + PATCH.replace(b"\n", b"\n\x1b[m"), "not a unified diff"),
         (PATCH.decode().encode("utf-16"), "UTF-8"),

@@ -109,33 +109,9 @@ def test_only_the_last_verdict_approves_in_any_order_of_reviews(tmp_path, histor
 
 
 TOKENS = [
-    *[
-        "{",
-        "}",
-        "(",
-        ")",
-        ";",
-        "<",
-        ">",
-        "[]",
-        "=",
-        ":",
-        '"',
-        'R"(',
-        ')"',
-        "/*",
-        "*/",
-        "//",
-        "\\",
-        "f",
-        "x",
-        "M_M",
-        "struct",
-        "namespace",
-        "__device__",
-        "def",
-    ],
-    *("\n", "\n", "\r\n", "\n#if A\n", "\n#else\n", "\n#endif\n", "void f() {\n", "\0"),
+    *'{}();<>=:"\\fx\n\n\0',
+    *("[]", 'R"(', ')"', "/*", "*/", "//", "M_M", "struct", "namespace", "__device__", "def"),
+    *("\r\n", "\n#if A\n", "\n#else\n", "\n#endif\n", "void f() {\n"),
 ]
 
 

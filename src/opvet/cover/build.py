@@ -18,7 +18,8 @@ from opvet.cover.record import Entry, Record, checked
 from opvet.cover.units import Unit
 
 _SAMPLE = 16
-_AHEAD = 16
+_AHEAD = 8
+_BATCH_BYTES, _BATCH_UNITS = 3 << 19, 32
 _FEW_NAMES = 8
 _REVERSED_STEM = re.compile(rb"\.[^/\\\0]*")
 
@@ -95,24 +96,37 @@ class Build:
     def _decode(self, chosen: Iterable[Unit]) -> Iterator[Decoded]:
         workers = parallel.cores()
         # Huge pages cost a few megabytes, so the units that set the peak go without.
-        large = 0.8 * max(os.path.getsize(unit.notes) for unit in self._units)
+        large = max(_BATCH_BYTES, 0.8 * max(os.path.getsize(unit.notes) for unit in self._units))
 
         def finish(future: Future[Iterator[Decoded]], folder: Path) -> Iterator[Decoded]:
             yield from future.result()
             shutil.rmtree(folder)
 
-        # One gcov for each unit, since gcov keeps the memory of every unit until it exits.
         with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
             waiting: deque[Iterator[Decoded]] = deque()
-            for index, unit in enumerate(chosen):
+            for index, (batch, size) in enumerate(_batches(chosen)):
                 folder = Path(scratch, str(index))
-                small = os.path.getsize(unit.notes) < large
-                future = pool.submit(gcov.decode, unit, self._command, folder, small)
+                future = pool.submit(gcov.decode, batch, self._command, folder, size <= large)
                 waiting.append(finish(future, folder))
                 if len(waiting) > _AHEAD * workers:
                     yield from waiting.popleft()
             for decoded in waiting:
                 yield from decoded
+
+
+def _batches(chosen: Iterable[Unit]) -> Iterator[tuple[list[Unit], int]]:
+    """Group small units, with the size of their notes. gcov keeps their memory until it exits."""
+    batch: list[Unit] = []
+    total = 0
+    for unit in chosen:
+        size = os.path.getsize(unit.notes)
+        if batch and (total + size > _BATCH_BYTES or len(batch) == _BATCH_UNITS):
+            yield batch, total
+            batch, total = [], 0
+        batch.append(unit)
+        total += size
+    if batch:
+        yield batch, total
 
 
 def _mentioning(candidates: list[Unit], names: Collection[str]) -> Iterator[Unit]:

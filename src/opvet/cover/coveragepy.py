@@ -27,6 +27,8 @@ def read(
         data = coverage.CoverageData(copy)
         try:
             data.read()
+            if not all(isinstance(name, str) for name in data.measured_files()):
+                raise ValueError("a file has no name")
             return [
                 Entry(
                     (name,),

@@ -146,6 +146,8 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
     with path.open("rb") as stream:
         head = stream.read(4096)
     if tracefile.recognises(head):
+        if b"\r" in head.strip() and b"\n" not in head:
+            raise UsageError(f"{label}: its lines end in CR alone", "save it with LF or CRLF")
         entries = tracefile.Tracefile(path, label, coverage.notes).entries(coverage.wanted)
     elif head.startswith(b"SQLite format 3"):
         from opvet.cover import coveragepy

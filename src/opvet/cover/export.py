@@ -84,10 +84,13 @@ def _select(
 ) -> tuple[list[str], list[str]]:
     """Choose files by their path from the root or, as with lcov, by their absolute path."""
     repository = coverage.repository
-    spellings = {name: {repository.local(name)} for name in sorted(coverage.files)}
-    if any(one.startswith(("/", "*/")) for one in include.patterns + exclude.patterns):
-        for name, paths in spellings.items():
-            paths.add(os.path.join(repository.root, name))
+    absolute = any(one.startswith(("/", "*/")) for one in include.patterns + exclude.patterns)
+    spellings = {
+        name: (repository.local(name), os.path.join(repository.root, name))
+        if absolute
+        else (repository.local(name),)
+        for name in sorted(coverage.files)
+    }
     names = [
         name
         for name, paths in spellings.items()

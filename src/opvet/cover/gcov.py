@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from itertools import chain, count, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from opvet.errors import UsageError
 
 # File times say nothing here: a fresh checkout is newer than any build.
 _HARMLESS = re.compile("assuming not executed|no functions found|is newer than|only once per")
-# gcov spends a third of its time on page faults, which a heap of huge pages avoids.
+# On a large unit gcov spends a third of its time on page faults, which a heap of huge pages avoids.
 _HUGE_PAGES = {b"GLIBC_TUNABLES": b"glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"}
 _REWRITTEN = re.compile(rb"\.cu(?:\0|dafe)")
 """The notes of a unit that went through nvcc."""
@@ -66,16 +67,48 @@ class Counts(NamedTuple):
 Decoded = tuple[str, Callable[[], Counts]]
 """A source's path, and a way to get what one unit says about it."""
 
-_document = msgspec.json.Decoder(_Document).decode
+_documents = msgspec.json.Decoder(_Document).decode_lines
 _lines = msgspec.json.Decoder(list[Line]).decode
 _functions = msgspec.json.Decoder(list[Function]).decode
 
 
-def decode(unit: Unit, given: str | None, folder: Path, huge_pages: bool) -> Iterator[Decoded]:
-    """Check a unit, and run the given gcov or a fit one on it.
+class _Job(NamedTuple):
+    unit: Unit
+    header: Header
+    command: list[str]
+    clang: bool
+    exact: bool
+
+
+def decode(
+    batch: list[Unit], given: str | None, folder: Path, huge_pages: bool
+) -> Iterator[Decoded]:
+    """Check some units, and run the given gcov or a fit one on them.
 
     The output waits in the new scratch folder until the result is iterated.
     """
+    folder.mkdir()
+    places = (folder / str(number) for number in count())
+    defaults = _HUGE_PAGES if huge_pages else {}
+
+    def run(jobs: list[_Job]) -> Iterator[Decoded]:
+        # llvm-cov's reports do not say which unit they are about.
+        if len(jobs) > 1 and jobs[0].clang:
+            return chain(*(run([job]) for job in jobs))
+        try:
+            _run(jobs, place := next(places), defaults)
+        except UsageError:
+            if len(jobs) == 1:
+                raise
+            # One by one, the error names its unit.
+            return chain(*(run([job]) for job in jobs))
+        return _read_intermediate(place, jobs[0].unit) if jobs[0].clang else _read_json(place, jobs)
+
+    alike = groupby((_prepare(unit, given) for unit in batch), key=lambda job: job.command)
+    return chain(*(run(list(jobs)) for _, jobs in alike))
+
+
+def _prepare(unit: Unit, given: str | None) -> _Job:
     notes = Path(unit.notes).read_bytes()
     header, clang = units.check_notes(notes, unit.notes)
     if unit.counts:
@@ -88,24 +121,26 @@ def decode(unit: Unit, given: str | None, folder: Path, huge_pages: bool) -> Ite
     command = _command(given, header.version[0], clang)
     if clang:
         # llvm-cov's annotated text needs the source. Its intermediate format does not.
-        _run([*command, "-i", "-b"], unit, header, folder, {})
-        return _read_intermediate(folder, unit)
+        return _Job(unit, header, [*command, "-i", "-b"], clang, exact=False)
     options = ["--json-format", "--stdout", "--branch-probabilities"]
     # Where the project's paths share a top folder, gcov can skip the system's headers.
     if top := units.top_folder(notes, header):
         options += ["--relative-only", f"--source-prefix={top}"]
-    _run(command + options, unit, header, folder, _HUGE_PAGES if huge_pages else {})
-    return _read_json(folder, unit, exact=not _REWRITTEN.search(notes))
+    return _Job(unit, header, command + options, clang, exact=not _REWRITTEN.search(notes))
 
 
-def _read_json(folder: Path, unit: Unit, exact: bool) -> Iterator[Decoded]:
+def _read_json(folder: Path, jobs: list[_Job]) -> Iterator[Decoded]:
+    place = jobs[0].unit.notes
     try:
-        document = _document((folder / "output").read_bytes())
+        documents = _documents((folder / "output").read_bytes())
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{unit.notes}: cannot read what gcov printed: {error}") from error
-    for file in document.files:
-        path = os.path.join(document.current_working_directory, file.file)
-        yield path, functools.partial(_counts, file, exact)
+        raise UsageError(f"{place}: cannot read what gcov printed: {error}") from error
+    if len(documents) != len(jobs):
+        raise UsageError(f"{place}: gcov printed {len(documents)} reports, not {len(jobs)}")
+    for job, document in zip(jobs, documents, strict=True):
+        for file in document.files:
+            path = os.path.join(document.current_working_directory, file.file)
+            yield path, functools.partial(_counts, file, job.exact)
 
 
 def _counts(file: _File, exact: bool) -> Counts:
@@ -127,17 +162,17 @@ def _command(given: str | None, major: int, clang: bool) -> list[str]:
     return [os.path.abspath(program), *(words[1:] or ["gcov"] * ("llvm-cov" in Path(program).name))]
 
 
-def _run(
-    command: list[str], unit: Unit, header: Header, folder: Path, defaults: dict[bytes, bytes]
-) -> None:
-    # Links put the two files side by side, and keep gcov out of the user's folders.
+def _run(jobs: list[_Job], folder: Path, defaults: dict[bytes, bytes]) -> None:
+    # Links put a unit's two files side by side, and keep gcov out of the user's folders.
     folder.mkdir()
-    (folder / "unit.gcno").symlink_to(unit.notes)
-    if unit.counts:
-        (folder / "unit.gcda").symlink_to(unit.counts)
+    for index, job in enumerate(jobs):
+        os.symlink(job.unit.notes, f"{folder}/{index}.gcno")
+        if job.unit.counts:
+            os.symlink(job.unit.counts, f"{folder}/{index}.gcda")
+    unit, header, command, *_ = jobs[0]
     with (folder / "output").open("wb") as output:
         done = subprocess.run(
-            [*command, "unit.gcno"],
+            [*command, *(f"{index}.gcno" for index in range(len(jobs)))],
             stdout=output,
             stderr=subprocess.PIPE,
             cwd=folder,
@@ -162,7 +197,7 @@ def _run(
 
 def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
     """Read llvm-cov's intermediate format, which says of a branch only whether it was taken."""
-    if not (written := folder / "unit.gcno.gcov").exists():
+    if not (written := folder / "0.gcno.gcov").exists():
         raise UsageError(f"{unit.notes}: llvm-cov wrote no report", "use LLVM 11 or later")
     for section in os.fsdecode(b"\n" + written.read_bytes()).split("\nfile:")[1:]:
         source, *rows = section.splitlines()
@@ -176,8 +211,8 @@ def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
             elif tag == "branch":
                 lines[number].branches += (Branch(int(value == "taken")),)
             elif tag == "function":
-                count, _, name = value.partition(",")
-                functions.append(Function(name, int(number), int(count)))
+                calls, _, name = value.partition(",")
+                functions.append(Function(name, int(number), int(calls)))
         yield (
             _locate(source, unit),
             functools.partial(Counts, list(lines.values()), functions, False),

@@ -45,6 +45,8 @@ class Change(Struct):
 
 def parse(patch: bytes, source: str) -> list[Change]:
     """Read a diff. `source` names it in errors."""
+    if b"\n" not in patch and b"\r" in patch.strip():
+        raise UsageError(f"{source}: its lines end in CR alone", _REMAKE)
     changes: dict[str, Change] = {}
     reader = _Reader(patch, source)
     for change in reader.changes():
@@ -97,7 +99,7 @@ class _Reader:
                 raise self.error("this file's lines are left out", "make the diff with diff -ruN")
             elif not self.from_git and (binary := _BINARY.fullmatch(line)):
                 self.position += 1
-                yield _plain_change(*map(_unquote, binary.groups()), opaque=True)
+                yield _plain_change(_unquote(binary[1]), _unquote(binary[2]), opaque=True)
             elif line.startswith((b"diff --cc ", b"diff --combined ")):
                 raise self.error("a combined diff of a merge has no single base")
             elif line.startswith((b"@@ -", b"+++ ")):
@@ -136,8 +138,11 @@ class _Reader:
             change.link |= line.endswith((b" 120000", b" 160000"))
             self.position += 1
         if self.at_names():
+            spelled = self.peek(1).removeprefix(b"+++ ").partition(b"\t")[0].rstrip()
             _, new = self.names()
             if not moved and new != os.devnull:
+                if not names.endswith(spelled):
+                    raise self.error(f"{new} is not the file that diff --git names")
                 change.path = new.split("/", 1)[-1] if prefixed else new
             self.hunks(change)
         elif not complete:

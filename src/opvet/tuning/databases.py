@@ -41,12 +41,14 @@ class Databases:
                 tuned += [solver for solver in records.perf_items(record) if solver not in tuned]
         # A user's find-db record replaces the system's whole.
         for database in self._find:
-            if (record := database.get(key)) and (items := records.find_items(record)):
-                break
+            if record := database.get(key):
+                items = records.find_items(record)
+                if len(items) <= record.count(";") and len(items) < records.count_items(record):
+                    self.damaged.add(key)
+                if items:
+                    break
         else:
             return Finding("unlisted", "", tuned, [])
-        if len(items) <= record.count(";") and len(items) < records.count_items(record):
-            self.damaged.add(key)
         untuned = [s for _, s, _ in items if s not in tuned and self.is_tunable(s)]
         best = items[0][1]
         verdict = "tuned" if best in tuned else "missing" if best in untuned else "untunable"

@@ -22,7 +22,7 @@ def scan(path: Path, notes: list[str]) -> Iterator[tuple[str, str, bool]]:
         key, _, record = line.strip().partition("=")
         if key[-1:] == record[:1] == "\0":
             raise UsageError(f"{path}:{number}: not UTF-8 text", "save the file as UTF-8")
-        if key and ":" in record and " " not in key:
+        if key[:1].isalnum() and ":" in record and " " not in key:
             found = True
             yield key, record, line[-1] == "\n"
         elif not line.isspace():
