@@ -54,6 +54,12 @@ def test_any_other_address_is_refused(given):
         address.safe(given)
 
 
+def test_a_cluster_inside_another_process_is_named_as_such():
+    with pytest.raises(UsageError, match="only the process that made") as refusal:
+        address.safe("inproc://127.0.0.1/77/1")
+    assert 'protocol="tcp://"' in refusal.value.hint
+
+
 @given(st.lists(st.sampled_from(["tcp", "tls", "://", "127.0.0.1", "a", ":9", ".", "@", "[", "]"])))
 def test_dask_reads_what_is_allowed_as_encrypted_or_loopback(pieces):
     addressing = pytest.importorskip("distributed.comm.addressing")
@@ -93,7 +99,7 @@ def test_without_dask_the_install_command_is_given(opvet, monkeypatch):
     monkeypatch.delitem(sys.modules, "opvet.cluster.transport", raising=False)
     outcome = opvet("run", ".", "--cluster", "127.0.0.1:9")
     assert outcome.code == 2
-    assert "pip install 'opvet[cluster]'" in outcome.output
+    assert 'pip install "dask[distributed]"' in outcome.output
 
 
 def test_only_named_variables_are_sent():

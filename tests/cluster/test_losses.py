@@ -36,7 +36,7 @@ def staff(cluster, tmp_path):
 
     def staff(count, signal):
         while len(cluster.processes) > count + 1:
-            cluster.kill(max(cluster.processes))
+            cluster.kill(max(cluster.processes))  # Never the scheduler, which sorts first.
         while len(cluster.processes) < count + 1:
             cluster.add(f"w{next(_numbers)}")
         cluster.wait()
@@ -53,8 +53,15 @@ def staff(cluster, tmp_path):
         cluster.kill((tmp_path / "lost" / "name").read_text().strip())
 
 
+@pytest.fixture
+def hasty(monkeypatch):
+    """Wait neither for a lost worker's children nor for its return."""
+    for name in ("GRACE", "TO_RETURN", "TO_REGISTER"):
+        monkeypatch.setattr(f"opvet.cluster.fleet.{name}", 0)
+
+
 def test_a_killed_workers_tests_move_with_their_fixture_and_count_once(
-    opvet, cluster, staff, ctests, tmp_path, is_dead
+    opvet, cluster, staff, ctests, tmp_path, is_dead, wait_for, hasty
 ):
     sabotage = staff(3, "KILL")
     (tmp_path / "a.c").write_text("int main(void) { return 0; }\n")
@@ -77,10 +84,12 @@ def test_a_killed_workers_tests_move_with_their_fixture_and_count_once(
     assert (build / "setups").read_text() == "\n" * 3
     assert (tmp_path / "a.gcda").read_bytes() == counters
     assert f"worker {lost} was lost" in spread.output
-    assert is_dead((tmp_path / "lost" / "child").read_text())
+    wait_for(lambda: is_dead((tmp_path / "lost" / "child").read_text()))
 
 
-def test_a_killed_workers_cells_are_checked_by_another(opvet, cluster, staff, tmp_path, is_dead):
+def test_a_killed_workers_cells_are_checked_by_another(
+    opvet, cluster, staff, tmp_path, is_dead, wait_for, hasty
+):
     (tmp_path / "kernels.py").write_text(
         "import os, opvet\n"
         "def kernel(x):\n"
@@ -92,7 +101,7 @@ def test_a_killed_workers_cells_are_checked_by_another(opvet, cluster, staff, tm
     outcome = opvet("check", "kernels.py", "--cluster", cluster.address)
     assert (outcome.code, list(outcome.statuses.values())) == (0, ["pass", "pass"])
     assert len(set(outcome.workers.values())) == 2
-    assert is_dead((tmp_path / "lost" / "child").read_text())
+    wait_for(lambda: is_dead((tmp_path / "lost" / "child").read_text()))
 
 
 def test_a_frozen_workers_children_die_before_its_test_starts_again(opvet, cluster, staff, ctests):
@@ -104,12 +113,23 @@ def test_a_frozen_workers_children_die_before_its_test_starts_again(opvet, clust
     assert "was lost: it did not answer for 5 s" in outcome.output
 
 
-def test_losing_every_worker_is_an_error_and_so_is_having_none(opvet, cluster, staff, ctests):
+def test_losing_every_worker_is_an_error_and_so_is_having_none(
+    opvet, cluster, staff, ctests, hasty
+):
     ctests(kills=staff(1, "KILL"), later=("true", "DEPENDS kills"))
     words = ("run", "build", "--devices", "cpu", "--cluster", cluster.address)
-    outcome = opvet(*words, env={"OPVET_CLUSTER_PATIENCE": "4"})
+    outcome = opvet(*words)
     assert (outcome.code, outcome.statuses) == (8, {"kills": "error", "later": "error"})
     assert "a worker was lost" in outcome.results["kills"]["message"]
     outcome = opvet(*words)
     assert outcome.code == 2
     assert "has no workers" in outcome.output
+
+
+def test_a_worker_that_is_still_starting_is_waited_for(opvet, cluster, staff, ctests, monkeypatch):
+    staff(0, "KILL")
+    ctests(one="true")
+    monkeypatch.setattr("opvet.cluster.fleet.TO_REGISTER", 120)
+    cluster.add(name := f"w{next(_numbers)}")
+    outcome = opvet("run", "build", "--devices", "cpu", "--cluster", cluster.address)
+    assert (outcome.code, outcome.workers) == (0, {"one": name})

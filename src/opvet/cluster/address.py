@@ -33,10 +33,17 @@ def of_scheduler(given: str) -> str:
 
 def safe(given: str) -> str:
     """Spell an address out, so that Dask reads it as we did, or refuse it."""
+    if given.startswith("inproc://"):
+        raise UsageError(
+            f"{given}: only the process that made this cluster can reach it",
+            'give LocalCluster protocol="tcp://" and host="127.0.0.1"',
+        )
     match = _ADDRESS.fullmatch(given.strip())
     port = int(match["port"] or _PORT) if match else 0
     if not match or not 0 < port < 1 << 16:
-        raise UsageError(f'"{given}" is not an address', "write tls://HOST:PORT")
+        raise UsageError(
+            f'"{given}" is not an address', "write tls://HOST:PORT, or tcp://127.0.0.1:PORT"
+        )
     scheme, host = (match["scheme"] or "tcp").lower(), match["host"].lower()
     if scheme not in ("tcp", "tls"):
         raise UsageError(f"{given}: opvet speaks only tls://, and tcp:// on loopback")

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 PATIENCE = "OPVET_CLUSTER_PATIENCE"
 _USUAL_PATIENCE = 15.0
+TO_REGISTER = 5.0
+"""The seconds that a cluster with no workers has to get one."""
+TO_RETURN = 15.0
+"""The seconds that a nanny has to start a worker again, if no other can do its work."""
 
 
 @dataclass(eq=False)
@@ -90,6 +94,9 @@ class Fleet:
         self._transport = Transport(self._scheduler, self._patience)
         try:
             self._wait_until(lambda: self._listed)
+            # A script may have started its workers only a moment ago.
+            deadline = time.monotonic() + TO_REGISTER
+            self._wait_until(lambda: bool(self._members) or time.monotonic() > deadline)
             self._wait_until(lambda: all(member.host for member in self._members.values()))
             if not self._members:
                 raise UsageError(
@@ -158,10 +165,9 @@ class Fleet:
     def _is_gone(self, member: _Member) -> bool:
         if member.quiet_at is None or (late := time.monotonic() - member.quiet_at) < 0:
             return False
-        # A nanny may be starting it again, which is worth a wait if no other can do its work.
         others = (other.host for other in self._members.values() if other.has_files)
         replaced = any(not _cards(member.host) - _cards(other) for other in others)
-        return replaced or self.hurried or late > self._patience
+        return replaced or self.hurried or late > min(TO_RETURN, self._patience)
 
     def _employ(self, member: _Member) -> Host:
         assert member.host

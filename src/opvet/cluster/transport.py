@@ -26,7 +26,7 @@ try:
     from opvet.cluster import relay
 except ImportError as error:
     raise UsageError(
-        f"--cluster needs Dask: {error}", "install it with: pip install 'opvet[cluster]'"
+        f"--cluster needs Dask: {error}", 'install it with: pip install "dask[distributed]"'
     ) from error
 
 _TO_CONNECT = 5.0
