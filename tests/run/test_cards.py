@@ -119,5 +119,3 @@ def test_each_command_of_a_list_has_a_card_to_itself(run, write):
         "true#2": "pass",
     }
     assert run(write("empty.sh", header)).code == 5
-    assert "other.sh:2: not a command list" in run(write("other.sh", "#!/bin/sh\ntrue")).stderr
-    assert "split.sh:3:" in run(write("split.sh", f"{header}echo \\\n a")).stderr

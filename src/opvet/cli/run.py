@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvet.cli.devices import devices_option
+from opvet.cli.devices import devices_option, profile_option
 from opvet.cli.output import (
     Command,
     Output,
@@ -73,7 +73,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 @click.option("--paddle-summary", is_flag=True, help="Print Paddle's ipipe_log_param_* lines.")
 @baseline_options
 @config_option
-@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
+@profile_option
 @output_options
 def run(
     paths: tuple[str, ...],
@@ -99,6 +99,7 @@ def run(
     from opvet.config import PROFILE, STAND_IN, Config
     from opvet.devices import discovery
     from opvet.errors import UsageError
+    from opvet.report.text import printable
     from opvet.results import Exit, Status
     from opvet.run import cmake_regex, paddle, state
     from opvet.run import settings as run_settings
@@ -140,7 +141,8 @@ def run(
         if report.failures or report.interrupted or not listed:
             report.results = report.failures
             output.finish(report, Exit.TESTS_FAILED)
-        click.echo("\n".join(listed))
+        output.terminal.echo(printable(output.terminal.secrets.hide("\n".join(listed))))
+        output.write(report)
         return
     session.excuse = baseline.apply
     _run_in_view(session, base, output)
@@ -155,7 +157,7 @@ def run(
 def _run_in_view(session: Session, base: str | None, output: Output) -> None:
     from opvet.run.progress import Progress
 
-    progress = Progress()
+    progress = Progress(output.terminal.secrets.hide)
 
     def show(result: Result) -> None:
         progress.erase()

@@ -14,6 +14,7 @@ import msgspec
 from opvet import files, git
 from opvet.errors import UsageError
 from opvet.git import diff
+from opvet.report.text import inert, printable
 from opvet.results import Report
 from opvet.run.model import Test
 from opvet.run.suites import ctest_listing
@@ -37,8 +38,18 @@ def since(base: str, build_config: str | None) -> IsNew:
         except msgspec.DecodeError as error:
             raise UsageError(f"{path}: not a report of opvet run: {error}") from error
     else:
-        known = {line.strip() for line in text.split("\n")}
-    return lambda test, name: (name if test.has_cases else test.name).strip() not in known
+        listed = {line.strip() for line in text.split("\n")}
+        return lambda test, name: listed.isdisjoint(_spellings(_own_name(test, name)))
+    return lambda test, name: _own_name(test, name) not in known
+
+
+def _own_name(test: Test, name: str) -> str:
+    return (name if test.has_cases else test.name).strip()
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    """Give a name as it is, and as --list prints it."""
+    return name, inert(printable(name))
 
 
 class _Revision:

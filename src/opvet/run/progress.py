@@ -3,8 +3,9 @@
 import os
 import sys
 import unicodedata
+from collections.abc import Callable
 
-from opvet.report.text import printable
+from opvet.report.text import inert, one_line
 from opvet.run.plan import Job
 from opvet.run.runner import Runner
 from opvet.run.scheduler import Lease
@@ -15,7 +16,9 @@ _PLAIN_SECONDS = 60
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, hide: Callable[[str], str]) -> None:
+        """`hide` takes the secrets out of a line."""
+        self._hide = hide
         dumb = os.environ.get("TERM") == "dumb" or os.environ.get("CI")
         self._live = sys.stderr.isatty() and sys.stdout.isatty() and not dumb
         self._due = 0.0 if self._live else _PLAIN_SECONDS
@@ -32,7 +35,9 @@ class Progress:
     def update(self, runner: Runner) -> None:
         if runner.clock >= self._due:
             began = runner.clock
-            lines = describe(runner)
+            lines = [
+                inert(one_line(self._hide(line))).replace("\t", " ") for line in describe(runner)
+            ]
             # With very many tests the estimate is slow to make, so make it less often.
             pause = max(
                 _LIVE_SECONDS if self._live else _PLAIN_SECONDS, 20 * (runner.clock - began)
@@ -64,16 +69,15 @@ def describe(runner: Runner) -> list[str]:
     ]
 
     def activity(leases: list[Lease[Job]]) -> str:
-        names = (
+        return ", ".join(
             f"{lease.task.work.test.id} ({_duration(now - lease.started)})" for lease in leases
         )
-        return printable(", ".join(names)).replace("\n", " ").replace("\t", " ")
 
     for card in (card for host in runner.hosts.values() for card in host.machine.cards):
         leases = [lease for lease in scheduler.running if card in lease.claim.shares]
         state = activity(leases) or ("idle" if card in scheduler.cards else "retired")
         label = "cpu" if card.id == "cpu" else f"{card.kind}:{card.id}"[:17]
-        where = f"on {printable(card.host)}: " * bool(card.host)
+        where = f"on {card.host}: " * bool(card.host)
         lines.append(f"{label:>11} {where}{state}")
     if cardless := [lease for lease in scheduler.running if not lease.cards]:
         lines.append(f"{'no card':>11} {activity(cardless)}")

@@ -60,6 +60,12 @@ class Selection:
                     pending.append(step)
         return [test for test in tests if test in chosen]
 
+    def unused(self, ids: Collection[str]) -> list[str]:
+        """Name each of several -R patterns that chose nothing in a run that could take it all."""
+        if len(self.include) < 2 or self.shard or self.ids is not None:
+            return []
+        return [regex.source for regex in self.include if not any(map(regex.search, ids))]
+
     def takes_whole(self, file: Test) -> bool:
         return not self.filters and not file.only and (self.ids is None or file.id in self.ids)
 

@@ -1,5 +1,7 @@
 """One run, from paths to a report, with the records that it leaves."""
 
+import os
+import re
 import shlex
 import tempfile
 from collections import Counter
@@ -21,6 +23,12 @@ from opvet.run.runner import Runner
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
 from opvet.run.site import LocalSite, Site
+
+_OUTER_FILTERS = {
+    "GTEST_FILTER": r"[^*]",
+    "PYTEST_ADDOPTS": r"(^|\s)(-k|-m|--deselect|--ignore)",
+}
+"""Variables that hide tests from opvet, and the values by which they do."""
 
 
 class Session:
@@ -70,11 +78,20 @@ class Session:
         if base:
             new = sum("new" in result.details for result in self.report.results)
             notes.append(f"tests new since {base}: {new}")
-        if self._selection.takes_all and (unused := self._rules.unused()):
-            notes.append(f"rules that match no test: {', '.join(unused)}")
-        if not self.report.results:
-            notes.append("no test was selected" if self._any_tests else "the suites hold no tests")
+        notes += self._notes_on_the_selection()
         return self.report
+
+    def _notes_on_the_selection(self) -> Iterator[str]:
+        ids = [result.id for result in self.report.results]
+        if self._selection.takes_all and (unused := self._rules.unused()):
+            yield f"rules that match no test: {', '.join(unused)}"
+        if not ids:
+            yield "no test was selected" if self._any_tests else "the suites hold no tests"
+        elif not self.report.interrupted:
+            yield from (f'-R "{source}" chose no test' for source in self._selection.unused(ids))
+        for name, pattern in _OUTER_FILTERS.items():
+            if re.search(pattern, value := os.environ.get(name, "")):
+                yield f"{name}={value}: the tests that this leaves out are not counted"
 
     def result(self, job: Job, result: Result) -> Result:
         test, details = job.test, result.details
@@ -131,10 +148,12 @@ class Session:
             from opvet.run import newness
 
             is_new = newness.since(base, self._settings.build_config)
-        tests = suites.load(
+        tests, empty = suites.load(
             self._paths, self._settings, self._hosts[0].machine, self._selection.names
         )
         self._any_tests = bool(tests)
+        # One suite's passes must not cover for another that was configured without its tests.
+        self.report.missing += [f"{path} holds no tests" for path in empty if tests]
         seconds = self._history.seconds
         return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MARK = "=== opvet test: "
+_COROUTINE, _GENERATOR = 0x80, 0x20 | 0x200
+"""Flags of code objects. inspect has them too, but is slow to import."""
 
 
 class Recorder:
@@ -90,6 +92,21 @@ def unique(names: Iterable[str]) -> list[str]:
         seen[name] = seen.get(name, 0) + 1
         numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return numbered
+
+
+def hollow_pass(kind: Any, name: str) -> str | None:
+    """Tell why a method of a unittest class passed, if its body was never run."""
+    case = getattr(sys.modules.get("unittest"), "TestCase", None)
+    if not (case and isinstance(kind, type) and issubclass(kind, case)):
+        return None
+    flags = getattr(getattr(getattr(kind, name, None), "__code__", None), "co_flags", 0)
+    # A class that calls its methods in a way of its own may well finish them.
+    steps = ("__call__", "run", "_callTestMethod")
+    if any(getattr(kind, step, None) is not getattr(case, step, None) for step in steps):
+        return None
+    if flags & _COROUTINE:
+        return "its body never ran: an async test needs unittest.IsolatedAsyncioTestCase"
+    return "its body never ran, since it holds a yield" if flags & _GENERATOR else None
 
 
 def main(runner: str, events: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from .cases import Recorder, unique
+from .cases import Recorder, hollow_pass, unique
 
 _MARKER = (
     "cards(count=1, *, exclusive=False, memory=None, vendor=None, arch=None, timeout=None):"
@@ -90,6 +90,9 @@ class Plugin:
             verdict = ("error", f"it ended the session: {outcome.excinfo[1]!r}")
         else:
             verdict = _verdict(self._reports)
+        cause = verdict[0] == "pass" and hollow_pass(getattr(item, "cls", None), item.name)
+        if cause:
+            verdict = ("error", cause)
         seconds = sum(report.duration for report in self._reports if not hasattr(report, "context"))
         self.recorder.end(name, verdict[0], seconds, verdict[1])
 

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .cases import Recorder, unique
+from .cases import Recorder, hollow_pass, unique
 
 
 class _Result(unittest.TestResult):
@@ -84,7 +84,8 @@ class _Result(unittest.TestResult):
             self._note(test, "skipped", str(reason))
 
     def addSuccess(self, test: Any) -> None:
-        self._note(test, "pass", "")
+        cause = hollow_pass(type(test), getattr(test, "_testMethodName", ""))
+        self._note(test, "error" if cause else "pass", cause or "")
 
     def addExpectedFailure(self, test: Any, err: Any) -> None:
         self._note(test, "known", "expected to fail")
@@ -139,9 +140,12 @@ def run(recorder: Recorder) -> int:
     sys.path[:0] = [entry for entry in (folder, os.getcwd()) if entry not in sys.path]
     sys.argv[:] = [path]
     try:
-        with open(path, "rb") as source:
-            as_program = b"unittest.main(" in source.read()
-        if as_program:
+        with open(path, "rb") as stream:
+            source = stream.read()
+        if sys.flags.optimize and _has_assert(source):
+            recorder.end("", "error", 0, "PYTHONOPTIMIZE would remove its assert statements")
+            return 0
+        if b"unittest.main(" in source:
             unittest.TestProgram.runTests = run_tests  # type: ignore[method-assign,assignment]
             if "." in name:
                 runpy.run_module(name, run_name="__main__", alter_sys=True)
@@ -159,6 +163,12 @@ def run(recorder: Recorder) -> int:
     except Exception as error:
         recorder.end("", "error", 0, f"{error!r}\n{traceback.format_exc()}".rstrip())
     return 0
+
+
+def _has_assert(source: bytes) -> bool:
+    import ast
+
+    return any(isinstance(node, ast.Assert) for node in ast.walk(ast.parse(source)))
 
 
 def _load(name: str, path: str) -> Any:

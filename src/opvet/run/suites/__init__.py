@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from opvet.devices.cards import Machine
 from opvet.errors import UsageError
@@ -12,13 +13,25 @@ from opvet.run.model import Test
 from opvet.run.settings import Settings
 
 
+class Loaded(NamedTuple):
+    tests: list[Test]
+    empty: list[str]
+    """The paths that are known to hold no test."""
+
+
 def load(
     paths: Sequence[str], settings: Settings, machine: Machine, names: str | None = None
-) -> list[Test]:
+) -> Loaded:
     """List the tests, each under an id of its own. Some that do not match `names` may be absent."""
+    if not all(paths):  # Python would take it for the current folder.
+        raise UsageError("a PATH is empty", "is a shell variable not set?")
     tests: list[Test] = []
+    empty = []
     for given in {os.path.abspath(path): path for path in paths}.values():
-        for test in _load(given, settings, machine, names):
+        found = _load(given, settings, machine, names)
+        if not names and all(test.auxiliary for test in found):
+            empty.append(given)
+        for test in found:
             test.name = test.id = clean(test.id)
             test.source = test.source or given
             tests.append(test)
@@ -34,7 +47,7 @@ def load(
             while f"{test.name}#{seen[test.name]}" in taken:
                 seen[test.name] += 1
             test.id = f"{test.name}#{seen[test.name]}"
-    return tests
+    return Loaded(tests, empty)
 
 
 def _load(given: str, settings: Settings, machine: Machine, names: str | None) -> Sequence[Test]:

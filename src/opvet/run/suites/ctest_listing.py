@@ -121,7 +121,7 @@ def _quoted(text: Path | str) -> str:
 
 def _text(path: Path) -> str:
     with suppress(OSError):
-        return path.read_text(errors="replace")
+        return path.read_text("utf-8-sig", errors="replace")
     return ""
 
 

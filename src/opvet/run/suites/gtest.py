@@ -60,21 +60,25 @@ def load(path: Path) -> list[GoogleTest]:
         log = Log(listing)
         if status.fails:
             raise UsageError(f"{path} --gtest_list_tests: {cause}\n{log.tail(lines=10)}".rstrip())
-        lines = log.read(0, log.size).decode(errors="replace").splitlines()
-    tests, suite = [], None
-    for line in lines:
+        names = names_in(log.read(0, log.size).decode(errors="replace"))
+    if not names:
+        raise UsageError(f"{path}: --gtest_list_tests lists no case", "is it a GoogleTest program?")
+    return [
+        GoogleTest(id=name, program=program, skip="disabled" if _is_disabled(name) else None)
+        for name in names
+    ]
+
+
+def names_in(listing: str) -> list[str]:
+    names, suite = [], None
+    for line in listing.splitlines():
         if match := re.fullmatch(r"(\S+\.)(?:  # .*)?", line):
             suite = match[1]
         elif suite and (match := re.fullmatch(r"  (\S+)(?:  # .*)?", line)):
-            name = suite + match[1]
-            disabled = re.search(r"(^|[./])DISABLED_", name) and not _runs_disabled()
-            tests.append(
-                GoogleTest(id=name, program=program, skip="disabled" if disabled else None)
-            )
-    if not tests:
-        raise UsageError(f"{path}: --gtest_list_tests lists no case", "is it a GoogleTest program?")
-    return tests
+            names.append(suite + match[1])
+    return names
 
 
-def _runs_disabled() -> bool:
-    return os.environ.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0") != "0"
+def _is_disabled(name: str) -> bool:
+    runs_anyway = os.environ.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0") != "0"
+    return not runs_anyway and re.search(r"(^|[./])DISABLED_", name) is not None
