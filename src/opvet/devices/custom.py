@@ -15,8 +15,11 @@ class VendorSettings(Table):
     list: Annotated[str, Meta(pattern=r"\S")]
     """A shell command that lists the cards."""
     mask: Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")]
-    pattern: str = r"^\s*(?P<id>[^\s,]+)[\s,]*(?P<name>.*)"
-    """Finds a card in a line: the group `id`, and optionally `name`, `arch`, `memory` in MiB."""
+    pattern: str = r"^\s*(?P<id>[^\s,\d]*\d[^\s,]*)[\s,]*(?P<name>.*)"
+    """Finds a card in a line: the group `id`, and optionally `name`, `arch`, `memory` in MiB.
+
+    By default an id holds a digit, lest a heading or "No devices found" pass for a card.
+    """
 
     def __post_init__(self) -> None:
         try:
@@ -43,7 +46,7 @@ class CustomVendor:
     def _parse(self, output: str) -> list[Card]:
         found = []
         for line in output.splitlines():
-            if match := re.search(self._settings.pattern, line):
+            if (match := re.search(self._settings.pattern, line)) and match["id"]:
                 fields = match.groupdict()
                 name = (fields.get("name") or self._kind).strip()
                 memory = int(fields.get("memory") or 0) * MIB or None

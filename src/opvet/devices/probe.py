@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from msgspec import DecodeError
 from msgspec.structs import replace
 
 from opvet.devices.cards import Card, tokens
@@ -59,7 +60,7 @@ class Probe:
                 continue
             try:
                 reply = self.ask(*words)
-                with suppress(ValueError, LookupError, TypeError, AttributeError):
+                with suppress(DecodeError, ValueError, LookupError, TypeError, AttributeError):
                     if found := parse(reply):
                         return found
                 raise ProbeError(f"`{command}` lists no card in a known form: {_gist(reply)}")
