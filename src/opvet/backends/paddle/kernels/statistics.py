@@ -48,7 +48,7 @@ def count_nonzero(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
 def cumprod(x: Tensor, axis: int) -> Tensor:
     if not x.stop_gradient and x.ndim and x.shape[axis] > 256:
         raise modes.NotRun("Paddle's gradient of a long row takes cubic time")
-    return paddle.cumprod(x, axis, "int64" if x.dtype == paddle.int32 else None)
+    return paddle.cumprod(x, axis, dtype="int64" if x.dtype == paddle.int32 else None)
 
 
 def cummax(x: Tensor, axis: int) -> Tensor:
