@@ -93,6 +93,6 @@ import sys
 
 def test_modules():
     loaded = {name for name in sys.modules if name.startswith(("opvet", "msgspec", "torch"))}
-    assert loaded == {"opvet", "opvet.pytest_plugin"}
+    assert loaded == {"opvet", "opvet.pytest_plugin", "opvet.optest", "opvet.optest.plugin"}
 """
     assert run(module=module)[0].returncode == 0

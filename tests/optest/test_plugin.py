@@ -47,6 +47,11 @@ class TestPlain(unittest.TestCase):
         paddle.set_device("chip")
         self.assertFalse(paddle.in_dynamic_mode())
 
+    def test_leaves_a_variable(self):
+        paddle.static.data("x", [2])
+        with paddle.pir_utils.OldIrGuard():
+            paddle.static.data("x", [2])
+
     def test_second_order(self):
         gradient_checker.double_grad_check([], [])
 """
@@ -56,6 +61,19 @@ from tests.op_test import OpTest
 
 def test_dynamic():
     assert paddle.in_dynamic_mode()
+"""
+LATE_STATIC = """
+import paddle
+from paddle import enable_static
+
+def test_own_programs():
+    assert not paddle.in_dynamic_mode()
+    assert not paddle.static.default_main_program().global_block().ops
+    with paddle.pir_utils.OldIrGuard():
+        paddle.static.data("x", [3])
+
+if __name__ == "__main__":
+    enable_static()
 """
 DIRECT = """
 import numpy as np
@@ -69,6 +87,10 @@ class TestExp(OpTest):
 
     def test_output(self):
         self.check_output(check_cinn=True)
+
+class TestIdle(TestExp):
+    def test_output(self):
+        self.check_output(check_dygraph=False, check_cinn=True)
 """
 
 
@@ -86,7 +108,8 @@ def run_pytest(folder, *arguments):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tests of 算子")
     (folder / "op_test.py").write_text("raise RuntimeError('the original was imported')")
-    for name, text in {"a_static": FILE, "b_dynamic": DYNAMIC, "direct": DIRECT}.items():
+    texts = {"a_static": FILE, "b_dynamic": DYNAMIC, "c_static": LATE_STATIC, "direct": DIRECT}
+    for name, text in texts.items():
         (folder / f"test_{name}.py").write_text(text, "utf-8-sig", newline="\r\n")
     return folder
 
@@ -104,7 +127,10 @@ def test_files_run_unchanged_and_what_was_not_checked_is_shown(folder):
         "TestInherits::test_it": "skipped",
         "TestPlain::test_static": "pass",
         "TestPlain::test_second_order": "skipped",
+        "TestPlain::test_leaves_a_variable": "pass",
         "test_dynamic": "pass",
+        "test_own_programs": "pass",
+        "TestIdle::test_output": "unsupported",
         "TestExp::test_output": "pass",
     }
     assert (
@@ -140,8 +166,13 @@ def test_plain_unittest_warns_of_what_did_not_run(folder):
     assert "NotCheckedWarning: TestExp: not run: check_cinn" in done.stderr
 
 
-def test_the_plugin_loads_no_library(folder):
-    code = (
-        "import sys, opvet.optest.plugin; print({'numpy', 'paddle', 'msgspec'} & set(sys.modules))"
-    )
-    assert python(folder, "-c", code).stdout.strip() == "set()"
+def test_plain_unittest_exits_5_if_it_judged_nothing(folder):
+    done = python(folder, "-m", "unittest", "test_direct.TestIdle")
+    assert done.returncode == 5
+    assert "Nothing was judged" in done.stderr
+
+
+def test_an_import_of_optest_is_enough_for_the_summary_and_the_exit_code(folder):
+    done = run_pytest(folder, "test_direct.py::TestIdle")
+    assert done.returncode == 5
+    assert "NOT RUN check_cinn" in done.stdout

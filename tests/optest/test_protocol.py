@@ -224,6 +224,50 @@ def test_shapes_and_nan_are_compared():
     assert run(output(equal_nan=True), **nans).status == "pass"
 
 
+@pytest.mark.parametrize("op_type", ["softmax", "mine"])
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("float32", "float64"), ("float32", "float16"), ("float64", "float32")]
+)
+def test_a_result_of_the_wrong_dtype_fails(op_type, right, wrong):
+    def api(x, axis):
+        return functional.softmax(x, axis).astype(wrong)
+
+    result = run(output(), **softmax(dtype=right, op_type=op_type, python_api=api))
+    assert f"Out has dtype {wrong}, want {right}" in result.text
+
+
+def test_a_cast_is_held_to_its_dtype_and_its_wrapper_needs_no_codes():
+    x, types = np.arange(6, dtype="float32"), paddle.base.core.VarDesc.VarType
+    case = {"op_type": "cast", "attrs": {"in_dtype": int(types.FP32), "out_dtype": int(types.FP64)}}
+    for api, status in (
+        (lambda x, out_dtype: paddle.cast(x, out_dtype), "pass"),
+        (lambda x, out_dtype: x.clone(), "fail"),
+    ):
+        result = run(output(check_pir=True), **case, **unary(api, x, x.astype("float64")))
+        assert result.status == status, result.text
+
+
+def test_a_dtype_that_only_the_class_has_wrong_is_no_failure():
+    x = RANDOM.random(6, "float32")
+    wider = run(output(), **unary(lambda x: x.exp(), x, np.exp(x.astype("float64"))))
+    assert (wider.status, wider.warned) == ("pass", [])
+    for api in (paddle.sign, lambda x: x.sign()):
+        result = run(output(), op_type="sign", **unary(api, x, np.ones(6, "int32")))
+        assert result.status == "pass"
+        assert "gives Out as float32" in result.warned[0]
+
+
+def test_paddles_operator_does_not_vouch_for_a_users_kernel():
+    broken = with_backward(functional.softmax, lambda x, _: 0 * x)
+    assert "got 0, want" in run(gradient(), **softmax(python_api=broken.__self__)).text
+    for api in (broken, lambda x: broken(x)):
+        result = run(gradient(check_dygraph=False, check_pir=True), **softmax(python_api=api))
+        assert (result.status, result.passed) == ("skip", [])
+    result = run(output(check_dygraph=False), **softmax(python_api=lambda x: x))
+    assert result.passed == ["legacy"]
+    assert "not run: python_api" in result.warned[0]
+
+
 def test_lists_of_inputs_and_outputs():
     a, b = RANDOM.random((2, 3, 4))
     joined = {"X": [("a", a), ("b", b)]}, {"Out": np.concatenate([a, b], 1)}
@@ -246,7 +290,9 @@ def test_a_shape_given_as_tensors_beats_the_attribute():
     case |= {"outputs": {"Out": x.reshape(3, 8), "XShape": x}}
     result = run(output(no_check_set=["XShape"], check_pir=True), **case)
     assert (result.passed, result.warned) == (["eager", "graph"], [])
-    assert run(gradient(check_pir=True), **case).passed == ["eager", "graph"]
+    result = run(gradient(check_pir=True, check_prim_pir=True), **case, prim_op_type="prim")
+    assert result.passed == ["eager", "graph", "decomposed, composite gradient"]
+    assert "composite gradient: decomposed reshape_grad" in result.entries[-1].ran
 
 
 def test_bfloat16_is_written_as_uint16():
@@ -329,6 +375,7 @@ def test_an_output_that_the_function_drops_is_still_judged():
         (gradient(["x"]), {}, "error", 'did you mean "X"'),
         (output(), {"inputs": {"X": "text"}}, "error", "not an array"),
         (lambda test: test.check_output_with_place("npu:0"), {}, "error", "cannot use"),
+        (output(), {"python_api": lambda x: None}, "fail", "returned None"),
         (gradient(), {"python_api": lambda x: x.detach()}, "fail", "no gradient"),
     ],
 )

@@ -13,7 +13,7 @@ import paddle
 from paddle.base import core, framework
 
 from opvet.backends.modes import NotRun, Tensor
-from opvet.optest.case import DTYPE_ATTRIBUTES, Case, dtype_named
+from opvet.optest.case import DTYPE_ATTRIBUTES, Case, dtype_named, is_paddles, layer_of
 
 _ABSENT: Any = object()
 # These never stand for the signature's next argument.
@@ -29,19 +29,34 @@ class Call:
         self._case, self._api, self._only = case, api, only
         self._parameters = _parameters(api)
         self._order, self.sizes, self._results = _signature(case)
-        self.own = (getattr(api, "__module__", None) or "").partition(".")[0] == "paddle"
+        self.own = is_paddles(api)
+        self._decodes = self.own
+        """Whether the function gets a dtype in place of its integer code."""
         self.names: list[str] = []
         """The outputs that the last call gave."""
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
-        positional, keywords = self._arguments(tensors)
-        outputs = self._name(self._api(*positional, **keywords))
+        returned = self._invoke(tensors)
+        if returned is None:
+            raise AssertionError("python_api returned None, not a tensor")
+        outputs = self._name(returned)
         if self._only is not None:
             if absent := [name for name in self._only if name not in outputs]:
                 raise NotRun(f"python_api does not return {', '.join(absent)}")
             outputs = {name: outputs[name] for name in self._only}
         self.names = list(outputs)
         return list(outputs.values())
+
+    def _invoke(self, tensors: Sequence[Tensor]) -> Any:
+        positional, keywords = self._arguments(tensors)
+        try:
+            return self._api(*positional, **keywords)
+        except (TypeError, ValueError):
+            if self._decodes or not any(map(_is_code, self._case.attrs.items())):
+                raise
+        # Some wrappers read a code themselves. This one hands it on to Paddle, which takes none.
+        self._decodes = True
+        return self._invoke(tensors)
 
     def _arguments(self, tensors: Sequence[Tensor]) -> tuple[list[Any], dict[str, Any]]:
         given = {name: self._attribute(name, value) for name, value in self._case.attrs.items()}
@@ -106,7 +121,7 @@ class Call:
         raise NotRun(f'the class gives python_api nothing for "{name}"')
 
     def _attribute(self, name: str, value: Any) -> Any:
-        coded = type(value) is int and name in DTYPE_ATTRIBUTES and self.own
+        coded = self._decodes and _is_code((name, value))
         if (coded or isinstance(value, core.VarDesc.VarType)) and (dtype := dtype_named(value)):
             return getattr(paddle, dtype.name)
         return value
@@ -131,6 +146,11 @@ class Call:
         return named
 
 
+def _is_code(attribute: tuple[str, Any]) -> bool:
+    name, value = attribute
+    return name in DTYPE_ATTRIBUTES and type(value) is int
+
+
 def _scalar(tensor: Tensor) -> Tensor:
     """Eager Paddle reads a list of sizes with int(), which NumPy 2.4 allows only for scalars."""
     return tensor.reshape([]) if paddle.in_dynamic_mode() and tensor.shape == [1] else tensor
@@ -147,8 +167,7 @@ def _holds_values(result: Any) -> bool:
 
 
 def _parameters(api: Any) -> list[Parameter] | None:
-    layer = getattr(api, "__self__", None)
-    if isinstance(layer, type) and issubclass(layer, paddle.autograd.PyLayer):
+    if layer := layer_of(api):
         return list(inspect.signature(layer.forward).parameters.values())[1:]
     try:
         return list(inspect.signature(api).parameters.values())

@@ -137,8 +137,24 @@ def _recoded(name: str, value: Any) -> Any:
     return value
 
 
+def layer_of(api: Any) -> Any:
+    """The PyLayer whose `apply` this is, if it is one."""
+    owner = getattr(api, "__self__", None)
+    return owner if _is_layer(owner) else None
+
+
+def is_paddles(api: Any) -> bool:
+    return (getattr(api, "__module__", None) or "").partition(".")[0] == "paddle"
+
+
+def _is_layer(given: Any) -> bool:
+    return isinstance(given, type) and issubclass(given, paddle.autograd.PyLayer)
+
+
 def _function(test: Any, name: str) -> Any:
     function = getattr(test, name, None)
+    if _is_layer(function):
+        return function.apply  # type: ignore[union-attr]
     # A function in the class's body arrives bound, though it was not written as a method.
     if getattr(function, "__self__", None) is test:
         plain = function.__func__  # type: ignore[union-attr]

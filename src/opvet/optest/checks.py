@@ -1,8 +1,8 @@
 """One call of check_output or check_grad: every mode that it asks for, and an entry for each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +10,14 @@ from opvet.backends.base import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle.backend import BACKEND
 from opvet.backends.paddle.evidence import NoKernel
-from opvet.backends.paddle.modes import WHOLE
+from opvet.backends.paddle.modes import WHOLE, Untraceable
 from opvet.errors import UsageError
 from opvet.optest import flags
-from opvet.optest.case import Case, Value
+from opvet.optest.case import Case, Value, is_paddles, layer_of
 from opvet.optest.flags import Request
 from opvet.optest.ledger import SESSION, Entry, Verdict
 from opvet.optest.runner import LEGACY, Runner
-from opvet.optest.tolerances import Stated, compare_output, output_defaults
+from opvet.optest.tolerances import Stated, compare_output
 
 OPERATOR = Request("op_type", LEGACY)
 
@@ -27,7 +27,7 @@ class Wrong(Exception):
 
 
 class Unlike(Wrong):
-    """It differs in shape or in kind of type, as the result of another function would."""
+    """It differs in shape or in type, as the result of another function would."""
 
 
 class Check(ABC):
@@ -40,6 +40,8 @@ class Check(ABC):
         """The first exception that a mode raised, for its traceback."""
         self.ran: list[str] = []
         self._lacks_kernel = False
+        self._users_kernel = bool(layer_of(self.case.api))
+        """Whether python_api does its own work, so that Paddle's operator says nothing of it."""
         # Paddle never calls the python_api of a plug-in's class, so many have one that does
         # not fit the operator. There the operator decides whose fault a misfit is.
         self._for_plugin = bool(getattr(test, "use_custom_device", False))
@@ -68,13 +70,30 @@ class Check(ABC):
                 self.attempt(request)
             # For a missing kernel the legacy graph would quietly run a float32 one.
             if not (only_prim or self._lacks_kernel) and self.needs_operator():
-                self.attempt(OPERATOR)
-                if self.entries[-1].status == "pass" or self._lacks_kernel:
-                    for entry in self._misfits:
-                        entry.status = "not run"
-                        entry.message = f"python_api does not fit the operator: {entry.message}"
+                self._attempt_operator()
             self.finish()
         return self.entries + unmet
+
+    def _attempt_operator(self) -> None:
+        alone = not any(entry.judged for entry in self.entries)
+        if alone and self._users_kernel:
+            self.leave_out("python_api", "only eager mode can run it, and judged nothing")
+            return
+        self.attempt(OPERATOR)
+        passed = self.entries[-1].status == "pass"
+        if passed or self._lacks_kernel:
+            for entry in self._misfits:
+                entry.status = "not run"
+                entry.message = f"python_api does not fit the operator: {entry.message}"
+        if alone and passed and self.case.api and not is_paddles(self.case.api):
+            self.leave_out("python_api", "no mode judged it; Paddle's operator ran in its place")
+
+    def leave_out(self, what: str, reason: str) -> None:
+        self.entries.append(Entry(self.kind, what, "not run", reason, "", self.device))
+
+    def on(self, device: str) -> AbstractContextManager[None]:
+        """Work on a device that may not be the check's own."""
+        return nullcontext() if device == self.device else BACKEND.checking(device, SESSION.seed)
 
     def _vet_public_api(self) -> None:
         """Some classes name a public function that drops attributes, and so has other results."""
@@ -117,6 +136,7 @@ class Check(ABC):
                 return
             status, message = "not run", str(reason)
             self._lacks_kernel |= isinstance(reason, NoKernel) and not request.variant
+            self._users_kernel |= isinstance(reason, Untraceable) and request.mode == "graph"
         except Wrong as wrong:
             status, message = "fail", str(wrong)
             misfit = isinstance(wrong, Unlike)
@@ -141,87 +161,6 @@ class Check(ABC):
         if request.variant and self.kind == "gradient":
             stated = stated.at_least(self.test, "rev_comp", *defaults)
         return stated
-
-
-class OutputCheck(Check):
-    kind = "output"
-
-    def __init__(
-        self, test: Any, device: str, stated: Stated, left_out: Collection[str], equal_nan: bool
-    ) -> None:
-        super().__init__(test, device)
-        self._stated, self._equal_nan = stated, equal_nan
-        self._expected = [
-            value
-            for value in self.case.outputs
-            if value.name not in left_out and value.slot not in left_out
-        ]
-        if not self._expected:
-            raise UsageError(
-                "nothing to compare: outputs is empty, or all of it is in no_check_set"
-            )
-        self._unseen = {value.name for value in self._expected}
-
-    def judge(self, request: Request) -> str:
-        # The legacy graph is asked only for what is still open, unless it runs other kernels.
-        only = None
-        if request is OPERATOR:
-            only = [v.name for v in self._expected if v.name in self._unseen or not self._unseen]
-        outcome = Runner(self.case, self.device, request.mode, request.variant, only).run()
-        self.ran = outcome.ran
-        pairs = [(outcome.outputs[v.name], v) for v in self._expected if v.name in outcome.outputs]
-        if not pairs:
-            raise NotRun(
-                f"it returns none of {', '.join(only or (v.name for v in self._expected))}"
-            )
-        faults = []
-        for got, want in pairs:
-            if got.array.shape != want.array.shape:
-                raise Unlike(f"{want.name} has shape {got.array.shape}, want {want.array.shape}")
-            dtype = self.case.coarsest(got.dtype)
-            stated = self.for_mode(self._stated, request, output_defaults(dtype))
-            faults.append(compare_output(got, want, stated, dtype, self._equal_nan))
-        if any(faults):
-            alike = all(got.dtype.inexact == want.dtype.inexact for got, want in pairs)
-            raise (Wrong if alike else Unlike)("; ".join(filter(None, faults)))
-        self._unseen -= {want.name for _, want in pairs}
-        return f"compared {', '.join(want.name for _, want in pairs)}"
-
-    def needs_operator(self) -> bool:
-        failed = any(e.status == "fail" and e not in self._misfits for e in self.entries)
-        return not failed and (bool(self._unseen) or super().needs_operator())
-
-    def finish(self) -> None:
-        if self._unseen and {entry.status for entry in self.entries} & {"pass", "fail"} == {"pass"}:
-            reason = f"no mode returned {', '.join(sorted(self._unseen))}"
-            self.entries.append(Entry(self.kind, "outputs", "not run", reason, "", self.device))
-
-
-class CustomCheck(Check):
-    """The class's own function judges the outputs."""
-
-    kind = "output"
-
-    def __init__(self, test: Any, device: str, checker: Callable[[list[Any]], object]) -> None:
-        super().__init__(test, device)
-        self._checker = checker
-
-    def judge(self, request: Request) -> str:
-        outcome = Runner(self.case, self.device, request.mode, request.variant).run()
-        self.ran = outcome.ran
-        if not outcome.outputs:
-            raise NotRun("it returns no output")
-        arrays = [value.raw for value in outcome.outputs.values()]
-        # Checkers are written for outputs in order of length.
-        self._checker(sorted(arrays, key=lambda array: array.shape[:1]))
-        return f"the class's checker accepted {', '.join(outcome.outputs)}"
-
-    def run(self, options: Mapping[str, Any]) -> list[Entry]:
-        # Checkers count on all of the operator's outputs, where a function may return fewer.
-        return super().run({"check_dygraph": self.case.proto is None, **options})
-
-    def needs_operator(self) -> bool:
-        return self.case.proto is not None
 
 
 def _cause(error: Exception) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opvet.backends.modes import NotRun
-from opvet.backends.paddle.backend import BACKEND
 from opvet.dtypes import FLOAT32, FLOAT64, Array
 from opvet.errors import UsageError
 from opvet.optest.case import Value, from_raw, select
@@ -52,9 +51,7 @@ class GradientCheck(Check):
         frozen = {frozen} if isinstance(frozen, str) else set(frozen or ())
         self._no_grad = frozen
         self._inputs = [value for value in checked if frozen.isdisjoint((value.name, value.slot))]
-        self._frozen = [
-            value.name for value in checked if value.name in frozen or value.slot in frozen
-        ]
+        self._frozen = [v.name for v in checked if not frozen.isdisjoint((v.name, v.slot))]
         self._outputs = self._output_names(outputs)
         if not (self._inputs and self._outputs):
             raise UsageError("nothing to compare: name an output, and an input outside no_grad_set")
@@ -64,7 +61,8 @@ class GradientCheck(Check):
         self._upstreams: dict[str, list[Value]] = {}
         self._differences: dict[tuple[str, str], Differences] = {}
         self._wide: tuple[Runner, str, Outcome] | None = None
-        self._remarks: dict[str, str] = {}
+        self._no_random = ""
+        """Why a random upstream gradient could not be checked beside the class's own."""
 
     def _output_names(self, names: Any) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)
@@ -111,7 +109,7 @@ class GradientCheck(Check):
             except NotRun as reason:
                 if not said:
                     raise
-                self._remarks["random upstream"] = str(reason)
+                self._no_random = str(reason)
                 continue
             source = "user_defined_grads" if against_class else self._describe_differences()
             said.append(f"{kind} upstream against {source}")
@@ -121,8 +119,8 @@ class GradientCheck(Check):
         if self._frozen:
             reason = f"{', '.join(self._frozen)} is in no_grad_set too"
             self.entries.append(Entry(self.kind, "inputs_to_check", "no effect", reason))
-        for flag, reason in self._remarks.items():
-            self.entries.append(Entry(self.kind, flag, "not run", reason, "", self.device))
+        if self._no_random:
+            self.leave_out("random upstream", self._no_random)
 
     def _draw_upstreams(self) -> dict[str, list[Value]]:
         forward = Runner(self.case, self.device, self._route, only=self._outputs).run()
@@ -154,10 +152,10 @@ class GradientCheck(Check):
                 expected = self._expected[value.name].reshape(value.array.shape)
                 self._difference(value, expected, self._stated, kind)
         except Wrong:
-            self._remarks["random upstream"] = "user_defined_grads is not the true derivative"
+            self._no_random = "user_defined_grads is not the true derivative"
         except NotRun as reason:
-            self._remarks["random upstream"] = str(reason)
-        return "random upstream" not in self._remarks
+            self._no_random = str(reason)
+        return not self._no_random
 
     def _gradient(self, outcome: Outcome, value: Value) -> Array:
         got = outcome.gradients.get(value.name)
@@ -199,7 +197,7 @@ class GradientCheck(Check):
         if not (value.dtype.differentiable and any(v.dtype.inexact for v in upstream)):
             raise NotRun("integers have no differences; give user_defined_grads")
         runner, device, base = self._widened()
-        with BACKEND.checking(device, SESSION.seed):
+        with self.on(device):
             if (key := (value.name, kind)) not in self._differences:
                 self._differences[key] = self._measure(runner, base, value.name, upstream)
             flat = _flat([got.astype(np.result_type(got, value.array))])
@@ -221,19 +219,19 @@ class GradientCheck(Check):
         inputs = runner.case.inputs
         (moving,) = (value for value in inputs if value.name == name)
 
-        def results(outcome: Outcome) -> Array:
-            return _flat([outcome.outputs[value.name].array for value in upstream])
+        def results(outputs: dict[str, Value]) -> Array:
+            return _flat([outputs[value.name].array for value in upstream])
 
         def function(point: Array) -> Array:
             array = point.view(np.complex128) if moving.dtype.kind == "c" else point
             moved = replace(moving, array=moving.dtype.round(array.reshape(moving.array.shape)))
             try:
-                return results(runner.run([moved if v is moving else v for v in inputs]))
+                return results(runner.rerun([moved if v is moving else v for v in inputs]))
             except (ValueError, RuntimeError):
                 # The step has left the operator's domain.
                 return np.full_like(result, np.nan)
 
-        result, weights = results(base), _flat([value.array for value in upstream])
+        result, weights = results(base.outputs), _flat([value.array for value in upstream])
         dtype = runner.case.coarsest(*(value.dtype for value in base.outputs.values()))
         return Differences(function, _flat([moving.array]), result, weights, dtype, self._random)
 
@@ -246,7 +244,7 @@ class GradientCheck(Check):
         devices = dict.fromkeys([self._numeric_device, self.device])
         for dtype, device in ((d, each) for d in (FLOAT64, FLOAT32) for each in devices):
             try:
-                with BACKEND.checking(device, SESSION.seed):
+                with self.on(device):
                     case = self.case.widened(dtype)
                     runner = Runner(case, device, self._route, only=self._outputs)
                     base = runner.run()

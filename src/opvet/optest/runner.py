@@ -9,10 +9,10 @@ import paddle
 from opvet.backends.modes import Job, NotRun, Tensor
 from opvet.backends.paddle import evidence
 from opvet.backends.paddle.backend import BACKEND
-from opvet.backends.paddle.modes import WrongInference
+from opvet.backends.paddle.modes import Untraceable, WrongInference
 from opvet.optest import legacy
 from opvet.optest.binding import Call
-from opvet.optest.case import Case, Value
+from opvet.optest.case import Case, Value, layer_of
 from opvet.optest.ledger import SESSION
 
 LEGACY = "legacy"
@@ -50,14 +50,14 @@ class Runner:
             if any(value.lod for value in case.inputs):
                 raise NotRun("only the legacy graph takes sequence lengths")
             self._mode = make(device) if make else None
-            self._call = Call(
-                case, case.api if mode in ("eager", "graph") else case.public_api, only
-            )
+            api = case.api if mode in ("eager", "graph") else case.public_api
+            if make and layer_of(api):
+                raise Untraceable("a PyLayer runs only in eager mode")
+            self._call = Call(case, api, only)
 
     def run(self, inputs: Sequence[Value] = (), upstream: Sequence[Value] = ()) -> Outcome:
         inputs = inputs or self.case.inputs
-        # A random operator must draw the same numbers each time to have a derivative.
-        paddle.seed(SESSION.seed % 2**32 or 1)
+        _reseed()
         try:
             if self._call:
                 return self._run_function(self._call, inputs, upstream)
@@ -75,6 +75,14 @@ class Runner:
                     reason.args = (f"{reason} for {inputs[0].dtype}",)
                 raise reason from error
             raise
+
+    def rerun(self, inputs: Sequence[Value]) -> dict[str, Value]:
+        """The outputs for other values. The first run gave the evidence, which is not free."""
+        if not self._call or self._mode:
+            return self.run(inputs).outputs
+        _reseed()
+        outputs = self._call(*map(self._upload, inputs))
+        return self._download(self._call.names, outputs)
 
     def _run_function(
         self, call: Call, inputs: Sequence[Value], upstream: Sequence[Value]
@@ -122,3 +130,8 @@ class Runner:
                     name, name, np.array(dtype.decode(BACKEND.download(tensor))), dtype
                 )
         return values
+
+
+def _reseed() -> None:
+    """A random operator must draw the same numbers each time to have a derivative."""
+    paddle.seed(SESSION.seed % 2**32 or 1)

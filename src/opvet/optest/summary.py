@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from opvet.optest.ledger import Entry
+from opvet.optest.plugin import PROPERTY
 from opvet.results import Report, Result, Status
 
-PROPERTY = "opvet_optest"
 _SHOWN = 20
 
 

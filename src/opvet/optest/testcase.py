@@ -12,12 +12,13 @@ from opvet.backends.modes import NotRun
 from opvet.backends.paddle import tensors
 from opvet.backends.paddle.backend import BACKEND
 from opvet.dtypes import Array
-from opvet.optest import places
+from opvet.optest import places, unittest_main
 from opvet.optest.assertions import AssertionWatch
 from opvet.optest.case import Case, dtype_named
-from opvet.optest.checks import Check, CustomCheck, OutputCheck
+from opvet.optest.checks import Check
 from opvet.optest.gradients import GradientCheck
 from opvet.optest.ledger import SESSION, Entry, NotCheckedWarning
+from opvet.optest.outputs import CustomCheck, OutputCheck
 from opvet.optest.runner import LEGACY, Runner
 from opvet.optest.tolerances import Stated
 
@@ -46,6 +47,10 @@ class OpTest(unittest.TestCase):
         # Existing classes chose their tolerances on the data that these seeds give.
         np.random.seed(123)
         random.seed(124)
+
+    def run(self, result: Any = None) -> Any:
+        unittest_main.guard(result)
+        return super().run(result)
 
     def check_output(self, atol: Any = None, rtol: Any = None, *more: Any, **flags: Any) -> None:
         self.check_output_with_place(self._place(), atol, rtol, *more, **flags)

@@ -89,8 +89,12 @@ def is_residue(got: Any, want: Any, rounding: float) -> Any:
 def typical(values: Array) -> float:
     """The size of an ordinary element. A few huge ones must not excuse errors in the rest."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    sizes = sizes[:: 1 + sizes.size // 50_000].astype(np.float64)
-    return float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
+    sizes = np.sort(sizes[:: 1 + sizes.size // 50_000])
+    return (
+        float(np.interp(0.9 * (sizes.size - 1), np.arange(sizes.size), sizes))
+        if sizes.size
+        else 0.0
+    )
 
 
 def wide(array: Array) -> Array:

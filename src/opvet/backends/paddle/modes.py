@@ -24,6 +24,10 @@ class WrongInference(Exception):
     """The graph's builder worked out another shape or dtype than the result has."""
 
 
+class Untraceable(NotRun):
+    """A user's function runs eagerly, and not in a graph."""
+
+
 @contextmanager
 def primitives(forward: bool, backward: bool) -> Iterator[None]:
     """Set Paddle's process-wide switches for decomposition, and put them back."""
@@ -49,7 +53,7 @@ class Trace:
                 self.inputs[position].stop_gradient = False
             self.outputs = job.function(*self.inputs)
         if not all(isinstance(output, paddle.pir.Value) for output in self.outputs):
-            raise NotRun("the kernel computes a result outside the graph")
+            raise Untraceable("the kernel computes a result outside the graph")
 
     @contextmanager
     def _editing(self, forward: bool = False, backward: bool = False) -> Iterator[None]:
@@ -71,6 +75,14 @@ class Trace:
 
     def names(self) -> set[str]:
         return {name for name, _ in self._operators()}
+
+    def tracked(self) -> set[str]:
+        """The operators that a gradient passes through, unlike those that work out a shape."""
+        return {
+            name
+            for name, op in self._operators()
+            if any(value.initialized() and not value.stop_gradient for value in op.results())
+        }
 
     def kernels(self) -> list[Kernel]:
         return [
@@ -170,6 +182,7 @@ class Decomposed(Graph):
             trace.decompose()
             gone = before - trace.names()
         else:
+            forward = evidence.essential(trace.tracked()) or forward
             plain = Trace(trace.job)
             plain.differentiate(composite=False)
             before = {f"{name}_grad" for name in evidence.essential(forward)} & plain.names()
@@ -214,7 +227,8 @@ def _traced(job: Job) -> Trace:
         # A kernel that raises eagerly too has a fault, which tracing must not excuse.
         job.function(*job.inputs)
         cause = str(error).strip().partition("\n")[0].partition(" (at /")[0]
-        raise NotRun(f"the kernel cannot be traced: {type(error).__name__}: {cause}") from error
+        reason = f"the kernel cannot be traced: {type(error).__name__}: {cause}"
+        raise Untraceable(reason) from error
 
 
 class _Execution:
