@@ -1,6 +1,7 @@
 """Reading users' text files and writing ours, with errors that name the file."""
 
 import errno
+import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,28 +16,25 @@ _LARGEST = 1 << 30
 
 
 def read_bytes(path: Path) -> bytes:
-    with _reading_whole(path):
-        return path.read_bytes()
-
-
-def read_text(path: Path) -> str:
-    """Read UTF-8 text, with or without a byte-order mark, with any line ending."""
-    try:
-        with _reading_whole(path):
-            return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: not UTF-8 text", "save the file as UTF-8") from error
-
-
-@contextmanager
-def _reading_whole(path: Path) -> Iterator[None]:
     try:
         if path.stat().st_size > _LARGEST:
             raise UsageError(f"{path}: too large: the limit is 1 GiB")
-        yield
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), str(path))
+
+
+def decode(content: bytes, label: str) -> str:
+    """Read UTF-8 text, with or without a byte-order mark, with any line ending."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{label}:{line}: not UTF-8 text", "save the file as UTF-8") from error
 
 
 def require_whole_database(path: Path, label: str) -> None:

@@ -125,7 +125,4 @@ class Project:
             content = source.text if source else None
         if content is None:
             return None
-        try:
-            return Config(content.decode("utf-8-sig"), self.root / name, label)
-        except UnicodeDecodeError as error:
-            raise UsageError(f"{label}: not UTF-8 text", "save the file as UTF-8") from error
+        return Config(files.decode(content, label), self.root / name, label)
