@@ -1,6 +1,6 @@
 """opvet cover beside diff-cover, lcov, genhtml and fastcov, as whole processes.
 
-usage: bench_cover.py [tracefiles] [build]
+usage: bench_cover.py [tracefiles] [branches] [growth] [build]
 
 Ratios are of elapsed time, with CPU time beside them. Memory is the peak of the largest process.
 Needs Debian's lcov, googletest, cmake and g++, and the dev extra.
@@ -8,6 +8,7 @@ Needs Debian's lcov, googletest, cmake and g++, and the dev extra.
 
 import compileall
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ import opvet
 GOOGLETEST = Path("/usr/src/googletest")
 UNITS = 300
 MEMORY_LIMIT = 150
+GENERATE = sys.executable, Path(__file__).with_name("gen_trace.py")
 
 
 def run(*command, cwd=None):
@@ -50,7 +52,7 @@ def contest(job, arguments, peers, cwd, repeats=5, memory_limit=None, memory_tar
 
 def tracefiles(work):
     root = work / "repo"
-    generate = sys.executable, Path(__file__).with_name("gen_trace.py"), "--root", root
+    generate = *GENERATE, "--root", root
     run(*generate, work / "a.info", "--diff", work / "a.diff", "--sources")
     run(*generate, work / "b.info", "--run", "2")
     run("git", "init", "-q", cwd=root)
@@ -89,6 +91,68 @@ def tracefiles(work):
         root,
         repeats=3,
     )
+
+
+def branches(work):
+    def with_branches(row):
+        line, count = row.groups()
+        counts = (count, "0") * 3 if int(count) else "-" * 6
+        arms = (f"BRDA:{line},{n // 2},{n % 2},{taken}\n" for n, taken in enumerate(counts))
+        return row[0] + "".join(arms) * (int(line) % 3 == 0)
+
+    a, b, out = (work / name for name in ("a.info", "b.info", "out.info"))
+    for number, path in enumerate((a, b), 1):
+        run(*GENERATE, out, "--files", 900, "--run", number)
+        with out.open() as plain, path.open("w") as stream:
+            stream.writelines(re.sub(r"^DA:(\d+),(\d+)\n", with_branches, row) for row in plain)
+    contest(
+        "merge two with twice as many branches as lines",
+        ["merge", a, b, "-o", out],
+        [(10, ["lcov", "-q", "--rc", "lcov_branch_coverage=1", "-a", a, "-a", b, "-o", out])],
+        work,
+        repeats=3,
+    )
+
+
+def growth(work):
+    """Time and memory must grow no faster than the job."""
+
+    def show(job, *arguments, cwd=work):
+        cost = measure([OPVET, "cover", *arguments], codes=(0, 9), cwd=cwd)
+        print(
+            f"{job}: {cost.wall:.3g} s, CPU {cost.cpu:.3g} s, {cost.megabytes:.0f} MB", flush=True
+        )
+
+    seed, data, diff = (work / name for name in ("seed.info", "data.info", "a.diff"))
+    run(*GENERATE, seed, "--files", 900, "--root", work, "--diff", diff)
+    for copies in (10, 100):
+        # Written in pieces, since a child's peak memory starts from that of this process.
+        with data.open("wb") as stream:
+            for copy in range(copies):
+                folder = b"/src/%d/" % copy if copy else b"/src/"
+                with seed.open("rb") as pieces:
+                    while piece := pieces.read(1 << 20) + pieces.readline():
+                        stream.write(piece.replace(b"/src/", folder))
+        size = f"{data.stat().st_size / 1e6:.0f} MB"
+        show(f"gate, {size}", "gate", data, "--diff", diff, "--root", work)
+        show(f"merge, {size}", "merge", data, "-o", os.devnull)
+    for count in (1, 500, 5000):
+        root = work / str(count)
+        run("git", "init", "-q", root)
+        author = "-c", "user.name=Test", "-c", "user.email=test@example.invalid"
+        run("git", *author, "commit", "-q", "--allow-empty", "-m", "Start", cwd=root)
+        with data.open("w") as stream:
+            for index in range(count):
+                name, text = (
+                    (f"f{index}.py", "def f(x):\n    return x\n\n")
+                    if index % 2
+                    else (f"f{index}.cc", "int f(int x) {\n  return x;\n}\n")
+                )
+                (root / name).write_text(text * 7)
+                lines = "".join(f"DA:{line},1\n" for line in range(21) if line % 3)
+                stream.write(f"SF:/container/{name}\n{lines}end_of_record\n")
+        run("git", "add", ".", cwd=root)
+        show(f"gate, changed files: {count}", "gate", data, "--base", "HEAD", cwd=root)
 
 
 def build(work):
@@ -137,7 +201,7 @@ def build(work):
 def main():
     # An installed package has its bytecode, as the peers do.
     compileall.compile_dir(Path(opvet.__file__).parent, quiet=1)
-    for part in (tracefiles, build):
+    for part in (tracefiles, branches, growth, build):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as work:
                 part(Path(work))
