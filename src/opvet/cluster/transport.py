@@ -55,7 +55,7 @@ class Transport:
         self._security = _security(scheduler)
         self._lines: dict[Line, asyncio.Task[None]] = {}
         # We say what goes wrong ourselves.
-        for name in ("distributed", "tornado", "asyncio"):
+        for name in ("distributed", "distributed.client", "tornado", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.filterwarnings("ignore", module="distributed")
         self._loop = asyncio.new_event_loop()
