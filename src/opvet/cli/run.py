@@ -142,7 +142,6 @@ def run(
             report.results = report.failures
             output.finish(report, Exit.TESTS_FAILED)
         output.terminal.echo(printable(output.terminal.secrets.hide("\n".join(listed))))
-        output.write(report)
         return
     session.excuse = baseline.apply
     _run_in_view(session, base, output)
