@@ -16,6 +16,7 @@ from opvet.cli.output import (
     config_option,
     open_baseline,
     output_options,
+    profile_option,
     seconds,
 )
 from opvet.errors import UsageError
@@ -105,7 +106,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
     "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
 )
 @config_option
-@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
+@profile_option
 @output_options
 def check(
     words: tuple[str, ...],

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from opvet.cli.output import Output, config_option, output_options
+from opvet.cli.output import Output, config_option, output_options, profile_option
 
 devices_option = click.option(
     "--devices",
@@ -12,9 +12,6 @@ devices_option = click.option(
     multiple=True,
     metavar="KIND[:ID,ID,...]",
     help="Use these cards, as in hip:4,5,6,7, or look only for this kind.",
-)
-profile_option = click.option(
-    "--profile", metavar="NAME", help="Apply this profile of the configuration."
 )
 
 

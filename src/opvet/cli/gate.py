@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from opvet.cli.devices import devices_option
-from opvet.cli.output import FILE, Output, config_option, output_options
+from opvet.cli.output import FILE, Output, config_option, output_options, profile_option
 
 
 @click.command()
 @click.option(
     "--base", metavar="REV", help="The target branch.  [default: CI's, or the default branch]"
 )
-@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
+@profile_option
 @click.option("--stage", "stages", multiple=True, metavar="NAME", help="Run only these stages.")
 @devices_option
 @click.option("--cluster", metavar="ADDRESS", help="Spread run and check over this Dask cluster.")

@@ -28,6 +28,9 @@ _FORMATS = {"json": "JSON", "junit": "JUnit XML", "html": "an HTML page"}
 config_option = click.option(
     "--config", "config_path", type=FILE, help="Use this file, not the nearest opvet.toml."
 )
+profile_option = click.option(
+    "--profile", metavar="NAME", help="Apply this profile of the configuration."
+)
 
 
 def seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:

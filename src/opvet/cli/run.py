@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvet.cli.devices import devices_option, profile_option
+from opvet.cli.devices import devices_option
 from opvet.cli.output import (
     Command,
     Output,
@@ -19,6 +19,7 @@ from opvet.cli.output import (
     config_option,
     open_baseline,
     output_options,
+    profile_option,
     seconds,
 )
 

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from opvet.cli.check import baselines_options, open_baselines, worker_options
-from opvet.cli.output import FILE, Output, close_baseline, config_option, output_options
+from opvet.cli.output import (
+    FILE,
+    Output,
+    close_baseline,
+    config_option,
+    output_options,
+    profile_option,
+)
 
 if TYPE_CHECKING:
     from opvet.checking.request import Request
@@ -66,7 +73,7 @@ class _Command(click.Command):
 @click.option("--csv", type=FILE, help="Write the matrix as CSV; - prints it.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the failures and the summary.")
 @config_option
-@click.option("--profile", metavar="NAME", help="Apply this profile of the configuration.")
+@profile_option
 @output_options
 def support(
     jobs: int | None,

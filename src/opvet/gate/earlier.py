@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from opvet import git
+from opvet import files, git
 from opvet.config import NAMES, Config
 from opvet.errors import UsageError
 
@@ -46,10 +46,7 @@ def config_at(
         names = [folder / name for folder in (here, *here.parents) for name in NAMES]
     for name in names:
         if (content := git.read_file(root, revision, str(name))) is not None:
-            try:
-                text = content.decode("utf-8-sig").replace("\r\n", "\n")
-            except UnicodeDecodeError as error:
-                raise UsageError(f"{label}:{name}: not UTF-8 text") from error
+            text = files.decode(content, f"{label}:{name}")
             config = Config(text, root / name, f"{label}:{name}", profile="")
             if config.applies:
                 return config

@@ -42,7 +42,7 @@ class Recorder:
 
             self._config.pluginmanager.register(Files(stack, self._moved))
         except ImportError as error:
-            raise pytest.UsageError(f"--opvet-optest needs opvet[paddle]: {error}") from None
+            raise pytest.UsageError(f"--opvet-optest needs paddlepaddle: {error}") from None
         except UsageError as error:
             raise pytest.UsageError(f"--opvet-optest: {error}") from None
 

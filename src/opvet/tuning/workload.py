@@ -103,7 +103,7 @@ def _traced(module: re.Match[str], folder: Path) -> list[Problem]:
     try:
         from opvet.tuning import pytorch
     except ModuleNotFoundError as error:
-        raise UsageError(f"{module[0]}: {error}", 'pip install "opvet[torch]"') from error
+        raise UsageError(f"{module[0]}: {error}", "pip install torch") from error
     problems = pytorch.trace(source, name, inputs, folder)
     for problem in problems:
         problem.source = module[0]
