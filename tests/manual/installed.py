@@ -34,7 +34,8 @@ def test_a_new_environment(source, root, tmp_path):
         run("pip", "wheel", "--no-deps", root)
         address = next(tmp_path.glob("opvet-*.whl")).as_uri()
     else:
-        address = f"git+{root.as_uri()}"
+        # pip 23 takes a named requirement's URL for a path unless it has a host.
+        address = f"git+file://localhost{root}"
     run("pip", "install", f"opvet @ {address}")
 
     assert run("opvet", "--version") == run("python", "-m", "opvet", "--version")
