@@ -107,7 +107,11 @@ class DirectRunner(Runner):
         given = [placed.tensor for placed in upstream.values()]
         if case.scenario is not Scenario.SECOND_BACKWARD:
             return self.backend.backward(roots, given, leaves)
-        first = self.backend.backward(roots, [each * 2 for each in given], leaves, keep=True)
+        try:
+            first = self.backend.backward(roots, [each * 2 for each in given], leaves, keep=True)
+        except Exception:
+            # A compiled gradient that reuses its saved tensors' memory refuses to keep them.
+            return self.backend.backward(roots, given, leaves)
         try:
             return self.backend.backward(roots, given, leaves)
         except Exception:

@@ -11,7 +11,7 @@ from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, al
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.unary import pointwise, sigmoid, softplus
-from opvet.oracle.conventions import special, unspecified
+from opvet.oracle.conventions import slope_cancels, special, unspecified
 
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
@@ -38,7 +38,9 @@ def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
 
 @operator(_tuned({"negative_slope": 0.01}, {"negative_slope": 2.5}, {"negative_slope": -0.5}))
 def leaky_relu(x: Any, *, negative_slope: float = 0.01) -> Any:
-    return _two_sided(x, x * negative_slope)
+    out, infinite = _two_sided(x, x * negative_slope), np.asarray(np.isinf(x))
+    # The two sides of maximum(x, x * negative_slope) tie at infinity, which leaves the slope open.
+    return slope_cancels(out, x, np.where(infinite, np.inf, 0)) if infinite.any() else out
 
 
 def _two_sided(x: Any, below: Any) -> Any:

@@ -11,7 +11,7 @@ from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import operator
 from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle import stop_gradient
-from opvet.oracle.conventions import special, unspecified
+from opvet.oracle.conventions import huber, special, unspecified
 
 _REDUCTIONS = ("mean", "sum", "none")
 _IGNORED = -100
@@ -79,10 +79,7 @@ def l1_loss(x: Any, target: Any, *, reduction: str = "mean") -> Any:
 
 @operator(_pairs(_DISTANCES, delta=(1.0, 0.25, 3.0)))
 def huber_loss(x: Any, target: Any, *, delta: float = 1.0, reduction: str = "mean") -> Any:
-    error = x - target
-    size = np.abs(error)
-    losses = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
-    return _reduced(losses, reduction)
+    return _reduced(huber(x - target, delta), reduction)
 
 
 # Frameworks clamp the logarithms, each in its own way, so predictions stay clear of 0 and 1.

@@ -24,9 +24,12 @@ from opvet.oracle.ball import (
     widen,
 )
 from opvet.oracle.movement import zero_where
-from opvet.oracle.rounding import chain, exactly, rounded, spread, widened
+from opvet.oracle.rounding import chain, exactly, rounded, spread, undecided_where, widened
 
 Rule = TypeVar("Rule", bound=Callable[..., Ball])
+
+_MASK = -10_000
+"""The mildest number that models add to a score to hide it."""
 
 
 def primitive(*names: str, integers: bool = False) -> Callable[[Rule], Rule]:
@@ -77,7 +80,11 @@ def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
 
 @primitive("add", integers=True)
 def add(x: Ball, y: Ball) -> Ball:
-    return _sum_of_two(x.value + y.value, x, y).depends((x, lambda g, _: g), (y, lambda g, _: g))
+    out = _sum_of_two(x.value + y.value, x, y)
+    if not (x.arithmetic.literal or out.complex or (x.ordinary and y.ordinary)):
+        # A kernel may select where the formula adds a mask, and so never see the NaN behind it.
+        out = undecided_where(np.isnan(out.value) & (np.fmin(x.value, y.value) <= _MASK), out)
+    return out.depends((x, lambda g, _: g), (y, lambda g, _: g))
 
 
 @primitive("subtract", integers=True)

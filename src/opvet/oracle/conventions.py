@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.oracle.arithmetic import BASIC_COST
 from opvet.oracle.ball import Ball, call, inexact
 from opvet.oracle.basic import subtract
 from opvet.oracle.movement import detach
@@ -42,6 +43,25 @@ def below_maximum(x: Any, axis: int) -> Any:
         return through_the_maximum(gradient, below.value == 0, axes)
 
     return Traced(detach(out.ball).depends((out.ball, pull)))
+
+
+def slope_cancels(out: Any, x: Any, size: Any) -> Any:
+    """Allow the slope of `out` by `x` to be reached by adding and subtracting a number this big."""
+    if not isinstance(out, Traced):
+        return out
+
+    def pull(gradient: Ball, _: Ball) -> Ball:
+        error = gradient.size * (size * 2 * BASIC_COST * gradient.arithmetic.coarseness)
+        return Ball(np.zeros_like(gradient.value), gradient.arithmetic, error)
+
+    return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (x.ball, pull)))
+
+
+def huber(error: Any, delta: float) -> Any:
+    size = np.abs(error)
+    out = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
+    # Kernels also write q * q / 2 + delta * (size - q), with q = min(size, delta).
+    return slope_cancels(out, error, delta)
 
 
 def optional(term: Any) -> Any:

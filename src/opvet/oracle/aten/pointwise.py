@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.oracle.aten.table import RULES, rule
 from opvet.oracle.ball import PRIMITIVES
-from opvet.oracle.conventions import optional, special
+from opvet.oracle.conventions import huber, optional, special
 from opvet.oracle.traced import Traced, balls_of
 
 _SAME_NAME = (
@@ -76,3 +76,9 @@ def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
     # A kernel need not copy the shortcut above the threshold.
     out = np.where(z > threshold, z + optional(np.logaddexp(-z, 0)), np.logaddexp(z, 0))
     return out if beta == 1 else out / beta
+
+
+@rule("huber_loss")
+def _huber_loss(x: Any, target: Any, reduction: int = 1, delta: float = 1.0) -> Any:
+    losses = huber(x - target, delta)
+    return losses if reduction == 0 else np.mean(losses) if reduction == 1 else np.sum(losses)

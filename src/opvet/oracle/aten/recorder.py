@@ -22,6 +22,7 @@ from opvet.dtypes import as_dtype
 from opvet.oracle.aten import indexing
 from opvet.oracle.aten.graph import Graph, Step
 from opvet.oracle.aten.memory import Geometry, Place
+from opvet.oracle.aten.reductions import log_softmax_on_the_way
 from opvet.oracle.aten.table import RULES
 from opvet.oracle.ball import CannotFollow
 from opvet.oracle.evaluation import as_outputs
@@ -47,7 +48,18 @@ def trace(
         if not isinstance(output, Tensor):
             raise TypeError(f"the reference returned a {type(output).__name__}, not a tensor")
         recorder.graph.outputs.append(recorder.operand(output, not output.requires_grad))
+    _fuse_log_softmax(recorder.graph)
     return recorder.graph
+
+
+def _fuse_log_softmax(graph: Graph) -> None:
+    """Only a log_softmax that is itself a result must be shifted by the maximum first."""
+    returned = {place.storage for place in graph.outputs}
+    for step in graph.steps:
+        if step.rule is RULES["aten::_log_softmax"] and not any(
+            place and place.storage in returned for place in step.results
+        ):
+            step.rule = log_softmax_on_the_way
 
 
 def _storage(tensor: Tensor) -> int:

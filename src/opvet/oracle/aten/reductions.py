@@ -8,7 +8,7 @@ import numpy as np
 from opvet.dtypes import as_dtype
 from opvet.oracle import selection
 from opvet.oracle.aten.table import rule
-from opvet.oracle.conventions import below_maximum
+from opvet.oracle.conventions import below_maximum, unspecified
 from opvet.oracle.rounding import undecided_where
 from opvet.oracle.traced import Traced
 
@@ -107,6 +107,16 @@ def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
 def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
     logits = below_maximum(np.atleast_1d(x), dim)
     return logits - np.log(np.exp(logits).sum(dim, keepdims=True))
+
+
+def log_softmax_on_the_way(x: Any, dim: int, half_to_float: bool) -> Any:
+    """As a step of a loss it is never stored: fused kernels subtract the row's logsumexp.
+
+    For a logit of infinity that gives the others -inf, where the shift gives NaN.
+    """
+    x = np.atleast_1d(x)
+    total = np.logaddexp.reduce(x, dim, keepdims=True)
+    return x - unspecified(np.any(np.isinf(x) & (x > 0), dim, keepdims=True), total)
 
 
 @rule("sort")
