@@ -231,3 +231,38 @@ def test_failure_in_a_shared_graph_is_confirmed_alone(monkeypatch):
     )
     assert check("exp", "compiled").status == "pass"
     assert len(alone) == 1
+
+
+def test_a_few_special_cases_that_decompose_make_no_pass():
+    # With an inner size of one, a matrix product is a multiplication.
+    def product(x, y):
+        return x @ y if x.numel() > 4 else (x[..., None] * y).sum(-2)
+
+    options = {"inputs": {"x": "n 2", "y": "2 2"}, "domain": opvet.Domain(max_size={"n": 64})}
+    result = check(lambda x, y: x @ y, "decomposed", product, gradients=False, **options)
+    assert result.status == "unsupported"
+    assert re.search(r"no decomposition of aten.mm; only [1-9]\d* of \d+ cases", result.message)
+
+
+SMALL = {"domain": opvet.Domain(contiguous=True, ranks=(1, 2), max_size=64), "gradients": False}
+
+
+def test_a_kernel_that_compiles_itself_does_not_fall_back_to_python():
+    def wrong_in_one_rank(graph, inputs):
+        return lambda *given: [out * 1.01 ** (out.ndim == 1) for out in graph(*given)]
+
+    kernel = torch.compile(lambda x: x.sin(), backend=wrong_in_one_rank, dynamic=True)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        kernel(torch.ones(2, 3))
+        assert "value" in kinds(check("sin", "eager", kernel, **SMALL))
+        assert torch._dynamo.config.recompile_limit == 1
+
+
+def test_a_suppressed_compiler_error_is_no_pass():
+    def broken(graph, inputs):
+        raise RuntimeError("the compiler broke")
+
+    kernel = torch.compile(lambda x: x.sin(), backend=broken)
+    with torch._dynamo.config.patch(suppress_errors=True):
+        result = check("sin", "eager", kernel, domain=opvet.Domain(ranks=(0,)), gradients=False)
+    assert result.status == "fail"

@@ -60,6 +60,9 @@ class Mode(ABC):
     """The variants that change only the gradient, so that a forward pass alone shows nothing."""
     several_inputs_only: tuple[str, ...] = ()
     """The variants that change nothing for a kernel of one input."""
+    needs_most_cases = False
+    """Whether a pass needs most cases to have run. Not so where NotRun may also mean that a case
+    or a variant does not apply."""
     disqualified = ""
     """Set on seeing a fallback that keeps the whole cell from passing, and not just one case."""
 

@@ -74,11 +74,20 @@ class Examination:
             for case, finding, count in record.judge.rounding_findings():
                 if finding.name not in record.groups:
                     record.add(case, finding, count)
+            self._refuse_a_pass_on_few_cases()
             if self._target.options.huge and self._forward_works and not record.groups:
                 huge.examine(record, self._samples, self._backward_works)
         except Poisoned as poisoned:
             record.groups.pop(poisoned.finding.name, None)
             record.add(poisoned.case, poisoned.finding)
+
+    def _refuse_a_pass_on_few_cases(self) -> None:
+        """If most cases fell back, the rest are special ones, such as a product with no sum."""
+        record, mode, missed = self._record, self._mode, len(self._fallbacks)
+        if mode and mode.needs_most_cases and missed > record.runs and not record.groups:
+            ((reason, _),) = Counter(self._fallbacks).most_common(1)
+            share = f"{record.runs} of {record.runs + missed}"
+            record.not_run = f"{reason}; only {share} cases ran as asked"
 
     def _cases(self) -> Iterator[Case]:
         record, options = self._record, self._target.options

@@ -1,6 +1,7 @@
 """PyTorch, on any device that it names."""
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.autograd.graph import _engine_run_backward
 
 from opvet.backends.base import DirectBackend, NoGradient
-from opvet.backends.modes import Mode
+from opvet.backends.modes import Mode, NotRun
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 
@@ -24,6 +25,15 @@ _PACKED = {
     torch.bfloat16: torch.int16,
     torch.float8_e4m3fn: torch.int8,
     torch.float8_e5m2: torch.int8,
+}
+
+# A user's kernel may call torch.compile, which runs plain Python instead after eight kinds of
+# input, or after a compiler's error if those are suppressed.
+_KEEP_COMPILING = {
+    "recompile_limit": 2**30,
+    "accumulated_recompile_limit": 2**30,
+    "fail_on_recompile_limit_hit": True,
+    "suppress_errors": False,
 }
 
 _PRODUCTS = "matmul linear einsum attention masked_attention biased_attention"
@@ -116,6 +126,17 @@ class Torch(DirectBackend):
                 torch.set_rng_state(states[0])
                 if seeded and self.healthy(device):
                     module.set_rng_state(states[1], place)
+
+    def watch(
+        self, call: Callable[[], list[Tensor]], inputs: Sequence[Tensor], own: bool, ran: set[str]
+    ) -> list[Tensor]:
+        if own or not (dynamo := sys.modules.get("torch._dynamo")):
+            return call()
+        try:
+            with dynamo.config.patch(_KEEP_COMPILING):
+                return call()
+        except dynamo.exc.FailOnRecompileLimitHit as error:
+            raise NotRun("Dynamo reached its limit on compiling the kernel again") from error
 
     def track(self, tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_()

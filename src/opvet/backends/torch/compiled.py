@@ -28,6 +28,7 @@ _HAND_OFF = re.compile(
 
 class Compiled(Mode):
     edges = 8
+    needs_most_cases = True
 
     def build(self, job: Job) -> Built:
         init_backend_registration()

@@ -32,6 +32,8 @@ class Pass:
 
 
 class Graph(Mode):
+    needs_most_cases = True
+
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._table: Mapping[Any, Callable[..., Any]] = {}
