@@ -315,3 +315,10 @@ def test_misuse_is_explained(tmp_path):
 )
 def test_known_defects_are_found_and_in_the_baseline(operator, mode):
     assert Baseline.read(BASELINE, kinds_of).apply(cell(operator, mode=mode)).status == "known"
+
+
+def test_a_cast_takes_numpys_types():
+    def exp(x):
+        return op.Cast(op.Exp(op.Cast(x, to=np.float32)), to=np.dtype("float16"))
+
+    assert "Exp" in " ".join(ran(cell("exp", exp, "float16")))

@@ -22,11 +22,17 @@ def names() -> list[str]:
 def load(name: str) -> Backend:
     entry = _registered()[require_known("backend", name, names())]
     try:
-        backend: Backend = entry.load()
+        backend = entry.load()
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
         wanted = _PACKAGES.get(name, package)
         raise UsageError(f"the {name} backend needs {package}", f"pip install {wanted}") from error
+    # A subclass that kept its parent's name would have its results filed as the parent's.
+    if not isinstance(backend, Backend) or getattr(backend, "name", None) != name:
+        raise UsageError(
+            f'the entry point "{name} = {entry.value}" is not a backend of that name',
+            f'point it at an instance of opvet.backends.Backend whose name is "{name}"',
+        )
     return backend
 
 

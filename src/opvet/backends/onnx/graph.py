@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from opvet.backends.modes import NotRun
 from opvet.backends.onnx.runtime import Tensor, code_of, dtype_from, newest_opset, versioned
-from opvet.dtypes import DType
+from opvet.dtypes import DType, as_dtype
 from opvet.errors import UsageError
 
 _building: ContextVar["Graph"] = ContextVar("graph")
@@ -84,7 +84,8 @@ class Graph:
     def add(self, kind: str, domain: str, inputs: Sequence[str], count: int, **given: Any) -> Any:
         outputs = [next(self._names) for _ in range(count)]
         attributes: dict[str, Any] = {
-            k: code_of(v) if isinstance(v, DType) else v for k, v in given.items()
+            name: code_of(as_dtype(value)) if isinstance(value, DType | np.dtype | type) else value
+            for name, value in given.items()
         }
         self._nodes.append(helper.make_node(kind, inputs, outputs, domain=domain, **attributes))
         return [Value(name, self) for name in outputs]
