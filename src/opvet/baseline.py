@@ -49,13 +49,19 @@ class Baseline:
     def read(cls, path: Path, kinds_of: KindsOf) -> Self:
         return cls(Document(files.read_text(path), str(path)).convert(_File).known, kinds_of)
 
+    def _matching(self, name: str) -> list[int]:
+        wild = [index for pattern, index in self._patterns if pattern.fullmatch(name)]
+        return self._exact.get(name, []) + wild
+
+    def listed(self, name: str) -> frozenset[str]:
+        """The kinds of failure that are known for this id."""
+        return frozenset(kind for i in self._matching(name) for kind in self.entries[i].kinds)
+
     def apply(self, result: Result) -> Result:
         """Return the result, as `known` if every kind of failure in it is listed."""
         if not result.status.judged:
             return result
-        indices = self._exact.get(result.id, []) + [
-            index for pattern, index in self._patterns if pattern.fullmatch(result.id)
-        ]
+        indices = self._matching(result.id)
         kinds = set(self._kinds_of(result)) if result.status.fails else set()
         # An error stops the judging early, so it says nothing about which entries are stale.
         if kinds or not result.status.fails:

@@ -280,3 +280,13 @@ def test_example_has_its_bug_found_and_its_fix_passed(root):
     faulty, fixed = (each.run().results[0] for each in example["_opvet_checks"])
     assert kinds(faulty) == {"backward-value"}
     assert evidence(fixed)["backward"]["judged"] > 10_000
+
+
+def test_a_known_failure_is_shrunk_only_to_be_shown(cli, root):
+    def shape(*options):
+        cell, baseline = "exp2/jax/cpu/bfloat16/compiled", root / "baselines/jax-cpu.toml"
+        outcome = cli("check", cell, "--baseline", baseline, *options, report=True)
+        assert outcome.statuses == {cell: "known"}
+        return outcome.results[cell]["details"]["findings"][0]["input"]["shapes"][0]
+
+    assert np.prod(shape("--show-known")) < np.prod(shape())

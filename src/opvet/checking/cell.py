@@ -40,6 +40,8 @@ class Cell:
     device_as_named: str
     promised: bool = field(default=False, kw_only=True)
     """Whether the dtype is claimed. The kernel is then tried even if there is no form to judge."""
+    unshown: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """Kinds of finding that are not worth a compilation to shrink."""
 
     @property
     def id(self) -> str:
@@ -79,7 +81,7 @@ class Cell:
             elif target.layer:
                 layers.examine(record, target.layer)
             else:
-                Examination(record, told, answers).run()
+                Examination(record, told, answers, self.unshown).run()
             if not target.backend.healthy(self.device):
                 _poisoned[target.backend.name, self.device] = self.id
             return tried or verdict(record, scripts)

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,11 +24,16 @@ _LARGE = 20_000
 
 class Examination:
     def __init__(
-        self, record: Record, told: Mapping[str, str] | None, answers: Answers | None
+        self,
+        record: Record,
+        told: Mapping[str, str] | None,
+        answers: Answers | None,
+        unshown: Collection[str] = (),
     ) -> None:
         self._record, self._told = record, told
         self._target = target = record.target
         self._mode = record.runner.mode if isinstance(record.runner, StagedRunner) else None
+        self._unshrunk = unshown if self._mode and self._mode.edges is not None else ()
         # A mode may see all cases before it runs any, so their answers must be kept.
         answers = answers or (Answers() if self._mode and not target.options.seconds else None)
         self._trials = Trials(
@@ -67,10 +72,11 @@ class Examination:
             self._add_refusals()
             if not self._forward_works and self._target.label:
                 record.hint = self._target.hint_for_a_kernel_that_never_ran(record.dtype)
-            for group in record.groups.values():
-                group.case, group.finding = self._trials.minimise(
-                    group.case, group.finding, self._restriction.resized
-                )
+            for name, group in record.groups.items():
+                if name not in self._unshrunk:
+                    group.case, group.finding = self._trials.minimise(
+                        group.case, group.finding, self._restriction.resized
+                    )
             for case, finding, count in record.judge.rounding_findings():
                 if finding.name not in record.groups:
                     record.add(case, finding, count)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opvet.baseline import Baseline
 from opvet.checking.claims import Claims
 from opvet.convolution import Convolution
 from opvet.results import Report, Result, Status
@@ -60,6 +61,8 @@ class Request:
     claims: Claims | None = None
     promised: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By operator, dtypes to try though it has no form in them."""
+    unshown: Baseline | None = None
+    """Known failures whose inputs nobody will read."""
 
 
 class Batch(NamedTuple):

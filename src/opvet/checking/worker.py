@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class Work:
         from opvet.checking.arguments import select_cells
 
         cells, notes = select_cells(request)
+        if known := request.unshown:
+            cells = [replace(cell, unshown=known.listed(cell.id)) for cell in cells]
         self._request, self._cells = request, {cell.id: cell for cell in cells}
         together: dict[tuple[str, str], list[str]] = {}
         for cell in cells:
