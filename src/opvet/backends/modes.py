@@ -54,6 +54,8 @@ class Mode(ABC):
 
     edges: int | None = None
     """Where each new shape costs a compilation, how many hard shapes a cell can afford."""
+    cheap = False
+    """Whether a new shape costs so little that every dtype can afford them all."""
     variants: tuple[str, ...] = ("",)
     """Every case runs in each."""
     backward_only: tuple[str, ...] = ()

@@ -98,6 +98,10 @@ def _possible(form: Form) -> bool:
     return all(form.sizes[slot.index] or 0 in slot.shape for slot in form.slots if slot.index)
 
 
+def _names_a_dtype(form: Form) -> bool:
+    return any(isinstance(value, DType) for value in form.attributes.values())
+
+
 @dataclass
 class Planner:
     """A covering design: every form, recipe and layout occurs, but not every combination."""
@@ -173,7 +177,9 @@ class Planner:
             long, count = (long, 0) if self.dtype.half and long else ([], 1)
         elif self.brief:
             count = -(-len(edges) // 3)
-        for position in sorted(self._rng.permutation(len(edges))[:count]):
+        # A cast to another type is another kernel, which no other shape stands for.
+        casts = {i for i, (_, form) in enumerate(edges) if _names_a_dtype(form)}
+        for position in sorted(casts.union(self._rng.permutation(len(edges))[:count])):
             number, form = edges[position]
             recipes = samples.edge_recipes if few else ()
             for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:

@@ -112,6 +112,7 @@ class Examination:
     def _round(self) -> Iterator[Case]:
         record, target, options, mode = self._record, self._target, self._target.options, self._mode
         direct = target.backend if isinstance(target.backend, DirectBackend) else None
+        thorough = target.label or options.exhaustive or (mode and mode.cheap)
         planner = Planner(
             target.operator,
             self._samples,
@@ -125,7 +126,7 @@ class Examination:
             direct=mode is None,
             strided=direct is not None,
             edges=mode.edges if mode and not options.exhaustive else None,
-            brief=not (target.label or options.exhaustive or record.dtype is target.leading_dtype),
+            brief=not (thorough or record.dtype is target.leading_dtype),
         )
         ways = list(itertools.product(options.configs or [{}], mode.variants if mode else [""]))
         for case in planner.cases():

@@ -14,7 +14,7 @@ _WEIGHTS = "constant weights"
 
 
 class Unoptimised(Mode):
-    optimise = False
+    cheap, optimise = True, False
 
     def build(self, job: Job) -> Built:
         graph = Graph(job.function, job.inputs)
