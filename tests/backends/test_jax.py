@@ -290,3 +290,19 @@ def test_a_known_failure_is_shrunk_only_to_be_shown(cli, root):
         return outcome.results[cell]["details"]["findings"][0]["input"]["shapes"][0]
 
     assert np.prod(shape("--show-known")) < np.prod(shape())
+
+
+def test_a_dtype_with_few_shapes_is_still_cast_to_every_other(monkeypatch):
+    def targets(dtype, **options):
+        seen = set()
+
+        def cast(x, dtype):
+            seen.add(dtype.name)
+            return x.astype(dtype)
+
+        monkeypatch.setitem(opvet.backends.load("jax").table, "cast", cast)
+        assert opvet.check("cast", backend="jax", dtypes=dtype, **options).ok
+        return seen
+
+    assert len(few := targets("int16")) > 10
+    assert few == targets("int16", exhaustive=True)
