@@ -300,7 +300,7 @@ def test_a_dtype_with_few_shapes_is_still_cast_to_every_other(monkeypatch):
             seen.add(dtype.name)
             return x.astype(dtype)
 
-        monkeypatch.setitem(opvet.backends.load("jax").table, "cast", cast)
+        monkeypatch.setitem(backends.load("jax").table, "cast", cast)
         assert opvet.check("cast", backend="jax", dtypes=dtype, **options).ok
         return seen
 
