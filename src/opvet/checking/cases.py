@@ -1,6 +1,7 @@
 """Turning a family's samples into seeded cases that cover values, layouts and call sequences."""
 
 import itertools
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -169,14 +170,8 @@ class Planner:
         samples, few = self.samples, self.edges is not None
         for form in samples.typical[: 1 if few else None]:
             yield from (case for case in self._values(form) if not case.layouts)
-        turn = self._turn % len(samples.long) if few and samples.long else None
-        long = samples.long if turn is None else [samples.long[turn]]
-        edges, count = list(enumerate(filter(_possible, samples.edges), self._turn)), self.edges
-        if self.brief and few:
-            # What a half type adds is a narrow accumulator, which only a long row shows.
-            long, count = (long, 0) if self.dtype.half and long else ([], 1)
-        elif self.brief:
-            count = -(-len(edges) // 3)
+        edges = list(enumerate(filter(_possible, samples.edges), self._turn))
+        count, long = self._affordable(len(edges))
         # A cast to another type is another kernel, which no other shape stands for.
         casts = {i for i, (_, form) in enumerate(edges) if _names_a_dtype(form)}
         for position in sorted(casts.union(self._rng.permutation(len(edges))[:count])):
@@ -189,6 +184,17 @@ class Planner:
             yield Case(problem, self._mixed(problem))
         for form in long:
             yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+
+    def _affordable(self, edges: int) -> tuple[int | None, Sequence[Form]]:
+        """How many of the hard shapes a mode draws, and which long ones it runs."""
+        long = self.samples.long
+        if self.edges is None:
+            return (math.ceil(edges / 3) if self.brief else None), long
+        long = [long[self._turn % len(long)]] if long else []
+        if not self.brief:
+            return self.edges, long
+        # What a half type adds is a narrow accumulator, which only a long row shows.
+        return (0, long) if self.dtype.half and long else (1, [])
 
     def _problem(
         self, form: Form, recipe: Recipe, dtype: DType | None = None, draw: int = 0

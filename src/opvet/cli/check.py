@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from opvet.cli.baselines import (
+    baselines_options,
+    close_baseline,
+    open_baselines,
+)
 from opvet.cli.output import (
-    FILE,
     Command,
     Output,
-    close_baseline,
     config_option,
-    open_baseline,
     output_options,
     profile_option,
     seconds,
@@ -22,7 +23,7 @@ from opvet.cli.output import (
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
-    from opvet.baseline import Baseline, KindsOf
+    pass
 
 
 def worker_options(command: Command) -> Command:
@@ -36,29 +37,6 @@ def worker_options(command: Command) -> Command:
         metavar="N",
         help="Worker processes; 0 for none, as a debugger needs. Default: one for each core.",
     )(command)
-
-
-def baselines_options(command: Command) -> Command:
-    command = click.option(
-        "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
-    )(command)
-    return click.option(
-        "--baseline", "baselines", type=FILE, multiple=True, help="A TOML file of known failures."
-    )(command)
-
-
-def open_baselines(
-    names: Sequence[str], writing: bool, kinds_of: KindsOf
-) -> tuple[Baseline, Path | None]:
-    """Read several baselines as one. Also give the file to write, if there is to be one."""
-    from opvet.baseline import Baseline
-
-    paths: list[Path | None] = [Path(name) for name in names]
-    if writing and len(paths) > 1:
-        raise UsageError("--write-baseline writes one file", "give --baseline once")
-    parts = [open_baseline(path, writing, kinds_of) for path in paths or [None]]
-    entries = (entry for part in parts for entry in part.entries)
-    return Baseline(entries, kinds_of), paths[0] if writing else None
 
 
 _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"

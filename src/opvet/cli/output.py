@@ -16,7 +16,6 @@ import click
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
-    from opvet.baseline import Baseline, KindsOf
     from opvet.results import Exit, Report, Status
 
 Command = Callable[..., Any]
@@ -189,33 +188,3 @@ def _require_distinct(context: click.Context, paths: dict[str, Path]) -> None:
             ):
                 other = parameter.opts[-1] if isinstance(parameter, click.Option) else "an input"
                 raise UsageError(f"{value}: is both {other} and --{name}", "give each its own file")
-
-
-def baseline_options(command: Command) -> Command:
-    """Add --baseline and --write-baseline, passed as `baseline_path` and `write_baseline`."""
-    command = click.option(
-        "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
-    )(command)
-    return click.option(
-        "--baseline", "baseline_path", type=FILE, help="A TOML file of known failures."
-    )(command)
-
-
-def open_baseline(path: Path | None, writing: bool, kinds_of: KindsOf) -> Baseline:
-    """Read the baseline that the options name. Only one that will be written may be absent."""
-    from opvet.baseline import Baseline
-
-    if writing and not path:
-        raise UsageError("--write-baseline needs a file to write", "add --baseline FILE")
-    if path and (path.exists() or not writing):
-        return Baseline.read(path, kinds_of)
-    return Baseline([], kinds_of)
-
-
-def close_baseline(baseline: Baseline, report: Report, write_to: Path | None) -> None:
-    """Note the baseline's stale entries in the report, or write the updated baseline."""
-    if write_to and not report.interrupted:
-        baseline.write(write_to)
-        report.notes.append(f"wrote {write_to}; give each new entry its reason")
-    else:
-        report.notes += baseline.notes()

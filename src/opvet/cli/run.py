@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from opvet.cli.baselines import (
+    baseline_options,
+    close_baseline,
+    open_baseline,
+)
 from opvet.cli.devices import devices_option
 from opvet.cli.output import (
     Command,
     Output,
-    baseline_options,
-    close_baseline,
     config_option,
-    open_baseline,
     output_options,
     profile_option,
     seconds,

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvet.cli.check import baselines_options, open_baselines, worker_options
+from opvet.cli.baselines import (
+    baselines_options,
+    close_baseline,
+    open_baselines,
+)
+from opvet.cli.check import worker_options
 from opvet.cli.output import (
     FILE,
     Output,
-    close_baseline,
     config_option,
     output_options,
     profile_option,

@@ -6,13 +6,15 @@ from typing import Any
 
 import click
 
+from opvet.cli.baselines import (
+    baseline_options,
+    close_baseline,
+    open_baseline,
+)
 from opvet.cli.output import (
     FILE,
     Output,
-    baseline_options,
-    close_baseline,
     config_option,
-    open_baseline,
     output_options,
 )
 

@@ -8,7 +8,8 @@ from opvet.cover.project import Project
 from opvet.cover.review import Review, review
 from opvet.cover.settings import DEFAULT, Component
 from opvet.cover.source import language
-from opvet.cover.wording import percent, some, spans
+from opvet.cover.wording import percent, some
+from opvet.report.facts import spans
 from opvet.results import Report, Result, Status
 
 
@@ -108,4 +109,4 @@ def _describe(path: str, owed: Owed) -> list[str]:
     }
     for line, reason in sorted(owed.unmeasurable.items()):
         kinds.setdefault(f"not measurable: {reason}", []).append(line)
-    return [f"{path}:{spans(lines)}: {kind}" for kind, lines in kinds.items() if lines]
+    return [f"{path}:{','.join(spans(lines))}: {kind}" for kind, lines in kinds.items() if lines]

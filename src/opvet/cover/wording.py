@@ -2,17 +2,10 @@
 
 from decimal import Decimal
 
-from opvet.report.facts import line_ranges
-
 
 def percent(part: int, whole: int) -> str:
     """Round down, so that what falls short of a threshold never seems to reach it."""
     return f"{Decimal(part * 10000 // whole).scaleb(-2).normalize():f}%" if whole else "-"
-
-
-def spans(lines: list[int]) -> str:
-    """Write line numbers as 1-3,7."""
-    return ",".join(f"{a}-{b}" if b > a else f"{a}" for a, b in line_ranges(lines))
 
 
 def some(paths: list[str]) -> str:

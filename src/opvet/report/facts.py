@@ -65,6 +65,11 @@ def ulp(result: Result, direction: str) -> float | None:
     return value if value >= 0 else None
 
 
+def spans(lines: list[int]) -> list[str]:
+    """Write line numbers as 1-3 and 7."""
+    return [f"{a}-{b}" if b > a else str(a) for a, b in line_ranges(lines)]
+
+
 def line_ranges(lines: list[int]) -> list[tuple[int, int]]:
     ranges: list[tuple[int, int]] = []
     for line in sorted(set(lines)):

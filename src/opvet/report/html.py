@@ -130,8 +130,7 @@ def _percent(part: int, whole: int) -> str:
 
 
 def _spans(lines: list[int]) -> str:
-    spans = (f"{a}-{b}" if b > a else str(a) for a, b in facts.line_ranges(lines))
-    return text.clip(", ".join(spans), 120)
+    return text.clip(", ".join(facts.spans(lines)), 120)
 
 
 @functools.cache
