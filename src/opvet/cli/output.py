@@ -83,10 +83,6 @@ class Output:
                     _write(self._prepare(replace(report, interrupted=True)), kept)
             self._next_checkpoint = began + max(0.25, 25 * (time.perf_counter() - began))
 
-    def write(self, report: Report) -> None:
-        """Write the requested files."""
-        _write(self._prepare(report), self._paths)
-
     def finish(
         self, report: Report, failure: Exit | None = None, repeat: Collection[Status] = ()
     ) -> NoReturn:
