@@ -1,7 +1,6 @@
 """Known failures, each with a reason, kept in the user's TOML file."""
 
-import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -12,9 +11,37 @@ from opvet import files
 from opvet.config import Document, Table
 from opvet.redaction import Secrets
 from opvet.results import Result, Status
+from opvet.wildcards import Wildcards
 
 KindsOf = Callable[[Result], Collection[str]]
 """Names the kinds of failure in a result, so that a new kind in a known result still fails."""
+
+_Measure = Annotated[float, msgspec.Meta(ge=0)] | None
+
+
+class Size(Table):
+    """How bad one kind of failure is, over all of a cell's cases."""
+
+    error: _Measure = None
+    """The largest error, as a fraction of the right value, or of 1 where that is more."""
+    excess: _Measure = None
+    """The largest error, as a multiple of the allowed one. This sees small values too."""
+    share: _Measure = None
+    """The fraction of the cases that fail."""
+
+    def measures(self) -> dict[str, float]:
+        return {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
+
+    def outgrown_by(self, seen: Self) -> Iterator[str]:
+        now = seen.measures()
+        for name, recorded in self.measures().items():
+            factor, slack = _LEEWAY[name]
+            if now.get(name, 0) > factor * recorded + slack:
+                yield f"{name} {now[name]:.2g}, recorded {recorded:.2g}"
+
+
+_LEEWAY = {"error": (10, 0), "excess": (10, 0), "share": (2, 0.25)}
+"""Another seed draws other cases, so a measure may reach this multiple, plus this much."""
 
 
 class Entry(Table):
@@ -22,6 +49,16 @@ class Entry(Table):
     """A result's id, in which * stands for any text."""
     kinds: Annotated[list[str], msgspec.Meta(min_length=1)]
     reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
+    sizes: dict[str, Size] = {}
+    """By kind. A kind with no size is accepted at any."""
+
+    def __post_init__(self) -> None:
+        if stray := self.sizes.keys() - self.kinds:
+            raise ValueError(f'"{min(stray)}" has a size, but is not among the kinds')
+
+    def growth(self, kind: str, seen: Size) -> str:
+        """Tell how a failure of one of its kinds is worse than recorded, if it is."""
+        return "; ".join(self.sizes.get(kind, Size()).outgrown_by(seen))
 
 
 class _File(Table):
@@ -33,49 +70,35 @@ class Baseline:
     def __init__(self, entries: Iterable[Entry], kinds_of: KindsOf) -> None:
         self.entries = list(entries)
         self._kinds_of = kinds_of
-        self._exact: dict[str, list[int]] = {}
-        self._patterns: list[tuple[re.Pattern[str], int]] = []
-        for index, entry in enumerate(self.entries):
-            if "*" in entry.id:
-                pattern = ".*".join(map(re.escape, entry.id.split("*")))
-                self._patterns.append((re.compile(pattern), index))
-            else:
-                self._exact.setdefault(entry.id, []).append(index)
+        self._ids = Wildcards(entry.id for entry in self.entries)
         # For each entry that names a judged result, the kinds of failure seen there.
-        self._seen: dict[int, set[str]] = {}
+        self._seen: dict[int, dict[str, Size]] = {}
         self._new: list[Entry] = []
 
     @classmethod
     def read(cls, path: Path, kinds_of: KindsOf) -> Self:
         return cls(Document(files.read_text(path), str(path)).convert(_File).known, kinds_of)
 
-    def _matching(self, name: str) -> list[int]:
-        wild = [index for pattern, index in self._patterns if pattern.fullmatch(name)]
-        return self._exact.get(name, []) + wild
-
     def listed(self, name: str) -> frozenset[str]:
         """The kinds of failure that are known for this id."""
-        return frozenset(kind for i in self._matching(name) for kind in self.entries[i].kinds)
+        return frozenset(kind for i in self._ids.matching(name) for kind in self.entries[i].kinds)
 
     def apply(self, result: Result) -> Result:
-        """Return the result, as `known` if every kind of failure in it is listed."""
+        """Return the result, as `known` if every failure in it is listed, and has not grown."""
         if not result.status.judged:
             return result
-        indices = self._matching(result.id)
-        kinds = set(self._kinds_of(result)) if result.status.fails else set()
+        indices = self._ids.matching(result.id)
+        seen = _sizes(result, self._kinds_of(result)) if result.status.fails else {}
         # An error stops the judging early, so it says nothing about which entries are stale.
-        if kinds or not result.status.fails:
+        if seen or not result.status.fails:
             for index in indices:
-                self._seen.setdefault(index, set()).update(kinds)
-        if not kinds:
+                self._seen.setdefault(index, {}).update(seen)
+        if not seen:
             return result
-        entries = [entry for i in indices if kinds.intersection((entry := self.entries[i]).kinds)]
-        if new := sorted(kinds.difference(*(entry.kinds for entry in entries))):
-            self._new.append(Entry(result.id, new, result.message.partition("\n")[0] or new[0]))
-            if not entries:
-                return result
-            message = f"not in the baseline: {', '.join(new)}\n{result.message}"
-            return msgspec.structs.replace(result, message=message)
+        entries = [entry for i in indices if seen.keys() & (entry := self.entries[i]).kinds]
+        if objections := self._objections(result, seen, entries):
+            message = "\n".join([*objections, result.message])
+            return msgspec.structs.replace(result, message=message) if entries else result
         reason = "; ".join(dict.fromkeys(entry.reason for entry in entries))
         return msgspec.structs.replace(
             result,
@@ -83,6 +106,22 @@ class Baseline:
             message=f"known: {reason}\n{result.message}".rstrip(),
             details={**result.details, "known": reason},
         )
+
+    def _objections(self, result: Result, seen: dict[str, Size], entries: list[Entry]) -> list[str]:
+        """Name what the entries do not accept, and prepare the entry that would."""
+        unlisted, grown, to_add = [], [], []
+        for kind, size in sorted(seen.items()):
+            listing = [entry for entry in entries if kind in entry.kinds]
+            if not listing:
+                unlisted.append(kind)
+            elif all(growths := [entry.growth(kind, size) for entry in listing]):
+                grown.append(f"worse than in the baseline: {kind}: {growths[0]}")
+                # A pattern speaks for other results too, so it must not grow with this one.
+                to_add += [kind] * all("*" in entry.id for entry in listing)
+        if kinds := sorted(unlisted + to_add):
+            reason = result.message.partition("\n")[0] or kinds[0]
+            self._new.append(Entry(result.id, kinds, reason, {kind: seen[kind] for kind in kinds}))
+        return [f"not in the baseline: {', '.join(unlisted)}"] * bool(unlisted) + grown
 
     def notes(self) -> list[str]:
         """Describe the entries that did not match the results applied so far."""
@@ -104,11 +143,33 @@ class Baseline:
         """
         kept = []
         for index, entry in enumerate(self.entries):
-            if kinds := [kind for kind in entry.kinds if kind in self._seen.get(index, [kind])]:
-                kept.append(Entry(entry.id, kinds, entry.reason))
+            seen = self._seen.get(index)
+            if kinds := [kind for kind in entry.kinds if seen is None or kind in seen]:
+                # A pattern may stand for results that did not run, so its sizes stay.
+                sizes = entry.sizes if seen is None or "*" in entry.id else seen
+                kept.append(_table(entry.id, kinds, entry.reason, sizes))
         # Results of parallel work come in no fixed order.
         hide = Secrets().hide
         for entry in sorted(self._new, key=lambda entry: entry.id):
-            kept.append(Entry(hide(entry.id, "*"), entry.kinds, hide(entry.reason)))
-        tables = (tomli_w.dumps(msgspec.to_builtins(entry)) for entry in kept)
-        files.write(path, "schema = 1\n" + "".join(f"\n[[known]]\n{table}" for table in tables))
+            kept.append(_table(hide(entry.id, "*"), entry.kinds, hide(entry.reason), entry.sizes))
+        files.write(path, "schema = 1\n" + "".join(kept))
+
+
+def _sizes(result: Result, kinds: Collection[str]) -> dict[str, Size]:
+    """Give each kind the largest measures among its findings. Only a check's findings have any."""
+    largest: dict[str, dict[str, float]] = {kind: {} for kind in kinds}
+    for finding in result.details.get("findings", ()):
+        measures = largest.get(finding["kind"], {})
+        for name, value in finding.get("size", {}).items():
+            measures[name] = max(value, measures.get(name, 0))
+    return {kind: Size(**measures) for kind, measures in largest.items()}
+
+
+def _table(name: str, kinds: list[str], reason: str, sizes: dict[str, Size]) -> str:
+    text = "\n[[known]]\n" + tomli_w.dumps({"id": name, "kinds": kinds, "reason": reason})
+    for kind in kinds:
+        # One line for each kind keeps a diff readable.
+        if measures := sizes.get(kind, Size()).measures():
+            pairs = ", ".join(f"{measure} = {value:.2g}" for measure, value in measures.items())
+            text += f"sizes.{kind} = {{ {pairs} }}\n"
+    return text

@@ -52,6 +52,8 @@ class Finding:
     """How many times over its allowance the error is. A marginal example convinces nobody."""
     sampled: bool = False
     """Whether it concerns a part of a case that is too large to shrink or to print."""
+    size: dict[str, float] = field(default_factory=dict)
+    """The largest errors of a wrong value, as `baseline.Size` defines them."""
 
     @property
     def name(self) -> str:
@@ -107,8 +109,17 @@ def wrong_elements(
                 summary = f"{count} of {got.size} elements of {subject} wrong; {where}: {text}"
             graded = kind is Kind.VALUE and bounds.dtype.inexact
             clarity = int(min(excess[index], _BEYOND_DOUBT)) if graded else _BEYOND_DOUBT
-            findings.append(Finding(kind, backward, summary, test, tensor, worst, clarity))
+            size = _size(got, bounds, mask, excess[index]) if graded else {}
+            findings.append(
+                Finding(kind, backward, summary, test, tensor, worst, clarity, size=size)
+            )
     return findings
+
+
+def _size(got: Array, bounds: Bounds, wrong: Array, excess: float) -> dict[str, float]:
+    """Both measures stop where no digit is right, since garbage has no steady size."""
+    error = (bounds.error(got) / np.maximum(np.abs(bounds.value), 1))[wrong].max()
+    return {"error": float(np.fmin(error, 1)), "excess": float(min(excess, 1 / bounds.dtype.unit))}
 
 
 def _worst(

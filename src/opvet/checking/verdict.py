@@ -1,7 +1,7 @@
 """What an examination has gathered, and the result that it comes to."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Group:
     case: Case
     finding: Finding
     count: int
+    size: dict[str, float] = field(default_factory=dict)
+    """The largest in any of the cases. The example is chosen for being small, not bad."""
 
 
 class Record:
@@ -71,6 +73,7 @@ class Record:
     def add(self, case: Case, finding: Finding, count: int = 1) -> None:
         group = self.groups.setdefault(finding.name, Group(case, finding, 0))
         group.count += count
+        group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}
         if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
             group.case, group.finding = case, finding
 
@@ -150,6 +153,7 @@ def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[st
         "summary": finding.summary,
         "cases": group.count,
         "worst": finding.worst,
+        "size": group.size | {"share": min(group.count / max(record.runs, 1), 1)},
         "input": {
             "shapes": [list(values.shape) for values in case.problem.inputs],
             "attributes": {k: repr(v) for k, v in case.problem.form.attributes.items()},

@@ -1,6 +1,5 @@
 """Which tests a run takes, and what each needs once the rules are applied."""
 
-import re
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from opvet.run.cmake_regex import Regex
 from opvet.run.model import Case, Test, leaders
 from opvet.run.needs import Need
 from opvet.run.settings import Rule, Wants
+from opvet.wildcards import Wildcards
 
 
 @dataclass
@@ -110,10 +110,7 @@ class Terms(NamedTuple):
 
 class Rules:
     def __init__(self, rules: Sequence[Rule], vendors: Collection[str]) -> None:
-        self._rules = [
-            (re.compile(".*".join(map(re.escape, rule.match.split("*"))), re.DOTALL), rule)
-            for rule in rules
-        ]
+        self._rules, self._patterns = rules, Wildcards(rule.match for rule in rules)
         self._vendors = vendors
         self._used: set[int] = set()
 
@@ -122,8 +119,9 @@ class Rules:
         wishes: list[Wants] = [self._marker(case)] if case and case.wants else []
         names, labels = ((test.id, case.id), case.labels) if case else ((test.name,), test.labels)
         skip = test.skip
-        for index, (pattern, rule) in enumerate(() if test.auxiliary else self._rules):
-            if any(map(pattern.fullmatch, names)) and rule.label in (None, *labels):
+        matching = {index for name in names for index in self._patterns.matching(name)}
+        for index in () if test.auxiliary else sorted(matching):
+            if (rule := self._rules[index]).label in (None, *labels):
                 self._used.add(index)
                 wishes.append(rule)
                 skip = rule.skip or skip
@@ -134,16 +132,16 @@ class Rules:
 
     def may_single_out(self, file: Test) -> bool:
         """Tell whether a rule could name some of a file's cases, and not the file."""
-        inside = f"{file.id}::"
-        for pattern, rule in self._rules:
+        inside, whole = f"{file.id}::", self._patterns.matching(file.id)
+        for index, rule in enumerate(self._rules):
             start, star, _ = rule.match.partition("*")
             reaches = start.startswith(inside) or (star and inside.startswith(start))
-            if reaches and (rule.label or not pattern.fullmatch(file.id)):
+            if reaches and (rule.label or index not in whole):
                 return True
         return False
 
     def unused(self) -> list[str]:
-        return [rule.match for i, (_, rule) in enumerate(self._rules) if i not in self._used]
+        return [rule.match for i, rule in enumerate(self._rules) if i not in self._used]
 
     def _marker(self, case: Case) -> Wants:
         try:
