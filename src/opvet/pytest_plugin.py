@@ -99,6 +99,7 @@ class CellItem(pytest.Item):
     def runtest(self) -> None:
         from opvet.checking.cell import run_cells
         from opvet.errors import UsageError
+        from opvet.redaction import Secrets
         from opvet.report.text import printable
         from opvet.results import Status
 
@@ -107,7 +108,7 @@ class CellItem(pytest.Item):
             (result,) = run_cells(
                 [self.cell], option("--opvet-scripts"), bool(option("--opvet-baseline"))
             )
-            result = self._baseline().apply(result)
+            result = Secrets().hide_in_result(self._baseline().apply(result))
         except UsageError as error:
             raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None
         self.user_properties += [("opvet", result.status.value), ("opvet_message", result.message)]

@@ -15,6 +15,8 @@ from opvet.checking.link import Links, Workshop
 from opvet.checking.request import Batch, Collector, Listing, Request, kinds_of
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
+from opvet.report.streams import relay
 from opvet.results import Result, Status
 from opvet.run.model import describe
 from opvet.run.needs import Need
@@ -95,6 +97,7 @@ class Crew:
         """Where a worker failed to start, how many were left there, and the cause."""
         self._mistakes: dict[str | None, UsageError] = {}
         self._interrupted = False
+        self._secrets = Secrets()
 
     @property
     def _staff(self) -> list[_Worker]:
@@ -256,9 +259,7 @@ class Crew:
         for number, verb, value in self._shop.wait(0.1):
             worker = self._workers[number]
             if verb == "output":
-                stream = getattr(sys, value[0])
-                stream.buffer.write(value[1])
-                stream.flush()
+                relay(value[1], getattr(sys, value[0]), self._secrets)
             elif verb == "ready":
                 worker.ready = True
                 self._welcome(worker, value)

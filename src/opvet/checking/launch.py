@@ -3,6 +3,7 @@
 import sys
 
 from opvet.checking.request import Collector, Request
+from opvet.report.streams import relayed
 
 
 def run_locally(
@@ -19,6 +20,7 @@ def run_locally(
     if timeout:
         collector.report.notes.append("--timeout has no effect without workers")
     try:
-        Work(request).run_here(collector)
+        with relayed():
+            Work(request).run_here(collector)
     except KeyboardInterrupt:
         collector.interrupt()

@@ -20,6 +20,7 @@ from opvet.checking.quoting import kernel_source
 from opvet.checking.staged import StagedRunner
 from opvet.checking.verdict import Record
 from opvet.dtypes import Array, DType
+from opvet.redaction import Secrets
 from opvet.report.text import printable
 
 _MOST_LISTED = 400
@@ -67,8 +68,9 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
         scenario=case.scenario and case.scenario.name,
         finding=finding,
     )
-    path = folder / (re.sub(r"\W+", "_", f"{record.cell}_{finding.name}") + ".py")
-    files.write(path, text)
+    hide = Secrets().hide
+    path = folder / (re.sub(r"\W+", "_", hide(f"{record.cell}_{finding.name}")) + ".py")
+    files.write(path, hide(text))
     return path
 
 

@@ -1,6 +1,8 @@
 """The opvet command. Its modules parse, call and print; they import the work only when run."""
 
 import importlib
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -25,23 +27,18 @@ class _Opvet(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def main(self, args: Sequence[str] | None = None, *others: Any, **options: Any) -> Any:
+        from opvet.cli.ending import Ending
+        from opvet.report.streams import filtered
+
+        ending = Ending(sys.argv[1:] if args is None else args)
+        with filtered(), ending.guard():
+            return super().main(args, *others, obj=ending, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        # click would deal with some of the errors in its own way.
+        with ctx.obj.guard():
             return super().invoke(ctx)
-        except click.exceptions.NoArgsIsHelpError:
-            raise
-        except (UsageError, click.UsageError) as error:
-            from opvet.report.text import printable
-            from opvet.results import Exit
-
-            text = error.format_message() if isinstance(error, click.UsageError) else str(error)
-            click.echo(f"error: {printable(text)}", err=True)
-            ctx.exit(Exit.BAD_INPUT)
-        except KeyboardInterrupt:
-            from opvet.results import Exit
-
-            click.echo("interrupted", err=True)
-            ctx.exit(Exit.INTERRUPTED)
 
 
 @click.group(cls=_Opvet, context_settings={"help_option_names": ["-h", "--help"]})

@@ -81,7 +81,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 @click.option("-q", "--quiet", is_flag=True, help="Print no line for each cell.")
 @click.option("--show-known", is_flag=True, help="Print known failures in full.")
 @click.option(
-    "--list", "listing", is_flag=True, help="List the operators; with -v, their arguments."
+    "--list", "only_list", is_flag=True, help="List the operators; with -v, their arguments."
 )
 @config_option
 @profile_option
@@ -96,7 +96,7 @@ def check(
     write_baseline: bool,
     quiet: bool,
     show_known: bool,
-    listing: bool,
+    only_list: bool,
     config_path: Path | None,
     profile: str | None,
     output: Output,
@@ -112,7 +112,7 @@ def check(
     from opvet.config import Config
     from opvet.results import Status
 
-    if listing:
+    if only_list:
         from opvet.ops import CATALOGUE
 
         for name, operator in sorted(CATALOGUE.items()):

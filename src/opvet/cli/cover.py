@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvet.cli.output import FILE, Command, Output, config_option, output_options
+from opvet.cli.output import FILE, Command, Output, config_option, output_options, require_usable
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -140,6 +140,7 @@ def _export(
 ) -> None:
     from opvet.cover.export import Job, export
 
+    require_usable("tracefile", output)
     _say(export(_project(search=False, **options), output, Job(job), include, exclude), output)
 
 

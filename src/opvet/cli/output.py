@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +15,7 @@ import click
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
+    from opvet.cli.ending import Ending
     from opvet.results import Exit, Report, Status
 
 Command = Callable[..., Any]
@@ -42,33 +42,20 @@ class Output:
     """Where one command's results go. Secrets are hidden here, for every writer."""
 
     def __init__(
-        self, paths: dict[str, Path], color: str, verbose: bool, github: bool = False
+        self, paths: dict[str, Path], color: str, verbose: bool, github: bool, ending: Ending
     ) -> None:
         from opvet.report.terminal import Terminal, wants_colour
 
         self.terminal = Terminal(wants_colour(color), verbose)
         self.timed = True
         """Whether the report's seconds are this command's own."""
-        self._paths, self._github = paths, github
+        self._paths, self._github, self._ending = paths, github, ending
         self._start = time.perf_counter()
         self._next_checkpoint, self._checkpointed = 0.0, -1
 
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Try the files before the work starts, and hide secrets in an error that ends it."""
-        from opvet import files
-        from opvet.report.text import inert
-
-        try:
-            _for_each(self._paths, lambda _, path: files.require_writable(path))
-            yield
-        except UsageError as error:
-            # It may quote a test's output.
-            hint = error.hint and inert(self.terminal.secrets.hide(error.hint))
-            raise UsageError(inert(self.terminal.secrets.hide(error.message)), hint) from error
-
     def checkpoint(self, report: Report) -> None:
         """Now and then write the results so far, as interrupted, in case the command is killed."""
+        self._ending.so_far = report
         began = time.perf_counter()
         if began >= self._next_checkpoint and len(report.results) > self._checkpointed:
             from msgspec.structs import replace
@@ -88,6 +75,7 @@ class Output:
     ) -> NoReturn:
         """Print the failures and the summary, write the files, and exit with the verdict."""
         report = self._prepare(report)
+        self._ending.reported = True
         try:
             self.terminal.finish(report, repeat)
             if self._github:
@@ -103,12 +91,18 @@ class Output:
 
 
 def _write(report: Report, paths: dict[str, Path]) -> None:
+    from opvet.report.replacing import write_report
+
+    _for_each(paths, lambda form, path: write_report(report, form, path))
+
+
+def require_usable(form: str, path: Path) -> None:
+    """Raise now the error that writing this form of output would."""
     from opvet import files
+    from opvet.report.replacing import require_replaceable
 
-    def write(form: str, path: Path) -> None:
-        files.write(path, importlib.import_module(f"opvet.report.{form}").render(report))
-
-    _for_each(paths, write)
+    files.require_writable(path)
+    require_replaceable(path, form)
 
 
 def _for_each(paths: dict[str, Path], action: Callable[[str, Path], None]) -> None:
@@ -146,9 +140,10 @@ def output_options(command: Command) -> Command:
         context = click.get_current_context()
         paths = {name: path for name in _FORMATS if (path := options.pop(name))}
         _require_distinct(context, paths)
-        output = Output(paths, color, verbose, github)
-        with output.guard():
-            return command(output=output, **options)
+        _for_each(paths, require_usable)
+        if not options.get("only_list"):
+            context.obj.begin()
+        return command(output=Output(paths, color, verbose, github, context.obj), **options)
 
     options = [
         *(

@@ -19,6 +19,7 @@ from opvet.cli.output import (
     config_option,
     output_options,
     profile_option,
+    require_usable,
 )
 
 if TYPE_CHECKING:
@@ -112,11 +113,13 @@ def support(
     if write_claims and write_claims.suffix.lower() != ".toml":
         raise UsageError(f"{write_claims}: claims are written as TOML", "name a .toml file")
     inputs = {Path(name).resolve() for name in (*settings.claims, *settings.against)}
-    for path in filter(None, (write_claims, markdown, csv)):
+    for form, path in {"claims": write_claims, "markdown": markdown, "csv": csv}.items():
+        if not path or path == _STDOUT:
+            continue
         if path.resolve() in inputs:
             # Writing what worked over its claims would drop all that was not run.
             raise UsageError(f"{path}: is both a source of claims and an output", "name a new file")
-        files.require_writable(path)
+        require_usable(form, path)
     baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
     audit = Audit(settings, baseline)
     report = audit.run(lambda request: _run_checks(request, jobs, settings.timeout, quiet))
@@ -135,7 +138,7 @@ def support(
         if file == _STDOUT:
             click.echo(render())
         elif file:
-            files.write(file, render())
+            files.write(file, terminal.secrets.hide(render()))
     if write_claims and not report.interrupted:
         seen = audit.observations[0]
         if working := seen.working():

@@ -1,8 +1,6 @@
 """`opvet run` over a cluster: the client's site, and the desk that serves it on each worker."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from opvet.cluster.agent import Event
@@ -113,9 +111,7 @@ class _Desk:
         log = Log(f"{self._folder}/{number}.log")
         for start in range(0, log.size, _PIECE):
             yield number, "log", log.read(start, min(start + _PIECE, log.size))
-        for suffix in ("log", "events"):
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self._folder}/{number}.{suffix}")
+        Path(log.path).unlink(missing_ok=True)
         for data in self._gatherer.take(number):
             yield number, "coverage", data
         yield number, "ended", ending

@@ -21,6 +21,7 @@ from opvet.cover.review import review
 from opvet.cover.source import Source, language
 from opvet.cover.wording import percent
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
 from opvet.report.text import printable
 from opvet.results import Result
 
@@ -54,6 +55,7 @@ class Site:
         )
         self._templates.filters["percent"] = lambda pair: percent(*pair)
         self.pages: list[Page] = []
+        self._secrets = Secrets()
 
     def add(self, path: str, totals: Totals, rows: str, missed: list[int], remark: str) -> None:
         # A flat name, so that no path in the data can lead out of the folder.
@@ -85,7 +87,7 @@ class Site:
 
     def _write(self, link: str, template: str, **values: object) -> None:
         page = self._templates.get_template(template).render(values)
-        files.write(self._folder / link, page)
+        files.write(self._folder / link, self._secrets.hide(page))
 
 
 def write_all(project: Project, folder: Path) -> Written:

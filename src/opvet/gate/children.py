@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from opvet.redaction import Secrets
+from opvet.run.logs import Log
 from opvet.run.processes import Exit, Launch, Pool, interrupts
 
 _TAIL = 16_384
@@ -47,6 +49,7 @@ class Children:
             if ended:
                 if pending:
                     self._echo(pending)
+                Log(launch.log).redact(Secrets())
                 return ended[0][1], tail
 
 

@@ -13,7 +13,9 @@ from opvet.errors import UsageError
 from opvet.optest.ledger import SESSION, Session
 from opvet.optest.plugin import PROPERTY
 from opvet.optest.summary import gather, lines
+from opvet.redaction import Secrets
 from opvet.report.json import render
+from opvet.report.replacing import require_replaceable
 from opvet.report.text import printable
 from opvet.results import Report
 
@@ -59,7 +61,7 @@ class Recorder:
         idle = self._config.option.collectonly or hasattr(self._config, "workerinput")
         if idle or not (used or path or self._config.getoption("--opvet-optest")):
             return
-        report = self._report = gather(self._reports)
+        report = self._report = Secrets().hide_in(gather(self._reports))
         report.seconds = sum(result.seconds for result in report.results)
         report.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         if self._moved:
@@ -70,7 +72,8 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
         try:
             if path:
-                files.write(self._config.invocation_params.dir / path, render(report))
+                require_replaceable(path := self._config.invocation_params.dir / path, "json")
+                files.write(path, render(report))
         except UsageError as error:
             report.notes.append(f"error: {error}")
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

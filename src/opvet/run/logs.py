@@ -3,6 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from opvet import files
+from opvet.redaction import Secrets
 
 Span = tuple[int, int]
 
@@ -51,6 +55,15 @@ class Log:
                     return match
             behind = len(text) - position
         return None
+
+    def redact(self, secrets: Secrets) -> None:
+        """Take the secrets out of the file, once nothing more is to be judged by it."""
+        if not secrets or not any(secrets.hide_bytes(t) != t for _, t, _ in self.windows()):
+            return
+        with open(self.path, "rb") as source, files.writing(Path(self.path)) as copy:
+            # To the end of a line, so that no secret is cut in two.
+            while piece := source.read(WINDOW) + source.readline(WINDOW):
+                copy.write(secrets.hide_bytes(piece))
 
     def tail(self, span: Span | None = None, lines: int = 40, size: int = 8000) -> str:
         start, end = span or (0, self.size)

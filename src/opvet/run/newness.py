@@ -9,13 +9,11 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
 from opvet import files, git
 from opvet.errors import UsageError
 from opvet.git import diff
+from opvet.report import json
 from opvet.report.text import inert, printable
-from opvet.results import Report
 from opvet.run.model import Test
 from opvet.run.suites import ctest_listing
 
@@ -33,10 +31,7 @@ def since(base: str, build_config: str | None) -> IsNew:
     elif not path.is_file():
         return _Revision(base).is_new
     elif (text := files.read_text(path)).lstrip().startswith("{"):
-        try:
-            known = {result.id for result in msgspec.json.decode(text, type=Report).results}
-        except msgspec.DecodeError as error:
-            raise UsageError(f"{path}: not a report of opvet run: {error}") from error
+        known = {result.id for result in json.read(path).results}
     else:
         listed = {line.strip() for line in text.split("\n")}
         return lambda test, name: listed.isdisjoint(_spellings(_own_name(test, name)))

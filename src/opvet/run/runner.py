@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from opvet.devices.cards import Host
+from opvet.redaction import Secrets
 from opvet.results import Result, Status
 from opvet.run.ledger import Ledger, Try
 from opvet.run.logs import Log
@@ -67,6 +68,7 @@ class Runner:
         self._next_look = 0.0
         self._numbers = itertools.count(1)
         self._started = time.monotonic()
+        self._secrets = Secrets()
 
     @property
     def clock(self) -> float:
@@ -95,6 +97,15 @@ class Runner:
         jobs = (step for step in self.plan.first.values() if isinstance(step, Job))
         self.scheduler.expect((job.need, self.plan.seconds(job.test)) for job in jobs)
         self._order.prepare()
+        try:
+            self._work()
+        finally:
+            if self._processes:  # An error cut the run short.
+                self._site.close()
+                for process in self._processes.values():
+                    Log(process.attempt.log).redact(self._secrets)
+
+    def _work(self) -> None:
         while self.unfinished and not self.interrupted:
             self._start_all()
             self._listener.tick(self)
@@ -118,7 +129,8 @@ class Runner:
 
     def _wait(self, seconds: float) -> None:
         for number, ending in self._site.wait(seconds):
-            self._finish(self._processes.pop(number), ending)
+            self._finish(self._processes[number], ending)
+            Log(self._processes.pop(number).attempt.log).redact(self._secrets)
         if turnover := self._site.turnover():
             self._change_hosts(turnover)
 

@@ -75,6 +75,7 @@ class Session:
             self._history.save()
         except UsageError as error:  # The verdicts matter more.
             notes.append(f"durations were not saved: {error.message}")
+        notes += self._history.notes
         if base:
             new = sum("new" in result.details for result in self.report.results)
             notes.append(f"tests new since {base}: {new}")

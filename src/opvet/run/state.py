@@ -1,6 +1,7 @@
 """What runs leave for later runs: durations, and each run's logs and journal."""
 
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -15,10 +16,12 @@ import msgspec
 from opvet import files
 from opvet.devices.cards import Card
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
 from opvet.results import Result
 
 _KEPT_RUNS = 10
 _JOURNAL = "results.jsonl"
+_DURATIONS = b'{"schema":1,"seconds":'
 _RUN_FOLDER = re.compile(r"\d{8}-\d{6}\.\d{6}-(\d+)")
 
 
@@ -32,6 +35,7 @@ class History:
     def __init__(self, path: Path, card: Card) -> None:
         self._path = path / "durations.json" if os.path.isdir(path) else path
         self._device = f"{card.kind} {card.name}".strip()
+        self.notes: list[str] = []
         self.seconds = self._read().seconds.get(self._device, {})
         self._measured: dict[str, float] = {}
 
@@ -42,18 +46,41 @@ class History:
 
     def save(self) -> None:
         if self._measured:
+            hide = Secrets().hide
             with _locked(self._path.parent):
                 durations = self._read()  # Another run may have written since.
-                durations.seconds.setdefault(self._device, {}).update(self._measured)
+                measured = {hide(name): seconds for name, seconds in self._measured.items()}
+                durations.seconds.setdefault(self._device, {}).update(measured)
                 files.write(self._path, msgspec.json.encode(durations))
 
     def _read(self) -> _Durations:
-        text = files.read_text(self._path) if os.path.exists(self._path) else ""
+        content = files.read_bytes(self._path) if os.path.exists(self._path) else b""
         try:
-            return msgspec.json.decode(text, type=_Durations) if text.strip() else _Durations(1, {})
-        except msgspec.DecodeError as error:
-            cure = "delete it, or choose another with --history"
-            raise UsageError(f"{self._path}: not a file of durations: {error}", cure) from error
+            if (text := files.decode(content, str(self._path))).strip():
+                return msgspec.json.decode(text, type=_Durations)
+        except (UsageError, msgspec.DecodeError) as error:
+            if not self._was_ours(content):
+                cure = "choose another with --history"
+                raise UsageError(f"{self._path}: not a file of durations: {error}", cure) from error
+            self._set_aside()
+        return _Durations(1, {})
+
+    def _was_ours(self, content: bytes) -> bool:
+        """Tell a damaged history from another file, which --history names by mistake."""
+        if self._path.name == "durations.json" or _DURATIONS.startswith(content[: len(_DURATIONS)]):
+            return True
+        try:
+            json.loads(content)
+        except (ValueError, RecursionError):
+            return self._path.suffix == ".json"
+        return False
+
+    def _set_aside(self) -> None:
+        aside = self._path.with_name(f"{self._path.name}.damaged")
+        # Another run may have been quicker, or the folder may be read-only.
+        with suppress(OSError):
+            self._path.replace(aside)
+        self.notes = [f"{self._path} is damaged, so durations start afresh; it is now {aside.name}"]
 
 
 @contextmanager
@@ -84,11 +111,13 @@ class Journal:
         now = time.time()
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now)) + f"{now % 1:.6f}"[1:]
         self.folder = state.absolute() / f"{stamp}-{os.getpid()}"
+        self._secrets = Secrets()
         try:
             if not state.exists():
                 files.write(state / ".gitignore", "*\n")
             self.folder.mkdir()
-            plan = msgspec.json.encode(_Line(1, _identity(paths), list(planned)))
+            names = list(map(self._secrets.hide, planned))
+            plan = msgspec.json.encode(_Line(1, _identity(paths), names))
             files.write(self.folder / _JOURNAL, plan + b"\n")
             self._fd = os.open(self.folder / _JOURNAL, os.O_WRONLY | os.O_APPEND)
         except (OSError, UsageError) as error:
@@ -102,10 +131,10 @@ class Journal:
                 shutil.rmtree(old, ignore_errors=True)
 
     def add(self, result: Result) -> None:
-        self._write(_Line(result=result))
+        self._write(_Line(result=self._secrets.hide_in_result(result)))
 
     def over(self, test: str) -> None:
-        self._write(_Line(over=test))
+        self._write(_Line(over=self._secrets.hide(test)))
 
     def close(self) -> None:
         os.close(self._fd)
@@ -147,4 +176,5 @@ def _runs(state: Path) -> list[Path]:
 
 
 def _identity(paths: Sequence[str]) -> list[str]:
-    return sorted({ascii(os.path.abspath(path)) for path in paths})
+    hide = Secrets().hide
+    return sorted({hide(ascii(os.path.abspath(path))) for path in paths})

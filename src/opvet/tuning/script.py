@@ -6,6 +6,8 @@ from pathlib import Path
 
 from opvet import files
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
+from opvet.report.replacing import require_replaceable
 from opvet.tuning import driver
 from opvet.tuning.problem import Problem
 
@@ -37,6 +39,7 @@ def write(
     for arch, problems in gaps.items():
         path = Path(str(template).replace("{arch}", arch))
         files.require_apart(path, inputs, "give the script a name of its own")
+        require_replaceable(path, "script")
         commands, beyond = [], []
         for key, problem in problems.items():
             if words := driver.arguments(problem):
@@ -45,7 +48,8 @@ def write(
             else:
                 beyond.append(key)
         tail = "".join(f"\n# MIOpenDriver cannot pose {key}\n" for key in beyond)
-        files.write(path, _HEAD.format(count=len(commands), arch=arch) + "".join(commands) + tail)
+        text = _HEAD.format(count=len(commands), arch=arch) + "".join(commands) + tail
+        files.write(path, Secrets().hide(text))
         with suppress(OSError):  # Some file systems have no modes, and sh needs none.
             if path.is_file():
                 mode = path.stat().st_mode

@@ -74,6 +74,7 @@ class PythonFile(Test):
 
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
         events = Events(self.id, attempt, log)
+        Path(events_path(attempt)).unlink(missing_ok=True)  # Its messages may hold secrets.
         verdicts, planned, spans = events.verdicts, events.planned, events.spans
         if ended.stopped:
             return Outcome(self._one_for_the_file(verdicts))

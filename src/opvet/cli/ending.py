@@ -1,0 +1,121 @@
+"""How a command ends when it cannot give a verdict: one message, and no earlier report left."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from opvet.errors import UsageError
+
+if TYPE_CHECKING:
+    from opvet.results import Report
+
+_REPORTS = ("json", "junit", "html")
+_MATRICES = ("markdown", "csv")
+_GROUPS = ("cover", "tuning")
+
+
+class Ending:
+    """Takes the outputs from the bare words, since a command line may fail to parse."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.so_far: Report | None = None
+        self.reported = False
+        """Whether the command has come to write its own reports."""
+        names = list(takewhile(lambda word: not word.startswith("-"), words[:2]))
+        self._command = " ".join(names if names and names[0] in _GROUPS else names[:1])
+        self._outputs = _outputs(words)
+
+    def begin(self) -> None:
+        """Withdraw the earlier reports, in case the command is killed before its first result."""
+        from opvet.results import Report
+
+        earlier = {f: p for f, p in self._outputs.items() if f in _REPORTS and os.path.exists(p)}
+        _leave(Report(command=self._command, interrupted=True), earlier)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+            raise
+        except click.UsageError as error:
+            self._fail(error.format_message())
+        except UsageError as error:
+            self._fail(str(error))
+        except OSError as error:
+            self._fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except KeyboardInterrupt:
+            from opvet.results import Exit
+
+            self._report(None)
+            click.echo("interrupted", err=True)
+            sys.exit(Exit.INTERRUPTED)
+        except Exception as error:
+            import traceback
+
+            # A fault of ours. Python would print it only once the filter for secrets is gone.
+            traceback.print_exc()
+            self._fail(f"opvet itself raised {error!r}")
+
+    def _fail(self, cause: str) -> NoReturn:
+        from opvet.redaction import Secrets
+        from opvet.report.text import inert, printable
+        from opvet.results import Exit
+
+        self._report(cause)
+        with suppress(UsageError):
+            click.echo(f"error: {inert(printable(Secrets().hide(cause)))}", err=True)
+        sys.exit(Exit.BAD_INPUT)
+
+    def _report(self, cause: str | None) -> None:
+        """Keep the results so far, with the cause or, for None, as interrupted."""
+        from msgspec.structs import replace
+
+        from opvet.redaction import Secrets
+        from opvet.results import Report, Result, Status
+
+        if self.reported:
+            return
+        report = replace(self.so_far or Report(command=self._command), interrupted=cause is None)
+        if cause is not None:
+            error = Result(self._command, Status.ERROR, message=f"could not run: {cause}")
+            report.results = [*report.results, error]
+        _leave(Secrets().hide_in(report), self._outputs)
+
+
+def _outputs(words: Sequence[str]) -> dict[str, Path]:
+    """Find the file for each form of report, unless another word names it too."""
+    parts = [
+        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
+    named = {
+        flag[2:]: Path(value)
+        for flag, value in zip(takewhile("--".__ne__, parts), parts[1:], strict=False)
+        if flag[:2] == "--" and flag[2:] in (*_REPORTS, *_MATRICES) and value[:1] not in ("", "-")
+    }
+    places = [os.path.realpath(part) for part in parts if named and "\0" not in part]
+    return {form: path for form, path in named.items() if places.count(os.path.realpath(path)) == 1}
+
+
+def _leave(report: Report, outputs: dict[str, Path]) -> None:
+    from opvet import files
+    from opvet.report.replacing import holds, write_report
+    from opvet.report.text import one_line
+
+    for form, path in outputs.items():
+        with suppress(UsageError):  # The cause may be this very file.
+            if files.is_stream(path):
+                continue
+            if form in _REPORTS:
+                write_report(report, form, path)
+            elif os.path.exists(path) and holds(path, form):
+                cause = report.results[-1].message if report.failures else "interrupted"
+                files.write(path, f"opvet support: {one_line(cause)}\n")
