@@ -70,6 +70,7 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 @click.option("--python", metavar="PATH", help="The interpreter for Python files.")
 @click.option("--warm/--cold", default=None, help="Fork Python tests where safe, or never.")
 @click.option("-C", "--build-config", metavar="NAME", help="For multi-config CMake generators.")
+@click.option("--resource-spec-file", metavar="FILE", help="Share out CTest's resources by this.")
 @click.option("--state", metavar="DIR", help="For logs and records.  [default: .opvet/run]")
 @click.option("--history", metavar="FILE", help="For durations.  [default: in the state folder]")
 @click.option("--list", "only_list", is_flag=True, help="Print the chosen tests' ids, and stop.")
@@ -182,6 +183,7 @@ def _same_options(
     """Spell again the options that can change a test's verdict."""
     pairs: list[tuple[str, object]] = [("devices", choice) for choice in choices]
     pairs += [("config", config_path), ("profile", profile or None)]
-    pairs += [(name, options[name]) for name in ("timeout", "python", "build_config")]
+    names = ("timeout", "python", "build_config", "resource_spec_file")
+    pairs += [(name, options[name]) for name in names]
     pairs += [("fail_on", pattern) for pattern in options["fail_on"]]
     return [f"--{name.replace('_', '-')}={value}" for name, value in pairs if value is not None]

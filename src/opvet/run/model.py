@@ -29,6 +29,8 @@ class Attempt(NamedTuple):
     """For a file of cases: which to run. None is all that need nothing special."""
     counts: bool = True
     """False for a setup that is made again on another host, whose coverage is already in."""
+    served: Sequence[tuple[str, Card]] = ()
+    """The name of each ask of its need, and the unit that serves it."""
 
 
 @dataclass(slots=True)
@@ -41,6 +43,8 @@ class Verdict:
     """Its part of the log, if not all."""
     offset: float = 0.0
     """The seconds from its process's launch to its own start."""
+    note: str = ""
+    """What the run's notes should say of it, and of others like it."""
 
 
 class Case(NamedTuple):
@@ -81,6 +85,8 @@ class Test(ABC):
     cost: float | None = None
     """The suite's own estimate of its seconds."""
     skip: str | None = None
+    notes: Sequence[str] = ()
+    """What the run's notes should say of it, if it is chosen."""
     after: list["Test"] = field(default_factory=list)
     setups: list["Test"] = field(default_factory=list)
     """Tests that must not fail for this one to run. A selection takes them along."""

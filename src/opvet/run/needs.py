@@ -8,7 +8,24 @@ from msgspec import Struct
 
 from opvet.devices.cards import KINDS, Card
 
-_KIND_OF_ARCH = {"gfx": "hip", "sm_": "cuda"}
+KIND_OF_ARCH = {"gf": "hip", "sm": "cuda"}
+"""By the first two letters."""
+COUNTED = "resource"
+"""The kind of a unit that is no card, and is only counted. Its type of resource is its name."""
+
+
+class Ask(NamedTuple):
+    """Slots of one resource, as CTest's RESOURCE_GROUPS ask for them."""
+
+    name: str
+    slots: int
+    offers: tuple[tuple[Card, int], ...]
+    """The cards or counted units that can serve it, each with all the slots that it has."""
+    is_arch: bool = False
+
+    @property
+    def takes_a_card(self) -> bool:
+        return any(unit.kind != COUNTED for unit, _ in self.offers)
 
 
 class Need(Struct, frozen=True, cache_hash=True):
@@ -27,6 +44,13 @@ class Need(Struct, frozen=True, cache_hash=True):
     cpus: int = 1
     alone: bool = False
     locks: frozenset[str] = frozenset()
+    asks: tuple[Ask, ...] = ()
+    """Beside `cards`."""
+
+    @property
+    def width(self) -> int | Literal["all"]:
+        """The most cards that it takes."""
+        return self.cards or sum(ask.takes_a_card for ask in self.asks)
 
 
 class Unmet(NamedTuple):
@@ -88,8 +112,8 @@ def _made_for(need: Need, card: Card) -> bool:
     if not need.arch or card.arch:
         return True
     # Even a card of unknown architecture is plainly not another kind's.
-    kinds = {_KIND_OF_ARCH.get(arch[:3]) for arch in _arches(need)}
-    if card.kind in _KIND_OF_ARCH.values():
+    kinds = {KIND_OF_ARCH.get(arch[:2]) for arch in _arches(need)}
+    if card.kind in KIND_OF_ARCH.values():
         return card.kind in kinds
     return None in kinds and card.kind != "cpu"
 

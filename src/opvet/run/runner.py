@@ -12,6 +12,7 @@ from typing import Protocol
 
 from opvet.devices.cards import Host
 from opvet.redaction import Secrets
+from opvet.report.text import some
 from opvet.results import Result, Status
 from opvet.run.ledger import Ledger, Try
 from opvet.run.logs import Log
@@ -57,6 +58,11 @@ class Runner:
         self._processes: dict[int, _Process] = {}
         self._losses: Counter[Job] = Counter()
         self.notes: list[str] = []
+        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
+        """For each note, the ids that it is about."""
+        for test in plan.tests:
+            for note in test.notes:
+                self._remarks[note][test.id] = None
         self.interrupted = False
         self.unfinished = {test: position for position, test in enumerate(plan.tests)}
         self._ledger = Ledger(self._settings)
@@ -117,6 +123,7 @@ class Runner:
             self._wait(1)
         for task in self.scheduler.clear():
             self._close_open(task.work)
+        self.notes += [f"{note} ({some(list(ids))})" for note, ids in self._remarks.items()]
         if self._ledger.retries_withheld:
             self.notes.append(
                 f"retries stopped: {self._settings.retry_limit} tests failed theirs, so the build"
@@ -150,6 +157,9 @@ class Runner:
                 self._settings.warm and not job.again,
                 job.cases,
                 counts=not job.restores,
+                served=[
+                    (a.name, u) for a, u in zip(job.need.asks, lease.claim.served, strict=True)
+                ],
             )
             self._processes[number] = _Process(lease, attempt)
             self._site.start(number, lease.host, job.test, attempt)
@@ -290,6 +300,8 @@ class Runner:
         )
         for verdict in outcome.verdicts[process.settled :]:
             process.settled += 1
+            if verdict.note:
+                self._remarks[verdict.note][verdict.id] = None
             path = log.path if log.size else None
             run = Try(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from opvet.devices.cards import Card
-from opvet.run.needs import Need, Unmet, blocks, suitable
+from opvet.run.asks import WHOLE, Choices, choices_for, serve
+from opvet.run.needs import COUNTED, Need, Unmet, blocks, suitable
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class Claim(NamedTuple):
     jobs: int
     floor: int
     """Its share of the whole run: all for a task that runs alone, and otherwise next to none."""
+    served: Sequence[Card] = ()
+    """The unit for each of its asks."""
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +56,7 @@ class Lease(Generic[T]):
 
     @property
     def cards(self) -> list[Card]:
-        return list(self.claim.shares)
+        return [card for card in self.claim.shares if card.kind != COUNTED]
 
 
 @dataclass(slots=True)
@@ -94,6 +97,7 @@ class _Fit:
     width: int
     jobs: int
     floor: int
+    choices: Choices
 
     def place(self, room: _Room) -> Claim | None:
         """Choose the emptiest cards with room."""
@@ -104,8 +108,16 @@ class _Fit:
             if len(free) >= self.width:
                 chosen = sorted(free, key=room.shares.__getitem__, reverse=True)[: self.width]
                 shares = {card: group[card] for card in free if card in chosen}
-                return Claim(self.host, shares, self.jobs, self.floor)
+                return self._with_asks(shares, room)
         return None
+
+    def _with_asks(self, shares: dict[Card, int], room: _Room) -> Claim | None:
+        served = serve(self.choices, room.shares) if self.choices else []
+        if served is None:
+            return None
+        for unit, choices in zip(served, self.choices, strict=True):
+            shares[unit] = shares.get(unit, 0) + choices[unit]
+        return Claim(self.host, shares, self.jobs, self.floor, served)
 
 
 @dataclass(slots=True)
@@ -124,8 +136,6 @@ class _Shape:
 
 _Entry = tuple[tuple[float, ...], Task[T]]
 _Key = tuple[Need, frozenset[Card], str | None]
-_WHOLE = 1 << 40
-"""A card's capacity. Shares are integers so that they add up exactly."""
 _NEAREST_FIRST = ("unknown", "too small", "other hardware")
 
 
@@ -137,7 +147,7 @@ class Scheduler(Generic[T]):
         self.cards = list(cards)
         self.running: dict[Lease[T], None] = {}
         self._jobs, self._slots = {"": jobs} if isinstance(jobs, int) else dict(jobs), slots
-        self._room = _Room(dict.fromkeys(cards, _WHOLE), dict(self._jobs), _WHOLE)
+        self._room = _Room(dict.fromkeys(cards, WHOLE), dict(self._jobs), WHOLE)
         self._locks: set[str] = set()
         # Tasks with equal needs wait in one line, best last, so only its ends are looked at.
         self._lines: dict[Hashable, tuple[_Shape, list[_Entry[T]]]] = {}
@@ -168,7 +178,7 @@ class Scheduler(Generic[T]):
                 on_cpus += seconds * fit.jobs
                 longest = max(longest, seconds)
         return longest and max(
-            on_cards / _WHOLE / len(self.cards), on_cpus / sum(self._jobs.values()), longest
+            on_cards / WHOLE / len(self.cards), on_cpus / sum(self._jobs.values()), longest
         )
 
     def expect(self, work: Iterable[tuple[Need, float]]) -> None:
@@ -182,7 +192,7 @@ class Scheduler(Generic[T]):
             return shape
         span, fit = task.seconds + task.later, shape.fits[0]
         # Wide tasks pack badly late in a run. Only on shared cards can a long one run beside them.
-        full, fills_host = _WHOLE in fit.groups[0].values(), fit.jobs == self._jobs[fit.host]
+        full, fills_host = WHOLE in fit.groups[0].values(), fit.jobs == self._jobs[fit.host]
         blocking = fills_host or (full and fit.width > 1)
         hosts = len(self._jobs) if task.need.alone else 1
         width = len(self.cards) + hosts if fills_host else max(fit.width, 1)
@@ -254,7 +264,7 @@ class Scheduler(Generic[T]):
         self._accelerated |= any(card.kind != "cpu" for card in cards)
         room = self._room
         room.shares = {card: free for card, free in room.shares.items() if card.host not in gone}
-        room.shares |= dict.fromkeys(cards, _WHOLE)
+        room.shares |= dict.fromkeys(cards, WHOLE)
         for counts in (self._jobs, room.jobs):
             for host in gone:
                 counts.pop(host, None)
@@ -325,22 +335,26 @@ class Scheduler(Generic[T]):
         cards, host = suitable(need, present), present[0].host
         if isinstance(cards, Unmet):
             return cards
+        if isinstance(choices := choices_for(need, present, avoid), Unmet):
+            return choices
+        for unit in itertools.chain(*choices):
+            self._room.shares.setdefault(unit, WHOLE)
         width = len(cards) if need.cards == "all" else need.cards
         others = [card for card in cards if card not in avoid]
         if len(others) >= width and blocks(width, others) != []:
             cards = others
         groups = [cards] if need.cards in (0, "all") else blocks(width, cards) or [cards]
-        on_cpu = not cards or cards[0].kind == "cpu"
+        on_cpu = not need.width or present[0].kind == "cpu"
         fills_host = need.alone or (need.exclusive and (on_cpu or need.cards == "all"))
         shares = [{card: self._share(need, card) for card in group} for group in groups]
         jobs = self._jobs[host] if fills_host else min(need.cpus, self._jobs[host])
-        return _Fit(host, shares, width, jobs, _WHOLE if need.alone else 1)
+        return _Fit(host, shares, width, jobs, WHOLE if need.alone else 1, choices)
 
     def _share(self, need: Need, card: Card) -> int:
         if card.kind == "cpu":
             return 0
-        by_slots = _WHOLE * need.slots // (self._slots or 1)
-        by_memory = _WHOLE * need.memory // card.memory if card.memory else 0
+        by_slots = WHOLE * need.slots // (self._slots or 1)
+        by_memory = WHOLE * need.memory // card.memory if card.memory else 0
         if by_memory and not self._slots:
             by_slots = 0
-        return _WHOLE if need.exclusive else min(_WHOLE, max(by_slots, by_memory))
+        return WHOLE if need.exclusive else min(WHOLE, max(by_slots, by_memory))

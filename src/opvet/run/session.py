@@ -98,7 +98,7 @@ class Session:
         test, details = job.test, result.details
         if test.auxiliary and not result.status.fails:
             return result
-        details["needs"] = job.need.cards
+        details["needs"] = job.need.width
         if self._hosts[0].name:
             details.setdefault("worker", None)
         if test.has_cases and result.id != test.id and self._journal and details["attempts"]:

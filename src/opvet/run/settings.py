@@ -49,6 +49,7 @@ class Wants(Table, kw_only=True):
             memory=parse_size(self.memory) if self.memory else need.memory,
             vendor=self.vendors or need.vendor,
             arch=_listed(self.arch) or need.arch,
+            asks=tuple(ask for ask in need.asks if self.cards is None or not ask.takes_a_card),
         )
 
 
@@ -87,7 +88,8 @@ class Settings(Table):
     warm: bool = True
     preload: list[Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$")]] = []
     build_config: str | None = None
-    resource_ids: Literal["mask", "position"] = "mask"
+    resource_ids: Literal["auto", "mask", "position"] = "auto"
+    resource_spec_file: str | None = None
     rule: list[Rule] = []
 
 
@@ -110,7 +112,7 @@ def load(config: Config, **options: Any) -> Settings:
     settings.paths = [os.path.relpath(folder / os.path.expanduser(p)) for p in settings.paths]
     paths = {
         name: str(folder / Path(value).expanduser())
-        for name in ("quarantine", "state", "history", "python")
+        for name in ("quarantine", "state", "history", "python", "resource_spec_file")
         if (value := getattr(settings, name)) and (name != "python" or "/" in value)
     }
     options["fail_on"] = [*settings.fail_on, *options.get("fail_on", ())]

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import signal
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from opvet.devices.cards import Changes, Machine, tokens
+from opvet.errors import UsageError
 from opvet.results import Status
 from opvet.run import cmake_regex
 from opvet.run.logs import OVERLAP, Log
@@ -21,9 +21,8 @@ from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
 from opvet.run.needs import Need
 from opvet.run.processes import Exit, Launch
 from opvet.run.settings import Settings
-from opvet.run.suites import ctest_environment, ctest_listing
+from opvet.run.suites import ctest_environment, ctest_listing, ctest_resources, gtest
 
-_CARD_RESOURCE = re.compile(r"[gxni]pu|[dh]cu|mlu|card|device|accel|cuda|(?<![a-z])hip|rocm")
 _NO_NEED = Need()
 _SCRIPTS = (".py", ".sh", ".cmake")
 
@@ -40,6 +39,10 @@ class CTest(Test):
     follows: bool = False
     """Whether other tests run before it."""
 
+    @property
+    def groups(self) -> ctest_resources.Groups:
+        return ctest_resources.groups_of(self.properties)
+
     def launch(self, attempt: Attempt) -> Launch:
         get = self.properties.get
         cwd = os.path.join(self.folder, get("WORKING_DIRECTORY", ""))
@@ -55,7 +58,9 @@ class CTest(Test):
             if not os.path.exists(os.path.join(cwd, name)):
                 raise NotRun(f"the required file {name} is missing")
         argv, env = self.resolved()
-        env |= attempt.masks | self._resource_variables(attempt)
+        env |= attempt.masks | ctest_resources.variables(
+            self.groups, attempt, self.settings.resource_ids
+        )
         launch = Launch(argv, cwd, env, attempt.log, attempt.timeout)
         if name := get("TIMEOUT_SIGNAL_NAME"):
             launch.stop_signal = signal.Signals[name]
@@ -101,7 +106,10 @@ class CTest(Test):
             status, code, log = Status.FAIL, 1, Log(log.path)
         if status in (Status.PASS, Status.FAIL):
             status, message = self._apply_properties(code, message, log)
-        return Outcome([Verdict(self.id, status, ended.seconds, message)])
+        verdict = Verdict(self.id, status, ended.seconds, message)
+        if status is Status.PASS and not self.properties.get("WILL_FAIL"):
+            gtest.doubt_a_pass(verdict, log)
+        return Outcome([verdict])
 
     def _apply_properties(self, code: int | None, fault: str, log: Log) -> tuple[Status, str]:
         get = self.properties.get
@@ -117,22 +125,6 @@ class CTest(Test):
         if get("WILL_FAIL"):
             fault = "" if fault else "it succeeded, but has WILL_FAIL"
         return Status.FAIL if fault else Status.PASS, fault
-
-    def _resource_variables(self, attempt: Attempt) -> Changes:
-        groups = _card_groups(self.properties)
-        if not groups or sum(map(len, groups)) > len(attempt.cards):
-            return {}
-        by_position = self.settings.resource_ids == "position"
-        ids = (str(n) if by_position else card.id for n, card in enumerate(attempt.cards))
-        variables: Changes = {"CTEST_RESOURCE_GROUP_COUNT": str(len(groups))}
-        for number, group in enumerate(groups):
-            given = defaultdict(list)
-            for kind, slots in group:
-                given[kind].append(f"id:{next(ids)},slots:{slots}")
-            variables[f"CTEST_RESOURCE_GROUP_{number}"] = ",".join(given)
-            for kind, resources in given.items():
-                variables[f"CTEST_RESOURCE_GROUP_{number}_{kind.upper()}"] = ";".join(resources)
-        return variables
 
 
 def load(folder: Path, settings: Settings, machine: Machine, names: str | None) -> list[CTest]:
@@ -163,8 +155,13 @@ def load(folder: Path, settings: Settings, machine: Machine, names: str | None) 
     if names and (not tests or (not paddle and any("test_dist_" in test.id for test in tests))):
         # Only the whole list tells whether the suite is empty, or follows Paddle's convention.
         return load(folder, settings, machine, None)
+    resources = ctest_resources.Resources(_spec_file(folder, settings, machine), machine)
     for test in tests:
-        test.need = _with_own_mask(_need(test, paddle), test, machine)
+        test.need = _with_own_mask(_need(test, paddle, resources), test, machine)
+        test.notes = resources.notes(test.groups)
+        made = test.properties.get("GENERATED_RESOURCE_SPEC_FILE")
+        if made and not settings.resource_spec_file:
+            test.notes.append(f"ignored {made}, which is made too late: give --resource-spec-file")
     _link(tests)
     tests = _with_custom_steps(tests, folder, settings)
     for test in tests:
@@ -172,11 +169,20 @@ def load(folder: Path, settings: Settings, machine: Machine, names: str | None) 
     return tests
 
 
+def _spec_file(folder: Path, settings: Settings, machine: Machine) -> Path | None:
+    if not machine.cards[0].host:
+        given = settings.resource_spec_file
+        return Path(given) if given else ctest_listing.spec_file(folder)
+    if settings.resource_spec_file:
+        raise UsageError("a resource spec file describes one machine", "drop it, or --cluster")
+    return None
+
+
 def _is_python(program: str) -> bool:
     return os.path.basename(program).startswith("python")
 
 
-def _need(test: CTest, paddle: bool) -> Need:
+def _need(test: CTest, paddle: bool, resources: ctest_resources.Resources) -> Need:
     get = test.properties.get
     if len(test.properties) == 1 and not paddle:
         return _NO_NEED
@@ -185,8 +191,9 @@ def _need(test: CTest, paddle: bool) -> Need:
         alone=get("RUN_SERIAL", False),
         locks=frozenset(get("RESOURCE_LOCK", ())),
     )
-    if slots := [slots for group in _card_groups(test.properties) for _, slots in group]:
-        return replace(need, cards=len(slots), slots=max(1, *slots), real_cards=True)
+    need = resources.need(test.groups, need)
+    if need.real_cards or not need.cards:
+        return need
     run_types = {label[9:].partition(":")[0] for label in test.labels if label[:9] == "RUN_TYPE="}
     if run_types & {"EXCLUSIVE", "HYBRID"}:
         return replace(need, cards="all", exclusive=True)
@@ -208,18 +215,6 @@ def _with_own_mask(need: Need, test: CTest, machine: Machine) -> Need:
                         need, cards=min(wanted, sum(c.kind == kind for c in machine.cards))
                     )
     return need
-
-
-def _card_groups(properties: dict[str, Any]) -> list[list[tuple[str, int]]]:
-    groups = (
-        [
-            (r[".type"], r["slots"])
-            for r in group["requirements"]
-            if _CARD_RESOURCE.search(r[".type"])
-        ]
-        for group in properties.get("RESOURCE_GROUPS", ())
-    )
-    return list(filter(None, groups))
 
 
 def _link(tests: list[CTest]) -> None:

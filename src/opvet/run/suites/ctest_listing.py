@@ -64,6 +64,13 @@ def default_timeout(folder: Path) -> float | None:
     return None
 
 
+def spec_file(folder: Path) -> Path | None:
+    """Find the resource spec file that the project chose with CTEST_RESOURCE_SPEC_FILE."""
+    text = _text(folder / "CTestTestfile.cmake")
+    match = re.search(r'^set\(CTEST_RESOURCE_SPEC_FILE "?([^"\n]+?)"?\)$', text, re.MULTILINE)
+    return folder / match[1] if match else None
+
+
 def costs(folder: Path) -> dict[str, float]:
     """Read the mean seconds that ctest remembers."""
     table = _text(folder / "Testing" / "Temporary" / "CTestCostData.txt")

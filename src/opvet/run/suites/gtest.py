@@ -19,6 +19,12 @@ _PLAIN: Changes = dict.fromkeys(
 )
 _FAILURE = re.compile(rb"(?m)^(.{1,500}): Failure\n(.*(?:\n  .*){0,4})")
 _LISTING_SECONDS = 120
+# A program's closing lines, in colour or not, and what shows that a case was judged.
+_PASSED = rb"\[  PASSED  \] (?:\x1b\[m)?"
+_SUMMARY, _SOME_PASSED = re.compile(_PASSED + rb"\d+ tests?\."), re.compile(_PASSED + rb"[1-9]")
+_FAILED, _SKIPPED = re.compile(rb"\[  FAILED  \] "), re.compile(rb"\[  SKIPPED \] |: Skipped\n")
+_STARTED = re.compile(rb"\[ RUN      \] ")
+_SET_UP_SKIPPED = re.compile(rb"Global test environment set-up\.\n.*: Skipped\n")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,6 +53,20 @@ class GoogleTest(Test):
         elif status is Status.FAIL and (where := log.search([_FAILURE])):
             message = " ".join(b": ".join(where.groups()).decode(errors="replace").split())[:300]
         return Outcome([Verdict(self.id, status, ended.seconds, message)])
+
+
+def doubt_a_pass(verdict: Verdict, log: Log) -> None:
+    """Take back the pass of a command in whose GoogleTest programs no case was judged."""
+    if not log.search([_SUMMARY]) or log.search([_FAILED]):
+        return
+    # When its environment skips, GoogleTest runs no case, and counts them all as passed.
+    if log.search([_SOME_PASSED]) and (log.search([_STARTED]) or not log.search([_SET_UP_SKIPPED])):
+        return
+    verdict.status = Status.SKIPPED
+    if log.search([_SKIPPED]):
+        verdict.message = "GoogleTest skipped every case"
+    else:
+        verdict.message = verdict.note = "GoogleTest ran no case"
 
 
 def load(path: Path) -> list[GoogleTest]:
