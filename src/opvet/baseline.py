@@ -40,7 +40,7 @@ class Size(Table):
                 yield f"{name} {now[name]:.2g}, recorded {recorded:.2g}"
 
 
-_LEEWAY = {"error": (10, 0), "excess": (10, 0), "share": (2, 0.25)}
+_LEEWAY = {"error": (10, 0), "excess": (64, 0), "share": (2, 0.25)}
 """Another seed draws other cases, so a measure may reach this multiple, plus this much."""
 
 

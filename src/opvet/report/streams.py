@@ -17,6 +17,7 @@ class _Filtered:
 
     def __init__(self, stream: TextIO, name: str, secrets: Secrets) -> None:
         self._stream, self._name, self._secrets = stream, name, secrets
+        self._fault: OSError | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -36,10 +37,13 @@ class _Filtered:
         try:
             action(*arguments)
         except OSError as error:
+            self._fault = error
             # Or Python would try the rest of the buffer again as it exits.
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
-            raise UsageError(f"{self._name}: cannot write: {error.strerror}") from error
+        # Each time, since the first caller may have swallowed it.
+        if self._fault:
+            raise UsageError(f"{self._name}: cannot write: {self._fault.strerror}")
 
 
 @contextmanager

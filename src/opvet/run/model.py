@@ -2,7 +2,7 @@
 
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +15,16 @@ from opvet.run.processes import Exit, Launch
 
 class NotRun(Exception):
     """The test cannot be started, which fails it."""
+
+
+class Recall(NamedTuple):
+    """What a file's process must know of the earlier ones."""
+
+    known: Mapping[str, str] = {}
+    """Each case's stamp."""
+    ran: Sequence[str] = ()
+    failed: Sequence[str] = ()
+    needs_pytest: bool = False
 
 
 class Attempt(NamedTuple):
@@ -31,6 +41,7 @@ class Attempt(NamedTuple):
     """False for a setup that is made again on another host, whose coverage is already in."""
     served: Sequence[tuple[str, Card]] = ()
     """The name of each ask of its need, and the unit that serves it."""
+    recall: Recall = Recall()
 
 
 @dataclass(slots=True)
@@ -53,6 +64,8 @@ class Case(NamedTuple):
     id: str
     labels: Sequence[str]
     wants: dict[str, Any]
+    stamp: str = ""
+    """A digest of its parameters: see `guest.stamps`."""
 
     def is_under(self, name: str) -> bool:
         """Tell whether a name is its id, its class's, or its own less the parameters."""
@@ -66,6 +79,14 @@ class Outcome(NamedTuple):
     """Cases that the process ended before."""
     shared: Sequence[Span] = ()
     """Output from before the first case and after the last."""
+    planned: Mapping[str, str] = {}
+    """The stamp of each case that the process set out to run."""
+    lost: Sequence[str] = ()
+    """Cases that it was to run, and does not have."""
+    replaced: Sequence[str] = ()
+    """Cases that had yet to run, and that it has under other names or parameters."""
+    needs_pytest: bool = False
+    """It ran nothing, since unittest would have missed some of the tests."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -111,9 +132,9 @@ class Test(ABC):
         """Name the files that another machine must have, unchanged, to run the same test."""
         return []
 
-    def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
+    def so_far(self, attempt: Attempt, log: Log) -> Outcome:
         """While it runs, return those of its verdicts that `judge` will begin with."""
-        return []
+        return Outcome([])
 
 
 def leaders(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> dict[Test, Test]:

@@ -10,6 +10,7 @@ from opvet.errors import UsageError
 from opvet.results import Status
 from opvet.run.model import Case, Test, Verdict
 from opvet.run.needs import Need
+from opvet.run.roster import Roster
 from opvet.run.selection import Rules, Selection, Terms
 from opvet.run.settings import Settings
 
@@ -42,7 +43,7 @@ class Plan:
         self.selection, self.settings = selection, settings
         self._rules, self._remembered = rules, remembered
         self._is_new, self._only_list = is_new, only_list
-        self._seen_cases: set[str] = set()
+        self.rosters: dict[Test, Roster] = defaultdict(Roster)
         known = [seconds for test in self.tests if (seconds := self._known_seconds(test))]
         self.informed = bool(known)
         self._usual = sum(known) / len(known) if known else 1.0
@@ -65,11 +66,13 @@ class Plan:
 
     def steps_for(self, finder: Job, cases: Sequence[Case]) -> list[Job | Verdict]:
         """Group the cases that a process found but did not run, by what they need."""
-        test = finder.test
+        test, roster = finder.test, self.rosters[finder.test]
+        if finder.cases and (finder.again or not roster.is_first_with(finder.need)):
+            return []
         steps: list[Job | Verdict] = []
         groups: dict[Terms, list[str]] = defaultdict(list)
-        for case in cases:
-            if case.id in self._seen_cases or not self.selection.takes(test, case):
+        for case in self.selection.among(test, cases):
+            if case.id in roster.queued:
                 continue
             try:
                 terms = self._terms(test, case)
@@ -80,7 +83,7 @@ class Plan:
                 if finder.cases and terms.need != finder.need:
                     continue
                 groups[terms].append(case.id)
-            self._seen_cases.add(case.id)
+            roster.queue(case)
         for terms, names in groups.items():
             if skip := "listed" if self._only_list else terms.skip:
                 steps += [Verdict(name, Status.SKIPPED, message=skip) for name in names]
@@ -91,10 +94,6 @@ class Plan:
             if not any(case.is_under(name) for case in cases):
                 steps.append(Verdict(name, Status.ERROR, message="the file has no such test"))
         return steps
-
-    def note_run(self, names: Sequence[str]) -> None:
-        """Remember cases that were run where they were found."""
-        self._seen_cases.update(names)
 
     def _first_step(self, test: Test) -> Job | Verdict:
         need, timeout, skip = self._terms(test)

@@ -315,6 +315,14 @@ class Pool(Generic[T]):
         return server
 
 
+def run_alone(launch: Launch) -> Exit:
+    with Pool[None]() as pool:
+        pool.start(None, launch)
+        while not (exits := pool.wait(1)):
+            pass
+        return exits[0][1]
+
+
 @contextmanager
 def interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
     """Turn signals into an orderly stop. Under nohup, a hangup stays ignored."""

@@ -157,9 +157,8 @@ class Runner:
                 self._settings.warm and not job.again,
                 job.cases,
                 counts=not job.restores,
-                served=[
-                    (a.name, u) for a, u in zip(job.need.asks, lease.claim.served, strict=True)
-                ],
+                served=lease.served,
+                recall=self.plan.rosters[job.test].recall(job.cases),
             )
             self._processes[number] = _Process(lease, attempt)
             self._site.start(number, lease.host, job.test, attempt)
@@ -295,6 +294,8 @@ class Runner:
 
     def _settle(self, process: _Process, outcome: Outcome, log: Log, warm: bool) -> None:
         lease, job = process.lease, process.lease.task.work
+        if job.test.has_cases:
+            self.plan.rosters[job.test].learn(outcome)
         self._ledger.read_output(
             outcome._replace(verdicts=outcome.verdicts[process.settled :]), log
         )
@@ -316,8 +317,12 @@ class Runner:
         """Queue what one process of a file left to do."""
         file = job.test.id
         cases = [verdict.id for verdict in outcome.verdicts if verdict.id != file]
-        self.plan.note_run([*cases, *outcome.unreached])
         own = next((verdict for verdict in outcome.verdicts if verdict.id == file), None)
+        if outcome.needs_pytest:
+            self._take(job, job)
+            return
+        for name in outcome.lost:
+            self._lose(job, name)
         if file in again:
             self._take(job, job._replace(again=True))
             return
@@ -335,6 +340,16 @@ class Runner:
         if outcome.found or not own:
             for step in self.plan.steps_for(job, outcome.found):
                 self._take(job, step)
+
+    def _lose(self, job: Job, name: str) -> None:
+        """Close a case that a later process of its file does not have."""
+        cause = "a second process has no test of this name and these parameters"
+        if tries := self._ledger.open.get(name):
+            self._remarks[note := f"cannot be run again: {cause}"][name] = None
+            tries[-1].verdict.message = f"{tries[-1].verdict.message}\n{note}".lstrip()
+            self._publish(job, name)
+        else:
+            self._conclude(job, Verdict(name, Status.ERROR, message=f"cannot be run: {cause}"))
 
     def _retire_bad_cards(self) -> None:
         for card, strikes in self._ledger.health.bad_cards().items():
@@ -395,6 +410,8 @@ class Runner:
             result.details["new"] = True
         if result.status.fails:
             self._failed.add(job.test)
+            if stamp := self.plan.rosters[job.test].stamps.get(name):
+                result.details["stamp"] = stamp
         self._ledger.count(self._listener.result(job, result))
 
     def _release(self, test: Test) -> None:

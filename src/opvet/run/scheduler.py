@@ -58,6 +58,10 @@ class Lease(Generic[T]):
     def cards(self) -> list[Card]:
         return [card for card in self.claim.shares if card.kind != COUNTED]
 
+    @property
+    def served(self) -> list[tuple[str, Card]]:
+        return list(zip((ask.name for ask in self.task.need.asks), self.claim.served, strict=True))
+
 
 @dataclass(slots=True)
 class _Room:

@@ -1,14 +1,16 @@
 """Which tests a run takes, and what each needs once the rules are applied."""
 
 import zlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
 from opvet.errors import UsageError, require_known
+from opvet.redaction import Secrets
 from opvet.run.cmake_regex import Regex
+from opvet.run.guest.matching import family
 from opvet.run.model import Case, Test, leaders
 from opvet.run.needs import Need
 from opvet.run.settings import Rule, Wants
@@ -22,8 +24,9 @@ class Selection:
     labels: Sequence[Regex] = ()
     exclude_labels: Sequence[Regex] = ()
     shard: tuple[int, int] | None = None
-    ids: Collection[str] | None = None
-    """Tests, files and cases to keep to."""
+    ids: Mapping[str, str] | None = None
+    """Tests, files and cases to keep to, as a journal names them, with each case's stamp."""
+    _hide: Callable[[str], str] = field(default_factory=lambda: Secrets().hide, init=False)
 
     @property
     def filters(self) -> bool:
@@ -40,14 +43,14 @@ class Selection:
 
     def choose(self, tests: Sequence[Test]) -> list[Test]:
         """Return the chosen tests with their fixtures. A file's cases are chosen later."""
-        files = {name.partition(".py::")[0] + ".py" for name in self.ids or ()}
+        files = {name.partition("::")[0] for name in self.ids or ()}
         groups = _shard_groups(tests) if self.shard else {}
         pending = [
             test
             for test in tests
             if not test.auxiliary
             and (test.has_cases or self._passes(test.name, test.labels))
-            and (self.ids is None or test.id in self.ids or test.id in files)
+            and (self._is_kept(test.id) or (test.has_cases and test.id in files))
             and (not self.shard or _shard(groups[test], self.shard[1]) == self.shard[0])
         ]
         chosen = set(pending)
@@ -67,15 +70,30 @@ class Selection:
         return [regex.source for regex in self.include if not any(map(regex.search, ids))]
 
     def takes_whole(self, file: Test) -> bool:
-        return not self.filters and not file.only and (self.ids is None or file.id in self.ids)
+        return not self.filters and not file.only and self._is_kept(file.id)
 
-    def takes(self, file: Test, case: Case) -> bool:
-        named = any(map(case.is_under, file.only))
-        return (
-            (named or not file.only)
-            and (self.ids is None or file.id in self.ids or case.id in self.ids)
+    def among(self, file: Test, cases: Sequence[Case]) -> list[Case]:
+        """Return the chosen ones of a file's cases."""
+        return [
+            case
+            for case in (cases if self._is_kept(file.id) else self._kept_cases(cases))
+            if (not file.only or any(map(case.is_under, file.only)))
             and self._passes(case.id, case.labels)
-        )
+        ]
+
+    def _is_kept(self, name: str) -> bool:
+        return self.ids is None or self._hide(name) in self.ids
+
+    def _kept_cases(self, cases: Sequence[Case]) -> list[Case]:
+        """Go by parameters, as an id may mean others now. If none has them, take the family."""
+        kept = {(family(name), stamp) for name, stamp in (self.ids or {}).items() if stamp}
+        keys = [(family(self._hide(case.id)), case.stamp) for case in cases]
+        whole = {name for name, _ in kept.difference(keys)}
+        return [
+            case
+            for case, key in zip(cases, keys, strict=True)
+            if key in kept or key[0] in whole or (self.ids or {}).get(self._hide(case.id)) == ""
+        ]
 
     def _passes(self, name: str, labels: Sequence[str]) -> bool:
         def all_match(regexes: Sequence[Regex]) -> bool:

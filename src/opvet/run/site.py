@@ -98,7 +98,7 @@ class LocalSite:
             test, attempt = self._running[number]
             if test.has_cases:
                 log = Log(attempt.log)
-                yield number, Outcome(test.so_far(attempt, log)), log, warm
+                yield number, test.so_far(attempt, log), log, warm
 
     def turnover(self) -> None:
         return None

@@ -148,8 +148,8 @@ class Journal:
             raise UsageError(f"{self.folder}: cannot write: {error.strerror}") from error
 
 
-def left_to_pass(state: Path, paths: Sequence[str]) -> set[str]:
-    """Name what failed, or never finished, in the last run of these paths."""
+def left_to_pass(state: Path, paths: Sequence[str]) -> dict[str, str]:
+    """Map what failed, or never finished, in the last run of these paths to its stamp."""
     decoder = msgspec.json.Decoder(_Line)
     for folder in _runs(state):
         try:
@@ -166,8 +166,12 @@ def left_to_pass(state: Path, paths: Sequence[str]) -> set[str]:
             raise UsageError(cause, "drop --rerun-failed") from error
         if ours:
             results = (line.result for line in lines if line.result)
-            failed = {r.details.get("rerun", r.id) for r in results if r.status.fails}
-            return failed | set(plan.planned) - {line.over for line in lines}
+            failed = {
+                str(r.details.get("rerun", r.id)): str(r.details.get("stamp", ""))
+                for r in results
+                if r.status.fails
+            }
+            return failed | dict.fromkeys(set(plan.planned) - {line.over for line in lines}, "")
     raise UsageError(f"{state}: no earlier run of {' '.join(paths)}", "drop --rerun-failed")
 
 

@@ -13,10 +13,15 @@ import sys
 from time import CLOCK_MONOTONIC
 from time import clock_gettime as _clock  # Tests replace time.monotonic.
 
+from .matching import Matching
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
     from typing import Any
+
+    Found = tuple[str, list[str], dict[str, Any], str]
+    """A test's name, labels, wants and stamp."""
 
 MARK = "=== opvet test: "
 _COROUTINE, _GENERATOR = 0x80, 0x20 | 0x200
@@ -35,20 +40,21 @@ class Recorder:
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(line_buffering=True)  # Keep what is printed before a crash.
 
-    def select(self, tests: Iterable[tuple[str, list[str], dict[str, Any]]]) -> list[str]:
-        """Given each test's name, labels and wants, return the names to run here."""
-        ordered = self.orders["cases"]
-        wanted = set(ordered or ())
-        names = []
-        for name, labels, wants in tests:
-            if name in wanted or (ordered is None and not wants):
-                names.append(name)
-            else:
-                self.send("found", name, labels, wants)
-        for name in sorted(wanted.difference(names)):
-            self.end(name, "error", 0, "a second process found no test of this name")
-        self.send("plan", "", names)
-        return names
+    def select(self, tests: Sequence[Found]) -> list[str | None]:
+        """Return for each test the name under which to run it here, if it is to run."""
+        own_names = unique(test[0] for test in tests)
+        stamps = {own: test[3] for own, test in zip(own_names, tests)}  # noqa: B905
+        matching, first = Matching(stamps, self.orders), self.orders["cases"] is None
+        chosen: list[str | None] = []
+        for own, (_, labels, wants, stamp) in zip(own_names, tests):  # noqa: B905
+            name = matching.names.get(own)
+            runs = name in matching.to_run or (first and not wants)
+            chosen.append(name if runs else None)
+            if name and not runs:
+                self.send("found", name, labels, wants, stamp)
+        planned = {name: stamps[own] for own, name in zip(own_names, chosen) if name}  # noqa: B905
+        self.send("plan", "", planned, matching.lost, matching.redrawn)
+        return chosen
 
     def start(self, name: str) -> None:
         self._mark(name)

@@ -9,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from .cases import Recorder, hollow_pass, unique
+from .cases import Recorder, hollow_pass
+from .stamps import Stamper
 
 _MARKER = (
     "cards(count=1, *, exclusive=False, memory=None, vendor=None, arch=None, timeout=None):"
@@ -49,6 +50,8 @@ class Plugin:
     def pytest_collection(self, session: Any) -> bool | None:
         """Honour collect_ignore and --ignore, which pytest waives for a file named to it."""
         orders = self.recorder.orders
+        # Paths in addopts have processes of their own.
+        session.config.args[:] = [orders["path"]]
         if not orders["named"] and _is_ignored(Path(orders["path"]), session):
             self.recorder.end("", "skipped", 0, "pytest is set to ignore it")
             session.items = []
@@ -72,14 +75,12 @@ class Plugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Any:
         yield
-        names = unique(item.nodeid.partition("::")[2] or item.name for item in items)
-        self._names = dict(zip(map(id, items), names))  # noqa: B905
-        described = (
-            (self._names[id(item)], [mark.name for mark in item.iter_markers()], _wants(item))
-            for item in items
-        )
-        chosen = set(self.recorder.select(described))
-        items[:] = [item for item in items if self._names[id(item)] in chosen]
+        if self.recorder.orders["only_doctests"]:
+            items[:] = [item for item in items if not isinstance(item, pytest.Function)]
+        stamper = Stamper()
+        names = self.recorder.select([_describe(item, stamper) for item in items])
+        self._names = {id(item): name for item, name in zip(items, names) if name}  # noqa: B905
+        items[:] = [item for item in items if id(item) in self._names]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
@@ -123,6 +124,14 @@ def _is_ignored(file: Path, session: Any) -> bool:
         if session.gethookproxy(folder).pytest_ignore_collect(config=config, **forms):
             return True
     return False
+
+
+def _describe(item: Any, stamper: Stamper) -> tuple[str, list[str], dict[str, Any], str]:
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    owner = getattr(item, "cls", None) or getattr(item, "module", None)
+    stamp = stamper.stamp(parameters, owner, getattr(item, "originalname", None) or item.name)
+    labels = [mark.name for mark in item.iter_markers()]
+    return item.nodeid.partition("::")[2] or item.name, labels, _wants(item), stamp
 
 
 def _wants(item: Any) -> dict[str, Any]:

@@ -10,10 +10,13 @@ import time
 import traceback
 import unittest
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from .cases import Recorder, hollow_pass, unique
+from .beyond_unittest import other_tests
+from .cases import Recorder, hollow_pass
+from .stamps import Stamper
 
 
 class _Result(unittest.TestResult):
@@ -103,17 +106,36 @@ def _flatten(suite: Any) -> Iterator[Any]:
         yield suite
 
 
+def _name(test: Any) -> str:
+    method = getattr(test, "_testMethodName", "runTest")
+    return str(test.id()) if method == "runTest" else f"{type(test).__name__}::{method}"
+
+
+def _select(tests: list[Any], recorder: Recorder) -> dict[int, str]:
+    stamper, counts = Stamper(), Counter(map(_name, tests))
+
+    def stamp(test: Any) -> str:
+        # Instances with one name differ by what they were given.
+        given = vars(test) if counts[_name(test)] > 1 else {}
+        return stamper.stamp(given, type(test), getattr(test, "_testMethodName", ""))
+
+    names = recorder.select([(_name(test), [], {}, stamp(test)) for test in tests])
+    return {id(test): name for test, name in zip(tests, names) if name}  # noqa: B905
+
+
+def _account_for(others: list[str], recorder: Recorder) -> None:
+    """Leave the file to pytest, if it has tests that would be lost here."""
+    if others and recorder.orders["may_switch"]:
+        recorder.send("needs pytest", "")
+        sys.exit(0)
+    if others and not recorder.orders["known"]:
+        recorder.end("", "skipped", 0, f"only pytest would run {', '.join(others)}")
+
+
 def _run_suite(suite: unittest.TestSuite, recorder: Recorder) -> unittest.TestResult:
     tests = list(_flatten(suite))
-    names = unique(
-        f"{type(test).__name__}::{test._testMethodName}"
-        if getattr(test, "_testMethodName", "runTest") != "runTest"
-        else test.id()
-        for test in tests
-    )
-    chosen = set(recorder.select((name, [], {}) for name in names))
-    named = dict(zip(map(id, tests), names))  # noqa: B905
-    kept = [test for test in tests if named[id(test)] in chosen]
+    named = _select(tests, recorder)
+    kept = [test for test in tests if id(test) in named]
     result = _Result(recorder, named, kept)
     with warnings.catch_warnings():
         if not sys.warnoptions:
@@ -128,6 +150,14 @@ def run(recorder: Recorder) -> int:
     results = []
 
     def run_tests(program: Any) -> None:
+        if program.module:
+            loader = unittest.defaultTestLoader
+            fewer = program.testNames and (
+                program.test.countTestCases()
+                < loader.loadTestsFromModule(program.module).countTestCases()
+            )
+            left_out = ["what defaultTest leaves out"] if fewer else []
+            _account_for(other_tests(program.module) + left_out, recorder)
         program.result = _run_suite(program.test, recorder)
         results.append(program.result)
         if program.exit:
@@ -152,7 +182,9 @@ def run(recorder: Recorder) -> int:
             else:
                 runpy.run_path(path, run_name="__main__")
         if not results:
-            suite = unittest.defaultTestLoader.loadTestsFromModule(_load(name, path))
+            module = _load(name, path)
+            _account_for(other_tests(module), recorder)
+            suite = unittest.defaultTestLoader.loadTestsFromModule(module)
             results.append(_run_suite(suite, recorder))
     except SystemExit as stop:
         if not results:

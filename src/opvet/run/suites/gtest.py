@@ -11,7 +11,7 @@ from opvet.errors import UsageError
 from opvet.results import Status
 from opvet.run.logs import Log
 from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
-from opvet.run.processes import Exit, Launch, Pool
+from opvet.run.processes import Exit, Launch, run_alone
 
 # Inherited values would drop cases, or hide the lines that show that one ran.
 _PLAIN: Changes = dict.fromkeys(
@@ -71,12 +71,10 @@ def doubt_a_pass(verdict: Verdict, log: Log) -> None:
 
 def load(path: Path) -> list[GoogleTest]:
     program = os.path.abspath(path)
-    with tempfile.TemporaryDirectory() as folder, Pool[None]() as pool:
+    with tempfile.TemporaryDirectory() as folder:
         argv, listing = [program, "--gtest_list_tests"], os.path.join(folder, "list")
-        pool.start(None, Launch(argv, os.getcwd(), _PLAIN, listing, _LISTING_SECONDS))
-        while not (exits := pool.wait(1)):
-            pass
-        status, cause = describe(exits[0][1])
+        launch = Launch(argv, os.getcwd(), _PLAIN, listing, _LISTING_SECONDS)
+        status, cause = describe(run_alone(launch))
         log = Log(listing)
         if status.fails:
             raise UsageError(f"{path} --gtest_list_tests: {cause}\n{log.tail(lines=10)}".rstrip())

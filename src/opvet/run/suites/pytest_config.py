@@ -1,6 +1,7 @@
 """The part of pytest's configuration that decides which files are tests."""
 
 import functools
+import glob
 import os
 import tomllib
 from collections.abc import Iterator
@@ -48,39 +49,50 @@ def root(folder: Path) -> Path:
     return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
 
 
-def test_files(folder: Path) -> Iterator[Path]:
-    folder = Path(os.path.normpath(folder))
-    root, options = find(folder) or (None, {})
+def listed(folder: Path, key: str) -> list[str]:
+    value = (find(folder) or (None, {}))[1].get(key, _DEFAULTS.get(key, ""))
+    return value.split() if isinstance(value, str) else list(map(str, value))
 
-    def listed(key: str) -> list[str]:
-        value = options.get(key, _DEFAULTS.get(key, ""))
-        return value.split() if isinstance(value, str) else list(map(str, value))
 
-    def matches(path: Path, key: str) -> bool:
-        return any(
-            fnmatch(str(path), f"*/{pattern}") if "/" in pattern else fnmatch(path.name, pattern)
-            for pattern in listed(key)
-        )
+def tops(folder: Path) -> list[Path]:
+    """Return the places in which to look for the tests of a folder."""
+    found = find(folder)
+    preferred = listed(folder, "testpaths") if found and found[0] == folder else []
+    matches = [sorted(glob.glob(p, root_dir=folder, recursive=True)) for p in preferred]
+    return [Path(os.path.normpath(folder / name)) for each in matches for name in each] or [folder]
 
-    def walk(path: Path) -> Iterator[Path]:
-        if path.is_file() and path.suffix == ".py" and matches(path, "python_files"):
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Yield every file that pytest would look at."""
+    starts, left_out = tops(folder), listed(folder, "norecursedirs")
+
+    def below(path: Path) -> Iterator[Path]:
+        if path.is_file():
             yield path
-        elif path.is_dir() and (path in tops or not _is_left_out(path)):
+        elif path.is_dir() and (path in starts or not _is_left_out(path)):
             try:
                 children = sorted(path.iterdir())
             except OSError as error:
                 raise UsageError(f"{path}: cannot read: {error.strerror}") from error
             for child in children:
-                if not (child.is_dir() and matches(child, "norecursedirs")):
-                    yield from walk(child)
+                if not (child.is_dir() and _matches(child, left_out)):
+                    yield from below(child)
 
-    preferred = listed("testpaths") if root == folder else []
-    tops = [
-        path for pattern in preferred if pattern != "." for path in sorted(folder.glob(pattern))
-    ]
-    tops = tops or [folder]
-    for top in tops:
-        yield from walk(top)
+    for top in starts:
+        yield from below(top)
+
+
+def test_files(folder: Path) -> Iterator[Path]:
+    folder = Path(os.path.normpath(folder))
+    patterns = listed(folder, "python_files")
+    return (path for path in walk(folder) if path.suffix == ".py" and _matches(path, patterns))
+
+
+def _matches(path: Path, patterns: list[str]) -> bool:
+    return any(
+        fnmatch(str(path), f"*/{pattern}") if "/" in pattern else fnmatch(path.name, pattern)
+        for pattern in patterns
+    )
 
 
 def _is_left_out(folder: Path) -> bool:

@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
 from opvet import files
@@ -18,7 +18,7 @@ from opvet.run.logs import Log
 from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
 from opvet.run.processes import BOOT, Exit, Launch, Warm
 from opvet.run.settings import Settings
-from opvet.run.suites import pytest_config
+from opvet.run.suites import pytest_config, pytest_listing
 from opvet.run.suites.python_events import Events, events_path, heartbeat
 
 
@@ -28,12 +28,14 @@ class PythonFile(Test):
     settings: Settings
     named: bool
     """By the user, and not found in a folder, where pytest may be told to ignore it."""
+    only_doctests: bool = False
     has_cases: bool = True
 
     def launch(self, attempt: Attempt) -> Launch:
         if not (python := _interpreter(self.settings)):  # Each machine has its own.
             raise NotRun(_no_interpreter(self.settings))
-        runner, needs_pytest = self._choose_runner()
+        recall = attempt.recall
+        runner, needs_pytest = ("pytest", True) if recall.needs_pytest else self._choose_runner()
         cwd = os.getcwd()
         first = cwd if runner == "pytest" else str(self.path.parent)
         prefix = len(self.id) + 2
@@ -45,11 +47,21 @@ class PythonFile(Test):
             "needs_pytest": needs_pytest,
             "arguments": self.settings.pytest_args,
             "cases": None if attempt.cases is None else [case[prefix:] for case in attempt.cases],
+            "known": {case[prefix:]: stamp for case, stamp in recall.known.items()},
+            "ran": [case[prefix:] for case in recall.ran],
+            "failed": [case[prefix:] for case in recall.failed],
+            "may_switch": self.settings.runner == "auto",
+            "only_doctests": self.only_doctests,
         }
         events = events_path(attempt)
         files.write(Path(events), json.dumps(orders) + "\n")
         argv = [python, BOOT, "cases", runner, events]
         launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
+        # Sets of strings then have one order, so an id means the same in every run. A new
+        # test's repeats are there to find what it depends on, so they keep a random order.
+        repeats = attempt.cases and attempt.cases[0] in recall.ran and not recall.failed
+        if not repeats and not os.environ.get("PYTHONHASHSEED"):
+            launch.env["PYTHONHASHSEED"] = "0"
         if attempt.timeout:
             launch.restart_clock = heartbeat(events, attempt.timeout)
         if attempt.warm:
@@ -66,18 +78,21 @@ class PythonFile(Test):
     def inputs(self) -> list[str]:
         return list(map(str, (self.path, *warm.conftests(self.path.parent))))
 
-    def so_far(self, attempt: Attempt, log: Log) -> list[Verdict]:
+    def so_far(self, attempt: Attempt, log: Log) -> Outcome:
         events = Events(self.id, attempt, log)
         cases = (verdict for verdict in events.verdicts if verdict.id != self.id)
         # A part that reaches the end of the log may not be whole yet.
-        return list(takewhile(lambda case: 0 < (case.span or (0, 0))[1] < log.size, cases))
+        whole = takewhile(lambda case: 0 < (case.span or (0, 0))[1] < log.size, cases)
+        return Outcome(list(whole), events.found, planned=events.planned or {})
 
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
         events = Events(self.id, attempt, log)
         Path(events_path(attempt)).unlink(missing_ok=True)  # Its messages may hold secrets.
         verdicts, planned, spans = events.verdicts, events.planned, events.spans
         if ended.stopped:
-            return Outcome(self._one_for_the_file(verdicts))
+            return Outcome(self._one_for_the_file(verdicts), planned=planned or {})
+        if events.needs_pytest:
+            return Outcome([], needs_pytest=True)
         status, cause = describe(ended)
         failed = any(verdict.status.fails for verdict in verdicts)
         judged = {verdict.id for verdict in verdicts}
@@ -98,10 +113,18 @@ class PythonFile(Test):
             status = Status.ERROR if status is Status.FAIL else status
             when, span = ("before", events.before) if planned is None else ("after", last)
             verdicts.append(Verdict(self.id, status, rest, f"{when} its tests: {cause}", span))
-        elif not verdicts and not events.found and not unreached:
+        elif not (verdicts or events.found or unreached or attempt.cases):
             verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
-        shared = [events.before, last]
-        return Outcome(self._one_for_the_file(verdicts), events.found, unreached, shared)
+        accounted = {*expected, *events.lost}
+        return Outcome(
+            self._one_for_the_file(verdicts),
+            events.found,
+            unreached,
+            shared=[events.before, last],
+            planned=planned or {},
+            lost=events.lost,
+            replaced=[case for case in attempt.cases or () if case not in accounted],
+        )
 
     def _one_for_the_file(self, verdicts: list[Verdict]) -> list[Verdict]:
         own = sorted((v for v in verdicts if v.id == self.id), key=lambda v: not v.status.fails)
@@ -111,6 +134,8 @@ class PythonFile(Test):
 
     def _choose_runner(self) -> tuple[str, bool]:
         """Return the runner, and whether unittest would miss tests if pytest is not installed."""
+        if self.only_doctests or self.path.suffix != ".py":
+            return "pytest", True
         module = warm.parse(self.path)
         source = self.path.read_bytes() if module else b""
         needs_pytest = module is not None and _has_plain_tests(module, source)
@@ -128,27 +153,31 @@ class PythonFile(Test):
 
 
 def load(path: Path, inner: str, settings: Settings) -> list[PythonFile]:
-    paths = list(pytest_config.test_files(path.absolute())) if path.is_dir() else [path.absolute()]
+    if not (python := _interpreter(settings)):
+        raise UsageError(_no_interpreter(settings), "choose one with --python")
+    whole = Path(os.path.abspath(path))
+    paths = {whole: False}
+    if path.is_dir():
+        paths = pytest_listing.files_below(whole, python, settings.pytest_args)
     if not paths:
         raise UsageError(
             f"{path}: no CTestTestfile.cmake here, and no test_*.py or *_test.py below",
             "for a CMake project, name the build folder",
         )
-    if not _interpreter(settings):
-        raise UsageError(_no_interpreter(settings), "choose one with --python")
     tests = []
-    for file in paths:
+    for file, only_doctests in paths.items():
         name = os.path.relpath(file)
         name = os.path.normpath(file) if name.startswith("../") else name
         only = [f"{name}::{inner}"] if inner else []
         tests.append(
             PythonFile(
                 id=name,
-                source=name,
+                source=name if file.suffix == ".py" and not only_doctests else str(path),
                 path=Path(os.path.normpath(file)),
                 settings=settings,
                 named=path.is_file(),
                 only=only,
+                only_doctests=only_doctests,
             )
         )
     return tests
@@ -179,8 +208,15 @@ def _no_interpreter(settings: Settings) -> str:
     return f"{_interpreter_name(settings)}: no such interpreter"
 
 
+def _starts_unittest(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "unittest.main(" in ast.unparse(node)
+
+
 def _has_plain_tests(module: ast.Module, source: bytes) -> bool:
     """Look for tests that only pytest runs. A name that is used elsewhere is a helper's."""
+    after_main = dropwhile(lambda node: not _starts_unittest(node), module.body)
+    if list(after_main)[1:]:  # unittest.main() exits before the rest of the file is read.
+        return True
     for node in module.body:
         match node:
             case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) if name[:4] == "test":

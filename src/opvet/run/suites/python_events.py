@@ -13,13 +13,17 @@ from opvet.run.logs import Log, Span
 from opvet.run.model import Attempt, Case, Verdict
 
 _MARK = re.compile(rb"\n" + re.escape(MARK.encode()) + rb"(.*)\n")
+_REDRAWN = "cannot be repeated with the same parameters, so repeated with newly drawn ones"
 
 
 class Events:
     def __init__(self, file: str, attempt: Attempt, log: Log) -> None:
         self.verdicts: list[Verdict] = []
         self.found: list[Case] = []
-        self.planned: list[str] | None = None
+        self.planned: dict[str, str] | None = None
+        self.lost: list[str] = []
+        self.needs_pytest = False
+        redrawn: set[str] = set()
         self.running: str | None = None
         self.offset = 0.0
         """When the latest case started."""
@@ -45,14 +49,19 @@ class Events:
             if verb == "found":
                 self.found.append(Case(case, *details))
             elif verb == "plan":
-                self.planned = [f"{file}::{name}" for name in details[0]]
+                self.planned = {f"{file}::{name}": stamp for name, stamp in details[0].items()}
+                self.lost, redrawn = [f"{file}::{name}" for name in details[1]], set(details[2])
+            elif verb == "needs pytest":
+                self.needs_pytest = True
             elif verb == "start":
                 self.running, self.offset = case, details[0]
             elif verb == "end":
                 status, seconds, message = details
                 span = self.spans.get(case, (0, 0)) if name else self.before
                 offset = self.offset if name else 0.0
-                self.verdicts.append(Verdict(case, Status(status), seconds, message, span, offset))
+                note = _REDRAWN if name in redrawn else ""
+                verdict = Verdict(case, Status(status), seconds, message, span, offset, note)
+                self.verdicts.append(verdict)
                 self.running = None
             elif verb == "done":
                 self.done = True

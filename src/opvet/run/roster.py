@@ -1,0 +1,44 @@
+"""What a file's processes have told of its cases, so that later ones run the very same."""
+
+from collections.abc import Sequence
+
+from opvet.run.model import Case, Outcome, Recall
+from opvet.run.needs import Need
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.stamps: dict[str, str] = {}
+        """Each case that is known, with the stamp of its parameters."""
+        self.queued: set[str] = set()
+        """The cases that have been given a job or a verdict."""
+        self._ran: dict[str, bool] = {}
+        """For each case that has run, whether it failed the last time."""
+        self._surveyed: set[Need] = set()
+        self._needs_pytest = False
+
+    def learn(self, outcome: Outcome) -> None:
+        self._needs_pytest |= outcome.needs_pytest
+        for name in outcome.replaced:
+            del self.stamps[name]
+        if not self.stamps:  # What later processes find may exist only on their cards.
+            self.stamps = {case.id: case.stamp for case in outcome.found}
+        self.stamps |= outcome.planned
+        self.queued.update(outcome.planned)
+        self._ran |= {v.id: v.status.fails for v in outcome.verdicts if v.id in self.stamps}
+
+    def queue(self, case: Case) -> None:
+        self.queued.add(case.id)
+        self.stamps.setdefault(case.id, case.stamp)
+
+    def recall(self, cases: Sequence[str] | None) -> Recall:
+        if not cases:
+            return Recall(needs_pytest=self._needs_pytest)
+        failed = [name for name in cases if self._ran.get(name)]
+        return Recall(dict(self.stamps), list(self._ran), failed, self._needs_pytest)
+
+    def is_first_with(self, need: Need) -> bool:
+        """Tell whether a process may still add cases, which only the first with a need may."""
+        first = need not in self._surveyed
+        self._surveyed.add(need)
+        return first
