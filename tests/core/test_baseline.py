@@ -1,8 +1,13 @@
+import re
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from opvet.baseline import Baseline
 from opvet.errors import UsageError
 from opvet.results import Result, Status
+from opvet.wildcards import Wildcards
 
 TEXT = """schema = 1
 
@@ -85,3 +90,68 @@ def test_rewriting_keeps_entries_for_what_did_not_run(read, tmp_path):
 def test_mistake_is_named_with_its_line(read, old, new, message):
     with pytest.raises(UsageError, match=message):
         read(TEXT.replace(old, new))
+
+
+@given(st.lists(st.text("ab*", max_size=6), max_size=6), st.text("ab", max_size=8))
+def test_patterns_match_as_their_regexes_do(patterns, name):
+    regexes = [pattern.replace("*", ".*") for pattern in patterns]
+    expected = [n for n, regex in enumerate(regexes) if re.fullmatch(regex, name)]
+    assert Wildcards(patterns).matching(name) == expected
+
+
+def test_many_stars_do_not_make_matching_slow(cli, tmp_path):
+    pattern = "*a" * 30 + "*b"
+    (tmp_path / "t.sh").write_text(f"# opvet: one command per line\n# name: {'a' * 90}\nfalse")
+    (tmp_path / "b.toml").write_text(TEXT.replace("log[1]", pattern))
+    (tmp_path / "opvet.toml").write_text(f'run.rule = [{{match = "{pattern}", timeout = 9}}]')
+    assert cli(shell="ulimit -t 20; opvet run t.sh --devices cpu --baseline b.toml").code == 8
+
+
+@pytest.fixture
+def check(cli, tmp_path):
+    """Check a tanh whose result `y` is spoilt by an expression, against b.toml."""
+
+    def run(expression, *options):
+        (tmp_path / "k.py").write_text(
+            "import numpy as np, opvet\n"
+            f"def k(x): y = np.tanh(x); return np.asarray({expression}, x.dtype)\n"
+            'opvet.Check("tanh", k, backend="numpy", dtypes=["float32"])\n'
+        )
+        env = {"PYTHONDONTWRITEBYTECODE": "1"}
+        return cli("check", "k.py", "-j0", "--baseline=b.toml", *options, env=env)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("recorded", "worse", "measure"),
+    [
+        ("y * 1.00001", "y * 2", "error"),
+        ("y * 1.00001", "y * (2 if y.size > 999 else 1.00001)", "error"),
+        ("y + 1e-5", "y * 1.01 + 1e-5", "error"),
+        ("y * 1.00001", "y * np.where(abs(y) < 1e-9, 2, 1.00001)", "excess"),
+        ("y * (2 if y.size > 999 else 1)", "y * 2", "share"),
+    ],
+)
+def test_an_entry_accepts_only_the_size_that_it_recorded(check, recorded, worse, measure):
+    check(recorded, "--write-baseline")
+    assert check(recorded, "--seed=1").code == 0
+    outcome = check(worse)
+    assert outcome.code == 1
+    assert f"worse than in the baseline: value: {measure} " in outcome.stdout
+    check(worse, "--write-baseline")
+    assert check(worse).code == 0
+
+
+def test_an_entry_with_no_size_accepts_any_until_it_is_rewritten(check, tmp_path):
+    entry = '[[known]]\nid = "tanh:k/numpy/cpu/float32/eager"\nkinds = ["value"]\nreason = "mine"'
+    (tmp_path / "b.toml").write_text(entry)
+    assert check("y * 2").code == 0
+    check("y * 1.00001", "--write-baseline")
+    assert 'reason = "mine"' in (tmp_path / "b.toml").read_text()
+    assert check("y * 2").code == 1
+
+
+def test_a_size_for_a_kind_that_is_not_listed_is_a_mistake(read):
+    with pytest.raises(UsageError, match=r'known.toml:8: .*"vaule" has a size'):
+        read(TEXT + "sizes.vaule = { error = 1e-5 }")

@@ -17,6 +17,9 @@ from opvet.results import Report, Result, Status
         ("db_password", "swordfish"),
         ("AWS_SECRET_ACCESS_KEY", "made/up+0123"),
         ("MYSQL_PWD", "123456789"),
+        ("SSHPASS", "swordfish"),
+        ("DBPASS", "hunter22"),
+        ("HTTP_AUTHORIZATION", "Negotiate bWFkZSB1cA"),
         ("DEPLOY_KEY", "k3y-0123"),
         ("APP_SECRET", 'it\'s a "made\\up" é one'),
     ],
@@ -42,6 +45,37 @@ def test_a_secret_is_hidden_however_it_is_quoted(name, value):
 def test_ordinary_text_is_left_alone(environment):
     text = "test softmax/bfloat16 is true: 1 of 131072 in kernels/softmax.cc, by duration"
     assert Secrets(environment).hide(text) == text
+
+
+@pytest.mark.parametrize("value", ["hunter2", "swordfish", "123456789"])
+@pytest.mark.parametrize("before", ["\x1b[31m", r"\x1b[m", r"a\n", "mysql -p", "me%3A", "a%20"])
+def test_a_short_secret_is_hidden_after_an_escape_or_an_option(value, before):
+    assert (
+        Secrets({"PGPASSWORD": value}).hide(f"{before}{value}\x1b[0m") == f"{before}{MARK}\x1b[0m"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("AUTHORIZATION", "Bearer {}"),
+        ("STORAGE_CONNECTION_STRING", "AccountName=softmax;AccountKey={};Port=1"),
+        ("DATABASE", "Server=softmax;Pwd={}"),
+        ("DOCKER_AUTH_CONFIG", '{{"auths": {{"softmax": {{"auth": "{}"}}}}}}'),
+        ("PYTEST_ADDOPTS", "-k softmax --hub-token={}"),
+        ("BLOB", "https://host.invalid/softmax?sv=1&sig={}"),
+    ],
+)
+def test_the_credential_inside_a_value_is_hidden_alone(name, value):
+    hide = Secrets({name: value.format("bWFkZSB1cCAwMTIz")}).hide
+    assert hide("softmax bWFkZSB1cCAwMTIz") == f"softmax {MARK}"
+
+
+def test_the_ends_of_a_token_that_was_cut_are_hidden():
+    token = "made_up_0123456789abcdefghijklmnopqrstuvwxyz"
+    assert Secrets({"A_TOKEN": token}).hide(f"'{token[:15]}...{token[-13:]}'") == (
+        f"'{MARK}...{MARK}'"
+    )
 
 
 def test_a_short_secret_is_hidden_beside_its_name():

@@ -17,10 +17,15 @@ INSTANTIATE_TEST_SUITE_P(Small, P, testing::Values(1, 2));
 template <class> struct T : testing::Test {};
 TYPED_TEST_SUITE(T, testing::Types<int>);
 TYPED_TEST(T, Any) {}
+struct Card : testing::Environment {
+  void SetUp() override { if (getenv("NO_CARD")) GTEST_SKIP() << "no card"; }
+};
+auto* card = testing::AddGlobalTestEnvironment(new Card);
 """
 
 
-def test_each_case_has_its_own_process_and_verdict(run, write, commit_all, tmp_path):
+@pytest.fixture
+def program(write, tmp_path):
     build = ["g++", write("t.cc", SOURCE), "-o", "t", "-lgtest_main", "-lgtest", "-pthread"]
     if (
         subprocess.run(["g++", "-print-file-name=libgtest.a"], capture_output=True).stdout[:1]
@@ -28,6 +33,29 @@ def test_each_case_has_its_own_process_and_verdict(run, write, commit_all, tmp_p
     ):
         pytest.skip("GoogleTest is not installed")
     subprocess.run(build, cwd=tmp_path, check=True)
+    return tmp_path / "t"
+
+
+def test_a_program_under_ctest_passes_only_if_a_case_did(run, ctests, program):
+    only = f"{program} --gtest_filter="
+    folder = ctests(
+        typo=f"{only}B.*",
+        coloured=f"{only}B.* --gtest_color=yes",
+        skips=f"{only}A.Skips --gtest_brief=1",
+        disabled=f"{only}*Off",
+        no_card=f"NO_CARD=1 {only}A.Passes",
+        some=f"{only}A.Skips:A.Passes --gtest_color=yes",
+        brief=f"{only}A.Passes --gtest_brief=1",
+        second=f"{only}B.*; {only}A.Passes",
+    )
+    outcome = run(folder)
+    passed = {name for name, status in outcome.statuses.items() if status != "skipped"}
+    assert (outcome.code, passed) == (0, {"some", "brief", "second"})
+    assert outcome.report["notes"][0].startswith("GoogleTest ran no case (")
+    assert run(folder, "-R", "typo|skips").code == 5
+
+
+def test_each_case_has_its_own_process_and_verdict(run, write, commit_all, program):
     inherited = {"GTEST_TOTAL_SHARDS": "9", "GTEST_SHARD_INDEX": "8", "GTEST_COLOR": "yes"}
     outcome = run("t", env=inherited)
     assert outcome.statuses == {

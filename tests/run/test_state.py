@@ -44,11 +44,19 @@ def test_a_damaged_journal_is_not_passed_over_for_an_older_one(tmp_path):
 @pytest.mark.parametrize(
     "text", [b'{"schema":1,"sec', b"\xff", b'{"schema":1,"seconds":{"":{"a":1e308}}}']
 )
-def test_a_damaged_history_is_named_and_kept(tmp_path, text):
-    (path := tmp_path / "h.json").write_bytes(text)
-    with pytest.raises(UsageError, match=r"h\.json"):
+def test_a_damaged_history_is_set_aside(run, ctests, tmp_path, text):
+    (tmp_path / "h.json").write_bytes(text)
+    outcome = run(ctests(a="true"), "--history=h.json")
+    assert (outcome.code, "h.json is damaged" in outcome.stdout) == (0, True)
+    assert (tmp_path / "h.json.damaged").read_bytes() == text
+    assert list(state.History(tmp_path / "h.json", CPU).seconds) == ["a"]
+
+
+def test_a_file_that_was_never_a_history_stays(write):
+    path = write("opvet.toml", "[run]")
+    with pytest.raises(UsageError, match="not a file of durations"):
         state.History(path, CPU)
-    assert path.read_bytes() == text
+    assert path.read_text() == "[run]"
 
 
 def test_runs_that_end_at_once_keep_each_others_durations(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from opvet import __version__
+from opvet.cli.ending import Ending
 from opvet.errors import UsageError, suggest
 
 COMMANDS = ("check", "support", "devices", "run", "cover", "tuning", "gate", "init", "report")
@@ -28,15 +29,18 @@ class _Opvet(click.Group):
         return command
 
     def main(self, args: Sequence[str] | None = None, *others: Any, **options: Any) -> Any:
-        from opvet.cli.ending import Ending
         from opvet.report.streams import filtered
 
         ending = Ending(sys.argv[1:] if args is None else args)
         with filtered(), ending.guard():
             return super().main(args, *others, obj=ending, **options)
 
+    # click would deal with some of the errors of these two in its own way.
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with ctx.ensure_object(Ending).guard():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        # click would deal with some of the errors in its own way.
         with ctx.obj.guard():
             return super().invoke(ctx)
 

@@ -25,7 +25,7 @@ _GROUPS = ("cover", "tuning")
 class Ending:
     """Takes the outputs from the bare words, since a command line may fail to parse."""
 
-    def __init__(self, words: Sequence[str]) -> None:
+    def __init__(self, words: Sequence[str] = ()) -> None:
         self.so_far: Report | None = None
         self.reported = False
         """Whether the command has come to write its own reports."""
@@ -49,7 +49,8 @@ class Ending:
         except click.UsageError as error:
             self._fail(error.format_message())
         except UsageError as error:
-            self._fail(str(error))
+            # A reader such as head leaves on purpose.
+            self._fail(str(error), quietly=isinstance(error.__cause__, BrokenPipeError))
         except OSError as error:
             self._fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except KeyboardInterrupt:
@@ -65,14 +66,15 @@ class Ending:
             traceback.print_exc()
             self._fail(f"opvet itself raised {error!r}")
 
-    def _fail(self, cause: str) -> NoReturn:
+    def _fail(self, cause: str, quietly: bool = False) -> NoReturn:
         from opvet.redaction import Secrets
         from opvet.report.text import inert, printable
         from opvet.results import Exit
 
         self._report(cause)
-        with suppress(UsageError):
-            click.echo(f"error: {inert(printable(Secrets().hide(cause)))}", err=True)
+        if not quietly:
+            with suppress(UsageError):
+                click.echo(f"error: {inert(printable(Secrets().hide(cause)))}", err=True)
         sys.exit(Exit.BAD_INPUT)
 
     def _report(self, cause: str | None) -> None:

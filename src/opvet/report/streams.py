@@ -43,7 +43,7 @@ class _Filtered:
                 os.dup2(nowhere.fileno(), self._stream.fileno())
         # Each time, since the first caller may have swallowed it.
         if self._fault:
-            raise UsageError(f"{self._name}: cannot write: {self._fault.strerror}")
+            raise UsageError(f"{self._name}: cannot write: {self._fault.strerror}") from self._fault
 
 
 @contextmanager
@@ -115,9 +115,10 @@ def _copy_input() -> None:
 
     secrets = Secrets()
     # Our own coloured lines come this way too, so control characters stay.
-    with suppress(OSError), open(1, "wb", buffering=0) as output:
+    with open(1, "wb", buffering=0) as output:
         while line := sys.stdin.buffer.readline(_LONGEST_LINE):
-            output.write(os.fsencode(inert(secrets.hide(os.fsdecode(line)))))
+            with suppress(OSError):  # The command will meet the same fault, and name it.
+                output.write(os.fsencode(inert(secrets.hide(os.fsdecode(line)))))
 
 
 if __name__ == "__main__":

@@ -67,8 +67,9 @@ class Plan:
     def steps_for(self, finder: Job, cases: Sequence[Case]) -> list[Job | Verdict]:
         """Group the cases that a process found but did not run, by what they need."""
         test, roster = finder.test, self.rosters[finder.test]
-        if finder.cases and (finder.again or not roster.is_first_with(finder.need)):
-            return []
+        if finder.cases:
+            may_add = not finder.again and roster.is_first_with(finder.need)
+            cases = [case for case in cases if may_add and case.id not in roster.stamps]
         steps: list[Job | Verdict] = []
         groups: dict[Terms, list[str]] = defaultdict(list)
         for case in self.selection.among(test, cases):

@@ -191,6 +191,8 @@ def _need(test: CTest, paddle: bool, resources: ctest_resources.Resources) -> Ne
         alone=get("RUN_SERIAL", False),
         locks=frozenset(get("RESOURCE_LOCK", ())),
     )
+    if get("GENERATED_RESOURCE_SPEC_FILE"):  # It lists the cards that it sees.
+        return replace(need, cards="all")
     need = resources.need(test.groups, need)
     if need.real_cards or not need.cards:
         return need

@@ -28,7 +28,8 @@ def files_below(folder: Path, python: str, arguments: Sequence[str]) -> dict[Pat
     """Map each file of tests to whether it has only doctests."""
     found = dict.fromkeys(pytest_config.test_files(folder), False)
     if _may_add_files(folder, arguments):
-        tops = pytest_config.tops(folder)
+        # Naming the current folder would hide the paths in addopts.
+        tops = [] if folder == Path.cwd() else pytest_config.tops(folder)
         for path, of_tests in _ask(python, [*arguments, *map(str, tops)]).items():
             found.setdefault(Path(path), not of_tests)
     return found
