@@ -31,16 +31,16 @@ _NOT_THE_SECRET = re.compile(
 )
 _CREDENTIAL = re.compile(
     r"://(?:[^\s/:@]*:([^\s/@]+)|([^\s/:@]{20,}))@"
-    r"|\b(?:Bearer|Basic) +([\w.~+/=-]{12,})|[?&;](?i:sig|signature|pwd)=([^\s&;]+)"
+    r"|\b(?:Bearer|Basic) +(?![A-Za-z][a-z]*\b)([\w.~+/=-]{8,})|[?&;](?i:sig|signature|pwd)=([^\s&;]+)"
 )
-_SETTING = re.compile(r"""(?<![\w-])([\w-]+)["']?\s*[=:]\s*["']?(?=([^\s"';&,]+))""")
+_SETTING = re.compile(r"""(?<![\w-])([\w-]+)(?:["']?\s*=|["']\s*:)\s*["']?(?=([^\s"';&,]+))""")
 _ORDINARY = re.compile(
     r"[\d.]{1,7}|(?:en|dis)abled|default|required|optional|password|secret|(?:b?float|u?int)\d+",
     re.IGNORECASE,
 )
 # A word also starts after a colour code, an escape such as \n or %3A, and an option such as -p.
 _WORD_START = r"(?:(?<![^\W\d_])|(?<=[\d\[][mK])|(?<=[\\-][A-Za-z])|(?<=%\d[A-F])|(?<=\\x\d[a-f]))"
-_TOKEN = re.compile(r"[\w+/=.-]{20,}")
+_TOKEN = re.compile(r"(?!/)(?=.*\d)[\w+/=.-]{20,}")
 _SHORTEST = 6
 _UNMISTAKABLE = 12
 """A value this long is hidden even inside a longer word, and so is this much of a token's end."""
@@ -176,6 +176,8 @@ def _secrets_within(value: str, is_secret: bool) -> Iterator[str]:
     """The credentials in an address, a header, a connection string, JSON or a list of options."""
     for match in _CREDENTIAL.finditer(value):
         yield from (part := match[match.lastindex or 0], unquote(part))
+    if is_secret and value.startswith(("Bearer ", "Basic ", "token ")):
+        yield value.partition(" ")[2]
     for name, part in _SETTING.findall(value):
         shortest = _shortest_secret(name, part)
         if shortest and len(part) >= shortest and (is_secret or shortest == _SHORTEST):

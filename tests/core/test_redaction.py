@@ -39,6 +39,7 @@ def test_a_secret_is_hidden_however_it_is_quoted(name, value):
         {"USE_TOKEN": "true", "MAX_TOKENS": "131072", "API_KEY": "", "SECRET": "1"},
         {"SORT_KEY": "duration", "CACHE_KEY": "bfloat16", "TOKEN_FILE": "kernels/softmax.cc"},
         {"CONV_PASS": "softmax", "CACHE_KEY": "softmax/bfloat16", "EOS_TOKEN": "duration"},
+        {"CI_COMMIT_MESSAGE": "Basic duration per token: softmax", "BYPASS": "softmax/bfloat16"},
         {"DB_PASSWORD": "kernel", "PWD": "kernels/softmax.cc", "TOKEN": "test"},
     ],
 )

@@ -95,6 +95,11 @@ def test_a_test_gets_ctests_environment(run, ctests):
     assert "LC_CTYPE" not in names or "LC_CTYPE" in os.environ
 
 
+def test_a_secret_in_a_tests_own_environment_is_hidden(run, ctests):
+    outcome = run(ctests(a=("echo $A_TOKEN; false", "ENVIRONMENT A_TOKEN=made-up-0123456789")))
+    assert "exit code 1\n[REDACTED]\n" in outcome.results["a"]["message"]
+
+
 def test_random_regexes_match_as_in_ctest(run, ctests):
     draw = random.Random(0)
     pieces = [

@@ -30,7 +30,7 @@ class Ending:
         self.reported = False
         """Whether the command has come to write its own reports."""
         names = list(takewhile(lambda word: not word.startswith("-"), words[:2]))
-        self._command = " ".join(names if names and names[0] in _GROUPS else names[:1])
+        self._command = " ".join(names if names and names[0] in _GROUPS else names[:1]) or "opvet"
         self._outputs = _outputs(words)
 
     def begin(self) -> None:
@@ -63,8 +63,9 @@ class Ending:
             import traceback
 
             # A fault of ours. Python would print it only once the filter for secrets is gone.
+            self._report(f"opvet itself raised {error!r}")
             traceback.print_exc()
-            self._fail(f"opvet itself raised {error!r}")
+            sys.exit(1)
 
     def _fail(self, cause: str, quietly: bool = False) -> NoReturn:
         from opvet.redaction import Secrets

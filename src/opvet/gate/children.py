@@ -1,6 +1,7 @@
 """The gate's child processes: one at a time, shown as they print, and never outliving it."""
 
 import codecs
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -26,6 +27,8 @@ class Children:
     ) -> tuple[Exit, str]:
         """Run a process to its end. Return how it ended, and its last output."""
         self._pool.start(None, launch)
+        # The gate's settings may give it secrets that this process lacks.
+        secrets = Secrets({**os.environ, **{k: v for k, v in launch.env.items() if v}})
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         read, pending, tail, stopping = 0, "", "", False
         while True:
@@ -45,12 +48,12 @@ class Children:
                     if len(pending) > _TAIL:
                         lines, newline, pending = lines + newline + pending, "\n", ""
                     if newline:
-                        self._echo(lines)
+                        self._echo(secrets.hide(lines))
             if ended:
                 if pending:
-                    self._echo(pending)
-                Log(launch.log).redact(Secrets())
-                return ended[0][1], tail
+                    self._echo(secrets.hide(pending))
+                Log(launch.log).redact(secrets)
+                return ended[0][1], secrets.hide(tail)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _HOW = {
     "support": "timeout defines",
     "check": "timeout",
     "run": "jobs slots state history warm preload timeout retries retry-limit new-test-runs"
-    " new-test-timeout python runner build-config resource-ids resource-spec-file",
+    " new-test-timeout python runner build-config resource-ids",
     "tuning": "db user-db rocm miopen",
 }
 """Keys that say how a stage runs, not what it judges. New code may need new values."""

@@ -62,7 +62,8 @@ def relay(lines: bytes, stream: TextIO, secrets: Secrets) -> None:
     """Pass on what a kernel printed, as harmless text."""
     from opvet.report.text import inert, printable
 
-    stream.write(inert(printable(secrets.hide(lines.decode(errors="backslashreplace")))))
+    text = inert(printable(secrets.hide(lines.decode(errors="backslashreplace"))))
+    stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
     stream.flush()
 
 

@@ -1,14 +1,16 @@
 """What attempts add up to: when to run a test again, and its final result."""
 
 import functools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opvet.devices.cards import Card
+from opvet.report.text import some
 from opvet.results import Result, Status
 from opvet.run.health import Health
 from opvet.run.logs import Log
-from opvet.run.model import Outcome, Verdict
+from opvet.run.model import Outcome, Test, Verdict
 from opvet.run.settings import Settings, output_pattern
 
 
@@ -34,14 +36,27 @@ class Try(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tests: Sequence[Test]) -> None:
         self.open: dict[str, list[Try]] = {}
         """The attempts at each id that has no result yet."""
         self._settings = settings
         self._failed_retries = 0
-        self.retries_withheld = 0
+        self._retries_withheld = 0
         self._forbidden = list(map(output_pattern, settings.fail_on))
         self.health = Health()
+        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
+        """For each note, the ids that it is about."""
+        for test in tests:
+            for note in test.notes:
+                self._remarks[note][test.id] = None
+
+    def notes(self) -> Iterator[str]:
+        yield from (f"{note} ({some(list(ids))})" for note, ids in self._remarks.items())
+        if self._retries_withheld:
+            yield (
+                f"retries stopped: {self._settings.retry_limit} tests failed theirs, so the build"
+                f" looks broken; {self._retries_withheld} were not retried"
+            )
 
     def read_output(self, outcome: Outcome, log: Log) -> None:
         """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
@@ -61,7 +76,20 @@ class Ledger:
         """Record an attempt, and return all at its id."""
         tries = self.open.setdefault(attempt.verdict.id, [])
         tries.append(attempt)
+        if attempt.verdict.note:
+            self._remarks[attempt.verdict.note][attempt.verdict.id] = None
         return tries
+
+    def lose(self, name: str, now: float) -> None:
+        """Record that a later process of a case's file does not have it. Its attempts stand."""
+        cause = "a second process has no test of this name and these parameters"
+        if tries := self.open.get(name):
+            note, last = f"cannot be run again: {cause}", tries[-1].verdict
+            self._remarks[note][name] = None
+            last.message = f"{last.message}\n{note}".lstrip()
+        else:
+            verdict = Verdict(name, Status.ERROR, message=f"cannot be run: {cause}")
+            self.note(Try(verdict, (), now, None, warm=False, ran=False))
 
     def add(self, attempt: Try, new: bool, may_repeat: bool) -> bool:
         """Record an attempt, and tell whether another is due."""
@@ -85,7 +113,7 @@ class Ledger:
         if len(tries) > (settings.retries or any(map(self.health.in_doubt, attempt.cards))):
             return False
         broken = self._failed_retries >= settings.retry_limit
-        self.retries_withheld += broken
+        self._retries_withheld += broken
         return not broken
 
     def close(self, name: str) -> Result:

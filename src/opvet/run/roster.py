@@ -20,7 +20,7 @@ class Roster:
     def learn(self, outcome: Outcome) -> None:
         self._needs_pytest |= outcome.needs_pytest
         for name in outcome.replaced:
-            del self.stamps[name]
+            self.stamps.pop(name, None)
         if not self.stamps:  # What later processes find may exist only on their cards.
             self.stamps = {case.id: case.stamp for case in outcome.found}
         self.stamps |= outcome.planned

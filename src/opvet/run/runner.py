@@ -12,7 +12,6 @@ from typing import Protocol
 
 from opvet.devices.cards import Host
 from opvet.redaction import Secrets
-from opvet.report.text import some
 from opvet.results import Result, Status
 from opvet.run.ledger import Ledger, Try
 from opvet.run.logs import Log
@@ -58,14 +57,9 @@ class Runner:
         self._processes: dict[int, _Process] = {}
         self._losses: Counter[Job] = Counter()
         self.notes: list[str] = []
-        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
-        """For each note, the ids that it is about."""
-        for test in plan.tests:
-            for note in test.notes:
-                self._remarks[note][test.id] = None
         self.interrupted = False
         self.unfinished = {test: position for position, test in enumerate(plan.tests)}
-        self._ledger = Ledger(self._settings)
+        self._ledger = Ledger(self._settings, plan.tests)
         self._order = graphlib.TopologicalSorter(plan.after)
         self._open_jobs: Counter[Test] = Counter()
         self._seconds: dict[Test, float] = defaultdict(float)
@@ -108,8 +102,8 @@ class Runner:
         finally:
             if self._processes:  # An error cut the run short.
                 self._site.close()
-                for process in self._processes.values():
-                    Log(process.attempt.log).redact(self._secrets)
+                for path in Path(self._logs).glob("*"):
+                    Log(str(path)).redact(self._secrets)
 
     def _work(self) -> None:
         while self.unfinished and not self.interrupted:
@@ -123,12 +117,7 @@ class Runner:
             self._wait(1)
         for task in self.scheduler.clear():
             self._close_open(task.work)
-        self.notes += [f"{note} ({some(list(ids))})" for note, ids in self._remarks.items()]
-        if self._ledger.retries_withheld:
-            self.notes.append(
-                f"retries stopped: {self._settings.retry_limit} tests failed theirs, so the build"
-                f" looks broken; {self._ledger.retries_withheld} were not retried"
-            )
+        self.notes += self._ledger.notes()
 
     def _jobs(self, hosts: Sequence[Host]) -> dict[str, int]:
         jobs, slots = self._settings.jobs, self._settings.slots or 1
@@ -301,8 +290,6 @@ class Runner:
         )
         for verdict in outcome.verdicts[process.settled :]:
             process.settled += 1
-            if verdict.note:
-                self._remarks[verdict.note][verdict.id] = None
             path = log.path if log.size else None
             run = Try(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.
@@ -318,14 +305,12 @@ class Runner:
         file = job.test.id
         cases = [verdict.id for verdict in outcome.verdicts if verdict.id != file]
         own = next((verdict for verdict in outcome.verdicts if verdict.id == file), None)
-        if outcome.needs_pytest:
-            self._take(job, job)
+        if outcome.needs_pytest or file in again:
+            self._take(job, job._replace(again=job.again or file in again))
             return
         for name in outcome.lost:
-            self._lose(job, name)
-        if file in again:
-            self._take(job, job._replace(again=True))
-            return
+            self._ledger.lose(name, self.clock)
+            self._publish(job, name)
         if job.again and not own and file in self._ledger.open:
             self._conclude(job, Verdict(file, Status.PASS), ran=True)
         if again:
@@ -340,16 +325,6 @@ class Runner:
         if outcome.found or not own:
             for step in self.plan.steps_for(job, outcome.found):
                 self._take(job, step)
-
-    def _lose(self, job: Job, name: str) -> None:
-        """Close a case that a later process of its file does not have."""
-        cause = "a second process has no test of this name and these parameters"
-        if tries := self._ledger.open.get(name):
-            self._remarks[note := f"cannot be run again: {cause}"][name] = None
-            tries[-1].verdict.message = f"{tries[-1].verdict.message}\n{note}".lstrip()
-            self._publish(job, name)
-        else:
-            self._conclude(job, Verdict(name, Status.ERROR, message=f"cannot be run: {cause}"))
 
     def _retire_bad_cards(self) -> None:
         for card, strikes in self._ledger.health.bad_cards().items():

@@ -77,7 +77,8 @@ class _Walk:
             parts = value.items() if isinstance(value, dict) else value
             return sorted(str(self.outline(part, depth)) for part in parts)
         if hasattr(kind, "shape") and hasattr(kind, "dtype") and len(value.shape):
-            has_bytes = hasattr(kind, "tobytes")
+            # The bytes of an array of objects are addresses.
+            has_bytes = hasattr(kind, "tobytes") and not value.dtype.hasobject
             self.values += zlib.crc32(value.tobytes()) if has_bytes else _sum(_shown(value))
             return tuple(value.shape), str(value.dtype)
         contents = _contents(value)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from opvet.devices.cards import Changes, Machine, tokens
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
 from opvet.results import Status
 from opvet.run import cmake_regex
 from opvet.run.logs import OVERLAP, Log
@@ -109,6 +110,10 @@ class CTest(Test):
         verdict = Verdict(self.id, status, ended.seconds, message)
         if status is Status.PASS and not self.properties.get("WILL_FAIL"):
             gtest.doubt_a_pass(verdict, log)
+        if log.size:  # Only the test knows the secrets in its own environment.
+            log.redact(
+                Secrets({name: value for name, value in self.resolved()[1].items() if value})
+            )
         return Outcome([verdict])
 
     def _apply_properties(self, code: int | None, fault: str, log: Log) -> tuple[Status, str]:

@@ -34,7 +34,7 @@ class _Version(msgspec.Struct):
 
 class _Spec(msgspec.Struct):
     version: _Version
-    local: tuple[dict[str, list[_Resource]]]
+    local: Annotated[list[dict[str, list[_Resource]]], msgspec.Meta(max_length=1)]
 
 
 def groups_of(properties: dict[str, Any]) -> Groups:
@@ -131,7 +131,7 @@ def variables(groups: Groups, attempt: Attempt, ids: str) -> Changes:
 
 def _read(path: Path) -> dict[str, list[_Resource]]:
     try:
-        return msgspec.json.decode(files.read_text(path), type=_Spec).local[0]
+        return next(iter(msgspec.json.decode(files.read_text(path), type=_Spec).local), {})
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"{path}: not a resource spec file of CTest: {error}") from error
 

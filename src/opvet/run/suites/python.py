@@ -82,8 +82,10 @@ class PythonFile(Test):
         events = Events(self.id, attempt, log)
         cases = (verdict for verdict in events.verdicts if verdict.id != self.id)
         # A part that reaches the end of the log may not be whole yet.
+        if events.planned is None:
+            return Outcome([])
         whole = takewhile(lambda case: 0 < (case.span or (0, 0))[1] < log.size, cases)
-        return Outcome(list(whole), events.found, planned=events.planned or {})
+        return Outcome(list(whole), events.found, planned=events.planned)
 
     def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
         events = Events(self.id, attempt, log)
