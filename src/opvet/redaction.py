@@ -31,7 +31,8 @@ _NOT_THE_SECRET = re.compile(
 )
 _CREDENTIAL = re.compile(
     r"://(?:[^\s/:@]*:([^\s/@]+)|([^\s/:@]{20,}))@"
-    r"|\b(?:Bearer|Basic) +(?![A-Za-z][a-z]*\b)([\w.~+/=-]{8,})|[?&;](?i:sig|signature|pwd)=([^\s&;]+)"
+    r"|\b(?:Bearer|Basic) +(?![A-Za-z][a-z]*\b)([\w.~+/=-]{8,})"
+    r"|[?&;](?i:sig|signature|pwd)=([^\s&;]+)"
 )
 _SETTING = re.compile(r"""(?<![\w-])([\w-]+)(?:["']?\s*=|["']\s*:)\s*["']?(?=([^\s"';&,]+))""")
 _ORDINARY = re.compile(

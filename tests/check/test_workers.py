@@ -207,7 +207,7 @@ def test_command_loads_no_numeric_library_and_starts_no_idle_worker(kernels, tmp
 def test_mistake_met_in_a_worker_exits_2(cli, kernels, source, arguments, text):
     kernels(source)
     outcome = cli("check", "k.py", *arguments, report=True)
-    assert (outcome.code, outcome.stdout, outcome.report) == (2, "", None)
+    assert (outcome.code, outcome.stdout, outcome.statuses) == (2, "", {"check": "error"})
     assert text in outcome.stderr.splitlines()[0]
     assert "Traceback" not in outcome.stderr
 

@@ -52,7 +52,7 @@ def test_a_bad_file_is_named_with_its_fault(opvet, store, text, cause):
     assert outcome.exit_code == 2
     assert outcome.stderr.startswith("error: bad.json: ")
     assert cause in outcome.stderr
-    assert not Path("r.html").exists()
+    assert "could not run: bad.json" in Path("r.html").read_text()
 
 
 def test_a_file_past_the_size_limit_is_not_read(opvet):

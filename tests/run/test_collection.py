@@ -48,7 +48,9 @@ def test_helpers_and_mixins_leave_a_file_to_unittest(run, write):
         def test_with(dtype): assert dtype
         class TestMixin:
             def test_a(self): self.assertIsNone(test_with(STATIC))
-        class T(TestMixin, unittest.TestCase): pass
+        class TestHidden:
+            class TestBase(TestMixin, unittest.TestCase): pass
+        class T(TestHidden.TestBase): pass
         if __name__ == "__main__":
             STATIC = True
             unittest.main()

@@ -42,7 +42,7 @@ _FORMS = {
     "csv": _Form("a matrix", rb"op,chip|opvet support: ", "csv"),
     "claims": _Form("a file of claims", rb"(?s)(.*\n)?\[ops\]"),
     "script": _Form("a tuning script", rb"#!.*\n# opvet: .*\n# Tunes ", "sh"),
-    "tracefile": _Form("a tracefile", rb"TN:|SF:", "info|lcov|gz|bz2"),
+    "tracefile": _Form("a tracefile", rb"TN:|SF:", r"info|lcov|gz|bz2|(?<!Lists\.)txt"),
 }
 
 

@@ -24,7 +24,7 @@ def other_tests(module: Any) -> list[str]:
     names = [
         name
         for name, value in members.items()
-        if (_is_class(value) and value not in covered and _is_test_class(name, value))
+        if (_is_class(value) and _is_test_class(name, value, covered))
         or (type(value) is type(other_tests) and _is_test_function(name, value))
     ]
     declaration = sys.modules.get("opvet.checking.declaration")
@@ -39,14 +39,12 @@ def _is_named(name: str, prefix: str, value: object) -> bool:
     return getattr(value, "__test__", name.startswith(prefix)) is True
 
 
-def _is_test_class(name: str, kind: Any) -> bool:
-    if not _is_named(name, "Test", kind) or kind.__init__ is not object.__init__:
+def _is_test_class(name: str, kind: Any, covered: set[type]) -> bool:
+    if kind in covered or not _is_named(name, "Test", kind) or kind.__init__ is not object.__init__:
         return False
-    return any(
-        callable(getattr(kind, member, None))
-        for member in dir(kind)
-        if member.startswith(("test", "Test"))
-    )
+    members = (getattr(kind, each, None) for each in dir(kind) if each.startswith(("test", "Test")))
+    # Nesting a base class is a way to hide it from unittest.
+    return any(callable(each) and not (_is_class(each) and each in covered) for each in members)
 
 
 def _is_test_function(name: str, function: Any) -> bool:
