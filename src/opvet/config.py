@@ -40,7 +40,7 @@ class Document:
         self.text, self.source = text, source
         try:
             self.data = tomllib.loads(text)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"{source}: not valid TOML: {error}") from error
 
     def convert(self, kind: type[T], *path: str) -> T:
@@ -159,6 +159,15 @@ def _fits(value: Any, kind: type) -> bool:
     return True
 
 
+def _place_of_nul(value: Any) -> list[str] | None:
+    """No path, argument or variable can hold one."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if (keys := _place_of_nul(item)) is not None:
+                return [str(key), *keys]
+    return [] if isinstance(value, str) and "\0" in value else None
+
+
 def _overlaid(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Join tables key by key. Any other value, a list included, is replaced."""
     joined = table | changes
@@ -186,6 +195,8 @@ class Config:
         for key in self._document.table(*self._prefix):
             if key not in (*SECTIONS, "profile"):
                 raise self._document.unknown_key(self._prefix, key, (*SECTIONS, "profile"))
+        if (keys := _place_of_nul(self._document.table(*self._prefix))) is not None:
+            raise self._document.error([*self._prefix, *keys], "a setting holds a NUL character")
         self.profiles = list(self._document.table(*self._prefix, "profile"))
         if text and self.applies:
             self._require_the_profile()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -112,11 +113,11 @@ def support(
         raise UsageError("--write-claims records one device", "give one --backend and one --device")
     if write_claims and write_claims.suffix.lower() != ".toml":
         raise UsageError(f"{write_claims}: claims are written as TOML", "name a .toml file")
-    inputs = {Path(name).resolve() for name in (*settings.claims, *settings.against)}
+    inputs = {os.path.realpath(name) for name in (*settings.claims, *settings.against)}
     for form, path in {"claims": write_claims, "markdown": markdown, "csv": csv}.items():
         if not path or path == _STDOUT:
             continue
-        if path.resolve() in inputs:
+        if os.path.realpath(path) in inputs:
             # Writing what worked over its claims would drop all that was not run.
             raise UsageError(f"{path}: is both a source of claims and an output", "name a new file")
         require_usable(form, path)

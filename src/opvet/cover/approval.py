@@ -1,5 +1,6 @@
 """Who approved a change, according to the CI system."""
 
+import os
 import re
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def same_person(name: str) -> str:
 
 def approvers(path: Path, commit: str, root: Path, notes: list[str]) -> set[str]:
     """Read GitHub's list of reviews for those whose last word is approval of this commit."""
-    place = path.resolve()
+    place = Path(os.path.realpath(path))
     top = git.find_top_level(place.parent)
     if top and git.run(top, "--literal-pathspecs", "ls-files", "--", str(place)):
         raise UsageError(

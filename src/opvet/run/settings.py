@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -111,7 +110,7 @@ def load(config: Config, **options: Any) -> Settings:
     folder = config.path.parent
     settings.paths = [os.path.relpath(folder / os.path.expanduser(p)) for p in settings.paths]
     paths = {
-        name: str(folder / Path(value).expanduser())
+        name: str(folder / os.path.expanduser(value))
         for name in ("quarantine", "state", "history", "python", "resource_spec_file")
         if (value := getattr(settings, name)) and (name != "python" or "/" in value)
     }
