@@ -1,18 +1,20 @@
 """One assertion to replace assert_close in an existing test."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases import Case, Problem
+from opvet.checking.cases import Case, Problem, Role
 from opvet.checking.custom import owner_of, take_apart
 from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.judge import Judge
 from opvet.checking.observation import Observation, read
 from opvet.checking.references import detect, interleave, numpy_reference
 from opvet.checking.target import names_of_tensors
+from opvet.checking.verdict import explained
 from opvet.dtypes import Array
 from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
@@ -50,7 +52,7 @@ def assert_matches(
         raise UsageError("every entry of gradients is None, so there is no gradient to judge")
     slots = (Slot(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values))
     form = Form(tuple(slots), attributes or {})
-    problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0)
+    problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0, Role.GIVEN)
 
     operator = None
     if isinstance(reference, str):
@@ -60,9 +62,14 @@ def assert_matches(
                 f"{reference} is random, so one result cannot be judged", "use opvet.check"
             )
     function: Any = operator.reference if operator else reference
+    call = function
+    if "torch" in sys.modules:
+        from opvet.checking.modules import without_side_effects
+
+        call = without_side_effects(function)
 
     def bound(*tensors: Any, **options: Any) -> Any:
-        return function(*interleave(tensors, given.constants), **options)
+        return call(*interleave(tensors, given.constants), **options)
 
     properties = [arithmetic] if isinstance(arithmetic, str) else arithmetic
     for name in properties:
@@ -97,6 +104,8 @@ def assert_matches(
         findings = judge.findings(Case(problem), expectation, observation)
     if findings:
         raise AssertionError("\n".join(f"{each.name}: {each.summary}" for each in findings))
+    if blindness := judge.blindness():
+        raise AssertionError(f"nothing was judged: {explained(blindness, dtype)}")
     for tally, what in ((judge.forward, "result"), (judge.backward, "gradients")):
         if tally.undecided and not tally.judged:
             raise AssertionError(

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,16 @@ class Scenario(StrEnum):
     SECOND_BACKWARD = "this was the second backward pass through one result"
 
 
+class Role(Enum):
+    """What a problem's values stand for."""
+
+    HARD = auto()
+    """Extreme ones, on which the reference itself may lose its answer to rounding."""
+    ORDINARY = auto()
+    GIVEN = auto()
+    """The user's own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Inputs and attributes: all that the right answer depends on."""
@@ -36,6 +46,7 @@ class Problem:
     upstream: str | None
     """The pattern of the upstream gradient, if the backward pass is judged."""
     seed: int
+    role: Role = Role.HARD
 
     @property
     def elements(self) -> int:
@@ -206,10 +217,18 @@ class Planner:
         )
         recipe = recipe if self.gradients else replace(recipe, upstream=None)
         problem = make_problem(form, recipe, dtype or self.dtype, rng)
+        problem = replace(problem, role=self._role(form, recipe))
         if self.operator.repair and not self.dtype.inexact:
             inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
             return replace(problem, inputs=inputs)
         return problem
+
+    def _role(self, form: Form, recipe: Recipe) -> Role:
+        if all(slot.fixed is not None for slot in form.slots):
+            return Role.GIVEN
+        usual = self.samples.recipes[0]
+        ordinary = all(recipe.pattern(position) == usual.pattern(position) for position in (0, 1))
+        return Role.ORDINARY if ordinary and is_finite(recipe.upstream) else Role.HARD
 
     def _for_an_edge(self, number: int) -> Recipe:
         choices = self.samples.edge_recipes or self.samples.recipes[:1]
@@ -252,7 +271,7 @@ class Planner:
             yield Case(problem, only=position)
         if problem.differentiable:
             # What `result.sum().backward()` passes.
-            yield Case(replace(problem, upstream="uniform"), {UPSTREAM: EXPANDED})
+            yield Case(replace(problem, upstream="uniform", role=Role.HARD), {UPSTREAM: EXPANDED})
         if not self.contiguous:
             yield self._expanded(problem)
 
@@ -263,7 +282,7 @@ class Planner:
             np.broadcast_to(values[:1], values.shape).copy() if i in free else values
             for i, values in enumerate(problem.inputs)
         ]
-        return Case(replace(problem, inputs=inputs), dict.fromkeys(free, EXPANDED))
+        return Case(replace(problem, inputs=inputs, role=Role.HARD), dict.fromkeys(free, EXPANDED))
 
     def _scenarios(self, form: Form) -> Iterator[Case]:
         recipe = self.samples.recipes[0]

@@ -20,7 +20,8 @@ from opvet.dtypes import FLOAT32, Array, DType, Float8, as_dtype
 from opvet.errors import UsageError
 from opvet.ops.forms import Form, Recipe, Slot
 from opvet.ops.operator import ANY, Operator
-from opvet.oracle import CannotFollow, Evaluation, arithmetic_for
+from opvet.oracle import CannotFollow, arithmetic_for
+from opvet.oracle.noise import Noise
 
 _PLAIN = Recipe("positive", upstream=None)
 
@@ -93,9 +94,14 @@ class _Pair:
     @property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(
-            Slot(tuple(p.shape), (None,) * p.ndim, gradient=p.requires_grad)
-            for p in self.parameters.values()
+            Slot(v.shape, (None,) * v.ndim, gradient=p.requires_grad, scale=example.scale_of(v))
+            for p, v in zip(self.parameters.values(), self.values, strict=True)
         )
+
+    @functools.cached_property
+    def values(self) -> list[Array]:
+        """Of the parameters, as the module holds them."""
+        return [take_apart(each, "parameters").values[0] for each in self.parameters.values()]
 
 
 def custom_target(
@@ -144,7 +150,7 @@ def _shown_by_example(reference: Any, kernel: Any, options: Options) -> Target:
     def bound(*tensors: Any, **attributes: Any) -> Any:
         return pair.reference(*interleave(tensors, given.constants), **attributes)
 
-    description, prepare = _from_example(given, pair.slots, bound, options, backend.name)
+    description, prepare = _from_example(given, pair, bound, options, backend.name)
     description.measure(functools.partial(_cost, prepare, main))
     kinds = ANY if options.dtypes else "iu" if main.kind in "iu" else main.kind
     if not (options.dtypes or main.inexact):
@@ -185,20 +191,20 @@ def _problem(form: Form, dtype: DType) -> Problem:
 
 def _cost(prepare: Prepare, dtype: DType, form: Form) -> tuple[int, int]:
     problem = _problem(form, dtype)
-    return Evaluation(
-        prepare(problem, form.attributes), problem.inputs, arithmetic_for(FLOAT32)
-    ).cost
+    noise = Noise(arithmetic_for(FLOAT32))
+    traits = prepare(problem, form.attributes).imitate(problem.inputs, None, noise).forward
+    return traits.steps, traits.elements
 
 
 def _from_example(
     given: Arguments,
-    extra: Sequence[Slot],
+    pair: _Pair,
     reference: Callable[..., Any],
     options: Options,
     backend: str,
 ) -> tuple[Description, Prepare]:
     main, choices = given.main_dtype, attribute_choices(options.attributes)
-    usual = {name: values[0] for name, values in choices.items()}
+    usual, extra = {name: values[0] for name, values in choices.items()}, pair.slots
     dtypes = [None if dtype is main else dtype for dtype in given.dtypes]
 
     def completed(form: Form) -> Form:
@@ -238,7 +244,7 @@ def _from_example(
         slots = (replace(s, gradient=w) for s, w in zip(form.slots, wanted, strict=True))
         return completed(Form(tuple(slots)))
 
-    as_given = Form(
-        tuple(replace(s, fixed=v) for s, v in zip(form.slots, given.values, strict=True))
-    )
-    return Description([with_gradients(form)], choices, steps, [with_gradients(as_given)]), prepare
+    form = with_gradients(form)
+    filled = zip(form.slots, [*given.values, *pair.values], strict=True)
+    as_given = replace(form, slots=tuple(replace(slot, fixed=values) for slot, values in filled))
+    return Description([form], choices, steps, [as_given]), prepare

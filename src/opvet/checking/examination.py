@@ -77,7 +77,7 @@ class Examination:
                     group.case, group.finding = self._trials.minimise(
                         group.case, group.finding, self._restriction.resized
                     )
-            for case, finding, count in record.judge.rounding_findings():
+            for case, finding, count in record.judge.truncations():
                 if finding.name not in record.groups:
                     record.add(case, finding, count)
             self._refuse_a_pass_on_few_cases()
@@ -222,5 +222,5 @@ class Examination:
 
     def _is_constant(self, case: Case) -> bool:
         """Whether the gradients are all zero, as of one element's variance, so none is needed."""
-        bounds, _ = self._trials.expect(case.problem).tight.gradients
-        return not any(bounds[position].value.any() for position in case.wanted)
+        estimates = self._trials.expect(case.problem).tight.gradients.estimates
+        return not any((each := estimates[i]) and each.value.any() for i in case.wanted)

@@ -34,7 +34,13 @@ def infer(
     slots = [
         Slot(values.shape, (None,), dtype=dtype, fixed=values)
         if any(values is each for each in offsets)
-        else Slot(values.shape, (None,) * values.ndim, dtype=dtype, **_range_of(values))
+        else Slot(
+            values.shape,
+            (None,) * values.ndim,
+            dtype=dtype,
+            scale=scale_of(values),
+            **_range_of(values),
+        )
         for values, dtype in zip(examples, dtypes, strict=True)
     ]
     # While sizes are tried, a zero is the only index that is sure to be valid.
@@ -64,6 +70,17 @@ def _are_offsets(values: Array, examples: Sequence[Array]) -> bool:
         return False
     ends = any(values[-1] in other.shape for other in examples if other is not values)
     return bool(ends and values[0] == 0 and np.all(np.diff(values) >= 0))
+
+
+def scale_of(values: Array) -> float:
+    """The power of two nearest to the size of small values, such as a layer's weights.
+
+    With weights of size 1 a deep reference is chaotic, and no kernel can be told from another.
+    """
+    if values.dtype.kind != "f" or not (sizes := np.abs(values[np.isfinite(values)])).any():
+        return 1.0
+    size = np.sqrt(np.mean(np.square(sizes, dtype=float)))
+    return float(2.0 ** min(np.rint(np.log2(size)), 0))
 
 
 def _range_of(values: Array) -> dict[str, Any]:

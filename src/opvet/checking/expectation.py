@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +12,31 @@ from opvet.checking.cases import Problem
 from opvet.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
 from opvet.ops.forms import Slot
 from opvet.ops.values import generate, is_finite
-from opvet.oracle import Bounds, Demands, Estimate, Evaluation, Program, arithmetic_for
+from opvet.oracle import (
+    Bounds,
+    CannotFollow,
+    Demands,
+    Estimate,
+    Evaluation,
+    Gradients,
+    NoRadius,
+    Reference,
+    arithmetic_for,
+)
+from opvet.oracle.arithmetic import Arithmetic
+from opvet.oracle.noise import Noise
+from opvet.oracle.sampled import Imitations, Part, Run
+
+# Past a few matrix products, a radius is worth its cost only for what it knows of NaN.
+_MOST_PRODUCTS = 4
+_MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
 
 
 @dataclass(frozen=True)
 class Standard:
     """What a cell's results are held to."""
 
-    prepare: Callable[[Problem, Mapping[str, Any]], Program]
+    prepare: Callable[[Problem, Mapping[str, Any]], Reference]
     """Gives the reference for a problem and its attributes."""
     dtype: DType
     properties: Sequence[str] = ()
@@ -34,43 +51,42 @@ class Standard:
     def has_loose_budget(self) -> bool:
         return self.dtype.half and not self.strict
 
+    def arithmetic(self, loose: bool) -> Arithmetic:
+        return arithmetic_for(self.dtype, self.properties, loose, self.specified)
+
 
 class Budget:
-    """The bounds that one arithmetic gives."""
+    """The bounds that one arithmetic gives to each result and gradient."""
 
-    def __init__(self, expectation: "Expectation", loose: bool, jitter: int = 0) -> None:
+    def __init__(
+        self,
+        expectation: "Expectation",
+        outputs: Sequence[Estimate],
+        differentiable: Sequence[bool],
+        pull_back: Callable[[Sequence[Array | None]], Gradients],
+    ) -> None:
         self._expectation = weakref.proxy(expectation)
-        problem, standard = expectation.problem, expectation.standard
-        arithmetic = arithmetic_for(standard.dtype, standard.properties, loose, standard.specified)
-        evaluation = Evaluation(
-            expectation.program,
-            problem.inputs,
-            replace(arithmetic, jitter=jitter) if jitter else arithmetic,
-            [position in problem.differentiable for position in range(len(problem.inputs))],
-        )
-        self.estimates, self.differentiable = evaluation.outputs, evaluation.differentiable
-        self._pull_back = evaluation.gradients if problem.differentiable else None
-        self._outputs: dict[tuple[int, DType], Bounds] = {}
+        self.estimates, self.differentiable = outputs, differentiable
+        self._pull_back = pull_back if expectation.problem.differentiable else None
+        self._bounds: dict[tuple[Part, DType], Bounds] = {}
 
-    def output(self, position: int, dtype: DType) -> Bounds:
-        if (position, dtype) not in self._outputs:
-            estimate = self.estimates[position]
-            self._outputs[position, dtype] = Bounds(estimate, dtype, self._expectation.demands)
-        return self._outputs[position, dtype]
+    def bounds(self, part: Part, dtype: DType) -> Bounds:
+        if (part, dtype) not in self._bounds:
+            if part.backward:
+                estimate = self.gradients.estimates[part.position]
+                assert estimate
+                bounds = Bounds(self._judgeable(estimate), dtype, _GRADIENT_DEMANDS)
+            else:
+                bounds = Bounds(self.estimates[part.position], dtype, self._expectation.demands)
+            self._bounds[part, dtype] = bounds
+        return self._bounds[part, dtype]
 
     @cached_property
-    def gradients(self) -> tuple[dict[int, Bounds], list[Estimate | None] | None]:
-        """Bounds by input, and the evenly split gradients if inputs were tied."""
-        problem = self._expectation.problem
+    def gradients(self) -> Gradients:
         assert self._pull_back
         # The intermediates take far more memory than the answer, so let them go.
         gradients, self._pull_back = self._pull_back(self._expectation.upstream), None
-        bounds = {
-            position: Bounds(self._judgeable(estimate), problem.dtypes[position], _GRADIENT_DEMANDS)
-            for position, estimate in enumerate(gradients.estimates)
-            if estimate
-        }
-        return bounds, gradients.evenly_split
+        return gradients
 
     def _judgeable(self, estimate: Estimate) -> Estimate:
         """Keep the part of a gradient on which all valid formulas agree."""
@@ -90,23 +106,107 @@ _GRADIENT_DEMANDS = Demands(nan=False, infinities=False)
 
 
 class Expectation:
+    """All that is known of one problem's answer. Each part is worked out when first needed.
+
+    A reference that is deep, or has a step with no rule, has no radius. Its `tight` budget then
+    holds the precise values and decides nothing, which leaves everything to the imitations.
+    """
+
     def __init__(self, standard: Standard, problem: Problem, **observed: Any) -> None:
         self.standard, self.problem = standard, problem
-        self.program = standard.prepare(problem, {**problem.form.attributes, **observed})
-        self.tight = Budget(self, loose=False)
+        self.reference = standard.prepare(problem, {**problem.form.attributes, **observed})
+        self._imitations: dict[bool, Imitations] = {}
+        self._forward: Run | None = None
+        self.has_radius = True
+        try:
+            self.tight = self._budget(loose=False)
+        except Exception as error:
+            hopeless = isinstance(error, CannotFollow) and not isinstance(error, NoRadius)
+            if hopeless or not self.reference.runs_without_rules:
+                raise
+            self.has_radius, self.tight = False, self._without_radius()
         self.outputs = self.tight.estimates
         self.dtypes = [self._dtypes_for(output) for output in self.outputs]
         """For each output, the types that it may have, the usual one first."""
         self.differentiable = any(self.tight.differentiable)
 
-    @cached_property
-    def loose(self) -> Budget:
-        return Budget(self, loose=True)
+    def _budget(self, loose: bool) -> Budget:
+        inputs, wanted = self.problem.inputs, self.problem.differentiable
+        most = np.inf
+        if self.reference.runs_without_rules and not self.standard.strict:
+            most = _MOST_PRODUCTS if self._finite else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
+        evaluation = Evaluation(
+            self.reference.program(inputs, most),
+            inputs,
+            self.standard.arithmetic(loose),
+            [position in wanted for position in range(len(inputs))],
+        )
+        return Budget(self, evaluation.outputs, evaluation.differentiable, evaluation.gradients)
+
+    def _without_radius(self) -> Budget:
+        noise = Noise(self.standard.arithmetic(loose=False))
+        self._forward = run = self.reference.imitate(self.problem.inputs, None, noise)
+        me = weakref.proxy(self)
+
+        def undecided(values: Array, declared: DType | None = None) -> Estimate:
+            return Estimate(values, np.broadcast_to(np.inf, values.shape), declared)
+
+        def pull_back(_: object) -> Gradients:
+            found = me.precise.tensors
+            parts = (Part(True, position) for position in range(len(me.problem.inputs)))
+            return Gradients([undecided(found[p]) if p in found else None for p in parts])
+
+        outputs = list(map(undecided, run.tensors.values(), run.declared))
+        return Budget(self, outputs, run.differentiable, pull_back)
 
     @cached_property
-    def imitations(self) -> list[Budget]:
-        """Runs with made-up rounding errors, which cancel in long sums as real ones do."""
-        return [Budget(self, loose=True, jitter=seed) for seed in range(1, 5)]
+    def loose(self) -> Budget:
+        return self._budget(loose=True)
+
+    @cached_property
+    def _finite(self) -> bool:
+        return all(np.isfinite(values).all() for values in self.problem.inputs)
+
+    @property
+    def _pulled_back(self) -> list[Array | None] | None:
+        return self.upstream if self.problem.differentiable and self.differentiable else None
+
+    @cached_property
+    def precise(self) -> Run:
+        """The reference's own steps in a wider type."""
+        if self._forward and not self._pulled_back:
+            return self._forward
+        noise = Noise(self.standard.arithmetic(self.standard.has_loose_budget))
+        return self.reference.imitate(self.problem.inputs, self._pulled_back, noise)
+
+    def imitations(self, loose: bool = True) -> Imitations:
+        loose = loose and self.standard.has_loose_budget
+        if loose not in self._imitations:
+            self._imitations[loose] = Imitations(
+                self.reference.imitate,
+                self.problem.inputs,
+                self._pulled_back,
+                self.standard.arithmetic(loose),
+                self.precise,
+            )
+        return self._imitations[loose]
+
+    @cached_property
+    def native(self) -> Mapping[Part, Array]:
+        """What the reference's own framework gives in the cell's types, if it has a say."""
+        try:
+            run = self.reference.natively(self.problem.inputs, self._pulled_back)
+        except Exception:
+            # The CPU lacks one of its kernels in this type.
+            return {}
+        return run.tensors if run else {}
+
+    def is_special(self, part: Part) -> bool:
+        """Whether the problem has NaN, infinities, kinks or ties, on which frameworks differ."""
+        if not (self._finite and all(np.isfinite(each.value).all() for each in self.outputs)):
+            return True
+        spoiled = not is_finite(self.problem.upstream)
+        return part.backward and (spoiled or self.tight.gradients.at_a_kink)
 
     @cached_property
     def demands(self) -> Demands:

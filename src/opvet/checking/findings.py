@@ -13,6 +13,7 @@ from opvet.checking.layouts import PLAIN
 from opvet.dtypes import Array, DType
 from opvet.ops.values import is_finite
 from opvet.oracle import Bounds
+from opvet.oracle.sampled import Part, Ruling
 
 _BEYOND_DOUBT = 16
 
@@ -52,6 +53,8 @@ class Finding:
     """How many times over its allowance the error is. A marginal example convinces nobody."""
     sampled: bool = False
     """Whether it concerns a part of a case that is too large to shrink or to print."""
+    want: Array | None = None
+    """The right values of a part of the tensor, if `test` needs them."""
 
     @property
     def name(self) -> str:
@@ -78,7 +81,7 @@ def number(value: Any, dtype: DType) -> str:
 
 @np.errstate(all="ignore")
 def wrong_elements(
-    got: Array, bounds: Bounds, wrong: Array, subject: str, backward: bool, tensor: int
+    got: Array, bounds: Bounds, wrong: Array, subject: str, part: Part
 ) -> list[Finding]:
     """Sort the wrong elements of one tensor by symptom, and describe the worst of each."""
     least = bounds.spacing / 2 + bounds.dtype.smallest if bounds.dtype.inexact else 1
@@ -107,7 +110,9 @@ def wrong_elements(
                 summary = f"{count} of {got.size} elements of {subject} wrong; {where}: {text}"
             graded = kind is Kind.VALUE and bounds.dtype.inexact
             clarity = int(min(excess[index], _BEYOND_DOUBT)) if graded else _BEYOND_DOUBT
-            findings.append(Finding(kind, backward, summary, test, tensor, worst, clarity))
+            findings.append(
+                Finding(kind, part.backward, summary, test, part.position, worst, clarity)
+            )
     return findings
 
 
@@ -136,6 +141,50 @@ def _worst(
     if dtype.kind == "c":
         return text, f"abs({element} - {complex(value)!r}) <= {allowed!r}", worst
     return text, f"{low.item()!r} <= {element} <= {high.item()!r}", worst
+
+
+def percent(share: float) -> str:
+    """A relative error, to two digits."""
+    return (
+        f"{float(f'{share * 100:.2g}'):g}%"
+        if share >= 1e-3
+        else f"{share:.1e}".replace("e-0", "e-")
+    )
+
+
+@np.errstate(all="ignore")
+def beyond_rounding(got: Array, dtype: DType, ruling: Ruling, subject: str, part: Part) -> Finding:
+    """Describe an error that is larger than those of the reference's imitations."""
+    excess = ruling.excess
+    assert excess
+    want, region = np.asarray(ruling.want[excess.region]), excess.region
+    errors = np.nan_to_num(np.abs(got[region] - want))
+    at = np.unravel_index(np.argmax(errors), want.shape)
+    index = [int(each.start + i) for each, i in zip(region, at, strict=True)]
+    box = ", ".join(f"{each.start}:{each.stop}" for each in region) or "()"
+    test = f"np.linalg.norm(np.nan_to_num(got[{box}] - want)) <= {excess.limit!r}"
+    error, limit = (np.abs(each) / np.float64(excess.size) for each in (excess.error, excess.limit))
+    allowed = f"rounding explains {percent(limit)}"
+    if excess.along:
+        way = "large" if excess.error > 0 else "small"
+        summary = f"{subject} is {percent(error)} too {way} throughout; {allowed}"
+        lean = f"np.nansum((got - want) * want.conj()).real / {excess.size!r}"
+        test = f"abs({lean}) <= {excess.limit!r}"
+    else:
+        where = "" if want.size == got.size else f" in [{box}]"
+        if want.size == 1 or not np.isfinite(error):
+            allowed = f"rounding explains an error of {excess.limit:.2g}"
+            summary = f"{subject} is wrong{where * (want.size > 1)}; {allowed}"
+        else:
+            summary = f"{subject} is off by {percent(error)} in norm{where}; {allowed}"
+    value = f"got {number(got[*index], dtype)}, want {number(want[at], dtype)}"
+    summary += f"; {f'worst at {index}: ' * (got.size > 1)}{value}"
+    worst = {"index": index, "got": _plain(got[*index]), "want": _plain(want[at])}
+    worst["allowed"] = excess.limit / want.size**0.5
+    clarity = int(min(excess.ratio, _BEYOND_DOUBT))
+    return Finding(
+        Kind.VALUE, part.backward, summary, test, part.position, worst, clarity, want=want
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.checking import activity
-from opvet.checking.cases import Case, Problem, make_problem
+from opvet.checking.cases import Case, Problem, Role, make_problem
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import describe_error, exception_finding
 from opvet.checking.sampling import judge_part
@@ -22,7 +22,7 @@ def examine(record: Record, samples: Samples, backward: bool) -> None:
     rng = np.random.default_rng(record.seed)
     recipe = Recipe("normal", upstream="normal" if backward else None)
     for form in () if record.target.operator.chance else (*samples.long, *samples.typical):
-        problem = make_problem(form, recipe, record.dtype, rng)
+        problem = replace(make_problem(form, recipe, record.dtype, rng), role=Role.ORDINARY)
         # If the period divided 2^31, a wrapped offset would read the right values.
         if LIMIT % problem.inputs[0].size and (tiled := _repeatable(record, problem)):
             return _run(record, problem, tiled)

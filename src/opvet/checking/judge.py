@@ -1,33 +1,22 @@
 """Comparing what the kernel did with the right answer."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from opvet.checking.cases import UPSTREAM, Case
-from opvet.checking.expectation import Budget, Expectation
+from opvet.checking.assessment import Assessor
+from opvet.checking.cases import UPSTREAM, Case, Role
+from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding, number, wrong_elements
-from opvet.checking.loose import Miss, far_off, leaning
 from opvet.checking.observation import Observation, Seen
+from opvet.checking.tally import Miss, Tally
 from opvet.dtypes import Array, DType
 from opvet.ops.values import is_finite
-from opvet.oracle import Bounds, Estimate
+from opvet.oracle import Estimate
+from opvet.oracle.sampled import Part
 
-
-@dataclass
-class Tally:
-    """What has been judged in one direction, forward or backward."""
-
-    cases: int = 0
-    judged: int = 0
-    undecided: int = 0
-    ulp: float | None = None
-    loose: bool = False
-    """Whether any result needed the loose budget."""
-    misses: dict[int, list[Miss]] = field(default_factory=lambda: defaultdict(list))
-    """Those results, by tensor."""
+_MOST_MEASURED = 3
 
 
 @dataclass
@@ -36,8 +25,16 @@ class Judge:
     """Of the inputs."""
     device: str | None
     """Where the results must be, if that matters."""
+    own: bool = False
+    """Whether the kernel is a framework's own."""
+    measures: bool = False
+    """Whether to work out resolutions that no verdict needs."""
     forward: Tally = field(default_factory=Tally)
     backward: Tally = field(default_factory=Tally)
+
+    def aside(self) -> "Judge":
+        """A judge for runs that must not count as evidence."""
+        return Judge(self.names, self.device, self.own)
 
     def findings(self, case: Case, expectation: Expectation, seen: Observation) -> list[Finding]:
         if seen.error:
@@ -68,15 +65,8 @@ class Judge:
             if mismatch := self._mismatch(seen, shape, dtypes, subject):
                 yield Finding(mismatch[0], False, *mismatch[1:], position)
             elif dtype := seen.dtype:
-
-                def bounds(
-                    budget: Budget, position: int = position, dtype: DType = dtype
-                ) -> Bounds:
-                    return budget.output(position, dtype)
-
-                yield from self._values(
-                    case, expectation, bounds, seen.values, subject, False, position
-                )
+                part = Part(False, position)
+                yield from self._values(case, expectation, part, seen.values, dtype, subject)
 
     def _mismatch(
         self, seen: Seen, shape: tuple[int, ...], dtypes: Sequence[DType], subject: str
@@ -109,52 +99,48 @@ class Judge:
             if spoiled and not np.isfinite(values[position]).all():
                 # How far NaN spreads through a user's formula depends on its algebra.
                 continue
-
-            def bounds(budget: Budget, position: int = position) -> Bounds:
-                return budget.gradients[0][position]
-
-            findings += self._values(
-                case, expectation, bounds, values[position], subject, True, position
-            )
+            part = Part(True, position)
+            findings += self._values(case, expectation, part, values[position], dtypes[0], subject)
         if (
             not findings
             and len(values) == len(case.problem.differentiable)
-            and expectation.tight.gradients[1]
+            and expectation.tight.gradients.evenly_split
         ):
             budget = (
                 expectation.loose if expectation.standard.has_loose_budget else expectation.tight
             )
-            findings += _ties(case, budget.gradients[1], values)
+            findings += _ties(case, budget.gradients.evenly_split, values)
         return findings
 
     def _values(
         self,
         case: Case,
         expectation: Expectation,
-        bounds_in: Callable[[Budget], Bounds],
+        part: Part,
         got: Array,
+        dtype: DType,
         subject: str,
-        backward: bool,
-        position: int,
     ) -> list[Finding]:
-        tally = self.backward if backward else self.forward
-        tight = bounds = bounds_in(expectation.tight)
-        wrong = tight.violations(got)
-        if wrong is not None and expectation.standard.has_loose_budget:
-            missed, bounds = wrong, bounds_in(expectation.loose)
-            wrong = bounds.violations(got)
-            if wrong is None and (closer := far_off(got, tight, expectation, bounds_in)):
-                bounds, wrong = closer, closer.violations(got)
-            if wrong is None:
-                tally.loose = True
-                if got.dtype.kind == "f" and (errors := tight.signed_errors(got)).size:
-                    example = wrong_elements(got, tight, missed, subject, backward, position)[0]
-                    tally.misses[position].append(Miss(case, example, errors))
-        tally.judged += bounds.judged
-        tally.undecided += got.size - bounds.judged
-        if wrong is not None:
-            return wrong_elements(got, bounds, wrong, subject, backward, position)
-        if case.measured and tight.dtype.inexact and (ulp := tight.worst_ulp(got)) is not None:
+        tally, problem = self.backward if part.backward else self.forward, case.problem
+        sharpness = tally.sharpness[subject]
+        measured = sharpness.resolutions
+        enough = len(measured) >= (1 if expectation.standard.specified else _MOST_MEASURED)
+        due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
+        assessor = Assessor(expectation, part, got, dtype, subject, self.own)
+        assessment = assessor.assess(self.measures and due and problem.seed not in measured)
+        sharpness.add(problem, assessment)
+        tally.judged += assessment.judged
+        tally.undecided += got.size - assessment.judged
+        if assessment.findings:
+            return assessment.findings
+        tally.in_norm |= assessment.in_norm
+        tight = assessor.tight
+        if (missed := assessment.missed_tight) is not None:
+            tally.loose = True
+            if got.dtype.kind == "f" and (errors := tight.signed_errors(got)).size:
+                example = wrong_elements(got, tight, missed, subject, part)[0]
+                tally.misses[part.position].append(Miss(case, example, errors))
+        if case.measured and dtype.inexact and (ulp := tight.worst_ulp(got)) is not None:
             tally.ulp = max(tally.ulp or 0, ulp)
         return []
 
@@ -165,9 +151,20 @@ class Judge:
             return Finding(Kind.STRAY_WRITE, backward, summary, "untouched()", -1)
         return Finding(Kind.MUTATION, backward, f"the kernel overwrote {name}", "untouched()", -1)
 
-    def rounding_findings(self) -> Iterator[tuple[Case, Finding, int]]:
-        for tally in (self.forward, self.backward):
-            yield from filter(None, map(leaning, tally.misses.values()))
+    def truncations(self) -> list[tuple[Case, Finding, int]]:
+        return self.forward.truncations() + self.backward.truncations()
+
+    def blindness(self) -> str | None:
+        """Which tensors could not be told from zeros, and where, if that forbids a pass."""
+        places: dict[str, list[str]] = {}
+        for subject, sharpness in (self.forward.sharpness | self.backward.sharpness).items():
+            if where := sharpness.blindness:
+                places.setdefault(where, []).append(subject)
+        if not places:
+            return None
+        where, (first, *others) = next(iter(places.items()))
+        count = len(others) + sum(map(len, list(places.values())[1:]))
+        return f"zeros would pass for {first} {where}" + f", and for {count} more" * bool(count)
 
 
 def _ties(

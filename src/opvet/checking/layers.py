@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opvet.checking import activity
-from opvet.checking.cases import Case, Problem
+from opvet.checking.cases import Case, Problem, Role
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding
 from opvet.checking.layouts import PLAIN, place
@@ -86,7 +86,9 @@ class _Layer:
     def _expect(self, x: Array, weight: Array, backward: bool, **attributes: Any) -> Expectation:
         slots = tuple(Slot(values.shape, (None,) * 4) for values in (x, weight))
         form, dtypes = Form(slots, self._attributes | attributes), [self._record.dtype] * 2
-        problem = Problem(form, [x, weight], dtypes, "given" if backward else None, 0)
+        problem = Problem(
+            form, [x, weight], dtypes, "given" if backward else None, 0, Role.ORDINARY
+        )
         return Expectation(self._record.standard, problem)
 
     def _result_samples(self, group: int) -> Iterator[_Sample]:

@@ -56,10 +56,36 @@ def _first_tensor(arguments: Sequence[Any]) -> Tensor:
     return next((tensor for tensor in tensors if tensor.is_floating_point()), tensors[0])
 
 
+def _plain_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """State that is kept in ordinary attributes, as a recurrent layer's often is."""
+    return {
+        f"{prefix}.{name}".removeprefix("."): value
+        for prefix, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, Tensor)
+    }
+
+
+def without_side_effects(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A reference runs many times, so a module must start each call from the same state."""
+    if not isinstance(function, nn.Module):
+        return function
+
+    def call(*arguments: Any, **attributes: Any) -> Any:
+        state = dict(function.named_buffers()) | _plain_tensors(function)
+        copies = {name: value.detach().clone() for name, value in state.items()}
+        return functional_call(function, copies, arguments, attributes)
+
+    return call
+
+
 def _taking(module: nn.Module, names: Sequence[str]) -> Callable[..., Any]:
+    plain = _plain_tensors(module)
+
     def call(*arguments: Any, **attributes: Any) -> Any:
         count, first = len(arguments) - len(names), _first_tensor(arguments)
         state = {name: _like(buffer, first) for name, buffer in module.named_buffers()}
+        state |= {name: value.detach().clone() for name, value in plain.items()}
         state.update(zip(names, arguments[count:], strict=True))
         return functional_call(module, state, arguments[:count], attributes)
 

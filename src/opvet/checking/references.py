@@ -1,4 +1,4 @@
-"""A user's reference, in NumPy or in PyTorch, as a program for the oracle."""
+"""A user's reference, in NumPy or in PyTorch, as the oracle takes it."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +9,9 @@ from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.findings import describe_error
 from opvet.dtypes import DType
 from opvet.errors import UsageError
-from opvet.oracle import CannotFollow, Program, numpy_program
+from opvet.oracle import CannotFollow, NumPyReference, Reference
 
-Prepare = Callable[[Problem, Mapping[str, Any]], Program]
+Prepare = Callable[[Problem, Mapping[str, Any]], Reference]
 
 
 def interleave(tensors: Sequence[Any], constants: Mapping[int, Any]) -> list[Any]:
@@ -27,26 +27,21 @@ def _written(problem: Problem) -> list[int]:
 
 
 def numpy_reference(reference: Callable[..., Any]) -> Prepare:
-    return lambda problem, attributes: numpy_program(reference, dict(attributes), _written(problem))
+    return lambda problem, attributes: NumPyReference(
+        reference, dict(attributes), problem.differentiable, _written(problem)
+    )
 
 
 def torch_reference(reference: Callable[..., Any], device: str) -> Prepare:
-    from opvet.backends.torch.backend import BACKEND as backend
-    from opvet.oracle import aten
+    from opvet.oracle.aten import TorchReference
 
-    def prepare(problem: Problem, attributes: Mapping[str, Any]) -> Program:
-        tensors = [
-            backend.upload(dtype.encode(values), dtype, device)
-            for values, dtype in zip(problem.inputs, problem.dtypes, strict=True)
-        ]
-        for position in problem.differentiable:
-            # A copy, since autograd forbids writing to a leaf.
-            tensors[position] = backend.track(tensors[position]).clone()
-        return aten.trace(
-            lambda *given: reference(*given, **attributes), tensors, _written(problem)
-        )
-
-    return prepare
+    return lambda problem, attributes: TorchReference(
+        lambda *tensors: reference(*tensors, **attributes),
+        problem.dtypes,
+        problem.differentiable,
+        _written(problem),
+        device,
+    )
 
 
 def detect(

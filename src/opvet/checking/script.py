@@ -97,12 +97,14 @@ def _call(record: Record, case: Case, expectation: Expectation, finding: Finding
     tensors = [_Source(f"inputs[{i}]") for i in range(len(inputs))]
     positional, keywords = target.arguments(tensors, attributes)
     arguments = [*map(repr, positional), *(f"{name}={value!r}" for name, value in keywords.items())]
-    code = " ".join([*inputs, *upstream.values(), *others, *arguments, finding.test])
+    want = "" if finding.want is None else f"np.array({_listed(finding.want)})"
+    code = " ".join([want, *inputs, *upstream.values(), *others, *arguments, finding.test])
     dtypes = [*problem.dtypes, *(allowed[0] for allowed in expectation.dtypes)]
     return {
         "call": ", ".join(arguments),
         "inputs": inputs,
         "others": others,
+        "want": want,
         "upstream": upstream,
         "wanted": list(case.wanted) if backward else [],
         "guarded": guarded,

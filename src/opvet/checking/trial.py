@@ -82,7 +82,7 @@ class Trials:
         seen = self._runner.observe(case, expectation)
         if seen.not_run:
             return Outcome([], seen)
-        judge = self.judge if counted else Judge(self.judge.names, self.judge.device)
+        judge = self.judge if counted else self.judge.aside()
         findings = []
         if self._operator.chance and len(seen.outputs) == 1:
             keep = seen.outputs[0].values != 0
@@ -91,8 +91,7 @@ class Trials:
                 expectation = Expectation(self._standard, case.problem, keep=keep)
         findings += judge.findings(case, expectation, seen)
         if seen.plain and not (findings or self._operator.chance):
-            aside = Judge(judge.names, judge.device)
-            findings = aside.findings(case, expectation, Observation(seen.plain))
+            findings = judge.aside().findings(case, expectation, Observation(seen.plain))
             for finding in findings:
                 finding.summary += "; only when no gradient is asked for"
         if seen.backward_error and not self._runner.has_no_gradient(seen.backward_error):

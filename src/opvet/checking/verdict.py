@@ -9,12 +9,13 @@ from opvet.backends.base import DirectBackend
 from opvet.checking.cases import Case
 from opvet.checking.direct import DirectRunner
 from opvet.checking.expectation import Standard
-from opvet.checking.findings import Finding, describe_error, describe_input
-from opvet.checking.judge import Judge, Tally
+from opvet.checking.findings import Finding, describe_error, describe_input, percent
+from opvet.checking.judge import Judge
 from opvet.checking.observation import Runner, is_refusal
 from opvet.checking.staged import StagedRunner
+from opvet.checking.tally import Tally
 from opvet.checking.target import Target
-from opvet.dtypes import DType
+from opvet.dtypes import FLOAT64, DType
 from opvet.results import Result, Status
 
 # Other reasons for not running a case are limits of the check or the mode, and not of the device.
@@ -51,7 +52,7 @@ class Record:
             if callable(make)
             else DirectRunner(target.backend, device, target.call_kernel, not target.label)
         )
-        self.judge = Judge(target.input_names, device)
+        self.judge = Judge(target.input_names, device, own=not target.label, measures=True)
         self.groups: dict[str, Group] = {}
         self.runs = 0
         self.seed = options.seed
@@ -95,10 +96,11 @@ def verdict(record: Record, scripts: Path | None) -> Result:
         return Result(record.cell, Status.UNSUPPORTED, message=message, details=cause)
     evidence = _evidence(record)
     details: dict[str, Any] = {"findings": [], "evidence": evidence}
+    details["resolution"] = _resolutions(record.judge.forward) | _resolutions(record.judge.backward)
     if "backward" not in evidence and _LACKS_KERNEL.search(record.no_gradient):
         details |= refused(record.no_gradient, backward=True)
     if not record.groups:
-        status, message = _doubt(record) or (Status.PASS, _summary(evidence))
+        status, message = _doubt(record) or (Status.PASS, _summary(record, evidence))
         return Result(record.cell, status, message=message, details=details)
     lines = []
     for group in record.groups.values():
@@ -125,6 +127,15 @@ def _doubt(record: Record) -> tuple[Status, str] | None:
         return status, f"nothing was judged: the reference raises {cause}"
     if not record.runs:
         return Status.ERROR, "nothing was judged: the domain admits no case"
+    if record.reference_error and record.reference_errors > record.runs:
+        share = f"{record.reference_errors} of {record.reference_errors + record.runs} cases"
+        return Status.ERROR, (
+            f"too little was judged: the reference refuses {share}, with "
+            f"{describe_error(record.reference_error)}\n"
+            "hint: say which inputs it takes, with inputs= or domain="
+        )
+    if blindness := record.judge.blindness():
+        return Status.ERROR, f"too little was judged: {explained(blindness, record.dtype)}"
     if not record.judge.forward.judged:
         return Status.ERROR, "nothing was judged: the reference decides no element"
     if (
@@ -134,6 +145,22 @@ def _doubt(record: Record) -> tuple[Status, str] | None:
     ):
         return Status.ERROR, "a gradient was asked for, and none could be judged"
     return (Status.ERROR, record.unfinished) if record.unfinished else None
+
+
+def explained(blindness: str, dtype: DType) -> str:
+    wider = "a wider dtype, " * (dtype.real is not FLOAT64)
+    return (
+        f"{blindness}. Rounding in {dtype} can change it by as much as its size\n"
+        f"hint: try {wider}inputs of a realistic size and scale, or a stabler reference"
+    )
+
+
+def _resolutions(tally: Tally) -> dict[str, float]:
+    return {
+        subject.removeprefix("the "): float(f"{sharpness.resolution:.2g}")
+        for subject, sharpness in tally.sharpness.items()
+        if sharpness.resolution is not None
+    }
 
 
 def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[str, Any], list[str]]:
@@ -202,20 +229,39 @@ def _tally(tally: Tally, dtype: DType) -> dict[str, Any]:
     entry: dict[str, Any] = {"judged": tally.judged, "not_judged": tally.undecided}
     if tally.ulp is not None:
         entry["ulp"] = round(tally.ulp, 2)
+    if tally.in_norm:
+        entry["in_norm"] = True
     if dtype.half:
         entry["budget"] = "loose" if tally.loose else "tight"
     return entry
 
 
-def _summary(evidence: dict[str, Any]) -> str:
-    def accuracy(tally: dict[str, Any]) -> str:
-        loose = " (loose budget)" if tally.get("budget") == "loose" else ""
-        return f"{tally['ulp']:g} ulp{loose}" if "ulp" in tally else f"within bounds{loose}"
+def _sharpness(judge: Judge) -> str:
+    forward, backward = (
+        max(_resolutions(tally).values(), default=None) for tally in (judge.forward, judge.backward)
+    )
+    if forward is None and backward is None:
+        return ""
+    if forward is None:
+        return f"would see an error of {percent(backward or 0)} in the gradients"
+    text = f"would see an error of {percent(forward)}" if forward else "exact"
+    return text if backward is None else f"{text} (gradients {percent(backward)})"
 
-    cases = evidence["cases"]
-    parts = [f"{cases} case{'s' * (cases != 1)}, {accuracy(evidence['forward'])}"]
-    if "backward" in evidence:
-        parts[0] += f", gradient {accuracy(evidence['backward'])}"
+
+def _summary(record: Record, evidence: dict[str, Any]) -> str:
+    def accuracy(tally: dict[str, Any], label: str) -> list[str]:
+        loose = " (loose budget)" if tally.get("budget") == "loose" else ""
+        return [f"{label}{tally['ulp']:g} ulp{loose}"] if "ulp" in tally else []
+
+    cases, judge = evidence["cases"], record.judge
+    measured = accuracy(evidence["forward"], "") + accuracy(
+        evidence.get("backward", {}), "gradient "
+    )
+    parts = [f"{cases} case{'s' * (cases != 1)}", *filter(None, [_sharpness(judge)])]
+    if judge.forward.in_norm or judge.backward.in_norm:
+        parts.append("accurate in norm, but not in every element")
+    elif measured:
+        parts.append(", ".join(measured))
     if reason := evidence.get("backward_not_judged"):
         parts.append(f"forward only: {reason}")
     if evidence["arithmetic"]:

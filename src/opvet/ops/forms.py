@@ -33,6 +33,8 @@ class Slot:
     low: float | None = None
     """With `index`, a negative `low` also allows positions counted from the end."""
     high: float | None = None
+    scale: float = 1.0
+    """The size of its normal values."""
     extras: tuple[float, ...] = ()
     """Further values to mix in, such as an index to ignore."""
     fixed: Any = None

@@ -327,6 +327,8 @@ def generate(
         values = _positions(name, slot, draw, size)
     else:
         values = _rows(name, draw)
+        if name == "normal" and slot.scale != 1 and dtype.inexact:
+            values = values * slot.scale
         if slot.low is not None or slot.high is not None:
             values = _inside(values, slot, draw)
         if dtype.kind == "c":

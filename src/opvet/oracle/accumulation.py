@@ -13,10 +13,10 @@ from opvet.oracle.ball import (
     Radius,
     coarsest,
     inexact,
-    jittered,
     plus,
     radius_or_zero,
     some,
+    within,
 )
 
 # Frameworks add short runs of gradients, as in a scatter or a bias, in the half type itself.
@@ -45,13 +45,18 @@ def _summed(
     `sharper` counts the terms that are not zero, and those that are not whole. That tightens
     only a final result: a mean, say, may scale or merge as it goes.
     """
-    if arithmetic.jitter:
-        value = jittered(np.asarray(value), arithmetic)
+    sweep = SWEEP.get()
+    sweep.traits.sums = True
+    if noise := sweep.noise:
+        # The errors of a loop are in proportion to its running totals.
+        size = mass * arithmetic.unit + np.abs(value) * noise.sum_error(count, arithmetic.working)
+        value = noise.moved(within(np.asarray(value), radius), np.nan_to_num(size, posinf=0))
+        return Ball(noise.rounded(value, arithmetic.held), arithmetic)
     if FLUSH in arithmetic.properties:
         radius = plus(radius, np.where(mass > 0, count * arithmetic.tiny, 0))
     if some(beyond := mass > arithmetic.working.largest):
         radius = plus(radius, np.where(beyond, np.inf, 0))
-    if arithmetic.stepwise and SWEEP.get().backward:
+    if arithmetic.stepwise and sweep.backward:
         short = np.where(count <= _LONGEST_HALF_SUM, growth(count), 0)
         radius = plus(radius, mass * (short * arithmetic.stored.unit))
         # A short sum may overflow the half type on its way, and a long one when it is stored.
@@ -127,6 +132,10 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
     mass = np.asarray(product(left.size, right.size))
     error = BASIC_COST * arithmetic.unit * (2 if left.complex or right.complex else 1)
     tf32 = TF32 in arithmetic.properties and arithmetic.stored is FLOAT32
+    if noise := SWEEP.get().noise:
+        value = product(noise.factor(left.value), noise.factor(right.value))
+        value = noise.drifted(value, right.value, count, arithmetic.working)
+        return _summed(value, arithmetic, mass, count, None, None)
     radius = mass * (error + tf32 * _TF32_ERROR) + count * arithmetic.tiny
     if left.carried is not None:
         radius = radius + product(left.carried, right.size)

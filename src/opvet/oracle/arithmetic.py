@@ -42,8 +42,11 @@ class Arithmetic:
     tiny: float
     """The absolute error of a result that underflows."""
     coarseness: float
-    jitter: int = 0
-    """If not zero, seeds an imitation of rounding every step to `stored`."""
+
+    @property
+    def held(self) -> DType:
+        """The narrowest type that an intermediate may be kept in."""
+        return self.stored if self.stepwise else self.working
 
     def narrowed(self, dtype: DType) -> "Arithmetic":
         """The arithmetic that follows a reference's own cast to `dtype`."""

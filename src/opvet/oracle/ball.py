@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 from opvet.oracle.arithmetic import BASIC_COST, Arithmetic
+from opvet.oracle.noise import Noise, Traits
 
 Radius = Array | None
 """Per element; None where all are exact. An element whose radius is not finite is undecided."""
@@ -27,24 +28,29 @@ class CannotFollow(UsageError):
     """The reference makes a call for which the oracle has no rule."""
 
 
+class NoRadius(CannotFollow):
+    """No radius can be worked out for a reference, which may still be run with noise."""
+
+
 @dataclass
 class Sweep:
     """What one pass over a reference is doing, and what it has met."""
 
     backward: bool = False
+    noise: Noise | None = None
+    """If given, balls have no radii, and their values have errors of about that size instead."""
+    traits: Traits = field(default_factory=Traits)
     split_ties: bool = False
     """Share a gradient evenly between tied inputs, where otherwise any share is allowed."""
     met_tie: bool = False
     met_boundary: bool = False
     """An exact value lay just where a comparison changes its answer."""
-    balls: int = 0
-    elements: int = 0
-    """Over all the balls made: a measure of the reference's cost."""
 
 
 SWEEP: ContextVar[Sweep] = ContextVar("sweep")
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+# A radius is a worst case, with room to spare.
+_NOISE_PER_RADIUS = 0.25
 _serials = itertools.count()
 _PENDING: Any = object()
 
@@ -66,6 +72,14 @@ def magnitude(values: Array) -> Array:
 
 def plus(first: Radius, second: Radius) -> Radius:
     return second if first is None else first if second is None else first + second
+
+
+def within(values: Array, radius: Radius) -> Array:
+    """In a run with noise, move the values by as much as would give them this radius."""
+    noise = SWEEP.get().noise
+    if noise is None or radius is None or values.dtype.kind not in "fc":
+        return values
+    return noise.moved(values, radius * _NOISE_PER_RADIUS)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Ball, Any], Ball]:
@@ -100,6 +114,9 @@ class Ball:
     ) -> None:
         self.value: Array = np.asarray(value)
         self.arithmetic = arithmetic
+        sweep = SWEEP.get()
+        if sweep.noise:
+            self.value, radius, finish, carry = within(self.value, radius), None, None, None
         if radius is not None and radius.shape != self.value.shape:
             radius = np.broadcast_to(radius, self.value.shape)
         self._radius: Radius = _PENDING if finish else radius
@@ -108,9 +125,8 @@ class Ball:
         self._size: Array | None = None
         self._ordinary = True
         self.serial = next(_serials)
-        sweep = SWEEP.get()
-        sweep.balls += 1
-        sweep.elements += self.value.size
+        sweep.traits.steps += 1
+        sweep.traits.elements += self.value.size
         self.parents: Sequence[tuple[Ball, Pull]] = ()
         self.tracked = False
         """Whether it depends on an input that needs a gradient."""
@@ -238,11 +254,16 @@ def lift(given: Any, arithmetic: Arithmetic) -> Ball:
 def constant(values: Array, arithmetic: Arithmetic) -> Ball:
     """A kernel holds a constant rounded to its own type, and may have computed it there."""
     ball = Ball(widen(values, arithmetic), arithmetic)
-    dtype = arithmetic.stored if arithmetic.stepwise else arithmetic.working
+    dtype = arithmetic.held
     parts = (ball.value.real, ball.value.imag) if ball.complex else (ball.value,)
     rounded = np.any([np.abs(dtype.round(part) - part) > 0 for part in parts], axis=0)
     if not some(rounded):
         return ball
+    if noise := (sweep := SWEEP.get()).noise:
+        if ball.value.size > 1 or ball.complex:
+            return Ball(noise.rounded(ball.value, dtype, exact_if_it_fits=True), arithmetic)
+        sweep.traits.constants = True
+        return Ball(noise.constant(ball.value), arithmetic)
     return Ball(ball.value, arithmetic, np.where(rounded, ball.rounding(dtype), 0))
 
 
@@ -259,14 +280,3 @@ def inexact(ball: Ball) -> Ball:
 
 def radius_or_zero(radius: Radius, like: Ball) -> Array:
     return np.zeros(like.shape) if radius is None else radius
-
-
-def jittered(values: Array, arithmetic: Arithmetic) -> Array:
-    """Move each value as one rounding might. Equal values of one step move alike, as they would."""
-    salt = np.uint64((SWEEP.get().balls * 7919 + arithmetic.jitter * 104_729) << 20)
-    mixed = (np.asarray(magnitude(values)).view(np.uint64) ^ salt) * _MIXER
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
-    noise = (mixed * 2.0**-63 - 1) * np.maximum(
-        magnitude(values) * arithmetic.stored.unit, arithmetic.stored.smallest
-    )
-    return np.asarray(values + np.where(np.isfinite(noise) & (values != 0), noise, 0))

@@ -156,8 +156,11 @@ def absolute(x: Ball) -> Ball:
 
 
 def note_boundary(source: Ball, on_boundary: Any) -> None:
+    """Called by each step that has a kink, with the elements that lie just on it."""
+    sweep = SWEEP.get()
+    sweep.traits.jumps = True
     if source.tracked and some(on_boundary):
-        SWEEP.get().met_boundary = True
+        sweep.met_boundary = True
 
 
 @primitive("conjugate", integers=True)
@@ -198,6 +201,7 @@ def cast(x: Ball, dtype: DType) -> Ball:
 
 def _quantised(x: Ball, dtype: Float8) -> Ball:
     """Rounding to eight bits is the purpose of such a cast, so no kernel may leave it out."""
+    SWEEP.get().traits.jumps = True
     exact = widen(x.value, x.arithmetic)
     value = widen(dtype.round(exact), x.arithmetic)
     # Conversions go through float32, and so may round twice.
@@ -220,6 +224,8 @@ def _quantised(x: Ball, dtype: Float8) -> Ball:
 def _to_float(x: Ball, dtype: DType) -> Ball:
     arithmetic = x.arithmetic.narrowed(dtype)
     value, source = widen(x.value, arithmetic), x.declared or x.arithmetic.stored
+    if (noise := SWEEP.get().noise) and dtype.precision < source.precision:
+        value = noise.rounded(value, dtype.real, exact_if_it_fits=True)
     parts = [value.real, value.imag] if x.complex else [value]
 
     def distance_to(target: DType) -> Radius:

@@ -47,6 +47,9 @@ class Bounds:
         elif dtype.inexact and not demands.nan:
             decided = decided & ~np.isnan(self.value)
         self.decided = decided
+        if dtype.inexact and estimate.radius is not None:
+            # An allowed error that swamps its element would let a zero through.
+            decided = decided & ~((self.radius > np.abs(self.value)) & (self.value != 0))
         self.judged = int(np.count_nonzero(decided) * (1 if decided.shape else self.value.size))
 
     @np.errstate(all="ignore")
@@ -121,6 +124,22 @@ class Bounds:
             return np.asarray(np.maximum(self.high - self.value, self.value - self.low))
         step = self.spacing if self.dtype.inexact else np.zeros(self.value.shape)
         return np.asarray(self.radius + step)
+
+    @np.errstate(all="ignore")
+    def resolution(self) -> float | None:
+        """The relative error that half of the decided elements would show. None if all are zero."""
+        telling = np.isfinite(self.value) & (np.abs(self.value) > 4 * self.dtype.smallest)
+        if not some(telling):
+            return None
+        if not self.dtype.inexact:
+            return 0.0 if some(self.decided) else np.inf
+        relative = (self.allowed / np.abs(self.value))[telling & self.decided]
+        return float(np.median(relative)) if relative.size else np.inf
+
+    def miscounted(self, got: Array) -> Array:
+        """Marks exact whole numbers that came out as others: a term was lost, not rounded."""
+        exact = (self.radius == 0) & (self.value == np.rint(self.value))
+        return np.asarray(exact & (self.error(got) >= np.maximum(0.5, 2 * self.spacing)))
 
     def _in_ulp(self, errors: Array) -> tuple[Array, Array]:
         """Convert errors to ulp, and mark the elements where that means something."""

@@ -11,6 +11,7 @@ from opvet.dtypes import FLOAT64, Array, DType
 from opvet.oracle.arithmetic import FLUSH, Arithmetic
 from opvet.oracle.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
 from opvet.oracle.basic import real
+from opvet.oracle.noise import Noise, Traits
 from opvet.oracle.rounding import undecided_where
 from opvet.oracle.sums import sum_to_shape
 from opvet.oracle.traced import Traced, ball_of
@@ -35,6 +36,8 @@ class Gradients:
     """One for each input; None for those that need no gradient."""
     evenly_split: list[Estimate | None] | None = None
     """If inputs were tied, the gradients under one valid split, for sums over equal inputs."""
+    at_a_kink: bool = False
+    """Whether some value lay just on a kink or a tie, where frameworks have conventions."""
 
 
 def numpy_program(
@@ -81,15 +84,15 @@ class Evaluation:
         inputs: Sequence[Array],
         arithmetic: Arithmetic,
         differentiable: Sequence[bool] | None = None,
+        noise: Noise | None = None,
     ) -> None:
         self._program, self._arithmetic = program, arithmetic
         self._wanted = differentiable or [False] * len(inputs)
-        with sweeping(Sweep()) as self._sweep:
+        with sweeping(Sweep(noise=noise)) as self._sweep:
             self._inputs = list(map(self._leaf, inputs, self._wanted))
             self._outputs = program(self._inputs)
             self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
-        self.cost = self._sweep.balls, self._sweep.elements
-        """How many steps the reference took, and how many elements they made."""
+        self.traits = self._sweep.traits
         self.differentiable = [
             o.tracked and (o.declared or FLOAT64).differentiable for o in self._outputs
         ]
@@ -113,13 +116,19 @@ class Evaluation:
         if self._sweep.met_boundary:
             sides = [self._beside(direction, upstream) for direction in (1, -1)]
             with np.errstate(all="ignore"):
-                return Gradients(
-                    [e and _hull(e, *s) for e, *s in zip(estimates, *sides, strict=True)]
-                )
+                hulls = [e and _hull(e, *s) for e, *s in zip(estimates, *sides, strict=True)]
+            return Gradients(hulls, at_a_kink=True)
         if not sweep.met_tie:
             return Gradients(estimates)
         with sweeping(Sweep(backward=True, split_ties=True)):
-            return Gradients(estimates, self._pull(upstream))
+            return Gradients(estimates, self._pull(upstream), at_a_kink=True)
+
+    def imitated_gradients(
+        self, upstream: Sequence[Array | None]
+    ) -> tuple[list[Estimate | None], Traits]:
+        """The gradients of a run with noise, which needs no care at kinks and ties."""
+        with sweeping(Sweep(backward=True, noise=self._sweep.noise, split_ties=True)) as sweep:
+            return self._pull(upstream), sweep.traits
 
     def _pull(self, upstream: Sequence[Array | None]) -> list[Estimate | None]:
         gradients: dict[Ball, Ball] = {}

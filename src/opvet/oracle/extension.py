@@ -24,6 +24,6 @@ def register(call: Any, rule: Callable[..., Any]) -> None:
 
         names = ("_qualified_op_name", "_qualname", "_name")
         name = next((getattr(call, each) for each in names if hasattr(call, each)), call)
-        table.rule(name)(rule)
+        table.REGISTERED.add(table.rule(name)(rule))
     else:
         FUNCTIONS[call] = rule

@@ -9,6 +9,7 @@ from opvet.dtypes import FLOAT64, Array
 from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.ball import (
     PRIMITIVES,
+    SWEEP,
     Ball,
     Pull,
     Radius,
@@ -134,13 +135,17 @@ def _gamma_error(x: Ball, value: Array) -> Radius:
 def _logarithm_error(a: Ball, b: Ball, value: Array) -> Radius:
     """The larger operand and the logarithm that is added to it may cancel."""
     logarithm = np.where(np.isfinite(value), np.abs(value - np.maximum(a.value, b.value)), 0)
+    sweep = SWEEP.get()
+    # Merging two computed logarithms is a sum. With a constant, it is a softplus.
+    if a.shape == b.shape and not a.arithmetic.literal:
+        sweep.traits.sums = True
+        logarithm = logarithm + bool(sweep.noise) / 2
     return logarithm * (LIBRARY_COST * max(a.arithmetic.unit, a.arithmetic.coarseness))
 
 
 def _flushed(x: Ball, _: Array) -> Radius:
     """1 / (1 + exp(-x)) is the usual form, and gives zero in place of subnormal results."""
-    held_in = x.arithmetic.stored if x.arithmetic.stepwise else x.arithmetic.working
-    return np.where(x.value < 0, held_in.smallest_normal, 0)
+    return np.where(x.value < 0, x.arithmetic.held.smallest_normal, 0)
 
 
 def _from_the_result(share: Ball, gap: Ball, total: Ball) -> Ball:

@@ -15,10 +15,10 @@ from opvet.oracle.ball import (
     Radius,
     coarsest,
     every,
-    jittered,
     magnitude,
     plus,
     some,
+    within,
 )
 from opvet.oracle.movement import zero_where
 
@@ -61,11 +61,12 @@ def rounded(
     """
     arithmetic = coarsest(operands)
     backward = SWEEP.get().backward
+    if noise := SWEEP.get().noise:
+        value = within(np.asarray(value), inherited)
+        return Ball(noise.rounded(value, arithmetic.held, correctly), arithmetic)
     if not arithmetic.literal:
         # A kernel may reach this step by a longer way, as a parallel scan does.
         cost, correctly = max(cost, LIBRARY_COST), False
-    if arithmetic.jitter:
-        value = jittered(np.asarray(value), arithmetic)
 
     def from_zero_or_infinity() -> Array:
         masks = ((each.value == 0) | ~np.isfinite(each.value) for each in operands)
@@ -122,7 +123,7 @@ def chain(rule: Pull) -> Pull:
 def widened(ball: Ball, extra: Array) -> Ball:
     """The same values with a larger radius."""
     out = Ball(
-        ball.value,
+        within(ball.value, extra),
         ball.arithmetic,
         finish=lambda _: plus(ball.radius, np.broadcast_to(extra, ball.shape)),
         carry=lambda _: plus(ball.carried, np.broadcast_to(extra, ball.shape)),

@@ -148,6 +148,7 @@ def extreme(x: Ball, axes: tuple[int, ...], sign: int) -> Ball:
 
 def position_of_extreme(x: Ball, axis: int, sign: int) -> Ball:
     """The first position of the extreme along an axis, which is kept."""
+    SWEEP.get().traits.jumps = True
     value = (np.argmax if sign > 0 else np.argmin)(x.value, axis, keepdims=True)
     close = overlap(x, extreme(x, (axis,), sign)) if x.carried is not None else None
     if close is None:
@@ -157,6 +158,7 @@ def position_of_extreme(x: Ball, axis: int, sign: int) -> Ball:
 
 def sort(x: Ball, axis: int, descending: bool = False) -> tuple[Ball, Ball, Array]:
     """Give the sorted values, their stable order, and where neighbours are tied."""
+    SWEEP.get().traits.jumps = True
     if descending:
         flipped = np.argsort(np.flip(x.value, axis), axis, kind="stable")
         order = x.shape[axis] - 1 - np.flip(flipped, axis)

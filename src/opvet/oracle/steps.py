@@ -7,13 +7,24 @@ import numpy as np
 
 from opvet.dtypes import Array
 from opvet.oracle.arithmetic import BASIC_COST, DIVISION_COST, FLUSH
-from opvet.oracle.ball import PRIMITIVES, Ball, Radius, call, inexact, plus, radius_or_zero, some
+from opvet.oracle.ball import (
+    PRIMITIVES,
+    SWEEP,
+    Ball,
+    Radius,
+    call,
+    inexact,
+    plus,
+    radius_or_zero,
+    some,
+)
 from opvet.oracle.basic import discrete, note_boundary, primitive, unit_direction
 from opvet.oracle.rounding import chain, exactly, rounded, spread, undecided_where, widened
 
 
 def _step(function: Callable[..., Any], *operands: Ball) -> Ball:
     """Apply an exact function with no slope. It is in doubt where a radius spans a jump."""
+    SWEEP.get().traits.jumps = True
     value = np.asarray(function(*(operand.value for operand in operands)))
     return Ball(value, operands[0].arithmetic, spread(function, operands, value))
 
@@ -85,6 +96,7 @@ def floor_divide(x: Ball, y: Ball) -> Ball:
 def _remainder(function: np.ufunc, rounder: str) -> None:
     @primitive(function.__name__, integers=True)
     def rule(x: Ball, y: Ball) -> Ball:
+        SWEEP.get().traits.jumps = True
         value = function(x.value, y.value)
         inherited: Radius = None
         if x.carried is not None or y.carried is not None:
@@ -126,6 +138,7 @@ def _comparison(function: np.ufunc) -> Callable[[Ball, Ball], Ball]:
 
 def overlap(x: Ball, y: Ball) -> Any:
     """Where rounding may have changed the order of two values. None if both are exact."""
+    SWEEP.get().traits.jumps = True
     reach = plus(x.carried, y.carried)
     if reach is None:
         return None

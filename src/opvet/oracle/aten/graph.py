@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 from opvet.dtypes import DType
 from opvet.oracle.arithmetic import Arithmetic
 from opvet.oracle.aten.memory import Memory, Place
+from opvet.oracle.aten.table import REGISTERED
 from opvet.oracle.ball import Ball, Radius
 from opvet.oracle.basic import cast
 from opvet.oracle.evaluation import as_outputs
@@ -32,6 +33,10 @@ class Graph:
     inputs: list[Place] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     outputs: list[Place] = field(default_factory=list)
+
+    @property
+    def has_rules_of_the_user(self) -> bool:
+        return any(step.rule in REGISTERED for step in self.steps)
 
     def __call__(self, inputs: Sequence[Ball]) -> list[Ball]:
         memory, arithmetic = Memory(), inputs[0].arithmetic

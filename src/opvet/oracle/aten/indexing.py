@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from opvet.dtypes import Array, DType, as_dtype
 from opvet.oracle.arithmetic import LIBRARY_COST, Arithmetic
 from opvet.oracle.aten.table import rule
-from opvet.oracle.ball import Ball, lift, radius_or_zero, some
+from opvet.oracle.ball import Ball, NoRadius, lift, radius_or_zero, some
 from opvet.oracle.conventions import stop_gradient
 from opvet.oracle.movement import move, positions
 from opvet.oracle.rounding import undecided_where, widened
-from opvet.oracle.traced import Traced, cannot_follow
+from opvet.oracle.traced import Traced
 
-_MOVERS = re.compile(
+MOVERS = re.compile(
     r"cat|stack|_?(unsafe_)?index|index_(select|copy|fill|put)|gather|take|put|flip|roll|rot90"
     r"|repeat|tri[lu]|masked_(select|scatter)|(slice_|select_|diagonal_)?scatter|diag_embed"
     r"|block_diag|(constant_pad_nd|re(flection|plication)_pad\dd)|(pixel_(un)?|channel_)shuffle"
@@ -33,9 +33,14 @@ def by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 
 
 def only_moves(func: Any, args: Any, kwargs: Any) -> bool:
+    name = func._schema.name.removeprefix("aten::")
+    return bool(MOVERS.fullmatch(name)) and not accumulates(func, args, kwargs)
+
+
+def accumulates(func: Any, args: Any, kwargs: Any) -> bool:
+    """Whether this call asks an operator that scatters to add as it goes."""
     given = by_name(func, args, kwargs)
-    adds = given.get("accumulate") or given.get("reduce")
-    return bool(_MOVERS.fullmatch(func._schema.name.removeprefix("aten::"))) and not adds
+    return bool(given.get("accumulate") or given.get("reduce"))
 
 
 def ignores_values(func: Any) -> bool:
@@ -150,7 +155,7 @@ rule("scalar_tensor")(lambda value, **_: value)
 @rule("embedding")
 def _embedding(table: Any, indices: Any, padding_idx: int = -1, *options: bool) -> Any:
     if options[:1] == (True,):
-        cannot_follow("aten::embedding with scale_grad_by_freq")
+        raise NoRadius("the oracle has no rule for aten::embedding with scale_grad_by_freq")
     if np.any(np.asarray(indices) < 0):
         raise IndexError("an embedding's index is negative")
     rows = np.take(table, indices, 0)

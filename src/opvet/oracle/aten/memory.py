@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.oracle.ball import Ball, CannotFollow
+from opvet.oracle.ball import Ball, NoRadius
 from opvet.oracle.basic import conjugate, imaginary, real
 from opvet.oracle.movement import assign, detach, gather, move, positions
 from opvet.oracle.rounding import exactly
@@ -57,7 +57,7 @@ class Memory:
         ball = _lazy(ball, place)
         held = self._contents.get(place.storage, (place,))[0]
         if held.dtype is not place.dtype:
-            raise CannotFollow(f"the oracle cannot follow a write to {held.dtype} as {place.dtype}")
+            raise NoRadius(f"the oracle cannot follow a write to {held.dtype} as {place.dtype}")
         if held.geometry != place.geometry and held.capacity == place.capacity:
             ball = assign(self._flat(place.storage), place.geometry.places(), ball)
             whole = Geometry((place.capacity,), (1,), 0)
@@ -89,4 +89,4 @@ def _reinterpreted(flat: Ball, held: Place, wanted: Place) -> Ball:
         second = gather(flat, first + 1)
         turned = exactly(lambda values: values * 1j, second)
         return gather(flat, first) + turned.depends((second, lambda g, _: imaginary(g)))
-    raise CannotFollow(f"the oracle cannot follow a view of {held.dtype} bits as {wanted.dtype}")
+    raise NoRadius(f"the oracle cannot follow a view of {held.dtype} bits as {wanted.dtype}")

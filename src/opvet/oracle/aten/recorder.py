@@ -23,13 +23,16 @@ from opvet.oracle.aten import indexing
 from opvet.oracle.aten.graph import Graph, Step
 from opvet.oracle.aten.memory import Geometry, Place
 from opvet.oracle.aten.reductions import log_softmax_on_the_way
-from opvet.oracle.aten.table import RULES
-from opvet.oracle.ball import CannotFollow
+from opvet.oracle.aten.table import REGISTERED, RULES
+from opvet.oracle.aten.twins import is_real
+from opvet.oracle.ball import CannotFollow, NoRadius
 from opvet.oracle.evaluation import as_outputs
 from opvet.oracle.movement import detach
 from opvet.oracle.traced import Traced, cannot_follow
 
-_ESCAPES = {Tensor.numpy, Tensor.__array__, Tensor.tolist, Tensor.data_ptr}
+_ESCAPES = {Tensor.numpy, Tensor.__array__, Tensor.data_ptr}
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm", "convolution"}
+_STEPS_PER_PRODUCT = 100
 
 
 class UsesNumPy(CannotFollow):
@@ -37,19 +40,36 @@ class UsesNumPy(CannotFollow):
 
 
 def trace(
-    reference: Callable[..., Any], inputs: Sequence[Tensor], written: Sequence[int] = ()
+    reference: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    written: Sequence[int],
+    most_products: float,
 ) -> Graph:
     """Record one call. The inputs at the `written` positions become further outputs."""
-    recorder = _Recorder(inputs)
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), _Guard(recorder), recorder:
-        returned = as_outputs(reference(*inputs))
-    extra = [inputs[position] for position in written]
-    for output in [out for out in returned if not any(out is t for t in extra)] + extra:
-        if not isinstance(output, Tensor):
-            raise TypeError(f"the reference returned a {type(output).__name__}, not a tensor")
-        recorder.graph.outputs.append(recorder.operand(output, not output.requires_grad))
+    recorder = _Recorder(inputs, most_products)
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), Guard(recorder.varies), recorder:
+        results = results_of(reference, inputs, written)
+    recorder.refuse_if_deep()
+    recorder.graph.outputs = [recorder.operand(out, not out.requires_grad) for out in results]
     _fuse_log_softmax(recorder.graph)
     return recorder.graph
+
+
+def results_of(
+    reference: Callable[..., Any], inputs: Sequence[Tensor], written: Sequence[int]
+) -> list[Tensor]:
+    """Call a reference, and list what it returned and then the inputs that it may write."""
+    extra = [inputs[position] for position in written]
+    results = [out for out in as_outputs(reference(*inputs)) if not any(out is t for t in extra)]
+    for result in results:
+        if not isinstance(result, Tensor):
+            raise TypeError(f"the reference returned a {type(result).__name__}, not a tensor")
+    return results + extra
+
+
+def refuse_random(func: Any) -> None:
+    if torch.Tag.nondeterministic_seeded in func.tags and not _rule_for(func):
+        cannot_follow(f"{func._schema.name}, which is random", "pass the random values as an input")
 
 
 def _fuse_log_softmax(graph: Graph) -> None:
@@ -64,7 +84,7 @@ def _fuse_log_softmax(graph: Graph) -> None:
 
 def _storage(tensor: Tensor) -> int:
     if tensor.layout is not torch.strided:
-        cannot_follow(f"a tensor with the layout {tensor.layout}")
+        raise NoRadius(f"the oracle has no rule for a tensor with the layout {tensor.layout}")
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -72,34 +92,48 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
-
-
 def _values(tensor: Tensor) -> np.ndarray:
     wide = tensor.float() if as_dtype(tensor.dtype).packed else tensor
     return wide.numpy(force=True).copy()
 
 
-class _Guard(TorchFunctionMode):
+class Guard(TorchFunctionMode):
     """Refuses the ways out of PyTorch that the dispatcher does not see."""
 
-    def __init__(self, recorder: "_Recorder") -> None:
+    def __init__(self, varies: Callable[[Tensor], bool]) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._varies = varies
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _ESCAPES and self._recorder.varies(args[0]):
+        if func in _ESCAPES and self._varies(args[0]):
             raise UsesNumPy(
                 f"the oracle cannot follow Tensor.{func.__name__}, which drops the error bounds",
                 "write the reference in PyTorch alone, or in NumPy alone",
             )
+        if func is Tensor.tolist and self._varies(args[0]):
+            return _listed(args[0])
         return func(*args, **(kwargs or {}))
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+def _listed(tensor: Tensor) -> Any:
+    """`tolist` by way of `item`, which the dispatcher does see."""
+    return [_listed(row) for row in tensor] if tensor.ndim else tensor.item()
+
+
+class QuickMode(TorchDispatchMode):
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Skipping it would import it, which takes a second.
+        return False
+
+
+class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
+    def __init__(self, inputs: Sequence[Tensor], most_products: float) -> None:
+        super().__init__()
+        self._allowance = most_products * _STEPS_PER_PRODUCT
         self._alive: dict[int, Tensor] = {}
         """One tensor for each storage seen, so that no address is used twice."""
         self.graph = Graph([self._result(tensor) for tensor in inputs])
@@ -108,14 +142,9 @@ class _Recorder(TorchDispatchMode):
         """By the id and by the storage of each argument of the outermost call."""
         self._stack: list[Any] = []
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Skipping it would import it, which takes a second.
-        return False
-
     def varies(self, tensor: Tensor) -> bool:
         """Whether a tensor holds reals that depend on the inputs."""
-        return _inexact(tensor) and _storage(tensor) in self._varying
+        return is_real(tensor) and _storage(tensor) in self._varying
 
     def _place(self, tensor: Tensor, frozen: bool = False) -> Place:
         return Place(
@@ -149,17 +178,15 @@ class _Recorder(TorchDispatchMode):
         tensors = _tensors((args, kwargs))
         if not self._stack:
             self._note_autograd(tensors, func.namespace not in ("aten", "prims"))
-        if torch.Tag.nondeterministic_seeded in func.tags and not _rule_for(func):
-            cannot_follow(
-                f"{func._schema.name}, which is random", "pass the random values as an input"
-            )
+        refuse_random(func)
+        self._count(func)
         if func._schema.is_mutable:
             return self._mutation(func, args, kwargs)
         result = func(*args, **kwargs)
         results, storages = _tensors(result), set(map(_storage, tensors))
         if not results:
             if isinstance(result, float | complex) and any(map(self.varies, tensors)):
-                cannot_follow("Tensor.item, which drops the error bound", "keep the value a tensor")
+                raise NoRadius("Tensor.item drops the radius")
         # A view needs no step. Only the storage tells: `to` and `reshape` may or may not copy.
         elif not storages.issuperset(map(_storage, results)):
             self._record(func, args, kwargs, result, tensors)
@@ -167,14 +194,23 @@ class _Recorder(TorchDispatchMode):
                 self._varying.update(map(_storage, results))
         return result
 
+    def _count(self, func: Any) -> None:
+        """A radius grows with every layer, so that of a deep reference is not worth its cost."""
+        product = func.overloadpacket.__name__ in _PRODUCTS
+        self._allowance -= _STEPS_PER_PRODUCT if product else not (func.is_view or self._stack)
+        # A rule that the user gave may still turn up, and only a whole trace can follow that.
+        if not REGISTERED:
+            self.refuse_if_deep()
+
+    def refuse_if_deep(self) -> None:
+        if self._allowance < 0 and not self.graph.has_rules_of_the_user:
+            raise NoRadius("the reference is deep")
+
     def _note_autograd(self, tensors: Sequence[Tensor], custom: bool) -> None:
         # A custom operator runs inside an autograd.Function, but its rule gives the gradient.
         wrapped = not torch._C._is_fwd_grad_enabled()
         if wrapped and not custom and any(t.requires_grad for t in tensors):
-            cannot_follow(
-                "a custom autograd.Function, whose gradient need not be that of its formula",
-                "write the reference with plain operators, or pass gradients=False",
-            )
+            raise NoRadius("the gradient of an autograd.Function need not be that of its formula")
         self._frozen = {}
         for tensor in tensors:
             frozen = not (tensor.requires_grad and (wrapped or torch.is_grad_enabled()))
@@ -196,13 +232,13 @@ class _Recorder(TorchDispatchMode):
                 )
             elif indexing.only_moves(func, args, kwargs):
                 rule = functools.partial(indexing.move_with, func)
-            elif not any(map(_inexact, made if indexing.locates(func) else tensors + made)):
+            elif not any(map(is_real, made if indexing.locates(func) else tensors + made)):
                 rule = functools.partial(indexing.run_exactly, func)
         if rule is None:
             with self._inside(func):
                 args, kwargs = (self._decompose(func, args, kwargs),), {}
             rule = _same
-        promotes = torch.Tag.pointwise in func.tags and _inexact(made[0])
+        promotes = torch.Tag.pointwise in func.tags and is_real(made[0])
         arguments = tree_map_only(Tensor, self.operand, (args, kwargs))
         places = [self._result(r) if isinstance(r, Tensor) else None for r in results]
         self.graph.steps.append(
@@ -273,9 +309,5 @@ def _behind_autograd(new: Traced, old: Traced) -> Traced:
     return Traced(detach(new.ball).depends((old.ball, lambda gradient, _: gradient)))
 
 
-def _no_rule(func: Any) -> CannotFollow:
-    name = func._schema.name
-    return CannotFollow(
-        f"the oracle has no rule for {name}",
-        f'give it one in NumPy: opvet.register("{name}", lambda x, ...: ...)',
-    )
+def _no_rule(func: Any) -> NoRadius:
+    return NoRadius(f"the oracle has no rule for {func._schema.name}")

@@ -7,6 +7,8 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}
 """By qualified name, such as aten::add, or with an overload, such as aten::max.dim."""
+REGISTERED: set[Callable[..., Any]] = set()
+"""The rules that users gave."""
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:

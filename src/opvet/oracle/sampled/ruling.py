@@ -1,0 +1,175 @@
+"""The sampled model's verdict on one tensor, from as few runs as will settle it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.dtypes import Array, DType
+from opvet.oracle.sampled.comparison import Comparison, Excess, Leeway
+from opvet.oracle.sampled.imitations import Deviation, Imitations
+from opvet.oracle.sampled.pools import mean_square, most_mean_square
+from opvet.oracle.sampled.run import Part
+
+_STAGES = {2: np.inf, 4: 6, 8: 3, 16: 1.5, 32: 1}
+"""After so many runs, an error that is so many times its limit needs no more to be believed."""
+_MOST_ELEMENTS = 100_000_000
+"""Over all the runs that are kept."""
+_FEWEST_TRIES, _MOST_TRIES = 8, 16
+"""Of the decisions in doubt, before a kernel fails."""
+_CANCELLING_STEPS = 16
+
+
+@dataclass
+class Ruling:
+    want: Array
+    """The right values, with NaN where the model has no opinion."""
+    judged: int
+    resolution: float | None
+    """The smallest relative error that it would see. None if the right values are all zero."""
+    excess: Excess | None = None
+    non_finite: Array | None = None
+    """Marks the elements that should be finite and are not, or the reverse."""
+
+    @property
+    def passes(self) -> bool:
+        return self.excess is None and self.non_finite is None
+
+    @property
+    def blind(self) -> bool:
+        """Whether a tensor of zeros might pass as well."""
+        return self.resolution is not None and not self.resolution < 1
+
+
+@dataclass
+class SampledTest:
+    """Holds one of a kernel's tensors to the imitations of the reference.
+
+    Limits widen as runs are added. So a kernel passes as soon as it is within them, which a sound
+    one mostly is after two runs, and fails only once more runs would not excuse it.
+    """
+
+    imitations: Imitations
+    part: Part
+    got: Array
+    dtype: DType
+    leeway: Leeway
+    among: Array
+    """Marks the elements to judge."""
+    outright: Array | None = None
+    """Marks those outside their radius, which allows for jumps already. So they must be excused
+    by the smooth errors, or as another algorithm's."""
+
+    def __post_init__(self) -> None:
+        self._want = self.imitations.precise.tensors[self.part]
+        self._traits = self.imitations.traits(self.part)
+
+    @np.errstate(all="ignore")
+    def rule(self) -> Ruling:
+        imitations, want, got = self.imitations, self._want, self.got
+        errors = got - want if self.dtype.inexact else (got != want) * (np.abs(want) + 1.0)
+        elements = sum(values.size for values in imitations.precise.tensors.values())
+        counts = [count for count in _STAGES if count <= 8 or count * elements <= _MOST_ELEMENTS]
+        for count in counts:
+            tries = (1 if count == counts[0] else min(count, _MOST_TRIES)) * self._traits.jumps
+            smooth, jumps = imitations.smooth(count), imitations.jumps(tries)
+            kept = [np.isfinite(run.tensors[self.part]) for run in (*smooth, *jumps)]
+            steady = self.among & np.logical_and.reduce(kept)
+            known = steady & np.isfinite(want) & np.isfinite(errors)
+            non_finite = self._non_finite(steady, [*smooth, *jumps])
+            comparison, excess = self._compare(errors, known, smooth, jumps, count == counts[0])
+            if not excess and (non_finite is None or count > counts[0]):
+                break
+            # A few runs tell much of the whole tensor, and little of its worst element.
+            enough = _STAGES[count] ** (1 if excess and excess.broad else 3)
+            if excess and excess.ratio > enough and not (jumps and tries < _FEWEST_TRIES):
+                break
+        resolution = self._resolution(comparison, known)
+        want = np.where(known, want, np.nan)
+        return Ruling(want, comparison.judged(), resolution, excess, non_finite)
+
+    def _non_finite(self, steady: Array, runs: Sequence[Deviation]) -> Array | None:
+        imitations, want, got = self.imitations, self._want, self.got
+        # An overflow, or an infinity that a result shows, may spread further in another algorithm.
+        if any(run.overflowed for run in runs) or not self.dtype.inexact:
+            return None
+        results = (each for part, each in imitations.precise.tensors.items() if not part.backward)
+        finite = imitations.finite_inputs
+        contained = finite or all(np.isfinite(each).all() for each in results)
+        fits = np.abs(want) < self.dtype.largest / 2
+        wrong = steady & fits & ~np.isfinite(got) & contained
+        if finite and not (self.part.backward or any(run.underflowed for run in runs)):
+            wrong |= steady & np.isinf(want) & np.isfinite(got)
+        return wrong if wrong.any() else None
+
+    def _compare(
+        self,
+        errors: Array,
+        known: Array,
+        smooth: Sequence[Deviation],
+        jumps: Sequence[Deviation],
+        first: bool,
+    ) -> tuple[Comparison, Excess | None]:
+        deviations = [[run.tensors[self.part] for run in runs] for runs in (smooth, jumps)]
+
+        def under(beside: Array | None) -> tuple[Comparison, Excess | None]:
+            comparison = Comparison(self._want, self.dtype, self.leeway, known, beside, *deviations)
+            excess = comparison.excess(errors, self.outright)
+            if excess and (shift := self._shift(known)) is not None and shift.any():
+                # The kernel may have rounded all of the constants, or some.
+                share = np.vdot(shift, np.where(known, errors, 0)).real / np.vdot(shift, shift).real
+                if not comparison.excess(errors - np.clip(share, 0, 1) * shift, self.outright):
+                    return comparison, None
+            return comparison, excess
+
+        usual = under(None if self.outright is None else np.zeros(()))
+        if not usual[1] or not self.dtype.inexact or (first and self.outright is None):
+            return usual
+        # Another algorithm may reach a small value through larger ones, but only along the axes
+        # that the reference mixes. Those are costly to find, so first see whether it could help.
+        squares = np.square(np.where(known, np.abs(self._want), 0), dtype=float)
+        if (generous := under(most_mean_square(squares) + self._cancelling()))[1]:
+            return generous
+        axes = self.imitations.mixed.get(self.part, ())
+        return under(mean_square(squares, axes) + self._cancelling()) if axes else usual
+
+    def _cancelling(self) -> float:
+        """A gradient may be a difference of terms as large as the results, in the working type."""
+        imitations = self.imitations
+        if not (self.part.backward and imitations.upstream):
+            return 0
+
+        def square(values: Array) -> float:
+            return float(np.square(np.abs(values), dtype=float).sum(where=np.isfinite(values)))
+
+        terms = sum(
+            square(imitations.precise.tensors[Part(False, position)] * upstream)
+            for position, upstream in enumerate(imitations.upstream)
+            if upstream is not None
+        )
+        given = imitations.inputs[self.part.position]
+        share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
+        return terms / max(square(given), given.size) * share**2
+
+    def _shift(self, known: Array) -> Array | None:
+        if not (self.imitations.arithmetic.stepwise and self._traits.constants):
+            return None
+        shift = self.imitations.rounded_constants.tensors[self.part]
+        return np.where(known & np.isfinite(shift), shift, 0)
+
+    def _resolution(self, comparison: Comparison, known: Array) -> float | None:
+        want, finite = self._want, np.isfinite(self._want) & self.among
+        if not self.dtype.inexact:
+            return 0.0 if known.any() else np.inf
+        size = float(np.abs(want).max(where=finite, initial=0))
+        # The precise run has rounding errors too, and where terms cancel they are all that is left.
+        own = min(64 * float(np.finfo(want.dtype).eps) / self.imitations.arithmetic.unit, 4)
+        if size <= max(4 * self.dtype.smallest, own * comparison.noise()):
+            return None
+        if 2 * np.count_nonzero(known) < np.count_nonzero(finite):
+            return np.inf
+        resolution = comparison.resolution()
+        if (shift := self._shift(known)) is not None:
+            right = np.where(known, want, 0) / size
+            resolution += float(abs(np.vdot(right, shift / size)) / np.vdot(right, right).real)
+        return resolution

@@ -1,0 +1,33 @@
+"""What a front end supplies: one run of a reference under a given noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opvet.dtypes import Array, DType
+from opvet.oracle.noise import Noise, Traits
+
+
+class Part(NamedTuple):
+    """One tensor of an answer: a result, or the gradient of an input."""
+
+    backward: bool
+    position: int
+
+
+@dataclass
+class Run:
+    tensors: dict[Part, Array]
+    declared: Sequence[DType | None]
+    """For each result, the type that the reference gave it."""
+    differentiable: Sequence[bool]
+    """For each result, whether it has a gradient."""
+    forward: Traits = field(default_factory=Traits)
+    backward: Traits = field(default_factory=Traits)
+
+
+Upstream = Sequence[Array | None]
+"""A gradient for each result that has one."""
+
+Imitator = Callable[[Sequence[Array], Upstream | None, Noise], Run]
+"""Runs a reference on these inputs, and backward too if there is an upstream gradient."""
