@@ -103,7 +103,7 @@ def agree(evaluate, reference, precise, inputs, dtype):
     ]
     for estimate, truth in zip([*evaluation.outputs, *slopes], truths, strict=True):
         bounds = Bounds(estimate, dtype, Demands())
-        assert bounds.judged >= len(points) // 2
+        assert np.mean(bounds.decided) >= 0.5
         assert bounds.violations(nearest(truth, dtype)) is None
         # The bound also has to be worth something.
         off = [value + (abs(value) + 1) * 2000 * dtype.unit for value in truth]
@@ -168,7 +168,7 @@ def test_row_operator_and_its_gradient(evaluate, name, dtype):
     estimates = [*evaluation.outputs, *evaluation.gradients([upstream]).estimates]
     for estimate, truth in zip(estimates, (values, slopes), strict=True):
         bounds = Bounds(estimate, dtype, Demands())
-        assert bounds.judged == len(truth)
+        assert np.all(bounds.decided)
         assert bounds.violations(nearest(truth, dtype)) is None
         off = [value + (abs(value) + 1) * 2000 * dtype.unit for value in truth]
         assert bounds.violations(nearest(off, dtype)).all()
@@ -192,7 +192,7 @@ def test_correctly_rounded_row_operator_always_passes(evaluate, row, dtype, name
     }[name]
     (estimate,) = evaluate(lambda x: CATALOGUE[name].reference(x, axis=0), row, dtype=dtype).outputs
     bounds = Bounds(estimate, dtype, Demands())
-    assert bounds.judged == len(truth)
+    assert np.all(bounds.decided)
     assert bounds.violations(nearest(truth, dtype).reshape(estimate.value.shape)) is None
 
 

@@ -11,7 +11,7 @@ from opvet.oracle import Bounds, Demands
 
 def passes(estimate, got, dtype=FLOAT32):
     bounds = Bounds(estimate, dtype, Demands())
-    assert bounds.judged
+    assert np.all(bounds.decided)
     return bounds.violations(dtype.round(got).reshape(estimate.value.shape)) is None
 
 

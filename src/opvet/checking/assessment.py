@@ -143,8 +143,15 @@ class Assessor:
         leeway = leeway_for(stored if coarser else self.dtype, self.part.backward, excusing)
         if self.own:
             return replace(leeway.times(6), local=False)
-        # Extreme values stress each algorithm in its own way, which the radius knows better.
-        return leeway.times(4) if role is Role.HARD and not excusing else leeway
+        if excusing:
+            return leeway
+        if self.expectation.has_radius:
+            # It knows which functions are accurate only absolutely, and has judged them.
+            working = standard.arithmetic(loose=False).working
+            leeway = replace(leeway, absolute=leeway_for(working, False, False).floor)
+        # Extreme values stress each algorithm in its own way.
+        wider = 4 if self.dtype.half or coarser else 16
+        return leeway.times(wider) if role is Role.HARD else leeway
 
     def _sampled(self, leeway: Leeway, among: Array, outright: Array | None = None) -> Ruling:
         def by(imitations: Imitations) -> Ruling:

@@ -193,7 +193,7 @@ def _cost(prepare: Prepare, dtype: DType, form: Form) -> tuple[int, int]:
     problem = _problem(form, dtype)
     noise = Noise(arithmetic_for(FLOAT32))
     traits = prepare(problem, form.attributes).imitate(problem.inputs, None, noise).forward
-    return traits.steps, traits.elements
+    return traits.steps, traits.elements + problem.elements
 
 
 def _from_example(

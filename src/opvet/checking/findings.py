@@ -172,7 +172,7 @@ def beyond_rounding(got: Array, dtype: DType, ruling: Ruling, subject: str, part
         test = f"abs({lean}) <= {excess.limit!r}"
     else:
         where = "" if want.size == got.size else f" in [{box}]"
-        if want.size == 1 or not np.isfinite(error):
+        if want.size == 1 or not error < 100:
             allowed = f"rounding explains an error of {excess.limit:.2g}"
             summary = f"{subject} is wrong{where * (want.size > 1)}; {allowed}"
         else:

@@ -101,6 +101,8 @@ class Judge:
                 continue
             part = Part(True, position)
             findings += self._values(case, expectation, part, values[position], dtypes[0], subject)
+        if not expectation.has_radius:
+            self.backward.reference_error = expectation.precise.backward_error
         if (
             not findings
             and len(values) == len(case.problem.differentiable)
@@ -109,7 +111,7 @@ class Judge:
             budget = (
                 expectation.loose if expectation.standard.has_loose_budget else expectation.tight
             )
-            findings += _ties(case, budget.gradients.evenly_split, values)
+            findings += _ties(case, expectation, budget.gradients.evenly_split, values)
         return findings
 
     def _values(
@@ -168,7 +170,10 @@ class Judge:
 
 
 def _ties(
-    case: Case, even: Sequence[Estimate | None] | None, got: dict[int, Array]
+    case: Case,
+    expectation: Expectation,
+    even: Sequence[Estimate | None] | None,
+    got: dict[int, Array],
 ) -> Iterator[Finding]:
     """Any split of a gradient between equal inputs is right, but the shares must add up."""
     estimates = [estimate for position in got if even and (estimate := even[position])]
@@ -189,8 +194,12 @@ def _ties(
         radii = pooled([e.value * 0 if e.radius is None else e.radius for e in estimates])
         counts = np.bincount(group)
         allowed = radii + sizes * (4 * dtype.unit + counts * 2.0**-53) + counts * dtype.smallest
-        wrong = np.flatnonzero(np.abs(have - want) > allowed)
-    for worst in wrong[:1]:
+        wrong = np.abs(have - want) > allowed
+        if wrong.any() and expectation.native:
+            # The reference's own framework may break a tie with its padding, say, in another way.
+            theirs = pooled([expectation.native[Part(True, position)] for position in got])
+            wrong &= np.abs(have - theirs) > allowed
+    for worst in np.flatnonzero(wrong)[:1]:
         level = levels[worst]
         summary = (
             f"the gradients of the {counts[worst]} elements equal to {number(level, dtype)} add up"

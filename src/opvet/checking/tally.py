@@ -72,6 +72,8 @@ class Tally:
     """Whether any result needed the loose budget."""
     in_norm: bool = False
     """Whether any was accurate only in norm."""
+    reference_error: Exception | None = None
+    """What the reference raised in this pass alone."""
     misses: dict[int, list[Miss]] = field(default_factory=lambda: defaultdict(list))
     """The results that needed the loose budget, by tensor."""
     sharpness: dict[str, Sharpness] = field(default_factory=lambda: defaultdict(Sharpness))

@@ -221,6 +221,8 @@ def _evidence(record: Record) -> dict[str, Any]:
         evidence["backward"] = _tally(judge.backward, record.dtype)
     elif record.no_gradient or judge.backward.cases:
         reason = record.no_gradient or "the reference decides no element of a gradient"
+        if (error := judge.backward.reference_error) and not record.no_gradient:
+            reason = f"the reference has no gradient ({describe_error(error)})"
         evidence["backward_not_judged"] = reason
     return evidence
 

@@ -128,13 +128,13 @@ class Bounds:
     @np.errstate(all="ignore")
     def resolution(self) -> float | None:
         """The relative error that half of the decided elements would show. None if all are zero."""
+        if not self.dtype.inexact:
+            return None if not self.value.size else 0.0 if some(self.decided) else np.inf
         telling = np.isfinite(self.value) & (np.abs(self.value) > 4 * self.dtype.smallest)
         if not some(telling):
             return None
-        if not self.dtype.inexact:
-            return 0.0 if some(self.decided) else np.inf
         relative = (self.allowed / np.abs(self.value))[telling & self.decided]
-        return float(np.median(relative)) if relative.size else np.inf
+        return max(float(np.median(relative)), 2 * self.dtype.unit) if relative.size else np.inf
 
     def miscounted(self, got: Array) -> Array:
         """Marks exact whole numbers that came out as others: a term was lost, not rounded."""

@@ -127,6 +127,8 @@ class Evaluation:
         self, upstream: Sequence[Array | None]
     ) -> tuple[list[Estimate | None], Traits]:
         """The gradients of a run with noise, which needs no care at kinks and ties."""
+        assert self._sweep.noise
+        self._sweep.noise.backward = True
         with sweeping(Sweep(backward=True, noise=self._sweep.noise, split_ties=True)) as sweep:
             return self._pull(upstream), sweep.traits
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT32, Array, DType
-from opvet.oracle.arithmetic import FLUSH, TF32, Arithmetic
+from opvet.oracle.arithmetic import TF32, Arithmetic
 
 # Drawing fresh numbers would cost more than most references. A prime length fits no shape.
 _TABLE_LENGTH = 131_071
@@ -58,6 +58,8 @@ class Noise:
         self._random = random.Random(seed)
         self._density = self._random.uniform(0.85, 1.15)
         self.overflowed = self.underflowed = False
+        self.backward = False
+        """A kernel's backward pass takes other steps than autograd's, so none counts as exact."""
 
     def _uniform(self, like: Array) -> Array:
         def draw() -> Array:
@@ -96,7 +98,7 @@ class Noise:
             return values
         if dtype.precision >= FLOAT32.precision:
             out = self.scaled(values, _ONE_STEP * dtype.unit)
-        elif self.gain == 1 and values.dtype.kind == "f":
+        elif self.gain == 1 and values.dtype.kind == "f" and not self.backward:
             out = self._on_another_grid(values, dtype, exact_if_it_fits)
         else:
             out = self.scaled(values, _ONE_ROUNDING * dtype.unit)
@@ -122,16 +124,13 @@ class Noise:
             beyond = (size > dtype.largest) & (size < np.inf)
             self.overflowed |= bool(beyond.any())
             values[beyond] *= np.inf
-        if not size.min() >= dtype.smallest_normal:
-            subnormal = (size < dtype.smallest_normal) & (size > 0)
-            if subnormal.any():
-                self.underflowed = True
-                small = values[subnormal]
-                if FLUSH in self.arithmetic.properties and not dtype.half:
-                    values[subnormal] = 0
-                else:
-                    error = np.minimum(np.abs(small), dtype.smallest)
-                    values[subnormal] = dtype.round(self.moved(small, error / 2))
+        # Near the end of float32's range chips flush, and 1 / (1 + exp(-x)) overflows to zero.
+        flushes = dtype.max_exponent >= FLOAT32.max_exponent
+        least = dtype.smallest_normal * (256 if flushes else 1)
+        if not size.min() >= least and (small := (size < least) & (size > 0)).any():
+            self.underflowed = True
+            error = np.minimum(size[small], dtype.smallest) / 2
+            values[small] = 0 if flushes else dtype.round(self.moved(values[small], error))
         return values
 
     def sum_error(self, terms: Any, dtype: DType) -> Any:
@@ -158,10 +157,3 @@ class Noise:
         if TF32 not in arithmetic.properties or arithmetic.stored is not FLOAT32:
             return values
         return self.scaled(values * (1 - self.gain * _TF32_STEP / 3), _TF32_STEP / 2)
-
-    def nudged(self, values: Array) -> Array:
-        """An input, moved just enough to break its ties and to step off a kink."""
-        if values.dtype.kind not in "fc":
-            return values
-        size = np.where(np.isfinite(values), np.abs(values), 0) * self.arithmetic.unit
-        return self.moved(values.astype(np.result_type(values, float)), size + 2.0**-100)

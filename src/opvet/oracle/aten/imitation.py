@@ -17,10 +17,11 @@ from opvet.oracle.aten.native import OnTheCpu, each, on_cpu
 from opvet.oracle.aten.recorder import refuse_random
 from opvet.oracle.aten.steps import Kind, Profile
 from opvet.oracle.aten.twins import Twins, is_real, wide_type
-from opvet.oracle.noise import Noise
+from opvet.oracle.noise import Noise, Traits
 
 _MOST_SHAKEN = 1 << 14
 """In a product, shaking the other operands is enough if the largest has more elements."""
+_FEWEST_KEYS, _WIDEST_HEAD = 8, 512
 
 
 @dataclass
@@ -77,6 +78,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
                 yield
         finally:
             torch._C._set_mkldnn_enabled(fused)
+
+    def turn_back(self, traits: Traits) -> None:
+        self.traits, self._noise.backward = traits, True
 
     def tensor(self, values: Array, dtype: DType) -> Tensor:
         if not dtype.inexact:
@@ -243,8 +247,12 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             # The inputs' own half type need not be kept to, unless the reference casts to it.
             meant = declared is not arithmetic.stored or (step and step.profile.name == "_to_copy")
             return declared if meant or arithmetic.stepwise else FLOAT32
-        # Matrix units take the half type, whatever the reference has widened its operands to.
-        if step and step.profile.kind is Kind.PRODUCT and step.varies and arithmetic.stepwise:
+        # Whatever the reference has widened them to, matrix units take the half type, and a
+        # backward pass starts from results that were saved in it.
+        halved = (
+            step and step.varies and (step.profile.kind is Kind.PRODUCT or self._noise.backward)
+        )
+        if halved and arithmetic.stepwise:
             return arithmetic.stored
         return self._working(dtype)
 
@@ -274,7 +282,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
     def _result(self, step: _Step, wide: Tensor, dtype: torch.dtype, terms: int) -> Tensor:
         noise, profile = self._noise, step.profile
-        if dtype.itemsize == 1 and not self.backward:
+        if dtype.itemsize == 1 and not noise.backward:
             # Rounding to eight bits is the purpose of such a cast, so no kernel may leave it out.
             return wide.to(dtype).to(wide.dtype)
         if not noise.gain:
@@ -299,9 +307,22 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             elif profile.name == "_softmax":
                 # The shifted logits and their exponentials may each be stored.
                 values = noise.scaled(values, held.unit * 0.75)
+            elif profile.name == "_softmax_backward_data":
+                values = values + self._from_the_saved_result(step, held)
             return noise.rounded(values, held, profile.kind in (Kind.MOVE, Kind.BASIC))
 
         return _changed(wide, change)
+
+    def _from_the_saved_result(self, step: _Step, held: DType) -> Array:
+        """Fused attention takes each row's mean gradient from its result, as it was rounded."""
+        gradient, weights, axis = *map(self.values, step.args[:2]), step.args[2]
+        squares = np.square(np.nan_to_num(gradient, posinf=0, neginf=0))
+        # A few keys tell little of the size of the terms.
+        few = not squares.ndim or squares.shape[axis] < _FEWEST_KEYS
+        size = np.sqrt(squares.mean(None if few else axis, keepdims=True))
+        size = size * np.sqrt(np.square(weights).sum(axis if weights.ndim else None, keepdims=True))
+        unit = held.unit if held.half else self._noise.sum_error(_WIDEST_HEAD, held)
+        return np.asarray(weights * self._noise.moved(np.zeros_like(size), size * unit))
 
 
 def _checksum(so_far: int | None, results: Sequence[Tensor], profile: Profile) -> int | None:

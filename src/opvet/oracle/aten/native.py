@@ -33,7 +33,11 @@ class OnTheCpu(QuickMode):  # type: ignore[no-untyped-call]
 
     def __init__(self) -> None:
         super().__init__()
-        self.traits, self.backward = Traits(), False
+        self.traits = Traits()
+
+    def turn_back(self, traits: Traits) -> None:
+        """The steps from here on are those of the backward pass."""
+        self.traits = traits
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -76,17 +76,19 @@ class TorchReference(Reference):
         run = Run(found, declared, tracked, forward=mode.traits)
         if upstream is None:
             return run
-        mode.traits, mode.backward = run.backward, True
+        mode.turn_back(run.backward)
         parts = zip(results, upstream, declared, tracked, strict=True)
         roots = [(r, mode.tensor(u, d)) for r, u, d, t in parts if t and u is not None]
         wanted = [leaves[position] for position in self.differentiable]
-        gradients: Sequence[Tensor | None] = [None] * len(wanted)
+        gradients: Sequence[Tensor] = list(map(torch.zeros_like, wanted))
         if roots:
             ends, seeds = zip(*roots, strict=True)
-            with mode.running():
-                gradients = torch.autograd.grad(ends, wanted, seeds, allow_unused=True)
-        for position, leaf, each in zip(self.differentiable, wanted, gradients, strict=True):
-            found[Part(True, position)] = mode.values(
-                torch.zeros_like(leaf) if each is None else each
-            )
+            try:
+                with mode.running():
+                    gradients = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+            except RuntimeError as error:
+                # A step has no derivative, or the reference overwrote what autograd had saved.
+                gradients, run.backward_error = [leaf * np.nan for leaf in wanted], error
+        for position, gradient in zip(self.differentiable, gradients, strict=True):
+            found[Part(True, position)] = mode.values(gradient)
         return run

@@ -1,7 +1,7 @@
 """Comparing a kernel's error with the errors of imitations, pool by pool."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,11 +27,14 @@ class Leeway:
     """The relative error in norm that passes however small theirs is."""
     lean: float
     """The same, for the part of the error that is in proportion to the right values."""
+    absolute: float = 0
+    """The error that passes in any element, as a part of the whole tensor's typical size."""
     local: bool = True
     """Whether slices, tiles and elements are judged too, or only the whole."""
 
     def times(self, factor: float) -> "Leeway":
-        return Leeway(self.margin * factor, self.floor * factor, self.lean * factor, self.local)
+        floor, lean = self.floor * factor, self.lean * factor
+        return replace(self, margin=self.margin * factor, floor=floor, lean=lean)
 
 
 def leeway_for(dtype: DType, backward: bool, excusing: bool) -> Leeway:
@@ -84,7 +87,7 @@ class Comparison:
     ) -> None:
         self._leeway, self._known = leeway, known
         # Squares of the values themselves may leave the range of a float64.
-        self._scale = float(np.abs(want).max(where=known, initial=0)) or 1.0
+        self._scale = max(float(np.abs(want).max(where=known, initial=0)), dtype.smallest)
         self._want = self._scaled(want)
         self._smooth, self._jumps = self._stacked(smooth), self._stacked(jumps)
         self._squares = squares = _squared(self._want)
@@ -92,6 +95,7 @@ class Comparison:
             least_mean_square(squares) if beside is None else beside / self._scale / self._scale
         )
         least = (2 * dtype.smallest / self._scale) ** 2 if dtype.inexact else 0
+        least += leeway.absolute**2 * squares.sum() / max(int(np.count_nonzero(known)), 1)
         self._floor = np.where(known, np.maximum(squares, beside) * leeway.floor**2 + least, 0)
         self._whole = Pooling(want.shape, want.shape)
         self._elements = Pooling(want.shape, (1,) * want.ndim)

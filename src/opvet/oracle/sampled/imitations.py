@@ -9,11 +9,12 @@ import numpy as np
 from opvet.dtypes import Array
 from opvet.oracle.arithmetic import Arithmetic
 from opvet.oracle.noise import Noise, Traits
-from opvet.oracle.sampled.mixing import mixed_axes
+from opvet.oracle.sampled.mixing import Axes, Mixing, find_mixing, levelled
 from opvet.oracle.sampled.run import Imitator, Part, Run, Upstream
 
 _JUMP_GAIN = 4
 """A decision is in doubt if this many times the noise can flip it."""
+_NUDGE = np.float64(2.0**-44)
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Imitations:
         self.finite_inputs = all(np.isfinite(values).all() for values in inputs)
         self._smooth: list[Deviation] = []
         self._jumps: list[Deviation | None] = []
+        self._nudged: list[Deviation] = []
+        self._levelled: dict[bool, dict[Part, Array]] = {}
 
     def traits(self, part: Part) -> Traits:
         forward, backward = self.precise.forward, self.precise.backward
@@ -54,10 +57,9 @@ class Imitations:
         )
 
     @np.errstate(all="ignore")
-    def _deviation(self, noise: Noise, nudged: bool = False) -> Deviation:
-        inputs = list(map(noise.nudged, self.inputs)) if nudged else self.inputs
+    def _deviation(self, noise: Noise, inputs: Sequence[Array] | None = None) -> Deviation:
         try:
-            run = self._imitator(inputs, self.upstream, noise)
+            run = self._imitator(inputs or self.inputs, self.upstream, noise)
         except Exception:
             # The noise took a step out of its domain, as it may a kernel's.
             run = Run({}, (), (), Traits(decisions=None))
@@ -82,11 +84,11 @@ class Imitations:
         """What flipping the decisions in doubt does, in those of `count` tries that flip any.
 
         Each try adds up two runs with strong and opposite noise. What is linear in the noise
-        cancels, and the jumps remain. Later tries also break the ties of the inputs themselves.
+        cancels, and the jumps remain.
         """
         while (seed := len(self._jumps)) < count:
             up, down = (
-                self._deviation(Noise(self.arithmetic, 1000 + seed, gain), nudged=seed > 0)
+                self._deviation(Noise(self.arithmetic, 1000 + seed, gain))
                 for gain in (_JUMP_GAIN, -_JUMP_GAIN)
             )
             tensors = {part: up.tensors[part] + down.tensors[part] for part in up.tensors}
@@ -94,36 +96,70 @@ class Imitations:
             self._jumps.append(Deviation(tensors, up.overflowed) if flipped else None)
         return [each for each in self._jumps[:count] if each]
 
+    @np.errstate(all="ignore")
+    def at_ties(self, part: Part, count: int) -> Array:
+        """Marks the elements that depend on how an exact tie or kink of the inputs is taken."""
+        while (seed := len(self._nudged)) < count:
+            nudge = Noise(self.arithmetic, seed // 2, (-1) ** seed)
+            inputs = [
+                nudge.moved(
+                    v.astype(float), np.nan_to_num(np.abs(v), posinf=0) * _NUDGE + _NUDGE**3
+                )
+                if v.dtype.kind == "f"
+                else v
+                for v in self.inputs
+            ]
+            self._nudged.append(self._deviation(Noise(self.arithmetic), inputs))
+        want = np.abs(self.precise.tensors[part]).astype(float)
+        smooth = _NUDGE**0.5 * want.max(where=np.isfinite(want), initial=0)
+        moved = [~(np.abs(run.tensors[part]) <= smooth) for run in self._nudged[:count]]
+        return np.asarray(np.logical_or.reduce([np.zeros(want.shape, bool), *moved]))
+
     @cached_property
     def rounded_constants(self) -> Deviation:
         """What holding the reference's constants in the half type does. That is not random."""
         return self._deviation(Noise(self.arithmetic, rounds_constants=True))
 
+    @property
+    def _operands(self) -> list[Array]:
+        return [*(values for values in self.upstream or () if values is not None), *self.inputs]
+
+    def _precisely(self, operands: Sequence[Array]) -> dict[Part, Array]:
+        pending = iter(operands)
+        upstream = [None if values is None else next(pending) for values in self.upstream or ()]
+        try:
+            return self._imitator(list(pending), upstream or None, Noise(self.arithmetic)).tensors
+        except Exception:
+            return {}
+
     @cached_property
     @np.errstate(all="ignore")
-    def mixed(self) -> dict[Part, tuple[int, ...]]:
+    def _mixing(self) -> Mixing:
+        return find_mixing(self._precisely, self._operands)
+
+    def mixed(self, part: Part) -> Axes:
         """The axes that the reference mixes. Finding them takes many runs."""
-        upstream = self.upstream or ()
-        given = [values for values in upstream if values is not None]
+        return self._mixing.parts.get(part, ())
 
-        def run(operands: Sequence[Array]) -> dict[Part, Array]:
-            pending = iter(operands)
-            gradients = [None if values is None else next(pending) for values in upstream]
-            try:
-                noise = Noise(self.arithmetic)
-                return self._imitator(list(pending), gradients or None, noise).tensors
-            except Exception:
-                return {}
-
-        return mixed_axes(run, [*given, *self.inputs], len(given))
+    @np.errstate(all="ignore")
+    def levelled(self, everywhere: bool) -> dict[Part, Array]:
+        """The answer if no operand were small along the axes that are mixed, or along any."""
+        if everywhere not in self._levelled:
+            self._levelled[everywhere] = self._precisely(
+                [
+                    levelled(values, None if everywhere else self._mixing.operands.get(i, ()))
+                    for i, values in enumerate(self._operands)
+                ]
+            )
+        return self._levelled[everywhere]
 
     def combines(self, part: Part) -> bool:
         """Whether the reference sums or recurs, so that a kernel may take another way."""
-        return self.traits(part).sums or bool(self.mixed.get(part))
+        return self.traits(part).sums or bool(self.mixed(part))
 
     def spoiled(self, part: Part) -> Array:
         """Marks the elements that an infinity in an input may reach in another algorithm."""
         lost = ~np.isfinite(self.precise.tensors[part])
         if self.finite_inputs or not lost.any():
             return np.zeros_like(lost)
-        return np.broadcast_to(lost.any(self.mixed.get(part, ()), keepdims=True), lost.shape)
+        return np.broadcast_to(lost.any(self.mixed(part), keepdims=True), lost.shape)

@@ -1,22 +1,33 @@
-"""Which axes of an answer the reference mixes, as a convolution does time and not its batch."""
+"""Which axes a reference mixes, as a convolution does time and not its batch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from opvet.dtypes import Array
+from opvet.oracle.sampled.pools import mean_square
 from opvet.oracle.sampled.run import Part
 
-_MOST_PROBED = 4
+Axes = tuple[int, ...]
+Runner = Callable[[Sequence[Array]], dict[Part, Array]]
+"""Runs the reference precisely on its operands: the upstream gradients, and then the inputs."""
+
+_MOST_PROBED = 6
 
 
-def mixed_axes(
-    run: Callable[[Sequence[Array]], dict[Part, Array]], operands: Sequence[Array], first: int
-) -> dict[Part, tuple[int, ...]]:
-    """Find them by changing one slice of an operand, and then the next one.
+@dataclass
+class Mixing:
+    parts: dict[Part, Axes]
+    operands: dict[int, Axes]
+    """Of the operands that were probed."""
 
-    An axis is kept apart if, for some operand, the two changes reach different places along it.
-    The `first` operands are probed, and the first few others.
+
+def find_mixing(run: Runner, operands: Sequence[Array]) -> Mixing:
+    """Change one slice of an operand, and then the next one.
+
+    If the two changes reach different places along an axis of the answer, the reference keeps
+    that axis apart, and so it does the operand's.
     """
     rng = np.random.default_rng(0)
 
@@ -29,34 +40,48 @@ def mixed_axes(
     real = [i for i, values in enumerate(operands) if values.dtype.kind in "fc"]
     base = [stirred(values, 0.01) if i in real else values for i, values in enumerate(operands)]
     usual = run(base)
-    mixed = {
-        part: {axis for axis, size in enumerate(values.shape) if size > 1}
-        for part, values in usual.items()
-    }
 
     def reach(position: int, axis: int, index: int) -> dict[Part, Array]:
         changed, where = base[position].copy(), (slice(None),) * axis + (index,)
         changed[where] = stirred(changed[where], 0.1)
         other = run([*base[:position], changed, *base[position + 1 :]])
         return {
-            part: np.abs(other[part] - values) > 0
+            part: (other[part] != values) & np.isfinite(values)
             for part, values in usual.items()
             if part in other and other[part].shape == values.shape
         }
 
-    for position in real[: first + _MOST_PROBED]:
-        for axis, size in enumerate(base[position].shape):
-            if size < 2 or not any(mixed.values()):
-                continue
-            middle = (size - 1) // 2
-            reaches = reach(position, axis, middle), reach(position, axis, middle + 1)
-            for part in reaches[0].keys() & reaches[1].keys():
-                one, two = (each[part] for each in reaches)
-                mixed[part] = {along for along in mixed[part] if not _apart(one, two, along)}
-    return {part: tuple(sorted(axes)) for part, axes in mixed.items()}
+    mixing = Mixing({part: _long_axes(values) for part, values in usual.items()}, {})
+    for position in real[:_MOST_PROBED]:
+        mixing.operands[position] = ()
+        for axis in _long_axes(base[position]):
+            middle = (base[position].shape[axis] - 1) // 2
+            first, second = reach(position, axis, middle), reach(position, axis, middle + 1)
+            apart = {p: _axes_apart(first[p], second[p]) for p in first.keys() & second.keys()}
+            for part, axes in apart.items():
+                mixing.parts[part] = tuple(a for a in mixing.parts[part] if a not in axes)
+            if not any(axes for part, axes in apart.items() if not part.backward):
+                mixing.operands[position] += (axis,)
+    return mixing
 
 
-def _apart(first: Array, second: Array, along: int) -> bool:
-    others = tuple(axis for axis in range(first.ndim) if axis != along)
-    first, second = np.asarray(first.any(others)), np.asarray(second.any(others))
-    return bool(first.any() and second.any() and not (first & second).any())
+def _long_axes(values: Array) -> Axes:
+    return tuple(axis for axis, size in enumerate(values.shape) if size > 1)
+
+
+def _axes_apart(first: Array, second: Array) -> list[int]:
+    def apart(along: int) -> bool:
+        others = tuple(axis for axis in range(first.ndim) if axis != along)
+        one, two = np.asarray(first.any(others)), np.asarray(second.any(others))
+        return bool(one.any() and two.any() and not (one & two).any())
+
+    return list(filter(apart, range(first.ndim)))
+
+
+def levelled(values: Array, axes: Axes | None) -> Array:
+    """Raise the small values to the size of their neighbours along these axes, or along all."""
+    if values.dtype.kind != "f" or not values.size:
+        return values
+    sizes = np.where(np.isfinite(values), np.abs(values), 0).astype(float)
+    level = np.sqrt(mean_square(sizes * sizes, _long_axes(values) if axes is None else axes))
+    return np.asarray(np.copysign(np.maximum(sizes, level), values))

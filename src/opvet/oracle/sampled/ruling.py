@@ -75,6 +75,8 @@ class SampledTest:
             smooth, jumps = imitations.smooth(count), imitations.jumps(tries)
             kept = [np.isfinite(run.tensors[self.part]) for run in (*smooth, *jumps)]
             steady = self.among & np.logical_and.reduce(kept)
+            if tries > 1:
+                steady = steady & ~imitations.at_ties(self.part, min(tries, _FEWEST_TRIES))
             known = steady & np.isfinite(want) & np.isfinite(errors)
             non_finite = self._non_finite(steady, [*smooth, *jumps])
             comparison, excess = self._compare(errors, known, smooth, jumps, count == counts[0])
@@ -127,14 +129,31 @@ class SampledTest:
             return usual
         # Another algorithm may reach a small value through larger ones, but only along the axes
         # that the reference mixes. Those are costly to find, so first see whether it could help.
-        squares = np.square(np.where(known, np.abs(self._want), 0), dtype=float)
-        if (generous := under(most_mean_square(squares) + self._cancelling()))[1]:
-            return generous
-        axes = self.imitations.mixed.get(self.part, ())
-        return under(mean_square(squares, axes) + self._cancelling()) if axes else usual
+        generous = under(self._beside(known, everywhere=True))
+        return generous if generous[1] else under(self._beside(known, everywhere=False))
 
-    def _cancelling(self) -> float:
-        """A gradient may be a difference of terms as large as the results, in the working type."""
+    def _beside(self, known: Array, everywhere: bool) -> Array:
+        """For each element, the squared size of the values that it may be reached through."""
+        imitations = self.imitations
+        axes = None if everywhere else imitations.mixed(self.part)
+
+        def around(values: Array) -> Array:
+            squares = np.square(
+                np.where(known & np.isfinite(values), np.abs(values), 0), dtype=float
+            )
+            return most_mean_square(squares) if axes is None else mean_square(squares, axes)
+
+        # In the working type, they may also be terms that cancel, or that an FFT discards.
+        terms: Array | float = self._loss_terms() if axes != () or self.outright is None else 0.0
+        if self.outright is not None:
+            levelled = imitations.levelled(everywhere).get(self.part)
+            if levelled is not None and levelled.shape == known.shape:
+                terms = terms + around(levelled)
+        share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
+        return np.asarray(around(self._want) + terms * share**2)
+
+    def _loss_terms(self) -> float:
+        """The mean square of a gradient whose terms are as large as the results."""
         imitations = self.imitations
         if not (self.part.backward and imitations.upstream):
             return 0
@@ -148,8 +167,7 @@ class SampledTest:
             if upstream is not None
         )
         given = imitations.inputs[self.part.position]
-        share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
-        return terms / max(square(given), given.size) * share**2
+        return terms / max(square(given), given.size)
 
     def _shift(self, known: Array) -> Array | None:
         if not (self.imitations.arithmetic.stepwise and self._traits.constants):

@@ -24,6 +24,8 @@ class Run:
     """For each result, whether it has a gradient."""
     forward: Traits = field(default_factory=Traits)
     backward: Traits = field(default_factory=Traits)
+    backward_error: Exception | None = None
+    """Why the reference has no gradients, which are then NaN."""
 
 
 Upstream = Sequence[Array | None]
