@@ -31,6 +31,7 @@ class Notes:
     terms: dict[Any, int] = field(default_factory=dict)
     """By operator and operands' shapes, how many terms each result adds up."""
     returns_log_softmax: bool = False
+    outside: Twins = field(default_factory=Twins)
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
     def __init__(self, noise: Noise, notes: Notes) -> None:
         super().__init__()
-        self._noise, self._notes, self._twins = noise, notes, Twins()
+        self._noise, self._notes, self._twins = noise, notes, Twins(notes.outside)
         self._log_softmaxes: set[int] = set()
 
     @contextmanager
@@ -167,6 +168,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         return step.profile.logarithm and all(map(self._twins.varies, step.reals))
 
     def _run(self, step: _Step) -> Any:
+        for target in filter(is_real, step.written):
+            self._twins.prepare_to_write(target)
         terms = self._terms(step) if step.sums and self._noise.gain else 0
         wide = {id(x): self._operand(step, x, terms) for x in step.reals}
         result, types = self._call(step, wide)

@@ -5,7 +5,7 @@ as they do alone, while every step really runs on the twins.
 """
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 import torch
@@ -35,8 +35,10 @@ class _Twin:
 
 
 class Twins:
-    def __init__(self) -> None:
+    def __init__(self, unwritten: "Twins | None" = None) -> None:
+        """The twins of tensors from outside, such as weights, are shared through `unwritten`."""
         self._twins: weakref.WeakKeyDictionary[Any, _Twin] = weakref.WeakKeyDictionary()
+        self._shared = (unwritten or self)._twins
 
     def show(self, wide: Tensor, dtype: torch.dtype, varies: bool) -> Tensor:
         """Make the tensor that the reference sees for these values."""
@@ -50,13 +52,18 @@ class Twins:
 
     def _twin(self, tensor: Tensor) -> _Twin:
         storage = tensor.untyped_storage()
-        twin = self._twins.get(storage)
+        twin = self._twins.get(storage) or self._shared.get(storage)
         if twin is None or twin.nbytes != storage.nbytes():
             # A parameter, a constant, or bits that the reference has put together itself.
             whole = tensor.new_empty(0).set_(storage).cpu().to(wide_type(tensor.dtype), copy=True)
             twin = _Twin(whole, tensor.dtype, storage.nbytes(), outside=twin is None)
-            self._twins[storage] = twin
+            (self._shared if twin.outside else self._twins)[storage] = twin
         return twin
+
+    def prepare_to_write(self, tensor: Tensor) -> None:
+        twin, storage = self._twin(tensor), tensor.untyped_storage()
+        if storage not in self._twins:
+            self._twins[storage] = replace(twin, values=twin.values.clone())
 
     def varies(self, tensor: Tensor) -> bool:
         return tensor.layout is not torch.strided or self._twin(tensor).varies
@@ -84,4 +91,5 @@ class Twins:
 
     def forget(self, tensor: Tensor) -> None:
         """Its bits were written as integers, so the reference's own values are all there is."""
-        self._twins.pop(tensor.untyped_storage(), None)
+        for twins in (self._twins, self._shared):
+            twins.pop(tensor.untyped_storage(), None)

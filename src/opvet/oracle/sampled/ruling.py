@@ -88,7 +88,8 @@ class SampledTest:
                 break
         resolution = self._resolution(comparison, known)
         want = np.where(known, want, np.nan)
-        return Ruling(want, comparison.judged(), resolution, excess, non_finite)
+        judged = int(np.count_nonzero(known)) if resolution is None else comparison.judged()
+        return Ruling(want, judged, resolution, excess, non_finite)
 
     def _non_finite(self, steady: Array, runs: Sequence[Deviation]) -> Array | None:
         imitations, want, got = self.imitations, self._want, self.got
