@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from opvet.backends.base import DirectBackend
 from opvet.checking import activity, huge
-from opvet.checking.cases import Case, Planner
+from opvet.checking.cases import Case, Planner, Role
 from opvet.checking.domain import Restriction
 from opvet.checking.expectation import Answers, Expectation
 from opvet.checking.findings import Finding, Kind, describe_error, exception_finding
@@ -20,6 +20,12 @@ from opvet.checking.verdict import Record
 from opvet.dtypes import Float8
 
 _LARGE = 20_000
+
+
+def _is_too_ill_conditioned(case: Case, seen: Observation) -> bool:
+    """Cholesky raises where rounding or NaN has spoiled a matrix, and another method goes on."""
+    error = seen.error or seen.backward_error
+    return case.problem.role is Role.HARD and type(error).__name__.endswith("LinAlgError")
 
 
 class Examination:
@@ -155,6 +161,9 @@ class Examination:
                 continue
             if outcome.observation.not_run:
                 self._fallbacks.append(outcome.observation.not_run)
+                continue
+            if _is_too_ill_conditioned(case, outcome.observation):
+                record.left_out.add("extreme values that a factorisation refuses")
                 continue
             record.runs += 1
             if not self._refused(case, outcome.observation):

@@ -43,6 +43,8 @@ class Sweep:
     split_ties: bool = False
     """Share a gradient evenly between tied inputs, where otherwise any share is allowed."""
     met_tie: bool = False
+    met_doubtful_index: bool = False
+    """Rounding may send a kernel to other elements, and so their gradients too."""
     met_boundary: bool = False
     """An exact value lay just where a comparison changes its answer."""
 
@@ -80,6 +82,13 @@ def within(values: Array, radius: Radius) -> Array:
     if noise is None or radius is None or values.dtype.kind not in "fc":
         return values
     return noise.moved(values, radius * _NOISE_PER_RADIUS)
+
+
+def in_doubt(indices: Sequence[Ball]) -> bool:
+    """Whether rounding may have changed any of these positions or masks."""
+    doubtful = any(index.carried is not None and some(index.carried) for index in indices)
+    SWEEP.get().met_doubtful_index |= doubtful
+    return doubtful
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Ball, Any], Ball]:

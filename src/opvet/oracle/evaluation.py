@@ -113,6 +113,9 @@ class Evaluation:
         """Pull one upstream gradient for each output back to the inputs."""
         with sweeping(Sweep(backward=True)) as sweep:
             estimates = self._pull(upstream)
+        if self._sweep.met_doubtful_index:
+            unknown = [e and Estimate(e.value, np.full(e.value.shape, np.inf)) for e in estimates]
+            return Gradients(unknown, at_a_kink=True)
         if self._sweep.met_boundary:
             sides = [self._beside(direction, upstream) for direction in (1, -1)]
             with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from opvet.dtypes import Array, as_dtype
 from opvet.oracle.arithmetic import Arithmetic
-from opvet.oracle.ball import PRIMITIVES, Ball, CannotFollow, lift, some
+from opvet.oracle.ball import PRIMITIVES, Ball, CannotFollow, in_doubt, lift, some
 from opvet.oracle.basic import cast
 from opvet.oracle.movement import assign, move, positions
 from opvet.oracle.rounding import undecided_where
@@ -233,6 +233,5 @@ def _operands(given: Sequence[Any], arithmetic: Arithmetic) -> list[Ball]:
 def _plain_index(index: Any) -> tuple[Any, bool]:
     """Unwrap an index, and tell whether rounding may have changed any of it."""
     parts = index if isinstance(index, tuple) else (index,)
-    radii = [part.ball.carried for part in parts if isinstance(part, Traced)]
     plain = tuple(np.asarray(part) if isinstance(part, Traced) else part for part in parts)
-    return plain, any(radius is not None and some(radius) for radius in radii)
+    return plain, in_doubt([part.ball for part in parts if isinstance(part, Traced)])

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from opvet.dtypes import Array, DType, as_dtype
 from opvet.oracle.arithmetic import LIBRARY_COST, Arithmetic
 from opvet.oracle.aten.table import rule
-from opvet.oracle.ball import Ball, NoRadius, lift, radius_or_zero, some
+from opvet.oracle.ball import Ball, NoRadius, in_doubt, lift, radius_or_zero, some
 from opvet.oracle.conventions import stop_gradient
 from opvet.oracle.movement import move, positions
 from opvet.oracle.rounding import undecided_where, widened
@@ -67,8 +67,7 @@ def _indices(tree: Any) -> Any:
 
 
 def _in_doubt(tree: Any) -> bool:
-    radii = [leaf.ball.carried for leaf in tree_leaves(tree) if isinstance(leaf, Traced)]
-    return any(radius is not None and some(radius) for radius in radii)
+    return in_doubt([leaf.ball for leaf in tree_leaves(tree) if isinstance(leaf, Traced)])
 
 
 def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:

@@ -29,6 +29,8 @@ class Leeway:
     """The same, for the part of the error that is in proportion to the right values."""
     absolute: float = 0
     """The error that passes in any element, as a part of the whole tensor's typical size."""
+    generated: bool = False
+    """Whether the problem is made up. Its sizes of 1 may then hide which axes are mixed."""
     local: bool = True
     """Whether slices, tiles and elements are judged too, or only the whole."""
 

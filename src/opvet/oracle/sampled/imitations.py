@@ -160,6 +160,10 @@ class Imitations:
     def spoiled(self, part: Part) -> Array:
         """Marks the elements that an infinity in an input may reach in another algorithm."""
         lost = ~np.isfinite(self.precise.tensors[part])
-        if self.finite_inputs or not lost.any():
+        if self.finite_inputs:
             return np.zeros_like(lost)
+        # In a result, -inf is a mask. Other infinities become NaN where a kernel masks by a product.
+        for each, values in self.precise.tensors.items():
+            if (np.isinf(values) if each.backward else values == np.inf).any():
+                return np.ones_like(lost)
         return np.broadcast_to(lost.any(self.mixed(part), keepdims=True), lost.shape)

@@ -59,6 +59,8 @@ class SampledTest:
     outright: Array | None = None
     """Marks those outside their radius, which allows for jumps already. So they must be excused
     by the smooth errors, or as another algorithm's."""
+    theirs: Array | None = None
+    """What the reference's own framework gives, to count as one more imitation."""
 
     def __post_init__(self) -> None:
         self._want = self.imitations.precise.tensors[self.part]
@@ -114,6 +116,8 @@ class SampledTest:
         first: bool,
     ) -> tuple[Comparison, Excess | None]:
         deviations = [[run.tensors[self.part] for run in runs] for runs in (smooth, jumps)]
+        if self.theirs is not None:
+            deviations[0].append(np.nan_to_num(self.theirs - self._want, posinf=0, neginf=0))
 
         def under(beside: Array | None) -> tuple[Comparison, Excess | None]:
             comparison = Comparison(self._want, self.dtype, self.leeway, known, beside, *deviations)
@@ -138,20 +142,21 @@ class SampledTest:
         imitations = self.imitations
         axes = None if everywhere else imitations.mixed(self.part)
 
-        def around(values: Array) -> Array:
-            squares = np.square(
-                np.where(known & np.isfinite(values), np.abs(values), 0), dtype=float
-            )
+        def around(values: Array | None, axes: tuple[int, ...] | None) -> Array | float:
+            if values is None or values.shape != known.shape:
+                return 0.0
+            sizes = np.where(known & np.isfinite(values), np.abs(values), 0)
+            squares = np.square(sizes, dtype=float)
             return most_mean_square(squares) if axes is None else mean_square(squares, axes)
 
         # In the working type, they may also be terms that cancel, or that an FFT discards.
-        terms: Array | float = self._loss_terms() if axes != () or self.outright is None else 0.0
+        wide = everywhere or self.leeway.generated
+        terms: Array | float = self._loss_terms() if wide or axes or self.outright is None else 0.0
         if self.outright is not None:
-            levelled = imitations.levelled(everywhere).get(self.part)
-            if levelled is not None and levelled.shape == known.shape:
-                terms = terms + around(levelled)
+            levelled = imitations.levelled(wide).get(self.part)
+            terms = terms + around(levelled, None if wide else axes)
         share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
-        return np.asarray(around(self._want) + terms * share**2)
+        return np.asarray(around(self._want, axes) + terms * share**2)
 
     def _loss_terms(self) -> float:
         """The mean square of a gradient whose terms are as large as the results."""
