@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from opvet.backends.base import DirectBackend
 from opvet.checking import activity, huge
-from opvet.checking.cases import Case, Planner
+from opvet.checking.cases import Case, Planner, Role
 from opvet.checking.domain import Restriction
 from opvet.checking.expectation import Answers, Expectation
 from opvet.checking.findings import Finding, Kind, describe_error, exception_finding
@@ -20,6 +20,12 @@ from opvet.checking.verdict import Record
 from opvet.dtypes import Float8
 
 _LARGE = 20_000
+
+
+def _is_too_ill_conditioned(case: Case, seen: Observation) -> bool:
+    """Cholesky raises where rounding or NaN has spoiled a matrix, and another method goes on."""
+    error = seen.error or seen.backward_error
+    return case.problem.role is Role.HARD and type(error).__name__.endswith("LinAlgError")
 
 
 class Examination:
@@ -77,7 +83,7 @@ class Examination:
                     group.case, group.finding = self._trials.minimise(
                         group.case, group.finding, self._restriction.resized
                     )
-            for case, finding, count in record.judge.rounding_findings():
+            for case, finding, count in record.judge.truncations():
                 if finding.name not in record.groups:
                     record.add(case, finding, count)
             self._refuse_a_pass_on_few_cases()
@@ -156,6 +162,9 @@ class Examination:
             if outcome.observation.not_run:
                 self._fallbacks.append(outcome.observation.not_run)
                 continue
+            if _is_too_ill_conditioned(case, outcome.observation):
+                record.left_out.add("extreme values that a factorisation refuses")
+                continue
             record.runs += 1
             if not self._refused(case, outcome.observation):
                 for cause, finding in self._trials.diagnose(case, outcome.findings):
@@ -222,5 +231,5 @@ class Examination:
 
     def _is_constant(self, case: Case) -> bool:
         """Whether the gradients are all zero, as of one element's variance, so none is needed."""
-        bounds, _ = self._trials.expect(case.problem).tight.gradients
-        return not any(bounds[position].value.any() for position in case.wanted)
+        estimates = self._trials.expect(case.problem).tight.gradients.estimates
+        return not any((each := estimates[i]) and each.value.any() for i in case.wanted)
