@@ -144,18 +144,53 @@ def test_chips_and_revisions(op_list, opvet_here):
     op_list("new/xpu2_op_list.cc", abs="float32 bool")
     op_list("xpu3_op_list.cc", abs="float32 bool", exp="float32")
     assert mismatches(opvet_here("support --claims new xpu3_op_list.cc")) == {
-        "exp/xpu2/float32": ["differs"]
+        "exp/xpu2/float32": ["differs"],
+        "exp/xpu3/float32": ["unchecked"],
     }
     assert mismatches(opvet_here("support --claims old new")) == {
         "abs/xpu2@old/bool": ["differs"],
+        "abs/xpu2@old/int8": ["unchecked"],
         "abs/xpu2@new/int8": ["differs"],
+        "abs/xpu2@new/bool": ["unchecked"],
     }
     outcome = opvet_here("support --claims new --against old --fail-on removed")
     assert mismatches(outcome) == {
         "abs/xpu2/int8": ["removed"],
-        "abs/xpu2/bool": ["added", "right"],
+        "abs/xpu2/bool": ["added", "unchecked"],
     }
     assert outcome.code == 1
+
+
+@pytest.mark.parametrize("other", ["stray.cc", "stray.cc everywhere.cc", "--against old.cc"])
+def test_an_unrelated_kernel_bears_out_no_claim(here, kernels, opvet_here, other):
+    kernels("k.cc", "acme", relu="float double", tanh="float")
+    kernels("stray.cc", "GPU", gather="float")
+    kernels("old.cc", "acme", gather="float")
+    here("everywhere.cc", "PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE(feed, ALL_LAYOUT, F) {}")
+    outcome = opvet_here(f"support --claims k.cc {other}")
+    assert (outcome.statuses["relu/acme/float32"], outcome.code) == ("skipped", 5)
+
+
+def test_another_chip_takes_no_witness_away(kernels, opvet_here):
+    kernels("k.cc", "acme", relu="float", relu_grad="float", tanh="float", exp="float")
+    kernels("cpu.cc", "CPU", tanh="float")
+    outcome = opvet_here(f"support --claims k.cc cpu.cc {kernels('g.cc', 'GPU', abs='float')}")
+    passed = {name.split("/")[0] for name, each in outcome.statuses.items() if each == "pass"}
+    assert passed == {"relu", "relu_grad", "tanh"}
+
+
+def test_an_added_claim_passes_if_its_kernel_bears_it_out(op_list, kernels, opvet_here):
+    op_list("old/xpu2_op_list.cc", abs="float32")
+    claims = f"{op_list(abs='float32 bool')} {kernels('k.cc', 'XPU', abs='float bool')}"
+    outcome = opvet_here(f"support --claims {claims} --against old")
+    assert outcome.kinds["abs/xpu2/bool"] == ["added", "right"]
+    assert outcome.statuses["abs/xpu2/bool"] == "pass"
+
+
+def test_a_kernel_that_is_only_instantiated_bears_out_no_claim(here, op_list, opvet_here):
+    here("k.cc", "PD_REGISTER_NON_CPU_KERNEL(abs, XPU, ALL_LAYOUT, F, float) {}")
+    outcome = opvet_here(f"support --claims {op_list(abs='float32')} k.cc")
+    assert outcome.kinds == {"abs/xpu2/float32": ["conditional"]}
 
 
 def test_toml_is_held_to_a_plug_ins_kernels(here, kernels, opvet_here):
@@ -167,7 +202,10 @@ def test_toml_is_held_to_a_plug_ins_kernels(here, kernels, opvet_here):
 def test_toml_is_compared_with_a_list(here, op_list, opvet_here):
     here("npu.toml", '[ops]\nless = ["float32", "int8"]\n')
     outcome = opvet_here(f"support --claims npu.toml {op_list(less_than='float32')}")
-    assert mismatches(outcome) == {"less_than/xpu2/int8": ["differs"]}
+    assert mismatches(outcome) == {
+        "less_than/xpu2/int8": ["differs"],
+        "less_than/npu/int8": ["unchecked"],
+    }
 
 
 def test_unread_registration_is_an_error_and_no_drift(op_list, kernels, opvet_here):
@@ -207,7 +245,7 @@ def test_matrix(here, opvet_here):
     outcome = opvet_here("support --claims a.toml b.toml --csv m.csv --markdown m.md")
     assert list(csv.reader(Path("m.csv").read_text().splitlines())) == [
         ["op", "chip", "float32", "int8"],
-        ["'=a|b", "a", "ok", "ok"],
+        ["'=a|b", "a", "ok", "?"],
         ["'=a|b", "b", "ok", "other"],
     ]
     assert r"| \=a\|b | b | ok | other |" in Path("m.md").read_text()

@@ -1,5 +1,6 @@
 """What is read from C++ and TOML, and what is said of the rest."""
 
+import importlib.util
 import re
 import shutil
 import subprocess
@@ -47,6 +48,21 @@ def test_forms_of_registration(here):
         *("gpu a complex64", "gpu a float16", "npu b int64", "custom_cpu c float64", "xpu d *"),
         *("cpu e *", "gpu e *", "xpu e *"),
     }
+
+
+def test_every_registration_macro_of_the_installed_paddle_is_read(here):
+    if not (paddle := importlib.util.find_spec("paddle")):
+        pytest.skip("Paddle is not installed")
+    headers = Path(paddle.origin).parent.glob("include/paddle/phi/**/kernel_registry.h")
+    text = "".join(path.read_text() for path in headers).replace("\\\n", "")
+    forms = dict(re.findall(r"#define (PD_\w+)\(\s*(kernel_name,[^)]*_fn[^)]*)\)", text))
+    assert {"PD_BUILD_NEW_PHI_KERNEL", "PD_CUSTOM_KERNEL_REGISTER_FOR_ALL_DTYPE"} < forms.keys()
+    for form, parameters in forms.items():
+        call = parameters.replace("backend", "XPU").replace("...", "float, int")
+        found = sources.read([here("k.cc", f"{form}({call}) {{}}")])
+        dtypes = {each.claim.dtype for each in found.registrations if each.device == "xpu"}
+        expected = {"float32", "int32"} if "..." in parameters else {"*"}
+        assert (found.unread, dtypes) == ([], expected), form
 
 
 def test_registrations_of_old_operators_and_of_plug_ins_for_cuda(here):

@@ -153,23 +153,29 @@ class _Comparison:
         chip, findings = self._chip, {}
         if chip.source and chip.kernels.ported:
             findings = self._hold_to_kernel(kernel, dtype, claims)
-        elif agreeing := [each.name for each in self._peers if each.claimed.claims(kernel, dtype)]:
-            findings["right"] = f"as on {' and '.join(agreeing)}"
-        elif self._peers:
-            findings["right"] = f"on {chip.name} alone"
-        elif self._earlier:
-            findings["right"] = "as before"
-        elif not chip.source and self._cpu.claims(kernel, dtype):
-            findings["right"] = "as on the CPU"
-        elif (not chip.source or "gradient" in fail_on) and self._claimed.claims(
-            _forward(kernel) or kernel + names.GRAD, dtype
-        ):
-            findings["right"] = "forward and gradient agree"
+        elif witness := self._witness(kernel, dtype, fail_on):
+            findings["right"] = witness
         else:
-            findings["unchecked"] = "nothing was given to compare it with"
+            findings["unchecked"] = "nothing that was given bears it out"
         if self._earlier and not self._earlier.claimed.claims(kernel, dtype):
             findings["added"] = f"added: claimed at {_at(claims)}, and not before"
         return findings
+
+    def _witness(self, kernel: str, dtype: str, fail_on: Collection[str]) -> str | None:
+        """Say what else has this very kernel and dtype."""
+        chip = self._chip
+        # One registration for every device is no witness for itself.
+        own = bool(chip.source) or kernel not in chip.kernels.borrowed
+        if own and (agreeing := [p.name for p in self._peers if p.claimed.claims(kernel, dtype)]):
+            return f"as on {' and '.join(agreeing)}"
+        if self._earlier and self._earlier.claimed.claims(kernel, dtype):
+            return "as before"
+        if own and not chip.source and self._cpu.claims(kernel, dtype):
+            return "as on the CPU"
+        twin = _forward(kernel) or kernel + names.GRAD
+        if (not chip.source or "gradient" in fail_on) and self._claimed.claims(twin, dtype):
+            return "forward and gradient agree"
+        return None
 
     def _hold_to_kernel(self, kernel: str, dtype: str, claims: Sequence[Claim]) -> dict[str, str]:
         chip, registered = self._chip, self._registered.claims(kernel, dtype)

@@ -29,8 +29,8 @@ KINDS = {
     "unclaimed-wrong": Kind(Status.UNSUPPORTED, "wrong", "unclaimed, and wrong"),
     "no-kernel": Kind(Status.SKIPPED, "none", "listed, but the sources have no such kernel"),
     "conditional": Kind(Status.SKIPPED, "if", "true in some builds only"),
+    "added": Kind(Status.SKIPPED, "new", "claimed now but not before"),
     "unchecked": Kind(Status.SKIPPED, "?", "claimed, with nothing to judge it"),
-    "added": Kind(Status.PASS, "new", "claimed now but not before"),
     "unclaimed": Kind(Status.PASS, "works", "working but unclaimed"),
     "right": Kind(Status.PASS, "ok", "claimed, and borne out"),
 }
@@ -49,7 +49,8 @@ def conclude(
     kinds = [name for name in KINDS if name in findings]
     failing = [name for name in kinds if KINDS[name].status.fails or name in fail_on]
     kinds = list(dict.fromkeys([*failing, *kinds]))
-    status = KINDS[kinds[0]].status
+    # To be new says nothing for or against a claim.
+    status = KINDS[kinds[-1] if kinds[0] == "added" else kinds[0]].status
     name, chip, dtype = where
     return Result(
         "/".join(where),

@@ -9,24 +9,34 @@ from opvet.support.model import EVERY, Claim, Registration, Sources, Unread
 from opvet.support.names import kernel_of_legacy
 from opvet.support.preprocessor import Malformed, Token, Unit, arguments
 
+# This one compiles the kernel for each type, and leaves the registering to a plug-in.
+_INSTANTIATING = "PD_REGISTER_NON_CPU_KERNEL"
+_BY_A_PLUG_IN = ("a plug-in registers it", True)
+# How many arguments come before the types.
 _TYPED = {
-    *(f"PD_REGISTER_{kind}KERNEL" for kind in ("", "PLUGIN_", "BUILTIN_", "STRUCT_")),
-    "PD_BUILD_PHI_KERNEL",
-    "PD_CUSTOM_KERNEL_REGISTER",
+    **{f"PD_REGISTER_{kind}KERNEL": 4 for kind in ("", "PLUGIN_", "BUILTIN_", "STRUCT_", "CPU_")},
+    _INSTANTIATING: 4,
+    "PD_CUSTOM_KERNEL_REGISTER": 4,
+    "PD_BUILD_PHI_KERNEL": 4,
+    "PD_BUILD_NEW_PHI_KERNEL": 5,
 }
 # The old operators register one class for each type. The first form takes the device and a place.
 _FLUID = {
     "REGISTER_OP_KERNEL": "",
     **{f"REGISTER_OP_{each}_KERNEL": each for each in ("CPU", "CUDA", "XPU", "NPU", "MLU")},
 }
-_ALL_DTYPES = {"PD_REGISTER_KERNEL_FOR_ALL_DTYPE", "PD_REGISTER_GENERAL_KERNEL"}
+_ALL_DTYPES = {
+    "PD_REGISTER_KERNEL_FOR_ALL_DTYPE",
+    "PD_CUSTOM_KERNEL_REGISTER_FOR_ALL_DTYPE",
+    "PD_REGISTER_GENERAL_KERNEL",
+}
 _ALL_DEVICES = {
     "PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE": ("cpu", "gpu", "xpu", "custom"),
     "PD_REGISTER_KERNEL_FOR_ALL_BACKEND_DTYPE_EXCEPT_CUSTOM": ("cpu", "gpu", "xpu"),
 }
 _RENAME = "PD_REGISTER_BASE_KERNEL_NAME"
 FORMS = frozenset({*_TYPED, *_ALL_DTYPES, *_ALL_DEVICES, *_FLUID, _RENAME})
-REGISTERING = re.compile(r"REGISTER\w*KERNEL|BUILD_PHI_KERNEL|CUSTOM_KERNEL_REGISTER")
+REGISTERING = re.compile(r"REGISTER\w*KERNEL|BUILD_\w*PHI_KERNEL|CUSTOM_KERNEL_REGISTER")
 
 # A KPS kernel is a GPU's kernel in a GPU build, and a device of its own on an XPU.
 _DEVICES = {
@@ -77,7 +87,7 @@ def _types(form: Token, given: list[list[Token]]) -> list[list[Token]]:
         classes = given[1 if _FLUID[form.text] else 3 :]
         types = list(types_in_classes([word for argument in classes for word in argument]))
     elif form.text in _TYPED:
-        types = [run for argument in given[4:] for run in runs(argument)]
+        types = [run for argument in given[_TYPED[form.text] :] for run in runs(argument)]
     else:
         return [[]]
     if not types:
@@ -95,6 +105,8 @@ def _registrations(
         backend = form._replace(text=implied) if implied else _word(given, 1, form)
         when |= backend.when
         devices = _DEVICES.get(backend.text.lower(), (backend.text.lower(),))
+    if form.text == _INSTANTIATING:
+        when |= {_BY_A_PLUG_IN}
     kernel = (fluid and kernel_of_legacy(name.text)) or name.text
     strided = not fluid and _word(given, 1 if generic else 2, form).text == "STRIDED"
     place, types = f"{path}:{form.line}", _types(form, given)

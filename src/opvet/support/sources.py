@@ -13,7 +13,7 @@ from opvet.support.preprocessor import Malformed, Unit
 
 _HEADERS = (".h", ".hpp", ".hh", ".cuh", ".inc", ".inl", ".def")
 _CODE = (*_HEADERS, ".cc", ".cpp", ".cxx", ".cu", ".kps", ".xpu", ".hip", ".mm", ".mlu", ".su")
-_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_PHI|CUSTOM)_KERNEL")
+_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_\w*PHI|CUSTOM)_KERNEL")
 _LARGEST = 16 << 20
 _FORMS = "give a TOML file, an op list, sources with PD_REGISTER_KERNEL, live:paddle or live:onnx"
 
