@@ -1,4 +1,7 @@
 import re
+import shlex
+import shutil
+import subprocess
 import tomllib
 
 import pytest
@@ -78,3 +81,92 @@ def test_finds_the_suites_that_the_projects_own_tools_would(repo, files, paths):
     assert written.get("run", {}).get("paths") == paths
     if paths == ["build"]:
         assert written["gate"]["build"][0].startswith("cmake -S cpp -B build")
+
+
+# An optimiser removes these functions, which then count as missed.
+INLINED = """
+    static int round_up(int n, int to) {
+      return (n + to - 1) / to * to;
+    }
+    int k(int n) {
+      return round_up(n, 4);
+    }
+"""
+
+
+@pytest.mark.parametrize(
+    ("language", "defaults"),
+    [
+        (
+            "CXX",
+            "if(NOT CMAKE_BUILD_TYPE)\nset(CMAKE_BUILD_TYPE Release)\nendif()",
+        ),
+        ("CXX", 'SET(CMAKE_BUILD_TYPE "RelWithDebInfo")'),
+        ("CXX", 'set(CMAKE_CXX_FLAGS "-Wall -O3")'),
+        ("CUDA", "set(CMAKE_BUILD_TYPE Release)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)"),
+    ],
+    ids=["default", "forced", "flags", "cuda"],
+)
+def test_the_file_measures_a_project_whatever_its_defaults(repo, language, defaults):
+    if not all(map(shutil.which, ["cmake", "nvcc" if language == "CUDA" else "g++"])):
+        pytest.skip("CMake or the compiler is not installed")
+    end = "cu" if language == "CUDA" else "cc"
+    lines = [
+        *("cmake_minimum_required(VERSION 3.18)", "set(CMAKE_CUDA_ARCHITECTURES 80)"),
+        *(f"project(k {language})", "include(defaults.cmake)", "enable_testing()"),
+        *(f"add_executable(t tests/t.{end} k.{end})", "add_test(NAME t COMMAND t)"),
+    ]
+    repo.write({"CMakeLists.txt": "\n".join(lines), "defaults.cmake": defaults})
+    repo.write({f"tests/t.{end}": "int k(int); int main() { return k(3) != 4; }"})
+    repo.write({f"k.{end}": "int k(int n) {\n  return n + 1;\n}\n"})
+    init()
+    repo.start({})
+    repo.commit({f"k.{end}": INLINED})
+    done = repo.gate("--base", "main")
+    assert done.code == 0, done.stdout
+    assert done.results["default/cpp"]["details"]["covered"] == 3
+    flags = (repo.path / "build/CMakeFiles/t.dir/flags.make").read_text()
+    assert re.findall(r"-O\w", flags)[-1] == "-O0"
+
+
+@pytest.mark.parametrize("files", [{"k.hip": ""}, {"gpu.cmake": "enable_language(HIP)"}])
+def test_hip_flags_count_on_the_host_alone(repo, files):
+    if not shutil.which("clang"):
+        pytest.skip("clang is not installed")
+    repo.write({"CMakeLists.txt": "enable_testing()", "k.cc": "", **files})
+    words = shlex.split(tomllib.loads(init("--print").stdout)["gate"]["build"][0])
+    flags = dict(word.split("=", 1) for word in words if "=" in word)["-DCMAKE_HIP_FLAGS"]
+    plan = f"clang -### -x hip -nogpulib -nogpuinc --offload-arch=gfx90a {flags} -c k.cc"
+    steps = subprocess.run(plan.split(), capture_output=True, text=True).stderr.splitlines()
+    compiles = {"-fcuda-is-device" in step: step for step in steps if '"-cc1"' in step}
+    assert '"-O0"' in compiles[False]
+    assert ".gcda" in compiles[False]
+    assert ".gcda" not in compiles[True]
+
+
+def test_finds_the_kernels_of_a_plug_in(repo):
+    repo.write({"kernels/k.cu": "PD_CUSTOM_KERNEL_REGISTER(abs, acme, ALL_LAYOUT, F, float) {}"})
+    assert 'claims = ["kernels"]' in init("--print").stdout
+
+
+@pytest.mark.parametrize("folder", ["build", "out/debug", "."])
+def test_an_unignored_build_makes_no_test_new(repo, cli, folder):
+    if not shutil.which("cmake"):
+        pytest.skip("CMake is not installed")
+    project = """
+        cmake_minimum_required(VERSION 3.18)
+        project(p NONE)
+        enable_testing()
+        file(GLOB scripts RELATIVE ${CMAKE_SOURCE_DIR} *.op)
+        foreach(script ${scripts})
+          get_filename_component(op ${script} NAME_WE)
+          add_test(NAME ${op} COMMAND true)
+          add_test(NAME test_${op} COMMAND true)
+        endforeach()
+    """
+    repo.start({"CMakeLists.txt": project, "conv.op": ""})
+    repo.write({"gemm.op": ""})
+    subprocess.run(["cmake", "-B", folder], check=True, capture_output=True)
+    done = cli("run", folder, "--base", "main", "--devices", "cpu", cwd=repo.path, report=True)
+    assert "test_conv" in done.results
+    assert [name for name, each in done.results.items() if "new" in each["details"]] == ["gemm"]

@@ -1,10 +1,10 @@
 """The text of a first opvet.toml. What was not found is there as a comment."""
 
-import shlex
 from collections.abc import Sequence
 
 import tomli_w
 
+from opvet.gate import cmake
 from opvet.gate.survey import Survey
 
 
@@ -22,12 +22,6 @@ def stages(found: Survey) -> list[str]:
 
 def text(found: Survey) -> str:
     live = stages(found)
-    flags = "'--coverage -O0'"
-    source = "" if found.cmake in ("", ".") else f"-S {shlex.quote(found.cmake)} "
-    build = [
-        f"cmake {source}-B {found.build} -DCMAKE_CXX_FLAGS={flags} -DCMAKE_C_FLAGS={flags}",
-        f'cmake --build {found.build} --parallel "$(nproc)"',
-    ]
     suites = [*[found.build] * bool(found.cmake), *found.python_tests]
     exclude = [_setting("exclude", found.never_tested)] if found.never_tested else []
     support = [_setting("claims", found.claims or ["claims.toml"])]
@@ -40,7 +34,7 @@ def text(found: Survey) -> str:
         _table(
             "gate",
             "Shell commands that run before the stages.",
-            [_setting("build", build)],
+            [_build(found)],
             bool(found.cmake),
         ),
         _table(
@@ -96,8 +90,20 @@ def _table(name: str, comment: str, settings: Sequence[str], live: bool) -> str:
     return "".join([f"# {comment}\n", *(f"{'' if live else '# '}{line}\n" for line in lines)])
 
 
+def _build(found: Survey) -> str:
+    pieces = cmake.configure(found.cmake, found.build, found.traits)
+    # In TOML a backslash joins the lines of such a string.
+    configure = " \\\n        ".join(_quoted(piece)[1:-1] for piece in pieces)
+    build = _quoted(f'cmake --build {found.build} --parallel "$(nproc)"')
+    return f'build = [\n    """{configure}""",\n    {build},\n]'
+
+
+def _quoted(value: str) -> str:
+    return tomli_w.dumps({"": value}).partition("= ")[2].strip()
+
+
 def _setting(key: str, values: list[str]) -> str:
-    items = [tomli_w.dumps({"": value}).partition("= ")[2].strip() for value in values]
+    items = list(map(_quoted, values))
     if len(line := f"{key} = [{', '.join(items)}]") <= 100:
         return line
     return "\n".join([f"{key} = [", *(f"    {item}," for item in items), "]"])

@@ -12,6 +12,7 @@ from opvet import git
 from opvet.baseline import Baseline
 from opvet.cover.source import language
 from opvet.errors import UsageError
+from opvet.gate.cmake import Traits
 from opvet.results import Report
 from opvet.run.suites import pytest_config
 from opvet.support import claimsfile
@@ -25,7 +26,9 @@ _FOREIGN = ("third_party", "thirdparty", "3rdparty", "third-party", "vendor", "e
 _MADE = ("node_modules", "site-packages", "__pycache__", "_deps")
 _TEST_NAMES = ("test_*.py", "*_test.py")
 _CHECK = re.compile(rb"\bopvet\.Check\(|^from opvet import .*\bCheck\b", re.MULTILINE)
-_REGISTRATION = re.compile(rb"^PD_REGISTER_\w*KERNEL\w*\(|\bXPUKernelSet\(", re.MULTILINE)
+_REGISTRATION = re.compile(
+    rb"^PD_(?:REGISTER|CUSTOM|BUILD)_\w*KERNEL\w*\(|\bXPUKernelSet\(", re.MULTILINE
+)
 _LAYER = re.compile(rb"^\S*MIOpenDriver\s+conv|MIOpen\(HIP\).*MIOpenDriver\s+conv", re.MULTILINE)
 _CTEST = re.compile(rb"^\s*(enable_testing\s*\(|include\s*\(\s*CTest\b)", re.MULTILINE | re.I)
 _MOST_READ = 1 << 20
@@ -40,6 +43,7 @@ class Survey:
     """The source folder of the CMake project, if it has tests."""
     with_ctest: list[str] = field(default_factory=list)
     """The folders whose CMakeLists.txt turns tests on."""
+    traits: Traits = field(default_factory=Traits)
     build: str = "build"
     python_tests: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
@@ -84,6 +88,9 @@ def survey(folder: Path) -> Survey:
 
 def _look_into(folder: Path, name: PurePosixPath, found: Survey) -> None:
     path = folder / name
+    found.traits.see_source(name.suffix)
+    if name.name == "CMakeLists.txt" or name.suffix == ".cmake":
+        found.traits.see_script(_head(path).decode(errors="replace"))
     if any(fnmatchcase(name.name, pattern) for pattern in _TEST_NAMES):
         found.python_tests.append(str(name))
     elif name.name == "CMakeLists.txt" and _CTEST.search(_head(path)):

@@ -1,6 +1,7 @@
 """Questions put to git, in forms that the user's settings do not change."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,12 @@ _DIFF = (
     " --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/"
     # Without --text, a line in .gitattributes could hide a source file's changes.
     " --text"
+)
+
+_MARKS_OF_TOOLS = ("CMakeCache.txt", "CTestTestfile.cmake", "pyvenv.cfg")
+_BUILT = re.compile(
+    r"(?:^|/)(?:CMakeFiles|Testing|_deps)/"
+    r"|(?:CTestTestfile|cmake_install|\]_include|\]_tests)\.cmake$"
 )
 
 
@@ -99,6 +106,32 @@ def tracked_files(root: Path) -> list[str]:
 def untracked_files(root: Path) -> list[str]:
     """List the files that are neither tracked nor ignored."""
     return _paths(run(root, "ls-files", "-z", "--others", "--exclude-standard"))
+
+
+def new_files(root: Path) -> list[str]:
+    """List the untracked files that someone wrote: those of no build folder or environment."""
+    paths = untracked_files(root)
+    marks = (path.rpartition("/") for path in paths)
+    made = {folder + slash for folder, slash, name in marks if name in _MARKS_OF_TOOLS}
+    # A build among the sources has no folder of its own, so its files go by their names.
+    mixed = tuple(folder for folder in made if (root / folder / "CMakeLists.txt").exists())
+    apart = tuple(made.difference(mixed, [""]))
+    return [
+        path
+        for path in paths
+        if not path.startswith(apart)
+        and not (path.startswith(mixed) and _is_built(root / path, path))
+    ]
+
+
+def _is_built(file: Path, path: str) -> bool:
+    return bool(_BUILT.search(path)) or (not file.suffix and os.access(file, os.X_OK))
+
+
+def ignored_paths(root: Path) -> list[str]:
+    """List what is ignored. A folder ends in a slash, and stands for all that it holds."""
+    options = "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    return _paths(run(root, "ls-files", *options))
 
 
 def _paths(output: bytes) -> list[str]:

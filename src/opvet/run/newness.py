@@ -62,7 +62,7 @@ class _Revision:
         self._old_paths = {change.path: change.old_path for change in changes if not change.deleted}
         self._added = {c.path: b"\n".join(c.shown[n] for n in c.added) for c in changes}
         self._removed = b"\n".join(text for change in changes for _, text in change.removed)
-        self._old_paths |= dict.fromkeys(git.untracked_files(self._root))
+        self._old_paths |= dict.fromkeys(git.new_files(self._root))
         self._definitions: dict[str, tuple[_Names, _Names]] = {}
 
     def is_new(self, test: Test, name: str) -> bool:
