@@ -59,6 +59,17 @@ def test_reviews_may_come_in_pages_and_name_the_head_of_a_merge(work, failing):
     assert work.gate(failing, "--reviews", reviews, "--commit", "a" * 40).code == 0
 
 
+@pytest.mark.parametrize("between", ["", "\n", "\r\n"])
+@pytest.mark.parametrize(("last", "code"), [("APPROVED", 0), ("CHANGES_REQUESTED", 9)])
+def test_pages_may_be_one_document_each(work, failing, between, last, code):
+    head = work.git("rev-parse", "HEAD")
+    pages = [[review("ada", state, head)] for state in ("APPROVED", "DISMISSED", last)]
+    text = between.join(json.dumps(page, indent=2) for page in [*pages, []])
+    assert work.gate(failing, "--reviews", work.data(text, "r.json")).code == code
+    for damaged in (text[:-1], text + '{"message": "Server Error"}', between):
+        work.gate(failing, "--reviews", work.data(damaged, "r.json")).refused("not a list")
+
+
 def test_reviews_that_are_malformed_or_committed_are_refused(work, failing):
     error = work.data('{"message": "Bad credentials"}', "r.json")
     work.gate(failing, "--reviews", error).refused("not a list of GitHub reviews")

@@ -1,7 +1,6 @@
 """Real builds with GCC and Clang."""
 
 import json
-import os
 import re
 import shutil
 import struct
@@ -64,8 +63,6 @@ def snapshot(folder):
 
 def test_gate_and_capture_read_a_build_and_leave_it_as_it_was(work, built):
     before = snapshot(built)
-    # A checkout that is newer than the build is not stale.
-    os.utime(work.root / "src/op.cc", (2**31, 2**31))
     assert work.gate(built).counts == (2, 1, {"src/op.cc": [3]})
     assert work.gate(built / "op.gcda").counts == (2, 1, {"src/op.cc": [3]})
     text = work.export("capture", built)
@@ -109,7 +106,9 @@ def test_source_edited_after_the_build_does_not_pass(work, built, compiler):
         work.write({"src/op.cc": "// One.\n// Two.\n" + OP})
         work.gate(built).refused("stale", "holds no code")
     work.write({"src/op.cc": OP + "int more() {\n  return 2;\n}\n"})
-    assert work.gate(built).details["uncompiled"] == {"src/op.cc": [6, 7]}
+    assert work.gate(built).details["covered"] == 0
+    copy = shutil.copytree(built, work.out / "copy")
+    assert work.gate(copy).details["uncompiled"] == {"src/op.cc": [6, 7]}
 
 
 def test_initializers_in_headers_do_not_look_like_stale_data(work, compiler):

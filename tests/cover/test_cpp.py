@@ -81,16 +81,13 @@ def test_change_to_any_line_of_a_statement_needs_it_to_run(work):
 
 
 @pytest.mark.parametrize("name", ["k.cu", "k.hip", "k.cuh", "k.cu.h"])
-def test_device_code_is_listed_as_not_measurable_and_owes_nothing(work, name):
+def test_device_code_is_listed_as_not_measurable_and_is_no_pass(work, name):
     work.start({"a.cc": work.code(2)})
     work.commit({name: KERNELS})
     answer = work.gate(work.trace({"a.cc": {2: 1}}))
-    assert (answer.code, answer.statuses) == (
-        0,
-        {"default/cpp": "unsupported", "default/none": "pass"},
-    )
+    assert (answer.code, answer.statuses) == (5, {"default/cpp": "unsupported"})
     assert f"{name}:1-2,5-6: not measurable: GPU device code" in answer.output
-    assert f"no changed line owes a test: {name} (not measurable" in answer.output
+    assert "the only code that changed runs on a device" in answer.output
 
 
 @pytest.mark.parametrize(

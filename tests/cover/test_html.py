@@ -1,4 +1,5 @@
 import re
+import sys
 
 SETTINGS = '[cover.components.core]\ninclude = ["core"]\n'
 SOURCE = 'void f() {\n  g("</table><script>é");\n  h();\n  skip();  // LCOV_EXCL_LINE\n}\n'
@@ -65,3 +66,27 @@ def test_paths_in_the_data_neither_escape_nor_publish_other_files(work):
     assert "source not found" in index
     assert not any("hunter2" in page for page in found.values())
     assert len(list((work.out / "site/files").iterdir())) == 2
+
+
+def test_full_reports_count_unimported_python_and_leave_out_what_git_ignores(work):
+    kernel = "from numba import cuda\n@cuda.jit\ndef k(x):\n    x[0] = 1\n"
+    sources = {"used.py": "import made.stub\n", "idle.py": "x = 1\ny = 2\n", "k.py": kernel}
+    others = dict.fromkeys(["tests/test_a.py", "docs/conf.py", "vendor/v.py"], "x = 1\n")
+    settings = {".gitignore": "made\n", "opvet.toml": '[cover]\nexclude = ["vendor"]\n'}
+    work.start({**sources, **others, **settings, "__init__.py": "", "old.py": "print 1\n"})
+    work.write({"made/stub.py": "x = 1\n", "env/pyvenv.cfg": "", "env/lib.py": "x = 1\n"})
+    work.run(sys.executable, "-m", "coverage", "run", "used.py")
+    index, found = pages(work, ".coverage")
+    assert sorted(found) == sorted(sources)
+    assert "1 of 6" in index
+    assert "not measurable" in found["k.py"]
+    assert "git ignores them: made/stub.py" in index
+    captured = work.tagged(work.export("capture", ".coverage"))
+    assert sorted(captured) == [str(work.root / name) for name in sorted(sources)]
+    assert captured[str(work.root / "idle.py")] == {1: 0, 2: 0}
+    assert "made/stub.py" in work.export("merge", ".coverage")
+
+
+def test_data_of_cpp_alone_says_nothing_of_python(work):
+    work.start({"a.cc": work.code(2), "idle.py": "x = 1\n"})
+    assert list(pages(work, work.trace({"a.cc": {2: 1}}))[1]) == ["a.cc"]

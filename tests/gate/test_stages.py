@@ -266,3 +266,20 @@ def test_a_new_test_is_not_held_to_earlier_settings():
     both = outcome.add_earlier(ran(Result("fine", Status.PASS)), earlier, "main")
     assert [result.id for result in both.report.failures] == ["old"]
     assert "1 new test" in both.report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "stages", "code"),
+    [
+        ("__global__ void k(float* x) {\n  x[0] = 2;\n}\n", [], 0),
+        ("__global__ void k(float* x) {\n  x[0] = 2;\n}\n", ["--stage=cover"], 5),
+        ("constexpr int k() {\n  return 2;\n}\n", [], 5),
+    ],
+)
+def test_device_code_alone_is_no_pass_of_cover_and_no_failure(repo, tmp_path, change, stages, code):
+    repo.start({"opvet.toml": f"{RUN}[cover]", "suite.sh": suite("true"), "a.cc": "int a;\n"})
+    repo.commit({"k.cu": change})
+    (data := tmp_path / "a.info").write_text("SF:a.cc\nDA:1,1\nend_of_record\n")
+    done = repo.gate("--base", "main", "--coverage", data, *stages)
+    assert (done.code, done.verdicts["cover"]) == (code, "nothing judged")
+    assert ("runs on a device" in done.stdout) == ("__global__" in change)

@@ -41,7 +41,7 @@ def gate(
     """Run the stages in opvet.toml on a change, and give one verdict.
 
     The stages are support, check, run, cover and tuning. One that could not run, or judged
-    nothing, fails the gate.
+    nothing, fails the gate, except cover on a change to device code alone.
     """
     from opvet.errors import require_known
     from opvet.gate import plan

@@ -25,6 +25,9 @@ class _Review(msgspec.Struct):
         self.state = self.state.upper()  # Webhooks spell it in lower case.
 
 
+_documents = msgspec.json.Decoder(list[_Review | list[_Review]]).decode_lines
+
+
 def same_person(name: str) -> str:
     return name.strip().removeprefix("@").lower()
 
@@ -39,7 +42,10 @@ def approvers(path: Path, commit: str, root: Path, notes: list[str]) -> set[str]
             "fetch the reviews in the CI job, to a place outside the checkout",
         )
     try:
-        pages = msgspec.json.decode(files.read_text(path), type=list[_Review | list[_Review]])
+        # Older versions of gh write one list for each page, one after another.
+        documents = _documents(files.read_text(path))
+        if not documents:
+            raise msgspec.DecodeError("it is empty")
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(
             f"{path}: not a list of GitHub reviews: {error}",
@@ -47,6 +53,7 @@ def approvers(path: Path, commit: str, root: Path, notes: list[str]) -> set[str]
         ) from error
     if not _HASH.fullmatch(commit):
         commit = git.commit(git.top_level(root), commit)
+    pages = (page for document in documents for page in document)
     reviews = [one for page in pages for one in (page if isinstance(page, list) else [page])]
     if all(review.submitted_at for review in reviews if review.state != "PENDING"):
         reviews.sort(key=lambda review: review.submitted_at or "")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from opvet.cover import gcov, parallel, units
 from opvet.cover.branches import NOT_EVALUATED, Branches
+from opvet.cover.edits import Edits
 from opvet.cover.gcov import Counts, Decoded
 from opvet.cover.paths import is_system, normalise
 from opvet.cover.record import Entry, Record, checked
@@ -74,22 +75,28 @@ class Build:
         if not any(unit.counts for unit in self._units):
             notes.append("there is no .gcda file, so nothing in the build has run")
 
-    def entries(self, names: Collection[str] | None, wanted: Callable[[str], bool]) -> list[Entry]:
+    def entries(
+        self, names: Collection[str] | None, wanted: Callable[[str], bool], edits: Edits | None
+    ) -> list[Entry]:
         """Decode the units that mention one of these file names, or all of them."""
-        sums: dict[str, _Sum | None] = {}
-        for path, decode in self._decode(
+        sums: dict[tuple[str, str], _Sum | None] = {}
+        for path, unit, decode in self._decode(
             self._units if names is None else _mentioning(self._units, names)
         ):
-            if path not in sums:
+            key = path, _outdated(unit, path, edits) if edits and wanted(path) else ""
+            if key not in sums:
                 keep = wanted(path) and not is_system(normalise(path))
-                sums[path] = _Sum(path, self._notes) if keep else None
-            if total := sums[path]:
+                sums[key] = _Sum(path, self._notes) if keep else None
+            if total := sums[key]:
                 total.add(decode())
-        return [Entry((path,), total.load if total else None) for path, total in sums.items()]
+        return [
+            Entry((path,), total.load if total else None, outdated=older)
+            for (path, older), total in sums.items()
+        ]
 
     def sample(self) -> Iterator[tuple[str]]:
         """Name the sources of a few units, to show which project this is a build of."""
-        for path, _ in self._decode(self._units[:: len(self._units) // _SAMPLE + 1]):
+        for path, *_ in self._decode(self._units[:: len(self._units) // _SAMPLE + 1]):
             if not is_system(path):
                 yield (path,)
 
@@ -112,6 +119,13 @@ class Build:
                     yield from waiting.popleft()
             for decoded in waiting:
                 yield from decoded
+
+
+def _outdated(unit: Unit, path: str, edits: Edits) -> str:
+    """Name a file of the unit's that is older than the source, if one is."""
+    # Clang's stamps survive many edits, so counts from before a rebuild may still fit the notes.
+    older = (file for file in unit if file and os.path.isabs(path) and edits.outdate(path, file))
+    return next(older, "")
 
 
 def _batches(chosen: Iterable[Unit]) -> Iterator[tuple[list[Unit], int]]:

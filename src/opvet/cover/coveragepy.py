@@ -32,7 +32,7 @@ def read(
             return [
                 Entry(
                     (name,),
-                    partial(_load, data.lines(name) or [], _arcs(data, name), root, notes)
+                    partial(record_of, data.lines(name) or [], _arcs(data, name), root, notes)
                     if wanted(name)
                     else None,
                 )
@@ -47,7 +47,7 @@ def _arcs(data: coverage.CoverageData, name: str) -> Arcs | None:
     return data.arcs(name) if data.has_arcs() else None
 
 
-def _load(
+def record_of(
     executed: list[int], arcs: Arcs | None, root: Path, notes: list[str], path: Path
 ) -> Record | None:
     source = Source.read(path) if path.suffix in ("", ".py", ".pyw") else None
@@ -74,9 +74,12 @@ def _load(
         exits = parser.exit_counts()
         # As coverage.py's reports do, follow each arc out of nested `with` statements.
         only = {start: end for start, end in parser.arcs() if exits.get(start) == 1}
+        # Before 7.17, translate_arcs goes through its argument twice, so that must be a list.
         taken = parser.translate_arcs(
-            (start, only.get(start, end) if start == end else end)
-            for start, end in parser.translate_arcs(arcs)
+            [
+                (start, only.get(start, end) if start == end else end)
+                for start, end in parser.translate_arcs(arcs)
+            ]
         )
         seen: dict[int, int] = {}
         for start, end in sorted(parser.arcs()):

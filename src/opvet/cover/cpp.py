@@ -33,7 +33,14 @@ _TYPE = re.compile(rb".*\b(?:class|struct|union|enum)\b(.*)", re.S)
 _LAMBDA = re.compile(rb"(?:^|[=(,])\s*\[[^][]*\]\s*(?:\((?:[^()]|\([^()]*\))*\)[^(),]*)?$")
 _MEMBER_LIST = re.compile(rb"\)\s*(?:noexcept|try)?\s*:(?!:)")
 _DEVICE = re.compile(rb"\b(?:__global__|__device__|(?:[A-Z\d_]+_|HOST)?DEVICE)\s+\w")
-_DEVICE_LAMBDA = re.compile(rb"__device__(?<!\w__device__)\s*(?:\([^{;]*)?\{")
+# What marks a lambda for a device: CUDA's words, a macro for them, or a work item of SYCL's.
+_DEVICE_LAMBDA = re.compile(
+    rb"(?:(?P<plain>\b__device__(?:\s+__host__)?|\]\s*(?=\([^()]*\bsycl::(?:nd_item|item|id)\b))"
+    rb"|\b[A-Z_]*_LAMBDA|\]\s*[A-Z_]*DEVICE)"
+    rb"\s*(?:\((?:[^(){};]|\([^()]*\))*\)[^(){};]*|mutable\s*)?\{"
+)
+_ASSIGNED = re.compile(rb"(\w+)\s*=\s*(?:\[[^][]*\]?[\s\w]*(?:\([^{;]*)?)?$")
+_ALGORITHM = rb"\bstd::(?!move|forward|c?ref)\w+\s*\([^;]*"
 _HOST = re.compile(rb"\b__host__\b|HOST_?DEVICE\b")
 _COMPILE_TIME = re.compile(rb"\b(?:constexpr|consteval|concept)\b")
 _STATEMENT = re.compile(rb"[^;\s][^;]*")
@@ -53,6 +60,17 @@ class Function(NamedTuple):
     device: bool
     host: bool
     compile_time: bool
+
+
+class DeviceLambda(NamedTuple):
+    lines: range
+    """From its mark to its closing brace."""
+    body: range
+    """The lines that lie wholly between its braces."""
+    statement: range
+    """The lines of the host's statement that makes it."""
+    plain: bool
+    """Whether its mark is no macro, which a build for the host could define away."""
 
 
 class Outline:
@@ -139,13 +157,23 @@ class Outline:
                     )
         return lines
 
-    def device_lambdas(self) -> Iterator[range]:
-        """Yield the lines between the braces of each lambda that runs on a GPU."""
-        line_at = _LineCounter(self._code)
-        for match in _DEVICE_LAMBDA.finditer(self._code):
-            first = line_at(match.end())
-            inside = self._code.count(b"\n", match.end(), _closing(self._code, match.end()))
-            yield range(first + 1, first + inside)
+    def device_lambdas(self) -> Iterator[DeviceLambda]:
+        """Find the lambdas that are marked for a device, less those that the host calls too."""
+        code, line_at = self._code, _LineCounter(self._code)
+        for match in _DEVICE_LAMBDA.finditer(code):
+            at, opened = match.span()
+            start = max(code.rfind(mark, 0, at) for mark in (b";", b"{", b"}")) + 1
+            head, end = code[start:at].lstrip(), _closing(code, opened)
+            if re.search(_ALGORITHM, head) or _is_called(head, code, end):
+                continue
+            first = line_at(at)
+            brace, last = (first + code.count(b"\n", at, place) for place in (opened, end))
+            yield DeviceLambda(
+                range(first, last + 1),
+                range(brace + 1, last),
+                range(first - head.count(b"\n"), last + 1),
+                bool(match["plain"]),
+            )
 
     def continued(self, function: Function) -> Iterator[list[int]]:
         """Yield the lines of each of a function's statements that has several."""
@@ -192,6 +220,16 @@ def _classify(head: bytes) -> str:
         head = _ATTRIBUTE.sub(b"", named[1])
     initializer = re.search(rb"(?<![=!<>])=[\s\w:]*$|,$", head)
     return "function" if b")" in head and not initializer else "type"
+
+
+def _is_called(head: bytes, code: bytes, end: int) -> bool:
+    """Whether host code calls the lambda that a statement names, in the rest of its block."""
+    if not (named := _ASSIGNED.search(head)):
+        return False
+    rest = code[end : _closing(code, end)]
+    while other := _DEVICE_LAMBDA.search(rest):
+        rest = rest[: other.start()] + rest[_closing(rest, other.end()) :]
+    return bool(re.search(rb"\b%b\s*\(|%b\b%b\b" % (named[1], _ALGORITHM, named[1]), rest))
 
 
 def _after_macros(text: bytes) -> int:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from opvet import compression, files
 from opvet.cover import tracefile
+from opvet.cover.edits import Edits
 from opvet.cover.paths import Repository, Resolver, file_name
-from opvet.cover.record import Entry, Record, combine
+from opvet.cover.record import REMEASURE, Entry, Record, combine
 from opvet.errors import UsageError
 
 _UNIT_FILES = (".gcno", ".gcda")
@@ -23,8 +24,9 @@ _BATCH = 8
 class Coverage:
     """An index of the inputs. A file's data is parsed and added up only when it is asked for."""
 
-    def __init__(self, repository: Repository, only: Collection[str] | None) -> None:
+    def __init__(self, repository: Repository, only: Collection[str] | None, dated: bool) -> None:
         self.repository = repository
+        self.edits = Edits(repository) if dated else None
         self.files: dict[str, list[Entry]] = {}
         """By path from the root or, for a file from elsewhere, by its path in the data."""
         self.listings: list[Iterable[tuple[str, ...]]] = []
@@ -37,6 +39,7 @@ class Coverage:
         return self.names is None or file_name(path) in self.names
 
     def add(self, label: str, entries: list[Entry]) -> None:
+        edits = self.edits if self.edits and self.edits.are_visible_in(label) else None
         paths = [entry.paths for entry in entries]
         self.listings.append(paths)
         resolver = Resolver(self.repository, label, paths)
@@ -47,17 +50,29 @@ class Coverage:
             if self._only is not None and not any(match.name in self._only for match in found):
                 continue
             name = resolver.accept(entry.paths, found, self.notes) if found else None
+            if edits and name and any(edits.outdate(path, label) for path in entry.paths):
+                entry.outdated = label
             self.files.setdefault(name or self.repository.mapped(entry.paths[-1]), []).append(entry)
 
     def place(self, name: str) -> str:
         """Give a file of the repository its absolute path, and leave any other as it is."""
         return os.path.join(self.repository.root, name) if self.repository.has(name) else name
 
-    def load(self, name: str) -> Record | None:
+    def outdated(self, name: str) -> str:
+        """Name some data of a file's, if all of it is from before the file's last edit."""
+        return min((entry.outdated for entry in self.files.get(name, [])), default="")
+
+    def load(self, name: str, even_outdated: bool = False) -> Record | None:
+        older = self.outdated(name)
+        if older and not even_outdated:
+            raise UsageError(f"{name}: stale data: it was edited after {older}", REMEASURE)
         source = self.repository.root / name
         records: list[Record] = []
         for entry in self.files.get(name, []):
-            if entry.load and (record := entry.load(source)):
+            if entry.outdated and not older:
+                # A target that is no longer built leaves data behind, which no rebuild renews.
+                self.notes.append(f"{name}: left out the data from before its last edit")
+            elif entry.load and (record := entry.load(source)):
                 records.append(record)
             if len(records) > _BATCH:
                 records = [combine(records, name)]
@@ -76,12 +91,14 @@ def read(
     only: Collection[str] | None = None,
     gcov: str | None = None,
     output: Path | None = None,
+    dated: bool = True,
 ) -> Iterator[Coverage]:
     """Index the inputs: for every source, or for `only` these files of the repository.
 
-    None of them may be the `output` that the command will write.
+    None of them may be the `output` that the command will write. If `dated`, data that is older
+    than an edit to its source is marked as outdated.
     """
-    coverage = Coverage(repository, only)
+    coverage = Coverage(repository, only, dated)
     with ExitStack() as scratch:
         try:
             found = list(_expand(inputs))
@@ -92,7 +109,7 @@ def read(
                 from opvet.cover.build import Build
 
                 build = Build(units, gcov, coverage.notes)
-                entries = build.entries(coverage.names, coverage.wanted)
+                entries = build.entries(coverage.names, coverage.wanted, coverage.edits)
                 coverage.add(os.path.commonpath(units), entries)
                 coverage.listings.append(build.sample())
             others = (path for path in found if not path.endswith(_UNIT_FILES))

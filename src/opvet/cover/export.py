@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from opvet import compression, files
-from opvet.cover import data, lcov
+from opvet.cover import data, lcov, whole
 from opvet.cover.data import Coverage
 from opvet.cover.patterns import Patterns
 from opvet.cover.project import Project
@@ -23,7 +23,7 @@ _NO_SOURCE = "found no source for some files, so no marker applies there; give -
 
 class Job(StrEnum):
     CAPTURE = "capture"
-    """Also reads the sources, to check the data against them and to apply their markers."""
+    """Also reads the sources, to check the data, apply their markers and find the unmeasured."""
     MERGE = "merge"
     EXTRACT = "extract"
     """Copies the records that need no change."""
@@ -44,7 +44,12 @@ def export(
     """Write one record for each selected file."""
     options = project.options
     files.require_apart(output, [options.config], "write to another name")
-    with data.read(options.data, project.repository, gcov=options.gcov, output=output) as coverage:
+    capturing = job is Job.CAPTURE
+    with data.read(
+        options.data, project.repository, gcov=options.gcov, output=output, dated=capturing
+    ) as coverage:
+        if capturing:
+            whole.complete(project, coverage)
         names, notes = _select(coverage, Patterns(include), Patterns(exclude))
         with files.writing(output) as raw, compression.packing(raw, output) as stream:
             written = _write_all(coverage, job, names, stream)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from opvet.cover.approval import same_person
 from opvet.cover.owed import DEVICE_CODE, Owed
 from opvet.cover.project import Project
+from opvet.cover.record import REMEASURE
 from opvet.cover.review import Review, review
 from opvet.cover.settings import DEFAULT, Component
 from opvet.cover.source import language
@@ -31,20 +32,24 @@ def verdict(project: Project, found: Review, approvers: Collection[str] = ()) ->
     reasons: dict[str, list[str]] = {}
     for path, reason in found.exempt.items():
         reasons.setdefault(reason, []).append(path)
-    # No build or test can measure device code, so failing on it would leave the author no cure.
-    nothing_owed = all(map(_only_device_code, found.owed.values()))
-    if nothing_owed and found.owed:
-        reasons[f"not measurable: {DEVICE_CODE}"] = sorted(found.owed)
     exempt = "; ".join(f"{some(paths)} ({reason})" for reason, paths in reasons.items())
     if not project.changes:
         report.notes.append("the diff is empty; is its base the branch that this change targets?")
-    elif nothing_owed:
+    elif not found.owed:
         details = {"measured": 0, "covered": 0, "missing": {}}
         message = f"no changed line owes a test: {exempt}"
         report.results.append(Result(f"{DEFAULT}/none", Status.PASS, 0, message, details))
     elif exempt:
         report.notes.append(f"nothing owed for {exempt}")
+    if is_device_only(report):
+        report.notes.append("the only code that changed runs on a device, so coverage says nothing")
     return report
+
+
+def is_device_only(report: Report) -> bool:
+    """Whether nothing was judged for a reason that no further build or test could remove."""
+    due = [result for result in report.results if result.status is not Status.SKIPPED]
+    return bool(due) and all(result.details.get("device_only") for result in due)
 
 
 def _only_device_code(owed: Owed) -> bool:
@@ -80,7 +85,7 @@ def _result(component: Component, kind: str, files: dict[str, Owed], approved: s
     if not measured:
         headline = "no changed line is measurable"
     if all(map(_only_device_code, files.values())):
-        status = Status.UNSUPPORTED
+        status, details["device_only"] = Status.UNSUPPORTED, True
     elif measured and not no_data and covered * 100 * denominator >= numerator * measured:
         status = Status.PASS
     elif by := [owner for owner in component.owners if same_person(owner) in approved]:
@@ -101,8 +106,11 @@ def _result(component: Component, kind: str, files: dict[str, Owed], approved: s
 
 
 def _describe(path: str, owed: Owed) -> list[str]:
+    no_data = "no data; is it built with coverage, or imported by a test?"
+    if owed.outdated:
+        no_data = f"stale data: the file was edited after {owed.outdated}; {REMEASURE}"
     kinds = {
-        "no data; is it built with coverage, or imported by a test?": owed.missing * owed.no_data,
+        no_data: owed.missing * owed.no_data,
         "missed": sorted(set(owed.missing).difference(owed.uncompiled)) * (not owed.no_data),
         "missed, in code that was never compiled or is newer than the data": owed.uncompiled,
         "excluded by markers": owed.excluded,

@@ -18,7 +18,7 @@ from opvet.cover.record import REMEASURE
 from opvet.cover.units import Header, Unit
 from opvet.errors import UsageError
 
-# File times say nothing here: a fresh checkout is newer than any build.
+# gcov would date a build from elsewhere too, and a fresh checkout is newer than any of those.
 _HARMLESS = re.compile("assuming not executed|no functions found|is newer than|only once per")
 # On a large unit gcov spends a third of its time on page faults, which a heap of huge pages avoids.
 _HUGE_PAGES = {b"GLIBC_TUNABLES": b"glibc.malloc.hugetlb=1:glibc.malloc.top_pad=33554432"}
@@ -64,8 +64,8 @@ class Counts(NamedTuple):
     """Whether the compiler read the source itself, and not another program's rewriting of it."""
 
 
-Decoded = tuple[str, Callable[[], Counts]]
-"""A source's path, and a way to get what one unit says about it."""
+Decoded = tuple[str, Unit, Callable[[], Counts]]
+"""A source's path, a unit, and a way to get what the unit says about that source."""
 
 _documents = msgspec.json.Decoder(_Document).decode_lines
 _lines = msgspec.json.Decoder(list[Line]).decode
@@ -140,7 +140,7 @@ def _read_json(folder: Path, jobs: list[_Job]) -> Iterator[Decoded]:
     for job, document in zip(jobs, documents, strict=True):
         for file in document.files:
             path = os.path.join(document.current_working_directory, file.file)
-            yield path, functools.partial(_counts, file, job.exact)
+            yield path, job.unit, functools.partial(_counts, file, job.exact)
 
 
 def _counts(file: _File, exact: bool) -> Counts:
@@ -215,6 +215,7 @@ def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
                 functions.append(Function(name, int(number), int(calls)))
         yield (
             _locate(source, unit),
+            unit,
             functools.partial(Counts, list(lines.values()), functions, False),
         )
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jinja2
 
 from opvet import files
-from opvet.cover import data
+from opvet.cover import data, whole
 from opvet.cover.export import Written
 from opvet.cover.gate import verdict
-from opvet.cover.owed import Owed
+from opvet.cover.owed import DEVICE_CODE, Owed, judge, may_hold_device_code
 from opvet.cover.paths import is_absolute, is_system
 from opvet.cover.project import Project
 from opvet.cover.record import Record
@@ -89,9 +89,10 @@ class Site:
 
 
 def write_all(project: Project, folder: Path) -> Written:
-    """Show every file of the repository that has data."""
+    """Show every file of the repository that has data, and the Python that has none."""
     site, repository = Site(project, folder), project.repository
     with data.read(project.options.data, repository, gcov=project.options.gcov) as coverage:
+        whole.complete(project, coverage)
         paths = {name: repository.local(name) for name in sorted(coverage.files)}
         inside = {n: p for n, p in paths.items() if not is_absolute(p) and not p.startswith("../")}
         shown = inside or {name: path for name, path in paths.items() if not is_system(path)}
@@ -103,7 +104,8 @@ def write_all(project: Project, folder: Path) -> Written:
             if source := Source.read(repository.root / path) if readable else None:
                 source.fit(record, path)
                 source.apply_markers(record, path)
-            _add_whole(site, path, source, record)
+            unseen = _device_lines(project, path, source, record) if source else set()
+            _add_whole(site, path, source, record, unseen)
     if not site.pages:
         raise UsageError("the data has no file to show", "; ".join(coverage.remarks()))
     notes = coverage.remarks()
@@ -118,20 +120,32 @@ def write_all(project: Project, folder: Path) -> Written:
     return site.finish("Coverage", notes)
 
 
-def _add_whole(site: Site, path: str, source: Source | None, record: Record) -> None:
-    counts = record.by_line()
+def _device_lines(project: Project, path: str, source: Source, record: Record) -> set[int]:
+    if not may_hold_device_code(path, source):
+        return set()
+    owed = judge(path, list(range(1, len(source.lines) + 1)), source, record, project.root, [])
+    return {line for line, reason in owed.unmeasurable.items() if reason == DEVICE_CODE}
+
+
+def _add_whole(
+    site: Site, path: str, source: Source | None, record: Record, unseen: set[int]
+) -> None:
+    counts = {line: count for line, count in record.by_line().items() if line not in unseen}
+    if unseen:
+        record.branches = record.branches.where(lambda branch: branch[0] not in unseen)
     branches: dict[int, list[int]] = {}
     for line, taken in zip(record.branches.lines, record.branches.counts, strict=True):
         branches.setdefault(line, []).append(taken > 0)
     totals = Totals(
-        (record.covered, len(counts)),
+        (sum(map(bool, counts.values())), len(counts)),
         (sum(record.calls.get(name, 0) > 0 for name in record.starts), len(record.starts)),
         (record.branches.taken, len(record.branches)),
     )
     text = _escaped(source) if source else []
     numbers = range(1, len(text) + 1) if source else record.lines
     remarks = {line: f"{sum(taken)}/{len(taken)}" for line, taken in branches.items()}
-    rows = "".join(_rows(numbers, text, counts, remarks, {}))
+    remarks |= dict.fromkeys(unseen, "not measurable")
+    rows = "".join(_rows(numbers, text, counts, remarks, dict.fromkeys(unseen, " class=unseen")))
     missed = [line for line, count in counts.items() if not count]
     site.add(path, totals, rows, missed, "" if source else "source not found")
 

@@ -1,16 +1,17 @@
 """Which of a file's changed lines owe a test, and which of those have one."""
 
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
+from opvet.cover import kernels
 from opvet.cover.cpp import Outline
 from opvet.cover.record import Record
 from opvet.cover.source import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
 
-DEVICE_CODE = "GPU device code, which gcov cannot see"
+DEVICE_CODE = "GPU device code, which the host's counters cannot see"
 BOTH_SIDES = "code for host and device, which this build does not use on the host"
 LEFT_OUT = "left out of this build by #if"
 COMPILE_TIME = "constexpr code, compiled to no instructions"
@@ -21,6 +22,8 @@ class Owed(Struct):
     """How often each line that owes a test ran."""
     no_data: bool = False
     """Whether lines are owed and the data does not know the file."""
+    outdated: str = ""
+    """A data file that knows it only as it was before an edit, if that is why."""
     uncompiled: list[int] = []
     """The owed lines of functions that the data does not know."""
     unmeasurable: dict[int, str] = {}
@@ -30,6 +33,13 @@ class Owed(Struct):
     @property
     def missing(self) -> list[int]:
         return sorted(line for line, count in self.counts.items() if not count)
+
+    def leave_to_device(self, lines: Container[int]) -> None:
+        """List as not measurable those of these lines that were owed."""
+        owed = [line for line in (*self.counts, *self.uncompiled) if line in lines]
+        self.unmeasurable.update(dict.fromkeys(owed, DEVICE_CODE))
+        self.counts = {line: count for line, count in self.counts.items() if line not in lines}
+        self.uncompiled = [line for line in self.uncompiled if line not in lines]
 
 
 def judge(
@@ -54,7 +64,7 @@ def judge(
                 _judge_python(owed, silent, source, counts, root)
         except SyntaxError as error:
             notes.append(f"{path}: cannot parse, so its lines are judged one by one: {error}")
-    elif language(path) == "cpp" and (silent or suffix(path) in GPU_SUFFIXES):
+    elif language(path) == "cpp" and (silent or may_hold_device_code(path, source)):
         _judge_cpp(owed, silent, source, counts, suffix(path))
     owed.counts.update(dict.fromkeys(owed.uncompiled, 0))
     marked = source.apply_markers(Record(), path)
@@ -69,12 +79,19 @@ def judge(
     return owed
 
 
+def may_hold_device_code(path: str, source: Source) -> bool:
+    """A quick test, which spares most files the parsing."""
+    if language(path) == "python":
+        return bool(kernels.MENTION.search(source.text))
+    return suffix(path) in GPU_SUFFIXES or b"__device__" in source.text or b"sycl::" in source.text
+
+
 def _judge_python(
     owed: Owed, silent: list[int], source: Source, counts: dict[int, int], root: Path
 ) -> None:
     from opvet.cover import python
 
-    parser, functions = python.parse(source.text, root)
+    parser, functions, bodies = python.parse(source.text, root)
     # The data has a statement under its first line alone.
     starts = set(map(parser.first_line, silent))
     owed.counts.update({line: counts[line] for line in starts if line in counts})
@@ -85,6 +102,10 @@ def _judge_python(
         spans = (range(function.first, function.body.stop) for function in functions)
         unknown &= _lines_without_data(spans, counts)
     owed.uncompiled = sorted(unknown)
+    for body in bodies:
+        # Triton's interpreter, and JAX as it traces, run a kernel's lines on the host.
+        if not any(map(counts.get, body)):
+            owed.leave_to_device(body)
 
 
 def _judge_cpp(
@@ -94,10 +115,9 @@ def _judge_cpp(
     if counts and not outline.functions:
         return
     code = set(filter(outline.has_code, silent))
-    for body in outline.device_lambdas():
-        if counts.keys().isdisjoint(body):
-            owed.unmeasurable.update(dict.fromkeys(code.intersection(body), DEVICE_CODE))
-    code.difference_update(owed.unmeasurable)
+    in_lambdas = _device_lambdas(outline, counts, kind)
+    owed.unmeasurable.update(dict.fromkeys(code & in_lambdas, DEVICE_CODE))
+    code -= in_lambdas
     left_out = _lines_without_data(outline.conditionals(), counts) if counts else set()
     uncompiled = (
         set() if counts else code & outline.statements(source.whole, kind in HEADER_SUFFIXES)
@@ -126,6 +146,19 @@ def _judge_cpp(
                     nearest = counted[max(bisect(counted, line) - 1, 0)]
                     owed.counts[nearest] = counts[nearest]
     owed.uncompiled = sorted(uncompiled)
+    owed.leave_to_device(in_lambdas)
+
+
+def _device_lambdas(outline: Outline, counts: dict[int, int], kind: str) -> set[int]:
+    """Find the lines of lambdas that only a device calls. nvcc compiles some for the host too."""
+    lines: set[int] = set()
+    for each in outline.device_lambdas():
+        if (each.plain or kind in GPU_SUFFIXES) and not any(map(counts.get, each.body)):
+            lines.update(each.body)
+            # The first and last lines are the host's too, and are missed if it never got there.
+            if any(map(counts.get, each.statement)):
+                lines.update(line for line in each.lines if counts.get(line) == 0)
+    return lines
 
 
 def _lines_without_data(spans: Iterable[range], counts: dict[int, int]) -> set[int]:

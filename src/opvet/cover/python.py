@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 import coverage
 from coverage.parser import PythonParser
 
+from opvet.cover import kernels
 from opvet.errors import UsageError
 
 
@@ -24,6 +25,8 @@ class Function(NamedTuple):
 class Module(NamedTuple):
     parser: PythonParser
     functions: list[Function]
+    kernels: list[range]
+    """The bodies that are compiled for a device."""
 
 
 # Parallel data files ask for the same source one after another.
@@ -37,7 +40,8 @@ def parse(text: bytes, root: Path) -> Module:
             tree = ast.parse(code)
             parser = PythonParser(code, exclude=exclude)
             parser.parse_source()
-        return Module(parser, list(_functions(tree, "")))
+        bodies = kernels.bodies(tree) if kernels.MENTION.search(text) else []
+        return Module(parser, list(_functions(tree, "")), bodies)
     # Python's parser reports deep nesting as a lack of memory.
     except (coverage.CoverageException, ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "nested too deeply") from error

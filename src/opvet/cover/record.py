@@ -55,6 +55,8 @@ class Entry(Struct, gc=False):
     """The entry's lines, if it comes from a tracefile."""
     size: int = 0
     """How many bytes those are."""
+    outdated: str = ""
+    """The data file, if the source was edited after it was written."""
 
 
 def holding(record: Record) -> Callable[[Path], Record]:

@@ -10,7 +10,6 @@ from opvet.cover import comments, data
 from opvet.cover.owed import Owed, judge
 from opvet.cover.paths import MAP_HINT, file_name, is_absolute
 from opvet.cover.project import Project
-from opvet.cover.settings import DEFAULT
 from opvet.cover.source import Source, language
 from opvet.cover.wording import some
 from opvet.errors import UsageError
@@ -36,16 +35,21 @@ def review(project: Project) -> Review:
     options, judged = project.options, {}
     with data.read(options.data, project.repository, changes, options.gcov) as coverage:
         for path, change in changes.items():
-            record = coverage.load(path)
+            record = coverage.load(path, even_outdated=language(path) != "other")
             if not record and language(path) == "other":
                 exempt[path] = "not C++ or Python"
                 continue
-            if not record and _is_documentation(project, path):
+            if not record and project.settings.is_documentation(path):
                 exempt[path] = "documentation"
                 continue
             source = project.source(change)
             lines = _changed_lines(change, source)
+            if record and coverage.outdated(path):
+                # Its counts are of other lines, and so is its silence.
+                source.fit(record, path)
+                record = None
             owed = judge(path, lines, source, record, project.root, coverage.notes)
+            owed.outdated = coverage.outdated(path)
             if owed.counts or owed.unmeasurable:
                 judged[path] = owed
             else:
@@ -72,13 +76,6 @@ def _exemption(project: Project, change: Change) -> str | None:
     if project.settings.is_test(change.path):
         return "a test"
     return None if project.settings.components_of(change.path) else "excluded"
-
-
-def _is_documentation(project: Project, path: str) -> bool:
-    """Whether a source, such as Sphinx's conf.py, lies in the docs and no component claims it."""
-    return path.startswith(("doc/", "docs/")) and all(
-        component.name == DEFAULT for component in project.settings.components_of(path)
-    )
 
 
 def _changed_lines(change: Change, source: Source) -> list[int]:
@@ -171,7 +168,7 @@ def _doubts(project: Project) -> list[str]:
         )
         untracked = [
             path
-            for path in git.untracked_files(project.root)
+            for path in git.new_files(project.root)
             if language(path) != "other"
             and not path.startswith(builds)
             and not settings.is_test(path)

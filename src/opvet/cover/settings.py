@@ -89,6 +89,16 @@ class Settings:
             return self._tests.match(path)
         return language(path) != "other" and self._usual_tests.match(path)
 
+    def is_documentation(self, path: str) -> bool:
+        """Whether a source, such as Sphinx's conf.py, is in the docs and in no named component."""
+        return path.startswith(("doc/", "docs/")) and all(
+            component.name == DEFAULT for component in self.components_of(path)
+        )
+
+    def owes_tests(self, path: str) -> bool:
+        exempt = self.is_test(path) or self.is_documentation(path)
+        return not exempt and bool(self.components_of(path))
+
     def components_of(self, path: str) -> list[Component]:
         """List every component that gates a file. An excluded file has none."""
         if self._exclude.match(path):

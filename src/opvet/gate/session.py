@@ -13,6 +13,7 @@ from pathlib import Path
 from opvet import files, git
 from opvet.cluster.environment import MORE as SENT_TO_WORKERS
 from opvet.config import PROFILE, STAND_IN
+from opvet.cover.gate import is_device_only
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
 from opvet.gate import cards, outcome
@@ -20,7 +21,7 @@ from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import Outcome
 from opvet.gate.plan import Plan, Step, Terms
-from opvet.report.combine import combine
+from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.report.text import printable
@@ -68,7 +69,12 @@ class Session:
 
     def _report(self) -> Report:
         plan = self._plan
-        report = combine([each.report for each in self._outcomes.values()], command="gate")
+        parts = [each.report for each in self._outcomes.values()]
+        report = combine(parts, command="gate")
+        if any(map(is_device_only, parts)):
+            # The author could do nothing about it, so the other stages decide.
+            report.missing.remove(Part(command_of("cover"), "").judged_nothing)
+            report.notes.append("cover judged nothing, which does not fail a change to device code")
         report.notes += plan.notes
         report.missing += [
             f"{step.stage} did not run" for step in plan.steps if step.stage not in self._outcomes

@@ -1,0 +1,103 @@
+"""Sources that were edited after the build, and checkouts that only look so."""
+
+import os
+import shutil
+import sys
+import time
+
+import pytest
+
+MAIN = "int f(int x) {\n  return x + 1;\n}\nint main() {\n  return f(-1);\n}\n"
+CHANGED = MAIN.replace("x + 1", "1 + x")
+
+
+@pytest.fixture(params=["g++", "clang++"])
+def build(request, work, needs):
+    """Start a change to a.cc. The result compiles it in the folder build, and may run it."""
+    needs(request.param, "gcov" if request.param == "g++" else "llvm-cov")
+    work.start({"a.cc": MAIN, ".gitignore": "build\n"})
+    work.commit({"a.cc": CHANGED})
+    (folder := work.root / "build").mkdir()
+
+    def make(name="a", run=True):
+        work.run(request.param, "--coverage", "-c", "../a.cc", "-o", f"{name}.o", cwd=folder)
+        work.run(request.param, "--coverage", f"{name}.o", "-o", name, cwd=folder)
+        if run:
+            work.run(folder / name)
+
+    return make
+
+
+def edit(work, files):
+    # File times advance in ticks.
+    time.sleep(0.02)
+    work.write(files)
+
+
+def test_a_line_edited_after_the_build_is_not_covered(work, build):
+    build()
+    assert work.gate("build").code == 0
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    answer = work.gate("build", "--min", "0")
+    assert (answer.code, answer.counts) == (9, (1, 0, {"a.cc": [2]}))
+    assert "a.cc:2: stale data: the file was edited after" in answer.output
+    for job in ("capture", "html"):
+        work.cover(job, "build", "-o", work.out / job).refused("a.cc: stale data")
+
+
+def test_a_rebuild_does_not_renew_the_counts(work, build):
+    build()
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x - 1")})
+    build(run=False)
+    assert work.gate("build").code in (2, 9)
+
+
+def test_a_target_that_is_no_longer_built_gives_no_credit_and_no_alarm(work, build):
+    build("old")
+    edit(work, {"a.cc": MAIN.replace("x + 1", "+x + 1")})
+    build(run=False)
+    assert work.gate("build").counts == (1, 0, {"a.cc": [2]})
+    work.run("build/a")
+    assert work.gate("build").code == 0
+
+
+def test_a_time_in_the_future_is_cured_by_a_build(work, build):
+    os.utime(work.root / "a.cc", (2**32, 2**32))
+    build()
+    assert work.gate("build").code == 0
+
+
+@pytest.mark.parametrize("how", ["unpacked", "moved"])
+def test_a_fresh_clone_at_the_same_path_is_not_an_edit(work, build, how):
+    build()
+    archive = shutil.make_archive(work.out / "build", "tar", work.root / "build")
+    time.sleep(0.02)
+    if how == "unpacked":
+        shutil.rmtree(work.root / "build")
+        work.write({"a.cc": CHANGED})
+        work.run("mkdir", "build")
+        work.run("tar", "xf", archive, "-C", "build")
+    else:
+        old = work.root.rename(work.out / "old")
+        work.run("git", "clone", "-q", old, work.root, cwd=work.out)
+        work.git("branch", "main", "origin/main")
+        (old / "build").rename(work.root / "build")
+    assert work.gate(work.root / "build", "--root", work.root).code == 0
+
+
+def test_a_checkout_elsewhere_is_not_an_edit(work, build):
+    build()
+    time.sleep(0.02)
+    work.git("worktree", "add", "-q", "--detach", work.out / "other")
+    assert work.gate("build", "--root", work.out / "other").code == 0
+
+
+@pytest.mark.parametrize("data", [".coverage", "coverage.xml", "coverage.lcov"])
+def test_python_edited_after_its_tests_is_not_covered(work, data):
+    work.start({"a.py": "x = 1\n"})
+    work.write({"a.py": "x = 2\n"})
+    for words in (["run", "a.py"], ["xml"], ["lcov"]):
+        work.run(sys.executable, "-m", "coverage", *words)
+    assert work.gate(data).code == 0
+    edit(work, {"a.py": "x = 1 / 0\n"})
+    assert work.gate(data).counts == (1, 0, {"a.py": [1]})
