@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
+TESTS ?= -n auto
 
-.PHONY: setup demo test matrix lint bench installed
+.PHONY: setup demo test matrix lint bench installed lowest
 
 setup: .venv/.dev
 
@@ -39,3 +41,11 @@ bench: setup
 
 installed: setup
 	$(BIN)/python -m pytest tests/manual/installed.py
+
+# The tests on the lowest versions that pyproject.toml admits. KEEP=torch spares that download.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tests/lowest.py $(KEEP) > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet -c $(LOWEST)/constraints.txt \
+		-e ".[cluster,jax,onnx,paddle,torch,dev]"
+	$(LOWEST)/bin/python -m pytest $(TESTS)
