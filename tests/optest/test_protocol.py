@@ -22,8 +22,8 @@ def own_ledger(monkeypatch):
     monkeypatch.setattr(SESSION, "entries", None)
 
 
-def run(body, **attributes):
-    class Case(op_test.OpTest):
+def run(body, base=op_test.OpTest, **attributes):
+    class Case(base):
         def setUp(self):
             vars(self).update(attributes)
 
@@ -405,3 +405,42 @@ def test_a_static_file_stays_static():
     with op_test.static_guard():
         assert run(gradient(check_pir=True), **softmax()).status == "pass"
         assert not paddle.in_dynamic_mode()
+
+
+def test_the_legacy_graph_also_differentiates_the_inputs_that_are_not_checked():
+    # Paddle's CPU kernel leaves the scale out of dX unless the scale has a gradient too.
+    shapes = {"X": (3, 4), "Scale": (4,), "Bias": (4,)}
+    inputs = {slot: RANDOM.uniform(1, 2, shape).astype("float32") for slot, shape in shapes.items()}
+    case = {"op_type": "layer_norm", "inputs": inputs}
+    assert run(gradient(["X"], "Y"), **case).passed == ["legacy"]
+    assert run(gradient(["X"], "Y", no_grad_set={"Scale", "Bias"}), **case).status == "fail"
+
+
+@pytest.mark.parametrize("op_type", ["softmax", "reduce_sum", "reduce_mean"])
+@pytest.mark.parametrize("body", [output(), gradient()])
+def test_a_dtype_that_the_operator_refuses_for_the_place_is_skipped(op_type, body):
+    result = run(body, **softmax(dtype="float16", op_type=op_type, python_api=None, attrs={}))
+    assert (result.status, "no float16 kernel on cpu" in result.text) == ("skip", True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "error", "flags", "status"),
+    [
+        ("float32", 1, 5e-4, {}, "pass"),
+        ("float32", 1, 5e-3, {}, "fail"),
+        ("float32", 1, 5e-4, {"atol": 1e-5}, "fail"),
+        ("float32", 1e-4, 1e-4, {}, "fail"),
+        ("float64", 1, 5e-4, {}, "fail"),
+        ("float16", 1, 0.05, {"atol": 1e-5}, "pass"),
+        ("float16", 0.05, 0.05, {}, "fail"),
+    ],
+)
+def test_an_xpu_class_has_its_own_tolerances_but_zeros_never_pass(
+    dtype, size, error, flags, status
+):
+    from opvet.optest.xpu import XPUOpTest
+
+    want = np.full(4, size, dtype)
+    slots = {"inputs": {"X": want - error}, "outputs": {"Out": want}}
+    result = run(output(**flags), base=XPUOpTest, op_type="assign", **slots)
+    assert result.status == status, result.text

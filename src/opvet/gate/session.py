@@ -73,7 +73,8 @@ class Session:
         report = combine(parts, command="gate")
         if any(map(is_device_only, parts)):
             # The author could do nothing about it, so the other stages decide.
-            report.missing.remove(Part(command_of("cover"), "").judged_nothing)
+            excused = Part(command_of("cover"), "").judged_nothing
+            report.missing = [what for what in report.missing if what != excused]
             report.notes.append("cover judged nothing, which does not fail a change to device code")
         report.notes += plan.notes
         report.missing += [

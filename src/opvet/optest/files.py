@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from opvet.backends.paddle import evidence
 from opvet.backends.paddle.backend import paddle
-from opvet.optest import imports, places
+from opvet.optest import chip, imports, places
+from opvet.optest.ledger import SESSION
 from opvet.optest.op_test import set_mode
 
 # The legacy static graph and PIR each have default programs.
@@ -54,6 +56,7 @@ class Files:
         stack.callback(self._set, _State.now())
         stack.callback(setattr, sys, "path", list(sys.path))
         places.redirect(stack, moved)
+        chip.impersonate(stack)
         imports.install(stack)
 
     @pytest.hookimpl(wrapper=True)
@@ -81,6 +84,24 @@ class Files:
         if item.path != self._current and item.path in self._states:
             self._set(self._states[item.path])
         self._current = item.path
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        """Skip a test that calls Paddle itself, as a check is, if the place refuses its dtype."""
+        report = yield
+        error = call.excinfo.value if call.excinfo and report.failed else None
+        if error and not (SESSION.strict or isinstance(error, AssertionError)):
+            reason = evidence.missing_kernel(error, self._device)
+            if reason and reason.dtype:
+                report.outcome = "skipped"
+                report.longrepr = (
+                    str(item.path),
+                    (item.location[1] or 0) + 1,
+                    f"Skipped: {reason}",
+                )
+        return report
 
     def _before_import(self, path: Path) -> None:
         # Files import their neighbours by bare names, and Paddle's white_list from one level up.

@@ -1,4 +1,4 @@
-"""Answering a Paddle test file's imports: `op_test` always, its siblings where they are absent."""
+"""Answering a Paddle test file's imports: its protocol always, its siblings where absent."""
 
 import importlib
 import inspect
@@ -11,8 +11,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_PROTOCOL = ("op_test", "eager_op_test")
-_PACKAGES = ("legacy_test", "tests", "white_list")
+# Each of Paddle's modules, and the one of ours that has its names.
+_PROTOCOL = {
+    **dict.fromkeys(("op_test", "eager_op_test"), "op_test"),
+    **dict.fromkeys(("op_test_xpu", "get_test_cover_info"), "xpu"),
+}
+_SUPPLIED = {**_PROTOCOL, "utils": "op_test", "decorator_helper": "op_test"}
+_PACKAGES = ("legacy_test", "tests", "white_list", "xpu")
 _SIBLINGS = ("utils", "op", "testsuite", "gradient_checker", "decorator_helper", "prim_op_test")
 
 
@@ -52,8 +57,8 @@ class _Finder(MetaPathFinder, Loader):
         return _StandIn(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__name__.rpartition(".")[2] in (*_PROTOCOL, "utils", "decorator_helper"):
-            protocol = importlib.import_module("opvet.optest.op_test")
+        if ours := _SUPPLIED.get(module.__name__.rpartition(".")[2]):
+            protocol = importlib.import_module(f"opvet.optest.{ours}")
             vars(module).update({name: getattr(protocol, name) for name in protocol.__all__})
 
 

@@ -35,6 +35,9 @@ class Entry:
 class Session:
     place: str | None = field(default_factory=lambda: os.environ.get("OPVET_OPTEST_PLACE") or None)
     seed: int = 0
+    claims: tuple[str, ...] = ()
+    chip: str | None = None
+    """Whose claims give test/xpu files their dtypes, if they are of several chips."""
     strict: bool = False
     """Whether a requested check that could not run fails its test."""
     entries: list[Entry] | None = None

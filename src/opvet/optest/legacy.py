@@ -29,6 +29,7 @@ class Program:
         device: str,
         only: Sequence[str] | None = None,
         wanted: Sequence[str] = (),
+        free: Sequence[str] = (),
         upstream: Sequence[Value] = (),
     ) -> None:
         if case.proto is None:
@@ -40,14 +41,15 @@ class Program:
             with framework.program_guard(self._program, framework.Program()):
                 block = self._program.global_block()
                 inputs = {v.name: _declare(block, f"in.{v.name}", v) for v in case.inputs}
-                for name in wanted:
+                for name in (*wanted, *free):
                     inputs[name].stop_gradient = False
                 outputs = self._append(block, inputs)
                 names = [v.name for v in case.outputs] if only is None else only
                 self._outputs = {name: outputs[name] for name in names if name in outputs}
                 if only is not None and (absent := set(only) - set(outputs)):
                     raise NotRun(f"{case.op_type} has no output {', '.join(sorted(absent))}")
-                self._gradients = self._differentiate(block, inputs, wanted, upstream)
+                found = self._differentiate(block, inputs, [*wanted, *free], upstream)
+                self._gradients = {name: found[name] for name in wanted if name in found}
             self._executor = paddle.static.Executor(self._place)
         self.ran = self._kernels()
 

@@ -31,6 +31,11 @@ class Recorder:
         SESSION.place = place or next(iter(devices), None) or Session().place
         SESSION.seed = config.getoption("opvet_seed", None) or 0
         SESSION.strict, SESSION.entries = config.getoption("--opvet-optest-strict"), []
+        here = config.invocation_params.dir
+        # Files change the working folder, and a registry such as live:paddle has no path.
+        claims = config.getoption("opvet_claims", [])
+        SESSION.claims = tuple(str(here / c) if (here / c).exists() else c for c in claims)
+        SESSION.chip = config.getoption("opvet_chip", None)
         if place is not None:
             self._take_over_files(place, stack)
 

@@ -62,7 +62,7 @@ class Runner:
             if self._call:
                 return self._run_function(self._call, inputs, upstream)
             self._program = self._program or legacy.Program(
-                self.case, self._device, self._only, self._wanted, upstream
+                self.case, self._device, self._only, self._wanted, self._free(), upstream
             )
             return Outcome(*self._program.run(inputs, upstream), self._program.ran)
         except WrongInference as error:
@@ -70,7 +70,7 @@ class Runner:
             raise NotRun(str(error)) from error
         except Exception as error:
             if reason := evidence.missing_kernel(error, self._device):
-                if not self._call and inputs:
+                if not (self._call or reason.dtype) and inputs:
                     # The legacy executor does not say which dtype it lacks.
                     reason.args = (f"{reason} for {inputs[0].dtype}",)
                 raise reason from error
@@ -90,15 +90,7 @@ class Runner:
         tensors, seeds = ([self._upload(value) for value in each] for each in (inputs, upstream))
         names = [value.name for value in inputs]
         wanted = tuple(names.index(name) for name in self._wanted)
-        # As in training, the backward kernel works for every input outside no_grad_set.
-        free = [
-            position
-            for position, value in enumerate(inputs if wanted else ())
-            if position not in wanted
-            and value.dtype.differentiable
-            and value.slot not in call.sizes
-            and {value.name, value.slot}.isdisjoint(self._frozen)
-        ]
+        free = [names.index(name) for name in self._free(call.sizes)]
         if self._mode:
             # A decomposition's evidence must be about the gradients that are compared.
             asked = wanted if self._variant else (*wanted, *free)
@@ -115,6 +107,17 @@ class Runner:
         leaves = [tensors[position] for position in (*wanted, *free)]
         found = BACKEND.backward(outputs, seeds, leaves)[: len(wanted)] if wanted else ()
         return Outcome(results, self._download(self._wanted, found), sorted(ran))
+
+    def _free(self, sizes: Collection[str] = ()) -> list[str]:
+        """As in training, the backward kernel also works for the inputs that are not checked."""
+        return [
+            value.name
+            for value in (self.case.inputs if self._wanted else ())
+            if value.name not in self._wanted
+            and value.dtype.differentiable
+            and value.slot not in sizes
+            and {value.name, value.slot}.isdisjoint(self._frozen)
+        ]
 
     def _upload(self, value: Value) -> Tensor:
         return BACKEND.upload(value.dtype.encode(value.array), value.dtype, self._device)

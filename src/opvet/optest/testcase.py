@@ -20,7 +20,7 @@ from opvet.optest.gradients import GradientCheck
 from opvet.optest.ledger import SESSION, Entry, NotCheckedWarning
 from opvet.optest.outputs import CustomCheck, OutputCheck
 from opvet.optest.runner import LEGACY, Runner
-from opvet.optest.tolerances import Stated
+from opvet.optest.tolerances import Leeway, Stated
 
 # unittest and pytest leave this file's frames out of a failure's traceback.
 __unittest = True
@@ -36,6 +36,7 @@ class OpTest(unittest.TestCase):
     check_prim = check_prim_pir = check_pir_onednn = is_calc_ref = False
 
     _entries: tuple[Entry, ...] = ()
+    _leeway = Leeway()
     _in_test = False
     _watch: AssertionWatch | None = None
 
@@ -70,6 +71,7 @@ class OpTest(unittest.TestCase):
         stated = Stated(
             getattr(self, "rtol", None) if rtol is None else rtol,
             getattr(self, "atol", None) if atol is None else atol,
+            self._leeway,
         )
         left_out = [no_check_set] if isinstance(no_check_set, str) else no_check_set or ()
         self._run(OutputCheck(self, self._device(place), stated, left_out, equal_nan), flags)
@@ -105,7 +107,7 @@ class OpTest(unittest.TestCase):
         check = GradientCheck(
             self,
             self._device(place),
-            Stated(max_relative_error, atol),
+            Stated(max_relative_error, atol, self._leeway),
             inputs=inputs_to_check,
             outputs=output_names,
             frozen=no_grad_set,

@@ -14,21 +14,31 @@ _GRADIENT = {53: 1e-5, 24: 5e-3, 11: 1e-2, 8: 4e-2}
 
 
 @dataclass(frozen=True)
+class Leeway:
+    """What a base class allows all its tests. For half types it outranks what they state."""
+
+    output: float = 0.0
+    half_output: float = 0.0
+    """These two are absolute, and reach a tenth of the largest value at most."""
+    half_gradient: float = 0.0
+
+
+@dataclass(frozen=True)
 class Stated:
     relative: float | None = None
     absolute: float | None = None
+    leeway: Leeway = Leeway()
 
     def at_least(self, test: Any, prefix: str, relative: float, absolute: float) -> "Stated":
         """Allow what a class states for one mode, such as `cinn_rtol`, if that is more."""
         extra = getattr(test, f"{prefix}_rtol", None), getattr(test, f"{prefix}_atol", None)
-        return Stated(
-            *(
-                own if more is None else max(more, default if own is None else own)
-                for own, more, default in zip(
-                    (self.relative, self.absolute), extra, (relative, absolute), strict=True
-                )
+        widened = [
+            own if more is None else max(more, default if own is None else own)
+            for own, more, default in zip(
+                (self.relative, self.absolute), extra, (relative, absolute), strict=True
             )
-        )
+        ]
+        return Stated(widened[0], widened[1], self.leeway)
 
 
 def output_defaults(dtype: DType) -> tuple[float, float]:
@@ -56,6 +66,9 @@ def compare_output(
         absolute = max(min(absolute, largest / 10), coarsest.smallest)
     relative = relative if stated.relative is None else stated.relative
     absolute = absolute if stated.absolute is None else stated.absolute
+    if coarsest.half or (stated.absolute is None and coarsest.precision <= 24):
+        leeway = stated.leeway.half_output if coarsest.half else stated.leeway.output
+        absolute = max(absolute, min(leeway, float(largest) / 10))
     allowed = absolute + relative * np.abs(expected)
     return describe(
         want.name, actual, expected, outside(actual, expected, allowed, equal_nan), allowed
@@ -74,6 +87,7 @@ class Allowance:
     @classmethod
     def of(cls, gradient: Array, stated: Stated, dtype: DType) -> "Allowance":
         relative = gradient_default(dtype) if stated.relative is None else stated.relative
+        relative = max(relative, stated.leeway.half_gradient * dtype.half)
         floor = typical(gradient) * (1.0 if dtype.half else 0.1)
         return cls(relative, floor, (stated.absolute or 0.0) + 2 * dtype.smallest)
 

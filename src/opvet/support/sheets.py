@@ -16,11 +16,7 @@ def read_claims(*paths: str | os.PathLike[str], chip: str | None = None) -> Clai
     given = [os.fspath(path) for path in paths]
     if not given:
         raise UsageError("name at least one source of claims")
-    found = sources.read(given)
-    if found.unread:
-        # What was not read would pass for unclaimed, and never be checked.
-        place, cause, _ = found.unread[0]
-        raise UsageError(f"{place}: {cause}", "opvet support lists all that cannot be read")
+    found = sources.read_whole(given)
     flags = [word for name in given for word in ("--claims", name)]
     return claims_of(
         Fleet(found), [chip] if chip else [], flags + ["--chip", chip or ""] * bool(chip)

@@ -44,6 +44,15 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
     return found
 
 
+def read_whole(names: Sequence[str]) -> Sources:
+    """Read claims that choose tests. What was not read would pass for unclaimed, and never run."""
+    found = read(names)
+    if found.unread:
+        place, cause, _ = found.unread[0]
+        raise UsageError(f"{place}: {cause}", "opvet support lists all that cannot be read")
+    return found
+
+
 def _is_live(name: str) -> bool:
     return name.startswith(registries.PREFIX)
 

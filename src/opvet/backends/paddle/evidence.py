@@ -32,12 +32,18 @@ _NO_KERNEL = (
     # Two from the legacy executor.
     re.compile(r"(?P<dtype>)no kernels which are registered in the (?P<name>\w+) operator"),
     re.compile(r"Operator \((?P<name>\w+)\) does not have kernel for .*?\[(?P<dtype>[\w:]+)\]"),
+    # From operators and kernels that look at the place themselves.
+    re.compile(r"(?P<name>)(?P<dtype>b?float16) can only be used on [\w/ ]+ place"),
+    re.compile(r"(?P<name>)(?:CPU does not support|on CPU with) (?P<dtype>(?i:bfloat16))"),
 )
 _LOWERED = re.compile(r'kernel_key:<backend:([^|]+)\|[^|]*\|dtype:([^>]+)>,kernel_name:"(\w+)"')
 
 
 class NoKernel(NotRun):
     """There is no kernel for this dtype on this device."""
+
+    dtype = ""
+    """That dtype, if Paddle's error names it."""
 
 
 class Kernel(NamedTuple):
@@ -59,11 +65,13 @@ def essential(names: Collection[str]) -> set[str]:
     return real or set(names) - BOOKKEEPING
 
 
-def missing_kernel(error: Exception, device: str) -> NotRun | None:
+def missing_kernel(error: BaseException, device: str) -> NoKernel | None:
     for pattern in _NO_KERNEL:
         if found := pattern.search(str(error)):
-            kernel = f"{found['dtype']} {found['name']}".strip()
-            return NoKernel(f"Paddle has no {kernel} kernel on {device}")
+            kernel = f"{found['dtype'].lower()} {found['name']}".strip()
+            reason = NoKernel(f"Paddle has no {kernel} kernel on {device}")
+            reason.dtype = found["dtype"]
+            return reason
     return None
 
 
