@@ -143,6 +143,7 @@ def test_lambdas_that_only_a_device_calls_are_not_measurable(work, needs):
         ("k.cc", "q.parallel_for(n, [=](sycl::nd_item<1> i) {", 0, 5),
         ("k.cc", "each([=] HOSTDEVICE(int i) {", 0, 9),
         ("k.cu", "std::for_each(a, b, [=] __host__ __device__(int i) {", 0, 9),
+        ("k.cu", "std::for_each(policy, a, b, [=] __device__(int i) {", 0, 5),
         ("k.cu", "each([=](int i) {", 0, 9),
     ],
 )
@@ -151,3 +152,10 @@ def test_marks_of_a_lambda(work, name, call, runs, code):
     work.start({name: source})
     work.commit({name: source.replace("= 1", "= 2")})
     assert work.gate(work.trace({name: {1: 1, 2: 1, 3: runs}})).code == code
+
+
+def test_a_lambda_on_a_line_of_its_own_earns_nothing_from_its_launch(work):
+    source = "void f() {\n  each(\n    [=] __device__(int i) { x[i] = 1; });\n}\n"
+    work.start({"k.cu": source})
+    work.commit({"k.cu": source.replace("= 1", "= 2")})
+    assert work.gate(work.trace({"k.cu": {1: 1, 2: 1}})).code == 5

@@ -40,7 +40,7 @@ _DEVICE_LAMBDA = re.compile(
     rb"\s*(?:\((?:[^(){};]|\([^()]*\))*\)[^(){};]*|mutable\s*)?\{"
 )
 _ASSIGNED = re.compile(rb"(\w+)\s*=\s*(?:\[[^][]*\]?[\s\w]*(?:\([^{;]*)?)?$")
-_ALGORITHM = rb"\bstd::(?!move|forward|c?ref)\w+\s*\([^;]*"
+_ALGORITHM = rb"\bstd::(?!move|forward|c?ref|make_|bind|tie)\w+\s*\([^;]*"
 _HOST = re.compile(rb"\b__host__\b|HOST_?DEVICE\b")
 _COMPILE_TIME = re.compile(rb"\b(?:constexpr|consteval|concept)\b")
 _STATEMENT = re.compile(rb"[^;\s][^;]*")
@@ -164,7 +164,8 @@ class Outline:
             at, opened = match.span()
             start = max(code.rfind(mark, 0, at) for mark in (b";", b"{", b"}")) + 1
             head, end = code[start:at].lstrip(), _closing(code, opened)
-            if re.search(_ALGORITHM, head) or _is_called(head, code, end):
+            for_host = b"__device__" not in match[0] or b"__host__" in head[-20:] + match[0]
+            if for_host and (re.search(_ALGORITHM, head) or _is_called(head, code, end)):
                 continue
             first = line_at(at)
             brace, last = (first + code.count(b"\n", at, place) for place in (opened, end))

@@ -157,7 +157,7 @@ def _device_lambdas(outline: Outline, counts: dict[int, int], kind: str) -> set[
             lines.update(each.body)
             # The first and last lines are the host's too, and are missed if it never got there.
             if any(map(counts.get, each.statement)):
-                lines.update(line for line in each.lines if counts.get(line) == 0)
+                lines.update(line for line in each.lines if not counts.get(line))
     return lines
 
 
