@@ -13,7 +13,7 @@ from opvet.support.preprocessor import Malformed, Unit
 
 _HEADERS = (".h", ".hpp", ".hh", ".cuh", ".inc", ".inl", ".def")
 _CODE = (*_HEADERS, ".cc", ".cpp", ".cxx", ".cu", ".kps", ".xpu", ".hip", ".mm", ".mlu", ".su")
-_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_PHI|CUSTOM)_KERNEL")
+_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_\w*PHI|CUSTOM)_KERNEL")
 _LARGEST = 16 << 20
 _FORMS = "give a TOML file, an op list, sources with PD_REGISTER_KERNEL, live:paddle or live:onnx"
 
@@ -41,6 +41,15 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
     found.unread = list(dict.fromkeys(found.unread))
     if names and not (found.lists or found.registrations or found.unread):
         raise UsageError(f"{names[0]}: holds no claim", _FORMS)
+    return found
+
+
+def read_whole(names: Sequence[str]) -> Sources:
+    """Read claims that choose tests. What was not read would pass for unclaimed, and never run."""
+    found = read(names)
+    if found.unread:
+        place, cause, _ = found.unread[0]
+        raise UsageError(f"{place}: {cause}", "opvet support lists all that cannot be read")
     return found
 
 
