@@ -229,9 +229,9 @@ class Assessor:
         if (wrong & ~excusable).any():
             return failed(wrong)
         ruling = self._sampled(self._leeway(excusing=True), ~accepted, wrong)
-        # Where the samples cannot tell, the radius has the last word.
-        unjudged = wrong & ~differs & np.isnan(ruling.want)
-        if ruling.excess or ((ruling.blind or unjudged.any()) and (wrong & ~differs).any()):
+        # Where the samples cannot tell, the radius has the last word, except on extreme values.
+        blind = ruling.blind and expectation.problem.role is not Role.HARD
+        if ruling.excess or (wrong & ~differs & (blind | np.isnan(ruling.want))).any():
             return failed(wrong)
         judged, in_norm = max(bounds.judged, ruling.judged), bool((wrong & ~differs).any())
         return Assessment([], judged, None if ruling.blind else ruling.resolution, in_norm=in_norm)

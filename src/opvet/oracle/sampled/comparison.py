@@ -83,7 +83,7 @@ class Comparison:
         dtype: DType,
         leeway: Leeway,
         known: Array,
-        beside: Array | None = None,
+        beside: Array | float = 0.0,
         smooth: Sequence[Array] = (),
         jumps: Sequence[Array] = (),
     ) -> None:
@@ -136,9 +136,12 @@ class Comparison:
     @cached_property
     def _steady(self) -> Array | None:
         """The elements that no decision in doubt reaches, if they are some but not all."""
-        if self._jump_squares is None:
+        if self._jump_squares is None or self._smooth_squares is None or not self._known.any():
             return None
-        steady = np.sqrt(self._jump_squares.max(0)) <= self._smooth_limits(self._elements)
+        # The ordinary runs have jumps of their own, so compare with the typical element.
+        smooth = self._smooth_squares.max(0) / self._floor
+        typical = max(float(np.nanmedian(smooth[self._known])), 1)
+        steady = np.maximum(smooth, self._jump_squares.max(0) / self._floor) <= 16 * typical
         count, total = np.count_nonzero(steady & self._known), np.count_nonzero(self._known)
         return steady if total / 2 < count < total else None
 

@@ -162,7 +162,7 @@ class Imitations:
         lost = ~np.isfinite(self.precise.tensors[part])
         if self.finite_inputs:
             return np.zeros_like(lost)
-        # In a result, -inf is a mask. Other infinities become NaN where a kernel masks by a product.
+        # In a result, -inf is a mask. Other infinities give NaN if a kernel masks by a product.
         for each, values in self.precise.tensors.items():
             if (np.isinf(values) if each.backward else values == np.inf).any():
                 return np.ones_like(lost)

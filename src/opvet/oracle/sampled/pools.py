@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opvet.dtypes import Array
 
@@ -62,7 +63,12 @@ def _by_line(squares: Array) -> list[Array]:
 def least_mean_square(squares: Array) -> Array:
     """For each element, that of the quietest line through it, so that no small row hides."""
     lines = _by_line(squares)
-    return np.asarray(reduce(np.minimum, lines) if len(lines) > 1 else 0.0)
+    if len(lines) != 1:
+        return np.asarray(reduce(np.minimum, lines) if lines else 0.0)
+    # A vector has only the one line, so take the quieter side of each element.
+    flat = np.pad(squares.ravel(), _TILE, "reflect")
+    means = sliding_window_view(flat, _TILE + 1).mean(-1)
+    return np.minimum(means[:-_TILE], means[_TILE:]).reshape(squares.shape)
 
 
 def most_mean_square(squares: Array) -> Array:

@@ -18,6 +18,7 @@ _MOST_ELEMENTS = 100_000_000
 _FEWEST_TRIES, _MOST_TRIES = 8, 16
 """Of the decisions in doubt, before a kernel fails."""
 _CANCELLING_STEPS = 16
+_MOST_CANCELLATION = 1e4
 
 
 @dataclass
@@ -119,7 +120,7 @@ class SampledTest:
         if self.theirs is not None:
             deviations[0].append(np.nan_to_num(self.theirs - self._want, posinf=0, neginf=0))
 
-        def under(beside: Array | None) -> tuple[Comparison, Excess | None]:
+        def under(beside: Array | float) -> tuple[Comparison, Excess | None]:
             comparison = Comparison(self._want, self.dtype, self.leeway, known, beside, *deviations)
             excess = comparison.excess(errors, self.outright)
             if excess and (shift := self._shift(known)) is not None and shift.any():
@@ -129,7 +130,7 @@ class SampledTest:
                     return comparison, None
             return comparison, excess
 
-        usual = under(None if self.outright is None else np.zeros(()))
+        usual = under(0.0)
         if not usual[1] or not self.dtype.inexact or (first and self.outright is None):
             return usual
         # Another algorithm may reach a small value through larger ones, but only along the axes
@@ -155,6 +156,9 @@ class SampledTest:
         if self.outright is not None:
             levelled = imitations.levelled(wide).get(self.part)
             terms = terms + around(levelled, None if wide else axes)
+        if not wide and np.any(whole := around(self._want, None)):
+            # Larger operands may make a function explode, which no other algorithm does.
+            terms = np.minimum(terms, whole * _MOST_CANCELLATION**2)
         share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
         return np.asarray(around(self._want, axes) + terms * share**2)
 
