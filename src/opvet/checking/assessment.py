@@ -137,18 +137,21 @@ class Assessor:
         standard, dtype = self.expectation.standard, self.dtype
         if standard.has_loose_budget and dtype.precision > standard.dtype.precision:
             dtype = standard.dtype
-        leeway = leeway_for(dtype, self.part.backward, excusing)
+        working, role = standard.arithmetic(loose=False).working, self.expectation.problem.role
+        leeway = replace(
+            leeway_for(dtype, self.part.backward, excusing), cancelling=16 * working.unit
+        )
         if self.own:
             return replace(leeway.times(6), local=False)
         if excusing:
-            return replace(leeway, generated=self.expectation.problem.role is not Role.GIVEN)
+            return replace(leeway, generated=role is not Role.GIVEN)
         if self.expectation.has_radius:
             # It knows which functions are accurate only absolutely, and has judged them.
-            working = standard.arithmetic(loose=False).working
             leeway = replace(leeway, absolute=leeway_for(working, False, False).floor)
-        # Extreme values stress each algorithm in its own way.
-        hard = self.expectation.problem.role is Role.HARD
-        return leeway.times(4 if dtype.half else 16) if hard else leeway
+        if role is not Role.HARD:
+            return leeway
+        # Extreme values stress each algorithm in its own way, and make gradients vanish.
+        return replace(leeway.times(4 if dtype.half else 16), cancelling=leeway.floor)
 
     def _sampled(self, leeway: Leeway, among: Array, outright: Array | None = None) -> Ruling:
         expectation = self.expectation

@@ -110,6 +110,17 @@ def _possible(form: Form) -> bool:
     return all(form.sizes[slot.index] or 0 in slot.shape for slot in form.slots if slot.index)
 
 
+def _kept_dense(case: Case) -> Case:
+    slots = case.problem.form.slots
+    if not case.layouts or not any(slot.dense for slot in slots):
+        return case
+    layouts = {
+        position: OFFSET if position != UPSTREAM and slots[position].dense else layout
+        for position, layout in case.layouts.items()
+    }
+    return replace(case, layouts=layouts)
+
+
 def _names_a_dtype(form: Form) -> bool:
     return any(isinstance(value, DType) for value in form.attributes.values())
 
@@ -149,7 +160,7 @@ class Planner:
 
     def cases(self) -> Iterator[Case]:
         """Cases that share a problem follow each other, so that they share its answer too."""
-        return self._all_cases() if self.direct else self._cases_for_a_mode()
+        return map(_kept_dense, self._all_cases() if self.direct else self._cases_for_a_mode())
 
     def _all_cases(self) -> Iterator[Case]:
         samples = self.samples
@@ -265,7 +276,8 @@ class Planner:
         # A kernel may look at one tensor's layout and assume it of the others.
         for position in tensors if len(tensors) > 1 else ():
             choices = self._all_layouts if position == UPSTREAM else self._layouts
-            for layout in choices if singly else [self._pick(position)]:
+            dense = position != UPSTREAM and problem.form.slots[position].dense
+            for layout in () if dense else choices if singly else [self._pick(position)]:
                 yield Case(problem, {position: layout})
         for position in problem.differentiable if len(problem.differentiable) > 1 else ():
             yield Case(problem, only=position)
@@ -277,7 +289,11 @@ class Planner:
 
     def _expanded(self, problem: Problem) -> Case:
         slots = problem.form.slots
-        free = [i for i, s in enumerate(slots) if s.shape and not s.written and s.fixed is None]
+        free = [
+            i
+            for i, s in enumerate(slots)
+            if s.shape and not (s.written or s.dense) and s.fixed is None
+        ]
         inputs = [
             np.broadcast_to(values[:1], values.shape).copy() if i in free else values
             for i, values in enumerate(problem.inputs)

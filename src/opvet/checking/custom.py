@@ -94,7 +94,13 @@ class _Pair:
     @property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(
-            Slot(v.shape, (None,) * v.ndim, gradient=p.requires_grad, scale=example.scale_of(v))
+            Slot(
+                v.shape,
+                (None,) * v.ndim,
+                gradient=p.requires_grad,
+                scale=example.scale_of(v),
+                dense=True,
+            )
             for p, v in zip(self.parameters.values(), self.values, strict=True)
         )
 

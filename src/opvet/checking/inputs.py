@@ -1,5 +1,6 @@
 """A user's brief description of the inputs, and the hard cases that follow from it."""
 
+import bisect
 import itertools
 import math
 import re
@@ -18,6 +19,7 @@ _EDGES = (1, 2, 16, 64, 129, 256)
 _MOST_WORK = 300_000
 """Roughly, the elements of the largest intermediate in a case that opvet makes up."""
 _LONGEST_LOOP = 131
+_ROOMY = 16
 _MOST_COMBINATIONS = 24
 
 
@@ -53,15 +55,19 @@ class Description:
     """The example, as it is."""
     degrees: dict[str, int] = field(default_factory=dict)
     """By dimension, the power of its size that the reference's work grows with."""
+    least: dict[str, int] = field(default_factory=dict)
+    """By dimension, the smallest size that the reference takes, as one with a window has."""
     looped: set[str] = field(default_factory=set)
     """The dimensions that the reference steps through in Python."""
 
     def measure(self, cost: Cost) -> None:
         """Find the dimensions in which the reference's work grows fast, as attention's does."""
         names = _innermost_first(self.forms[0])
+        self.least = {name: self._smallest(name, cost) for name in names}
         for name in names:
+            sizes = [self.least[name] - 1 + size for size in (8, 16, 32)]
             try:
-                costs = [cost(self._sized({name: size}, [4])) for size in (8, 16, 32)]
+                costs = [cost(self._sized({name: size}, [4])) for size in sizes]
             except Exception:
                 costs = [(0, 0), (0, 1), (0, 5)]
             (steps, small), (_, middle), (more_steps, large) = costs
@@ -70,9 +76,31 @@ class Description:
             if more_steps - steps >= 24:
                 self.looped.add(name)
 
+    def _smallest(self, name: str, cost: Cost) -> int:
+        usual = self.own[0].sizes if self.own else dict.fromkeys(self.forms[0].sizes, _ROOMY)
+        roomy = {key: min(size, _ROOMY) for key, size in usual.items()}
+
+        def takes(size: int, others: Mapping[str, int] = roomy) -> bool:
+            try:
+                cost(self._sized({**others, name: size}, [1]))
+            except Exception:
+                return False
+            return True
+
+        if takes(1):
+            return 1
+        # Sizes near the example's are costly to try, and seldom needed.
+        others = roomy if takes(usual[name]) else usual
+        sizes = range(1, usual[name] + 1)
+        smallest = 1 + bisect.bisect_left(sizes, True, key=lambda size: takes(size, others))
+        return smallest if smallest in sizes else 1
+
     def _sized(self, sizes: Mapping[str, int], rest: Sequence[int], rank: int = 0) -> Form:
         form = self.forms[rank]
         filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
+        for name, least in self.least.items():
+            if 0 < filled.get(name, 0) < least:
+                filled[name] += least - 1
         steps = {name: self.steps.get(name, 1) for name in filled}
         whole = {name: -(-size // steps[name]) * steps[name] for name, size in filled.items()}
         return replace(form.resized(whole), attributes=self._combinations()[0])

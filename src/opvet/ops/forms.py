@@ -41,6 +41,8 @@ class Slot:
     """Values to use as they are."""
     gradient: bool = True
     written: bool = False
+    dense: bool = False
+    """Whether it is always contiguous, as a module's own parameters are."""
 
 
 @dataclass(frozen=True)

@@ -298,6 +298,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
         def change(values: Array) -> Array:
             size = noise.sum_error(terms, working)
+            if profile.kind is Kind.FUNCTION and np.isinf(values).any():
+                # Even float64 has overflowed.
+                noise.overflowed |= all(self._wide(x).isfinite().all() for x in step.reals)
             if step.sums:
                 first = self.values(step.reals[-1]) if noise.may_drift(terms) else values
                 values = noise.drifted(noise.scaled(values, size), first, terms, working)

@@ -5,6 +5,7 @@ less to trace with than symbolic ones.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -32,7 +33,7 @@ from opvet.oracle.traced import Traced, cannot_follow
 
 _ESCAPES = {Tensor.numpy, Tensor.__array__, Tensor.data_ptr}
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm", "convolution"}
-_STEPS_PER_PRODUCT = 100
+_STEPS_PER_PRODUCT, _ELEMENTS_PER_PRODUCT = 100, 10_000
 
 
 class UsesNumPy(CannotFollow):
@@ -179,7 +180,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
         if not self._stack:
             self._note_autograd(tensors, func.namespace not in ("aten", "prims"))
         refuse_random(func)
-        self._count(func)
+        self._count(func, args)
         if func._schema.is_mutable:
             return self._mutation(func, args, kwargs)
         result = func(*args, **kwargs)
@@ -194,10 +195,17 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
                 self._varying.update(map(_storage, results))
         return result
 
-    def _count(self, func: Any) -> None:
+    def _count(self, func: Any, args: Any) -> None:
         """A radius grows with every layer, so that of a deep reference is not worth its cost."""
         product = func.overloadpacket.__name__ in _PRODUCTS
         self._allowance -= _STEPS_PER_PRODUCT if product else not (func.is_view or self._stack)
+        if func is torch.ops.aten.convolution.default:
+            # Its rule unfolds every window, and a transposed one's zeros too.
+            x, weight, _, stride, _, _, transposed, *_ = args
+            windows = (
+                x.numel() * weight.shape[2:].numel() * math.prod(stride) ** (2 * transposed - 1)
+            )
+            self._allowance -= windows * _STEPS_PER_PRODUCT / _ELEMENTS_PER_PRODUCT
         # A rule that the user gave may still turn up, and only a whole trace can follow that.
         if not REGISTERED:
             self.refuse_if_deep()

@@ -29,6 +29,8 @@ class Leeway:
     """The same, for the part of the error that is in proportion to the right values."""
     absolute: float = 0
     """The error that passes in any element, as a part of the whole tensor's typical size."""
+    cancelling: float = 0
+    """The relative error of terms that another algorithm may add and take away again."""
     generated: bool = False
     """Whether the problem is made up. Its sizes of 1 may then hide which axes are mixed."""
     local: bool = True
@@ -93,9 +95,7 @@ class Comparison:
         self._want = self._scaled(want)
         self._smooth, self._jumps = self._stacked(smooth), self._stacked(jumps)
         self._squares = squares = _squared(self._want)
-        beside = (
-            least_mean_square(squares) if beside is None else beside / self._scale / self._scale
-        )
+        beside = np.maximum(least_mean_square(squares), beside / self._scale / self._scale)
         least = (2 * dtype.smallest / self._scale) ** 2 if dtype.inexact else 0
         least += leeway.absolute**2 * squares.sum() / max(int(np.count_nonzero(known)), 1)
         self._floor = np.where(known, np.maximum(squares, beside) * leeway.floor**2 + least, 0)

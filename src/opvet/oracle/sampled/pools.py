@@ -68,7 +68,7 @@ def least_mean_square(squares: Array) -> Array:
     # A vector has only the one line, so take the quieter side of each element.
     flat = np.pad(squares.ravel(), _TILE, "reflect")
     means = sliding_window_view(flat, _TILE + 1).mean(-1)
-    return np.minimum(means[:-_TILE], means[_TILE:]).reshape(squares.shape)
+    return np.asarray(np.minimum(means[:-_TILE], means[_TILE:])).reshape(squares.shape)
 
 
 def most_mean_square(squares: Array) -> Array:

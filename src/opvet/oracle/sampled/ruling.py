@@ -17,7 +17,6 @@ _MOST_ELEMENTS = 100_000_000
 """Over all the runs that are kept."""
 _FEWEST_TRIES, _MOST_TRIES = 8, 16
 """Of the decisions in doubt, before a kernel fails."""
-_CANCELLING_STEPS = 16
 _MOST_CANCELLATION = 1e4
 
 
@@ -150,16 +149,16 @@ class SampledTest:
             squares = np.square(sizes, dtype=float)
             return most_mean_square(squares) if axes is None else mean_square(squares, axes)
 
-        # In the working type, they may also be terms that cancel, or that an FFT discards.
+        # They may also be terms that cancel, or that an FFT discards.
         wide = everywhere or self.leeway.generated
         terms: Array | float = self._loss_terms() if wide or axes or self.outright is None else 0.0
         if self.outright is not None:
             levelled = imitations.levelled(wide).get(self.part)
             terms = terms + around(levelled, None if wide else axes)
-        if not wide and np.any(whole := around(self._want, None)):
-            # Larger operands may make a function explode, which no other algorithm does.
-            terms = np.minimum(terms, whole * _MOST_CANCELLATION**2)
-        share = _CANCELLING_STEPS * imitations.arithmetic.unit / self.leeway.floor
+            if not wide and np.any(whole := around(self._want, None)):
+                # Larger operands may make a function explode, which no other algorithm does.
+                terms = np.minimum(terms, whole * _MOST_CANCELLATION**2)
+        share = self.leeway.cancelling / self.leeway.floor
         return np.asarray(around(self._want, axes) + terms * share**2)
 
     def _loss_terms(self) -> float:
