@@ -143,6 +143,7 @@ class Assessor:
         )
         if self.own:
             return replace(leeway.times(6), local=False)
+        leeway = replace(leeway, extreme=role is Role.HARD)
         if excusing:
             return replace(leeway, generated=role is not Role.GIVEN)
         if self.expectation.has_radius:
@@ -224,7 +225,9 @@ class Assessor:
             return Assessment(judged=bounds.judged)
         # Where PyTorch leaves the radius in float64 too, it has a convention or else a defect.
         differs = bounds.violations(self.dtype.round(precise))
-        differs = np.zeros(wrong.shape, bool) if differs is None else differs
+        size = np.abs(bounds.value).max(where=np.isfinite(bounds.value), initial=0)
+        near = np.abs(precise - bounds.value) <= np.maximum(size * 1e-9, bounds.error(self.got) / 8)
+        differs = np.zeros(wrong.shape, bool) if differs is None else differs & ~near
         excusable = differs & special & (finite | ~np.isfinite(precise))
         if (wrong & ~excusable).any() and self._takes_other_algorithms():
             excusable |= finite & np.isfinite(precise) & ~differs & ~bounds.miscounted(self.got)

@@ -91,6 +91,7 @@ class Case:
 
 
 UPSTREAM = -1
+_MOST_ALONE = 8
 
 
 def make_problem(form: Form, recipe: Recipe, dtype: DType, rng: np.random.Generator) -> Problem:
@@ -279,7 +280,9 @@ class Planner:
             dense = position != UPSTREAM and problem.form.slots[position].dense
             for layout in () if dense else choices if singly else [self._pick(position)]:
                 yield Case(problem, {position: layout})
-        for position in problem.differentiable if len(problem.differentiable) > 1 else ():
+        alone = problem.differentiable if len(problem.differentiable) > 1 else ()
+        # A network has hundreds of parameters, which mostly share their code.
+        for position in alone[:_MOST_ALONE] + alone[_MOST_ALONE:][-_MOST_ALONE:]:
             yield Case(problem, only=position)
         if problem.differentiable:
             # What `result.sum().backward()` passes.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opvet.checking.assessment import Assessor
+from opvet.checking.assessment import Assessment, Assessor
 from opvet.checking.cases import UPSTREAM, Case, Role
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding, number, wrong_elements
@@ -31,6 +31,8 @@ class Judge:
     """Whether to work out resolutions that no verdict needs."""
     forward: Tally = field(default_factory=Tally)
     backward: Tally = field(default_factory=Tally)
+    _expectation: Expectation | None = None
+    _passed: dict[Part, tuple[Array, Assessment]] = field(default_factory=dict)
 
     def aside(self) -> "Judge":
         """A judge for runs that must not count as evidence."""
@@ -101,8 +103,8 @@ class Judge:
                 continue
             part = Part(True, position)
             findings += self._values(case, expectation, part, values[position], dtypes[0], subject)
-        if not expectation.has_radius:
-            self.backward.reference_error = expectation.precise.backward_error
+        if not expectation.has_radius and (error := expectation.precise.backward_error):
+            self.backward.reference_error = error
         if (
             not findings
             and len(values) == len(case.problem.differentiable)
@@ -128,8 +130,9 @@ class Judge:
         measured = sharpness.resolutions
         enough = len(measured) >= (1 if expectation.standard.specified else _MOST_MEASURED)
         due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
+        measure = self.measures and due and problem.seed not in measured
         assessor = Assessor(expectation, part, got, dtype, subject, self.own)
-        assessment = assessor.assess(self.measures and due and problem.seed not in measured)
+        assessment = self._assess(assessor, measure)
         sharpness.add(problem, assessment)
         tally.judged += assessment.judged
         tally.undecided += got.size - assessment.judged
@@ -145,6 +148,18 @@ class Judge:
         if case.measured and dtype.inexact and (ulp := tight.worst_ulp(got)) is not None:
             tally.ulp = max(tally.ulp or 0, ulp)
         return []
+
+    def _assess(self, assessor: Assessor, measure: bool) -> Assessment:
+        """Cases that differ only in layout mostly give the same bits, and need no second look."""
+        if assessor.expectation is not self._expectation:
+            self._expectation, self._passed = assessor.expectation, {}
+        got, assessment = self._passed.get(assessor.part, (None, None))
+        if assessment and got is not None and got.tobytes() == assessor.got.tobytes():
+            return assessment
+        assessment = assessor.assess(measure)
+        if not assessment.findings:
+            self._passed[assessor.part] = assessor.got, assessment
+        return assessment
 
     def _write(self, backward: bool, position: int, outside: bool) -> Finding:
         name = "the upstream gradient" if position == UPSTREAM else self.names[position]

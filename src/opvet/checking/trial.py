@@ -6,6 +6,7 @@ import numpy as np
 
 from opvet.checking import activity, chance
 from opvet.checking.cases import Case, Problem
+from opvet.checking.direct import DirectRunner
 from opvet.checking.expectation import Answers, Expectation, Standard, before_the_mask
 from opvet.checking.findings import Finding, Kind, describe_call, exception_finding
 from opvet.checking.judge import Judge
@@ -82,6 +83,8 @@ class Trials:
         seen = self._runner.observe(case, expectation)
         if seen.not_run:
             return Outcome([], seen)
+        if (seen.error or seen.backward_error) and not self._runner.own:
+            self._excuse_what_the_reference_raises(case, expectation, seen)
         judge = self.judge if counted else self.judge.aside()
         findings = []
         if self._operator.chance and len(seen.outputs) == 1:
@@ -110,6 +113,26 @@ class Trials:
         if not (case.layouts or case.scenario):
             self._plain = case, findings
         return Outcome(findings, seen)
+
+    def _excuse_what_the_reference_raises(
+        self, case: Case, expectation: Expectation, seen: Observation
+    ) -> None:
+        """A reference may call `view` on a strided input, or overwrite what autograd saved."""
+        function, backend = expectation.reference.in_torch, self._runner.backend
+        if not (function and backend.name == "torch" and backend.healthy(self._runner.device)):
+            return
+        runner = DirectRunner(
+            backend, self._runner.device, lambda given, _: function(*given), False
+        )
+        theirs = runner.observe(case, expectation)
+        if seen.error and str(seen.error) == str(theirs.error) and case.layouts:
+            raise OutsideReference(seen.error)
+        if (
+            (error := seen.backward_error)
+            and str(error)
+            and str(error) == str(theirs.backward_error)
+        ):
+            seen.backward_error, self.judge.backward.reference_error = None, error
 
     def _mask_findings(self, case: Case, keep: np.ndarray) -> list[Finding]:
         assert self._operator.chance

@@ -223,7 +223,7 @@ def _evidence(record: Record) -> dict[str, Any]:
         evidence["reference_error"] = cause
     if judge.backward.judged:
         evidence["backward"] = _tally(judge.backward, record.dtype)
-    elif record.no_gradient or judge.backward.cases:
+    elif record.no_gradient or judge.backward.cases or judge.backward.reference_error:
         reason = record.no_gradient or "the reference decides no element of a gradient"
         if (error := judge.backward.reference_error) and not record.no_gradient:
             reason = f"the reference has no gradient ({describe_error(error)})"

@@ -18,6 +18,9 @@ class Reference(ABC):
     runs_without_rules = False
     """Whether `imitate` works where `program` does not."""
 
+    in_torch: Callable[..., Any] | None = None
+    """The function itself, if it takes PyTorch's tensors."""
+
     def __init__(self, differentiable: Sequence[int]) -> None:
         self.differentiable = differentiable
         """The positions of the inputs that need a gradient."""

@@ -30,6 +30,7 @@ class TorchReference(Reference):
     ) -> None:
         super().__init__(differentiable)
         self._function, self._dtypes, self._written = function, dtypes, written
+        self.in_torch = function
         self._device, self._notes = device, Notes()
         self._program: Program | None = None
         self._has_rules_of_the_user = False

@@ -31,6 +31,8 @@ class Leeway:
     """The error that passes in any element, as a part of the whole tensor's typical size."""
     cancelling: float = 0
     """The relative error of terms that another algorithm may add and take away again."""
+    extreme: bool = False
+    """Whether the inputs are so large that their size says nothing of a gradient's."""
     generated: bool = False
     """Whether the problem is made up. Its sizes of 1 may then hide which axes are mixed."""
     local: bool = True

@@ -176,7 +176,7 @@ class SampledTest:
             if upstream is not None
         )
         given = imitations.inputs[self.part.position]
-        return terms / max(square(given), given.size)
+        return terms / max(0 if self.leeway.extreme else square(given), given.size)
 
     def _shift(self, known: Array) -> Array | None:
         if not (self.imitations.arithmetic.stepwise and self._traits.constants):
