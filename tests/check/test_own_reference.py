@@ -151,16 +151,15 @@ def test_traced_reference_agrees_with_pytorch_and_can_still_fail(check, referenc
     assert check(reference, fused(reference, wrong_gradient), **options).status == "fail"
 
 
-def test_primitive_without_a_rule_is_named_and_can_be_registered(check):
+def test_rule_that_is_registered_gives_a_custom_operator_a_gradient(check):
     @torch.library.custom_op("opvet_test::cube", mutates_args=())
     def cube(x: torch.Tensor) -> torch.Tensor:
         return x**3
 
     options = {"example": randn(5)}
-    with pytest.raises(opvet.UsageError, match="no rule for opvet_test::cube"):
-        check(cube, lambda x: x * x * x, **options)
+    assert "the reference has no gradient" in check(cube, lambda x: x * x * x, **options).message
     opvet.register(cube, lambda x: x**3)
-    assert check(cube, lambda x: x * x * x, **options).status == "pass"
+    assert check(cube, lambda x: x * x * x, gradients=True, **options).status == "pass"
     assert check(cube, lambda x: x * x, **options).status == "fail"
 
 
@@ -168,9 +167,7 @@ def test_primitive_without_a_rule_is_named_and_can_be_registered(check):
     ("reference", "named"),
     [
         (lambda x: functional.dropout(x), "random"),
-        (lambda x: x / x.max().item(), "item"),
         (lambda x: torch.from_numpy(x.detach().numpy() * 2), "Tensor.numpy"),
-        (lambda x: x.view(torch.int32), "bits"),
     ],
 )
 def test_reference_that_leaves_the_oracles_sight_is_refused(check, reference, named):

@@ -20,6 +20,7 @@ _MOST_WORK = 300_000
 """Roughly, the elements of the largest intermediate in a case that opvet makes up."""
 _LONGEST_LOOP = 131
 _ROOMY = 16
+_ANY_SIZE = range(1, 2**62)
 _MOST_COMBINATIONS = 24
 
 
@@ -55,17 +56,19 @@ class Description:
     """The example, as it is."""
     degrees: dict[str, int] = field(default_factory=dict)
     """By dimension, the power of its size that the reference's work grows with."""
-    least: dict[str, int] = field(default_factory=dict)
-    """By dimension, the smallest size that the reference takes, as one with a window has."""
+    limits: dict[str, range] = field(default_factory=dict)
+    """By dimension, the sizes that the reference takes."""
     looped: set[str] = field(default_factory=set)
     """The dimensions that the reference steps through in Python."""
 
     def measure(self, cost: Cost) -> None:
         """Find the dimensions in which the reference's work grows fast, as attention's does."""
         names = _innermost_first(self.forms[0])
-        self.least = {name: self._smallest(name, cost) for name in names}
+        self.limits = {name: self._limits(name, cost) for name in names}
         for name in names:
-            sizes = [self.least[name] - 1 + size for size in (8, 16, 32)]
+            if self.limits[name].stop < _ANY_SIZE.stop:
+                continue
+            sizes = [self.limits[name].start - 1 + size for size in (8, 16, 32)]
             try:
                 costs = [cost(self._sized({name: size}, [4])) for size in sizes]
             except Exception:
@@ -76,31 +79,34 @@ class Description:
             if more_steps - steps >= 24:
                 self.looped.add(name)
 
-    def _smallest(self, name: str, cost: Cost) -> int:
+    def _limits(self, name: str, cost: Cost) -> range:
+        """The sizes that the reference takes: at least its window, or at most its table."""
         usual = self.own[0].sizes if self.own else dict.fromkeys(self.forms[0].sizes, _ROOMY)
-        roomy = {key: min(size, _ROOMY) for key, size in usual.items()}
+        # Sizes near the example's are costly to try, and seldom needed.
+        others = {key: min(size, _ROOMY) for key, size in usual.items()}
 
-        def takes(size: int, others: Mapping[str, int] = roomy) -> bool:
+        def takes(size: int) -> bool:
             try:
                 cost(self._sized({**others, name: size}, [1]))
             except Exception:
                 return False
             return True
 
-        if takes(1):
-            return 1
-        # Sizes near the example's are costly to try, and seldom needed.
-        others = roomy if takes(usual[name]) else usual
-        sizes = range(1, usual[name] + 1)
-        smallest = 1 + bisect.bisect_left(sizes, True, key=lambda size: takes(size, others))
-        return smallest if smallest in sizes else 1
+        own = usual[name]
+        if not takes(own):
+            others = usual
+            if not takes(own):
+                return _ANY_SIZE
+        least = 1 if takes(1) else 1 + bisect.bisect_left(range(1, own), True, key=takes)
+        bounded = bool(self.own) and not takes(max(2 * own, _TYPICAL[0]))
+        return range(least, own + 1 if bounded else _ANY_SIZE.stop)
 
     def _sized(self, sizes: Mapping[str, int], rest: Sequence[int], rank: int = 0) -> Form:
         form = self.forms[rank]
         filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
-        for name, least in self.least.items():
-            if 0 < filled.get(name, 0) < least:
-                filled[name] += least - 1
+        for name, limits in self.limits.items():
+            if (size := filled.get(name, 0)) > 0:
+                filled[name] = min(size if size in limits else size + limits.start - 1, limits[-1])
         steps = {name: self.steps.get(name, 1) for name in filled}
         whole = {name: -(-size // steps[name]) * steps[name] for name, size in filled.items()}
         return replace(form.resized(whole), attributes=self._combinations()[0])

@@ -133,7 +133,7 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
     error = BASIC_COST * arithmetic.unit * (2 if left.complex or right.complex else 1)
     tf32 = TF32 in arithmetic.properties and arithmetic.stored is FLOAT32
     if noise := SWEEP.get().noise:
-        value = product(noise.factor(left.value), noise.factor(right.value))
+        value = product(*(noise.factor(each.value, arithmetic.held) for each in (left, right)))
         value = noise.drifted(value, right.value, count, arithmetic.working)
         return _summed(value, arithmetic, mass, count, None, None)
     radius = mass * (error + tf32 * _TF32_ERROR) + count * arithmetic.tiny

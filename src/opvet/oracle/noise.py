@@ -151,9 +151,12 @@ class Noise:
             return total
         return np.asarray(total * (1 + direction * self.gain * terms * dtype.unit / 4))
 
-    def factor(self, values: Array) -> Array:
-        """An operand of a matrix product, as the platform's multipliers take it."""
+    def factor(self, values: Array, held: DType) -> Array:
+        """An operand of a matrix product whose result is kept in `held`."""
         arithmetic = self.arithmetic
+        if held.half:
+            # A kernel may fold a scale or an update into it first, and round that.
+            return self.scaled(values, held.unit / 4)
         if TF32 not in arithmetic.properties or arithmetic.stored is not FLOAT32:
             return values
         return self.scaled(values * (1 - self.gain * _TF32_STEP / 3), _TF32_STEP / 2)

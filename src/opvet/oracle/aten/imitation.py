@@ -275,7 +275,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         )
 
         def change(values: Array) -> Array:
-            values = noise.factor(values) if product else values
+            values = noise.factor(values, held) if product and not spared else values
             if held.half and (profile.centres or (product and tensor.dtype.itemsize > 2)):
                 values = noise.rounded(values, held, exact_if_it_fits=product)
             size = noise.sum_error(terms, self._working(step.dtype))
