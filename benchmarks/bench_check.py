@@ -33,6 +33,12 @@ def corpus(seeds):
     compare("corpus, slowest seed", max(ours), "OpInfo's reference inputs and gradcheck", peer, 2)
 
 
+def depth():
+    for module in ("deep_open", "deep_blind"):
+        for judge in ("twice", "opvet"):
+            last_line("deep_score.py", module, judge)
+
+
 def cpu_seconds(action, repeats):
     def once():
         start = time.process_time()
@@ -79,5 +85,6 @@ def commands():
 
 if __name__ == "__main__":
     corpus(int(sys.argv[1]) if sys.argv[1:] else 10)
+    depth()
     softmax_gradient()
     commands()

@@ -2,6 +2,7 @@ import tomllib
 
 import junitparser
 import pytest
+import resolutions
 
 KERNELS = """
 import numpy as np
@@ -128,7 +129,9 @@ def test_baseline_accepts_known_kinds_only_and_reports_stale_entries(cli, kernel
     assert f"stale baseline entry: {TAIL}" in mended.stdout
 
 
-def test_stock_pytorch_has_only_its_known_defects_and_their_scripts_show_them(cli, root, tmp_path):
+def test_stock_pytorch_is_judged_as_sharply_as_ever_and_has_only_its_known_defects(
+    cli, root, tmp_path
+):
     options = [
         "--backend",
         "torch",
@@ -142,6 +145,7 @@ def test_stock_pytorch_has_only_its_known_defects_and_their_scripts_show_them(cl
     outcome = cli("check", *options, "--baseline", root / "baselines/torch-cpu.toml", report=True)
     assert outcome.code == 0, outcome.stdout
     assert outcome.statuses["floor_divide/torch/cpu/bfloat16/eager"] == "known"
+    assert resolutions.worsened(outcome.results.values()) == []
     for script in (tmp_path / "out").iterdir():
         source = script.read_text()
         assert "opvet" not in source
@@ -176,3 +180,16 @@ def test_problems_are_checked_at_their_true_shapes(cli, tmp_path):
     again = cli(shell=failure["details"]["reproduce"], report=True)
     assert again.statuses == {failure["id"]: "fail"}
     assert cli("check", "exp", "--problems", "layers.txt").code == 2
+
+
+def test_resolution_that_worsens_or_goes_missing_is_noticed():
+    def exp(**resolution):
+        return {
+            "id": "exp/torch/cpu/float32/eager",
+            "status": "pass",
+            "details": {"resolution": resolution},
+        }
+
+    assert resolutions.worsened([exp(result=1e-7, gradient=1e-7)]) == []
+    assert resolutions.worsened([exp(result=1e-6, gradient=1e-7)])
+    assert resolutions.worsened([exp(result=1e-7)])

@@ -59,6 +59,10 @@ def test_kernels(root, run):
         run(other, result=result, grad_result=-upstream, **names)
 
 
+def test_oracle(root, run):
+    run(*blocks(root, "oracle"), torch=torch)
+
+
 def test_backends(root, run):
     import onnx.parser
     import paddle
