@@ -157,7 +157,7 @@ def causal_attention(q, k, v):
 
 
 class Flash(torch.autograd.Function):
-    """FlashAttention 2: saves the rounded output and a float32 logsumexp, and recomputes the rest."""
+    """FlashAttention 2: saves the rounded output and a logsumexp, and recomputes the rest."""
 
     @staticmethod
     def forward(ctx, q, k, v, block, bug):
@@ -623,7 +623,7 @@ def add_norm(x, residual, g, b):
 
 
 class AddNormTiles(torch.autograd.Function):
-    """Saves the normalised sum, rounded, and adds up the weights' gradients a few rows at a time."""
+    """Saves the rounded, normalised sum, and adds up the weights' gradients in blocks."""
 
     @staticmethod
     def forward(ctx, x, residual, g, b, held, centred):
@@ -837,7 +837,7 @@ def shampoo(p, grads, root=root_eigh, every=1):
 
 
 def clipped(p, grads):
-    """Momentum with clipping by the global norm, read on the host; so the factor has no gradient."""
+    """Momentum, clipped by a global norm that is read on the host and has no gradient."""
     p, velocity = p.clone(), torch.zeros_like(p)
     for g in grads:
         norm = torch.linalg.vector_norm(wide(g)).item()
@@ -891,7 +891,7 @@ def crf_matmul(emissions, transitions, restart=0, transposed=False):
 
 
 def pooled(x, w, score):
-    """Attention pooling of projected rows, whose sizes span four decades from sequence to sequence."""
+    """Attention pooling of projected rows, whose sizes span four decades over the sequences."""
     h = F.silu(F.linear(x, w))
     return ((h @ score).softmax(-1)[..., None] * h).sum(1)
 

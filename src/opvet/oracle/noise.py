@@ -56,7 +56,7 @@ class Noise:
     ) -> None:
         self.arithmetic, self.gain, self.rounds_constants = arithmetic, gain, rounds_constants
         self._random = random.Random(seed)
-        self._density = self._random.uniform(0.85, 1.15)
+        self._density = self._random.uniform(0.92, 1.08)
         self.overflowed = self.underflowed = False
         self.backward = False
         """A kernel's backward pass takes other steps than autograd's, so none counts as exact."""

@@ -13,7 +13,7 @@ from opvet.oracle.sampled.pools import Pooling, least_mean_square, parts_of
 _PART_FACTOR = 2
 _ELEMENT_FACTOR = 4
 # Where runs disagree on a pool's norm, few errors make it up, and the kernel's may lie further out.
-_SCATTER_FACTOR = 0.75
+_SCATTER_FACTOR = 7
 _JUMP_FACTOR = 1.25
 
 
@@ -124,9 +124,8 @@ class Comparison:
         if self._smooth_squares is None:
             return limits
         norms = pooling.norms(_masked(self._smooth_squares, among))
-        most, least = norms.max(0), norms.min(0)
-        usual = self._leeway.margin * (most + _SCATTER_FACTOR * (most - least))
-        return np.asarray(np.maximum(limits, usual))
+        usual = self._leeway.margin * np.hypot(norms.mean(0), _SCATTER_FACTOR * norms.std(0))
+        return np.asarray(np.maximum(np.maximum(limits, usual), _JUMP_FACTOR * norms.max(0)))
 
     def _limits(self, pooling: Pooling, factor: float, among: Array | float = 1.0) -> Array:
         limits = self._smooth_limits(pooling, among) * factor
@@ -156,7 +155,7 @@ class Comparison:
         projected = errors.reshape(-1, want.size) @ np.conj(want).reshape(-1)
         return np.asarray(np.real(projected) / (np.linalg.norm(want) or 1))
 
-    def _limit_along(self, among: Array | float) -> float:
+    def _limit_along(self, among: Array | float, trust: float = 1) -> float:
         """Errors that do not lean cancel here, so this sees a wrong scale far below the noise."""
         squares = self._squares * among
         if not (total := float(squares.sum())):
@@ -168,13 +167,14 @@ class Comparison:
         if self._smooth is not None and self._smooth_squares is not None:
             # The runs may be too few to show what their elements' errors could add up to.
             independent = float((self._smooth_squares.mean(0) * squares).sum() / total) ** 0.5
-            seen = float(np.abs(self._along(self._smooth, among)).max())
-            limit = max(limit, self._leeway.margin * max(1.5 * seen, 3 * independent))
+            leans = np.abs(self._along(self._smooth, among))
+            usual = max(trust * float(np.mean(leans**2)) ** 0.5, independent)
+            limit = max(limit, 3 * self._leeway.margin * usual, _JUMP_FACTOR * float(leans.max()))
         if self._jumps is not None:
             limit += _JUMP_FACTOR * float(np.abs(self._along(self._jumps, among)).max())
         return limit
 
-    def _excesses(self, errors: Array) -> Iterator[Excess]:
+    def _excesses(self, errors: Array, trust: float) -> Iterator[Excess]:
         squares, scale = _squared(errors), self._scale
         everything = self._whole.region((0,) * errors.ndim)
 
@@ -189,7 +189,7 @@ class Comparison:
                 yield Excess(region, error, limit, size * scale, broad=pooling is self._whole)
 
         for among in self._selections():
-            lean, limit = self._along(errors, among).item(), self._limit_along(among)
+            lean, limit = self._along(errors, among).item(), self._limit_along(among, trust)
             if abs(lean) > limit:
                 size = float((self._squares * among).sum()) ** 0.5
                 yield Excess(everything, lean * scale, limit * scale, size * scale, True, True)
@@ -199,13 +199,16 @@ class Comparison:
                 yield from worst(pooling, _PART_FACTOR)
             yield from worst(self._elements, _ELEMENT_FACTOR)
 
-    def excess(self, errors: Array, outright: Array | None = None) -> Excess | None:
+    def excess(
+        self, errors: Array, outright: Array | None = None, trust: float = 1
+    ) -> Excess | None:
         """The pool that tells best what is wrong, if any is over its limit.
 
-        The elements marked `outright` may not put their error down to a jump.
+        The elements marked `outright` may not put their error down to a jump. A few runs may
+        lean far by chance, so while more can be drawn, only the part `trust` of that counts.
         """
         errors = self._scaled(errors)
-        found = list(self._excesses(errors))
+        found = list(self._excesses(errors, trust))
         if outright is not None and self._jumps is not None:
             limits = self._smooth_limits(self._elements) * _ELEMENT_FACTOR
             for at in np.argwhere(outright & (np.abs(errors) > limits))[:1].tolist():

@@ -11,7 +11,7 @@ from opvet.oracle.sampled.imitations import Deviation, Imitations
 from opvet.oracle.sampled.pools import mean_square, most_mean_square
 from opvet.oracle.sampled.run import Part
 
-_STAGES = {2: np.inf, 4: 6, 8: 3, 16: 1.5, 32: 1}
+_STAGES = {2: np.inf, 4: 8, 8: 4, 16: 2, 32: 1}
 """After so many runs, an error that is so many times its limit needs no more to be believed."""
 _MOST_ELEMENTS = 100_000_000
 """Over all the runs that are kept."""
@@ -81,7 +81,8 @@ class SampledTest:
                 steady = steady & ~imitations.at_ties(self.part, min(tries, _FEWEST_TRIES))
             known = steady & np.isfinite(want) & np.isfinite(errors)
             non_finite = self._non_finite(steady, [*smooth, *jumps])
-            comparison, excess = self._compare(errors, known, smooth, jumps, count == counts[0])
+            trust = 1 if count == counts[-1] else 1 - 0.8 / count**0.5
+            comparison, excess = self._compare(errors, known, smooth, jumps, trust)
             if not excess and (non_finite is None or count > counts[0]):
                 break
             # A few runs tell much of the whole tensor, and little of its worst element.
@@ -113,7 +114,7 @@ class SampledTest:
         known: Array,
         smooth: Sequence[Deviation],
         jumps: Sequence[Deviation],
-        first: bool,
+        trust: float,
     ) -> tuple[Comparison, Excess | None]:
         deviations = [[run.tensors[self.part] for run in runs] for runs in (smooth, jumps)]
         if self.theirs is not None:
@@ -121,16 +122,19 @@ class SampledTest:
 
         def under(beside: Array | float) -> tuple[Comparison, Excess | None]:
             comparison = Comparison(self._want, self.dtype, self.leeway, known, beside, *deviations)
-            excess = comparison.excess(errors, self.outright)
+            excess = comparison.excess(errors, self.outright, trust)
             if excess and (shift := self._shift(known)) is not None and shift.any():
                 # The kernel may have rounded all of the constants, or some.
                 share = np.vdot(shift, np.where(known, errors, 0)).real / np.vdot(shift, shift).real
-                if not comparison.excess(errors - np.clip(share, 0, 1) * shift, self.outright):
+                if not comparison.excess(
+                    errors - np.clip(share, 0, 1) * shift, self.outright, trust
+                ):
                     return comparison, None
             return comparison, excess
 
         usual = under(0.0)
-        if not usual[1] or not self.dtype.inexact or (first and self.outright is None):
+        first = len(smooth) == min(_STAGES) and self.outright is None
+        if first or not (usual[1] and self.dtype.inexact):
             return usual
         # Another algorithm may reach a small value through larger ones, but only along the axes
         # that the reference mixes. Those are costly to find, so first see whether it could help.
