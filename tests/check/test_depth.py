@@ -336,6 +336,7 @@ GRU = nn.GRU(8, 8)
 WITHOUT_RULES = {
     "fft": lambda x: torch.fft.rfft(x).abs(),
     "solve": lambda x: torch.linalg.solve(x @ x.T + torch.eye(len(x)), x),
+    "singular vectors": lambda x: torch.linalg.svd(x, full_matrices=False).Vh,
     "recurrent layer": lambda x: GRU(x)[0],
     "autograd.Function": ReversedGradient.apply,
     "item": lambda x: x / x.abs().max().item(),

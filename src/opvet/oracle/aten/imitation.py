@@ -143,7 +143,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             return result
         wide = result.to(wide_type(result.dtype))
         if "empty" in profile.name:
-            wide = wide.zero_()
+            # What the reference leaves unwritten is lost in each imitation, and so not judged.
+            wide = wide.fill_(np.nan if self._noise.gain else 0)
         elif profile.takes_dtype:
             wide = self.call(func, args, kwargs | {"dtype": wide.dtype}, self._wide)
         if self._noise.gain and (wide.is_complex() or not torch.equal(wide, wide.round())):
@@ -173,6 +174,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         terms = self._terms(step) if step.sums and self._noise.gain else 0
         wide = {id(x): self._operand(step, x, terms) for x in step.reals}
         result, types = self._call(step, wide)
+        if step.profile.name in steps.VECTORS and not types:
+            theirs = self.call(step.func, step.args, step.kwargs, on_cpu)
+            result = steps.with_signs_of(theirs, result, step.profile)
         if not self._noise.gain:
             made = sum(x.numel() for x in _leaves(result) if isinstance(x, Tensor))
             # A radius unfolds the windows of a convolution or a pooling.

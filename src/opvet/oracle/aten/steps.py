@@ -66,6 +66,8 @@ _FUNCTIONS = _names(
     """
 )
 _PRODUCTS = _names(r"mm bmm mv v?dot addmm addmv addbmm baddbmm _?convolution\w* _scaled_mm")
+VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1, None), "linalg_eig": (1, None)}
+"""Which result has such vectors as its columns, and which has their partners as its rows."""
 _SHIFTS = _names("_(safe_|log_)?softmax")
 _CENTRES = _names(r"\w*(layer|batch|group)_norm\w* (var|std)(_mean)? _log_softmax")
 _LOGARITHMS = _names("logaddexp2? log(cum)?sumexp _logcumsumexp _log_softmax")
@@ -171,3 +173,20 @@ def terms(
         return largest.numel() // fewest
     axis = indexing.by_name(func, args, kwargs).get("dim")
     return largest.shape[axis if isinstance(axis, int) and abs(axis) < largest.ndim else -1]
+
+
+def with_signs_of(
+    theirs: Sequence[Tensor], results: Sequence[Tensor], profile: Profile
+) -> tuple[Tensor, ...]:
+    """Either sign of a singular vector or an eigenvector is right, and float64 may choose the
+    other one. Keep to the signs that PyTorch gives in the reference's own type."""
+    position, partner = VECTORS[profile.name]
+    aligned = list(results)
+    if results[position].numel():
+        overlap = (results[position].conj() * theirs[position]).sum(-2, keepdim=True)
+        signs = torch.where(overlap == 0, 1, overlap.sgn())
+        aligned[position] = results[position] * signs
+        if partner is not None:
+            count = min(results[partner].shape[-2], signs.shape[-1])
+            aligned[partner][..., :count, :] *= signs.mH[..., :count, :]
+    return tuple(aligned)
