@@ -35,6 +35,11 @@ FORMS = {
     "def c(request): return request.param\ndef test(c): visit(c[0])",
     "generated methods": "class T(unittest.TestCase): pass\n"
     "for i, n in enumerate(NAMES): setattr(T, f'test_{i}', lambda self, n=n: visit(n))",
+    "classes from type": "for i, n in enumerate(NAMES): globals()[f'TestCase{i}'] = "
+    "type(f'TestCase{i}', (unittest.TestCase,), {'n': n, 'test': lambda self: visit(self.n)})",
+    "classes from a factory": "def make(n):\n class T:\n  def test(self): visit(n)\n"
+    " return pytest.mark.filterwarnings('error')(T)\n"
+    "for i, n in enumerate(NAMES): globals()[f'Test{i}'] = make(n)",
 }
 DRAWN_ARRAYS = (
     "@pytest.mark.parametrize('c', [Drawn(n, np.random.rand(3)) for n in NAMES])\n"

@@ -7,9 +7,11 @@ which suites often draw anew. A test with no parameters has an empty stamp.
 
 from __future__ import annotations
 
+import linecache
 import re
 import sys
 import zlib
+from functools import lru_cache
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 
 TYPE_CHECKING = False
@@ -43,7 +45,7 @@ class Stamper:
 def _built_in(owner: object, name: str) -> dict[str, Any]:
     """Find the parameters of a numbered test or class that was generated, as by parameterized."""
     found = {}
-    if isinstance(owner, type) and re.search(r"_\d+(_|$)", owner.__name__):
+    if isinstance(owner, type) and _is_generated(owner):
         found = {f"class {key}": value for key, value in vars(owner).items() if key[0] != "_"}
     if re.search(r"\d", name):
         inner = function = getattr(owner, name, None)
@@ -52,6 +54,21 @@ def _built_in(owner: object, name: str) -> dict[str, Any]:
         if isinstance(inner, FunctionType) and inner.__code__.co_name != name:
             found["generated function"] = function
     return found
+
+
+def _is_generated(kind: type) -> bool:
+    """Whether a class comes from a factory or a loop, so that its name may be only a position."""
+    if "<locals>" in kind.__qualname__ or re.search(r"_\d+(_|$)", kind.__name__):
+        return True
+    if not re.search(r"\d", kind.__name__):
+        return False
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__name__ not in _declared_classes(path or "")
+
+
+@lru_cache(maxsize=8)
+def _declared_classes(path: str) -> set[str]:
+    return set(re.findall(r"(?m)^[ \t]*class\s+(\w+)", "".join(linecache.getlines(path))))
 
 
 class _Walk:
