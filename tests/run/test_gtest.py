@@ -43,6 +43,10 @@ def test_a_program_under_ctest_passes_only_if_a_case_did(run, ctests, program):
         coloured=f"{only}B.* --gtest_color=yes",
         skips=f"{only}A.Skips --gtest_brief=1",
         disabled=f"{only}*Off",
+        unknown_flag=f"{only}A.Passes --gtest_filtr=A.*",
+        listed=f"{only}A.Passes --gtest_list_tests",
+        never=f"{only}A.Passes --gtest_repeat=0",
+        about_the_list=(f"{only}A.Passes --gtest_list_tests", "PASS_REGULAR_EXPRESSION Passes"),
         no_card=f"NO_CARD=1 {only}A.Passes",
         some=f"{only}A.Skips:A.Passes --gtest_color=yes",
         brief=f"{only}A.Passes --gtest_brief=1",
@@ -50,7 +54,7 @@ def test_a_program_under_ctest_passes_only_if_a_case_did(run, ctests, program):
     )
     outcome = run(folder)
     passed = {name for name, status in outcome.statuses.items() if status != "skipped"}
-    assert (outcome.code, passed) == (0, {"some", "brief", "second"})
+    assert (outcome.code, passed) == (0, {"some", "brief", "second", "about_the_list"})
     assert outcome.report["notes"][0].startswith("GoogleTest ran no case (")
     assert run(folder, "-R", "typo|skips").code == 5
 

@@ -109,7 +109,10 @@ class CTest(Test):
             status, message = self._apply_properties(code, message, log)
         verdict = Verdict(self.id, status, ended.seconds, message)
         if status is Status.PASS and not self.properties.get("WILL_FAIL"):
-            gtest.doubt_a_pass(verdict, log)
+            # A test that requires some text may be about the listing or the usage itself.
+            about_text = "PASS_REGULAR_EXPRESSION" in self.properties
+            if not about_text or gtest.came_to_an_end(log):
+                gtest.doubt_a_pass(verdict, log, *self.resolved())
         if log.size:  # Only the test knows the secrets in its own environment.
             log.redact(
                 Secrets({name: value for name, value in self.resolved()[1].items() if value})

@@ -23,6 +23,8 @@ _LISTING_SECONDS = 120
 _PASSED = rb"\[  PASSED  \] (?:\x1b\[m)?"
 _SUMMARY, _SOME_PASSED = re.compile(_PASSED + rb"\d+ tests?\."), re.compile(_PASSED + rb"[1-9]")
 _FAILED, _SKIPPED = re.compile(rb"\[  FAILED  \] "), re.compile(rb"\[  SKIPPED \] |: Skipped\n")
+_USAGE = re.compile(rb"This program contains tests written using Google Test")
+_NO_RUN = re.compile(r"(?i)\bgtest_(?:list_tests(?!=[0f])|repeat=0)\b")
 _STARTED = re.compile(rb"\[ RUN      \] ")
 _SET_UP_SKIPPED = re.compile(rb"Global test environment set-up\.\n.*: Skipped\n")
 
@@ -55,9 +57,20 @@ class GoogleTest(Test):
         return Outcome([Verdict(self.id, status, ended.seconds, message)])
 
 
-def doubt_a_pass(verdict: Verdict, log: Log) -> None:
+def came_to_an_end(log: Log) -> bool:
+    return bool(log.search([_SUMMARY]))
+
+
+def doubt_a_pass(verdict: Verdict, log: Log, argv: list[str], env: Changes) -> None:
     """Take back the pass of a command in whose GoogleTest programs no case was judged."""
-    if not log.search([_SUMMARY]) or log.search([_FAILED]):
+    if not came_to_an_end(log):
+        # An unknown --gtest_ flag prints the usage, and exits with 0.
+        settings = (f"{name}={value}" for name, value in env.items() if value)
+        if log.search([_USAGE]) or _NO_RUN.search(" ".join([*argv, *settings])):
+            verdict.status = Status.SKIPPED
+            verdict.message = verdict.note = "GoogleTest ran no case"
+        return
+    if log.search([_FAILED]):
         return
     # When its environment skips, GoogleTest runs no case, and counts them all as passed.
     if log.search([_SOME_PASSED]) and (log.search([_STARTED]) or not log.search([_SET_UP_SKIPPED])):
