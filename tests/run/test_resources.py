@@ -120,3 +120,12 @@ def test_what_fits_is_what_ctest_runs_and_no_slot_is_given_twice(run, ctests, sp
 def test_a_bad_spec_file_is_named(run, ctests, write, text, cause):
     outcome = run(ctests(a="true"), "--resource-spec-file", write("spec.json", text))
     assert (outcome.code, "spec.json" in outcome.stderr, cause in outcome.stderr) == (2, True, True)
+
+
+def test_a_name_that_only_contains_a_cards_is_no_card(run, ctests, spec):
+    kinds = ["input_files", "sdcard", "usb_devices", "network_cards"]
+    folder = ctests(**{kind: (SHOW, f"RESOURCE_GROUPS {kind}:1") for kind in kinds})
+    assert len(run(folder, devices="cuda:0").report["notes"]) == len(kinds)
+    outcome = run(folder, spec(**{kind: {"a": 1} for kind in kinds}), devices="cuda:0")
+    for kind in kinds:
+        assert variables(outcome.results[kind])[f"0_{kind.upper()}"] == "id:a,slots:1"

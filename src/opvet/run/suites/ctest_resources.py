@@ -19,7 +19,11 @@ Groups = list[list[tuple[str, int]]]
 """Each group's requirements: a type of resource, and its slots."""
 
 _ARCH = re.compile(r"gfx\d[0-9a-f]{2,3}|sm_?\d\d+[a-z]?")
-_CARD = re.compile(r"[gxni]pu|[dh]cu|mlu|card|device|accel|cuda|(?<![a-z])hip|rocm")
+_CARD = re.compile(
+    r"gpu|cuda|rocm|(?<![a-z])(?:[xni]pu|[dh]cu|mlu|hip|accel)|(?:[xni]pu|[dh]cu|mlu)s?(?![a-z])"
+    # Other things are cards and devices too, such as network_cards and usb_devices.
+    r"|(?:^_*|(?:amd|nvidia|nv|intel|ascend|hygon|graphics|video|compute|sycl)_?)(?:card|device)"
+)
 
 
 class _Resource(msgspec.Struct):
