@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -252,3 +253,15 @@ def test_what_a_kernel_prints_and_its_scripts_are_filtered(cli, jobs):
 def test_an_error_shows_no_secret_and_no_workflow_command(opvet):
     outcome = opvet("report", "made-up-0123456789\n::error::x", A_TOKEN="made-up-0123456789")
     assert outcome.stderr.startswith("error: [REDACTED]\n\\::error::x")
+
+
+def test_a_secret_in_an_id_stays_out_of_a_reproduce_command_that_works(cli):
+    env = {"A_TOKEN": "made-up \xe9'(0123456789"}
+    Path("test_a.py").write_text(
+        "import os, pytest\n@pytest.mark.parametrize('t', [os.environ['A_TOKEN']])\n"
+        "def test(t): assert 0"
+    )
+    outcome = cli("run", "test_a.py", "--devices=cpu", env=env)
+    assert "0123456789" not in outcome.stdout
+    words = shlex.split(outcome.stdout.partition("reproduce: ")[2].splitlines()[0])
+    assert cli(*words[1:], env=env).code == 8

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
+from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
 from opvet.run.guest.cases import clean
@@ -178,5 +179,7 @@ class Session:
         source = f"./{test.source}" if test.source.startswith("-") else test.source
         words = [source]
         if not test.auxiliary and (not test.has_cases or name != test.id):
-            words += ["-R", f"^{cmake_regex.escape(name if test.has_cases else test.name)}$"]
+            # Before it is escaped and quoted, after which the filter may not know a secret.
+            parts = Secrets().hide(name if test.has_cases else test.name, "\0").split("\0")
+            words += ["-R", f"^{'.*'.join(map(cmake_regex.escape, parts))}$"]
         return shlex.join(["opvet", "run", *words, *self.same_options])
