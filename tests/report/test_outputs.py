@@ -265,3 +265,11 @@ def test_a_secret_in_an_id_stays_out_of_a_reproduce_command_that_works(cli):
     assert "0123456789" not in outcome.stdout
     words = shlex.split(outcome.stdout.partition("reproduce: ")[2].splitlines()[0])
     assert cli(*words[1:], env=env).code == 8
+
+
+def test_what_a_kernels_exit_handler_prints_is_filtered(cli):
+    handler = "import atexit\natexit.register(print, 'leaving', os.environ['A_TOKEN'])"
+    Path("k.py").write_text(KERNEL + handler)
+    outcome = cli("check", "k.py", "-j0", env={"A_TOKEN": "made-up-0123456789"})
+    assert (outcome.code, outcome.stderr.count("Traceback")) == (1, 0)
+    assert outcome.stdout.endswith("leaving [REDACTED]\n")

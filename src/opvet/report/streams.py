@@ -1,5 +1,6 @@
 """Standard output and error: the filter on all that goes there, whoever printed it."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,9 @@ from opvet.errors import UsageError
 from opvet.redaction import Secrets
 
 _LONGEST_LINE = 1 << 20
+_AT_EXIT = ExitStack()
+# Exit handlers run last to first, and this module is imported before any user's.
+atexit.register(_AT_EXIT.close)
 
 
 class _Filtered:
@@ -74,12 +78,21 @@ def relayed() -> Iterator[None]:
     Other processes do it, since a thread would wait for the interpreter's lock and die in a crash.
     A terminal is left as it is, for a debugger's sake.
     """
-    with ExitStack() as stack:
-        one_file = os.path.sameopenfile(1, 2)
-        for descriptors in [[1, 2]] if one_file else [[1], [2]]:
-            if not os.isatty(descriptors[0]):
-                stack.enter_context(_piped(descriptors))
-        yield
+    try:
+        with ExitStack() as stack:
+            _pipe_both(stack)
+            yield
+    finally:
+        if Secrets():  # That code may have left exit handlers, which print too.
+            atexit.unregister(_pipe_both)
+            atexit.register(_pipe_both, _AT_EXIT)
+
+
+def _pipe_both(stack: ExitStack) -> None:
+    one_file = os.path.sameopenfile(1, 2)
+    for descriptors in [[1, 2]] if one_file else [[1], [2]]:
+        if not os.isatty(descriptors[0]):
+            stack.enter_context(_piped(descriptors))
 
 
 @contextmanager
