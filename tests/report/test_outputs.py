@@ -273,3 +273,8 @@ def test_what_a_kernels_exit_handler_prints_is_filtered(cli):
     outcome = cli("check", "k.py", "-j0", env={"A_TOKEN": "made-up-0123456789"})
     assert (outcome.code, outcome.stderr.count("Traceback")) == (1, 0)
     assert outcome.stdout.endswith("leaving [REDACTED]\n")
+
+
+def test_an_output_that_is_given_twice_keeps_no_earlier_pass(opvet, earlier_pass):
+    assert opvet("run", "absent", "--json", "r.json", "--json=./r.json").exit_code == 2
+    assert "could not run" in Path("r.json").read_text()

@@ -104,8 +104,17 @@ def _outputs(words: Sequence[str]) -> dict[str, Path]:
         for flag, value in zip(takewhile("--".__ne__, parts), parts[1:], strict=False)
         if flag[:2] == "--" and flag[2:] in (*_REPORTS, *_MATRICES) and value[:1] not in ("", "-")
     }
-    places = [os.path.realpath(part) for part in parts if named and "\0" not in part]
-    return {form: path for form, path in named.items() if places.count(os.path.realpath(path)) == 1}
+    places = [
+        (before, os.path.realpath(part))
+        for before, part in zip(["", *parts], parts, strict=False)
+        if named and "\0" not in part
+    ]
+    return {
+        form: path
+        for form, path in named.items()
+        if "\0" not in str(path)
+        and {before for before, place in places if place == os.path.realpath(path)} == {f"--{form}"}
+    }
 
 
 def _leave(report: Report, outputs: dict[str, Path]) -> None:
