@@ -101,3 +101,14 @@ def test_python_edited_after_its_tests_is_not_covered(work, data):
     assert work.gate(data).code == 0
     edit(work, {"a.py": "x = 1 / 0\n"})
     assert work.gate(data).counts == (1, 0, {"a.py": [1]})
+
+
+@pytest.mark.parametrize("job", ["merge", "extract"])
+def test_rewriting_stale_data_does_not_renew_it(work, build, job):
+    build()
+    captured = work.root / "build" / "all.info"
+    work.cover("capture", "build", "-o", work.out / "all.info")
+    shutil.copy(work.out / "all.info", captured)
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    for data in ("build", captured):
+        work.cover(job, data, "-o", work.out / "new.info").refused("edited after", "a.cc")

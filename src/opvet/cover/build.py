@@ -76,14 +76,14 @@ class Build:
             notes.append("there is no .gcda file, so nothing in the build has run")
 
     def entries(
-        self, names: Collection[str] | None, wanted: Callable[[str], bool], edits: Edits | None
+        self, names: Collection[str] | None, wanted: Callable[[str], bool], edits: Edits
     ) -> list[Entry]:
         """Decode the units that mention one of these file names, or all of them."""
         sums: dict[tuple[str, str], _Sum | None] = {}
         for path, unit, decode in self._decode(
             self._units if names is None else _mentioning(self._units, names)
         ):
-            key = path, _outdated(unit, path, edits) if edits and wanted(path) else ""
+            key = path, _outdated(unit, path, edits) if wanted(path) else ""
             if key not in sums:
                 keep = wanted(path) and not is_system(normalise(path))
                 sums[key] = _Sum(path, self._notes) if keep else None

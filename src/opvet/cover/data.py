@@ -24,9 +24,9 @@ _BATCH = 8
 class Coverage:
     """An index of the inputs. A file's data is parsed and added up only when it is asked for."""
 
-    def __init__(self, repository: Repository, only: Collection[str] | None, dated: bool) -> None:
+    def __init__(self, repository: Repository, only: Collection[str] | None) -> None:
         self.repository = repository
-        self.edits = Edits(repository) if dated else None
+        self.edits = Edits(repository)
         self.files: dict[str, list[Entry]] = {}
         """By path from the root or, for a file from elsewhere, by its path in the data."""
         self.listings: list[Iterable[tuple[str, ...]]] = []
@@ -39,7 +39,7 @@ class Coverage:
         return self.names is None or file_name(path) in self.names
 
     def add(self, label: str, entries: list[Entry]) -> None:
-        edits = self.edits if self.edits and self.edits.are_visible_in(label) else None
+        edits = self.edits if self.edits.are_visible_in(label) else None
         paths = [entry.paths for entry in entries]
         self.listings.append(paths)
         resolver = Resolver(self.repository, label, paths)
@@ -91,14 +91,13 @@ def read(
     only: Collection[str] | None = None,
     gcov: str | None = None,
     output: Path | None = None,
-    dated: bool = True,
 ) -> Iterator[Coverage]:
     """Index the inputs: for every source, or for `only` these files of the repository.
 
-    None of them may be the `output` that the command will write. If `dated`, data that is older
+    None of them may be the `output` that the command will write. Data that is older
     than an edit to its source is marked as outdated.
     """
-    coverage = Coverage(repository, only, dated)
+    coverage = Coverage(repository, only)
     with ExitStack() as scratch:
         try:
             found = list(_expand(inputs))

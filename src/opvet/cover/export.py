@@ -13,6 +13,7 @@ from opvet.cover.data import Coverage
 from opvet.cover.patterns import Patterns
 from opvet.cover.project import Project
 from opvet.cover.source import Source
+from opvet.cover.wording import some
 from opvet.errors import UsageError
 
 _SHARE = 4 << 20
@@ -44,13 +45,14 @@ def export(
     """Write one record for each selected file."""
     options = project.options
     files.require_apart(output, [options.config], "write to another name")
-    capturing = job is Job.CAPTURE
-    with data.read(
-        options.data, project.repository, gcov=options.gcov, output=output, dated=capturing
-    ) as coverage:
-        if capturing:
+    with data.read(options.data, project.repository, gcov=options.gcov, output=output) as coverage:
+        if job is Job.CAPTURE:
             whole.complete(project, coverage)
         names, notes = _select(coverage, Patterns(include), Patterns(exclude))
+        if job is not Job.CAPTURE and (stale := set(filter(coverage.outdated, names))):
+            # In a new file, these counts would look newer than the edits.
+            names = [name for name in names if name not in stale]
+            notes.append(f"left out, as they were edited after their data: {some(sorted(stale))}")
         with files.writing(output) as raw, compression.packing(raw, output) as stream:
             written = _write_all(coverage, job, names, stream)
             if not written:
