@@ -112,3 +112,15 @@ def test_rewriting_stale_data_does_not_renew_it(work, build, job):
     edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
     for data in ("build", captured):
         work.cover(job, data, "-o", work.out / "new.info").refused("edited after", "a.cc")
+
+
+def test_pages_that_cannot_be_written_leave_no_earlier_summary(work, build):
+    build()
+    pages = ["html", "build", "-o", work.out]
+    assert work.cover(*pages).code == 0
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    work.cover(*pages).refused("stale data")
+    assert "could not run: a.cc: stale data" in (work.out / "index.html").read_text()
+    (work.out / "index.html").write_text("someone else's")
+    work.cover(*pages).refused("stale data")
+    assert (work.out / "index.html").read_text() == "someone else's"

@@ -158,7 +158,13 @@ for _name, _help in {
 @click.option("-o", "--output", type=_FOLDER, required=True, help="The folder to write.")
 def html(output: Path, **options: Any) -> None:
     """Write pages of annotated source: all of it, or the changed lines."""
-    from opvet.cover.html import write_all, write_changes
+    from opvet.cover.html import withdraw, write_all, write_changes
 
     write = write_changes if options["base"] is not None or options["diff"] else write_all
-    _say(write(_project(**options), output), output / "index.html")
+    withdraw(output, "it did not finish")
+    try:
+        written = write(_project(**options), output)
+    except UsageError as error:
+        withdraw(output, str(error))
+        raise
+    _say(written, output / "index.html")

@@ -4,6 +4,7 @@ import hashlib
 import html
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from opvet.report.text import printable
 from opvet.results import Result
 
 _CONTEXT = 3
+_SIGNATURE = '<meta name="generator" content="opvet cover">'
 _OUTSIDE = "tests and excluded files"
 
 
@@ -88,6 +90,16 @@ class Site:
     def _write(self, link: str, template: str, **values: object) -> None:
         page = self._templates.get_template(template).render(values)
         files.write(self._folder / link, self._secrets.hide(page))
+
+
+def withdraw(folder: Path, cause: str) -> None:
+    """Put the cause in place of an earlier summary, which could be taken for this run's."""
+    index = folder / "index.html"
+    with suppress(UsageError):  # Writing the pages will name the fault.
+        if index.is_file() and _SIGNATURE in files.read_text(index):
+            text = html.escape(printable(Secrets().hide(cause)))
+            head = f'<!doctype html>\n<meta charset="utf-8">\n{_SIGNATURE}\n<title>Coverage</title>'
+            files.write(index, f"{head}\n<p>opvet cover html could not run: {text}</p>\n")
 
 
 def write_all(project: Project, folder: Path) -> Written:
