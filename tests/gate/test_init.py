@@ -102,10 +102,11 @@ INLINED = """
             "if(NOT CMAKE_BUILD_TYPE)\nset(CMAKE_BUILD_TYPE Release)\nendif()",
         ),
         ("CXX", 'SET(CMAKE_BUILD_TYPE "RelWithDebInfo")'),
+        ("CXX", 'set(usual Release)\nset(CMAKE_BUILD_TYPE "${usual}")'),
         ("CXX", 'set(CMAKE_CXX_FLAGS "-Wall -O3")'),
         ("CUDA", "set(CMAKE_BUILD_TYPE Release)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)"),
     ],
-    ids=["default", "forced", "flags", "cuda"],
+    ids=["default", "forced", "variable", "flags", "cuda"],
 )
 def test_the_file_measures_a_project_whatever_its_defaults(repo, language, defaults):
     if not all(map(shutil.which, ["cmake", "nvcc" if language == "CUDA" else "g++"])):

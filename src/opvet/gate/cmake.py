@@ -5,7 +5,8 @@ import shlex
 from dataclasses import dataclass, field
 
 _COMMENT = re.compile(r"#.*")
-_BUILD_TYPE = re.compile(r'\bset\s*\(\s*CMAKE_BUILD_TYPE\s+"?(\w+)', re.I)
+_BUILD_TYPE = re.compile(r'\bset\s*\(\s*CMAKE_BUILD_TYPE\s+"?(\w+|\$)', re.I)
+_STANDARD_TYPES = ("DEBUG", "RELEASE", "RELWITHDEBINFO", "MINSIZEREL")
 _OWN_FLAGS = re.compile(r"\b(?:set\s*\(|APPEND)\s*CMAKE_(?:C|CXX|CUDA|HIP)_FLAGS\s", re.I)
 _LANGUAGES = re.compile(r"\b(?:project|enable_language)\s*\(([^)]*)\)", re.I)
 _BY_SUFFIX = {".cu": "CUDA", ".hip": "HIP"}
@@ -33,7 +34,9 @@ class Traits:
     def see_script(self, text: str) -> None:
         text = _COMMENT.sub("", text)
         self.languages |= _FLAGS.keys() & " ".join(_LANGUAGES.findall(text)).split()
-        self.configurations |= {name.upper() for name in _BUILD_TYPE.findall(text)}
+        for name in _BUILD_TYPE.findall(text):
+            # A variable may hold any of them.
+            self.configurations.update(_STANDARD_TYPES if name == "$" else [name.upper()])
         if _OWN_FLAGS.search(text):
             self.configurations.add("DEBUG")
 
