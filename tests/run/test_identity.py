@@ -131,3 +131,12 @@ def test_an_id_from_a_set_means_the_same_in_every_run(run, cli, write):
     (failure,) = (r for r in run("test_s.py", env=env).results.values() if r["status"] == "fail")
     command = failure["message"].rpartition("reproduce: ")[2]
     assert cli(shell=command, report=True, env=env).statuses == {failure["id"]: "fail"}
+
+
+def test_a_class_named_after_its_dtype_may_draw_its_values(rotating):
+    tests = (
+        "for n in 'abcd': globals()[n] = type(f'T{n}_float16', (unittest.TestCase,), "
+        "{'n': n, 'seed': os.urandom(8), 'test': lambda self: visit(self.n)})"
+    )
+    outcome, visits = rotating(tests, CRASHES="b")
+    assert (statuses(outcome), visits) == ({"pass": 3, "crash": 1}, Counter("abcd"))

@@ -58,9 +58,11 @@ def _built_in(owner: object, name: str) -> dict[str, Any]:
 
 def _is_generated(kind: type) -> bool:
     """Whether a class comes from a factory or a loop, so that its name may be only a position."""
-    if "<locals>" in kind.__qualname__ or re.search(r"_\d+(_|$)", kind.__name__):
+    unnamed = kind.__qualname__.endswith(f"<locals>.{kind.__name__}")
+    if unnamed or re.search(r"_\d+(_|$)", kind.__name__):
         return True
-    if not re.search(r"\d", kind.__name__):
+    # A dtype's width is no position.
+    if not re.search(r"\d", re.sub(r"(?i)(float|int|complex|fp|bf)\d+", "", kind.__name__)):
         return False
     path = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind.__name__ not in _declared_classes(path or "")
