@@ -331,7 +331,7 @@ def float32_only(x: torch.Tensor) -> torch.Tensor:
 
 
 float32_only.register_autograd(lambda _, upstream: upstream.flip(-1).cumsum(-1).flip(-1))
-GRU = nn.GRU(8, 8)
+GRU, LABELS = nn.GRU(8, 8), torch.tensor([[1, 3]])
 
 WITHOUT_RULES = {
     "fft": lambda x: torch.fft.rfft(x).abs(),
@@ -340,6 +340,8 @@ WITHOUT_RULES = {
     "recurrent layer": lambda x: GRU(x)[0],
     "autograd.Function": ReversedGradient.apply,
     "item": lambda x: x / x.abs().max().item(),
+    "foreach": lambda x: (torch._foreach_mul_(copies := [x.sin()], [x]), copies[0])[1],
+    "filled in C++": lambda x: F.ctc_loss(x[:, None].log_softmax(-1), LABELS, [6], [2]),
     "tolist": lambda x: x * sum(x[0].tolist()),
     "bits": lambda x: x * (x.detach().view(torch.int32) & 0x7F800000).view(torch.float32),
     "custom operator": float32_only,
@@ -372,6 +374,24 @@ def test_module_with_state_is_left_as_it_was():
     opvet.assert_matches(module, x, result)
     assert module.hidden is hidden
     assert not module.norm.running_mean.any()
+
+
+def test_model_of_token_ids_is_checked_in_the_type_of_its_weights():
+    def model(padding=None):
+        return nn.Sequential(nn.Embedding(20, 8, padding), nn.LayerNorm(8))
+
+    options = {"example": torch.randint(20, (4, 16)), "dtypes": "float32", "domain": SMALL}
+    assert opvet.check(model(), model(), **options).ok
+    assert "backward-value" in opvet.check(model(), model(3), **options).failures[0].message
+
+
+def test_integer_example_is_checked_in_its_own_type():
+    def saturating(a, b):
+        return (a.long() + b).clamp(max=torch.iinfo(a.dtype).max).to(a.dtype)
+
+    example = [torch.randint(127, (8, 8), dtype=torch.int8) for _ in range(2)]
+    (result,) = opvet.check(saturating, torch.add, example=example).results
+    assert (result.status, result.id.split("/")[3]) == ("fail", "int8")
 
 
 def routed(x, router):

@@ -8,10 +8,10 @@ import numpy as np
 
 from opvet import backends
 from opvet.checking.cases import Case, Problem, Role
-from opvet.checking.custom import owner_of, take_apart
+from opvet.checking.custom import main_dtype, owner_of, take_apart
 from opvet.checking.expectation import Expectation, Standard
 from opvet.checking.judge import Judge
-from opvet.checking.observation import Observation, read
+from opvet.checking.observation import Observation, Seen, read
 from opvet.checking.references import detect, interleave, numpy_reference
 from opvet.checking.target import names_of_tensors
 from opvet.checking.verdict import explained
@@ -78,7 +78,14 @@ def assert_matches(
     for output in as_outputs(result):
         if owner := owner_of(output):
             properties = sorted({*properties, *owner.arithmetic(None, owner.device_of(output))})
-    dtype = given.main_dtype
+
+    def seen(tensor: Any) -> Seen:
+        return read(owner_of(tensor) or backend, tensor)
+
+    outputs = [seen(output) for output in as_outputs(result)]
+    made = [] if operator else [output.dtype for output in outputs if output.dtype]
+    # With only token ids as its inputs, a model computes in the type of its results.
+    dtype = main_dtype([*given.dtypes, *made])
     if operator:
         standard = Standard(
             numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
@@ -92,11 +99,6 @@ def assert_matches(
         )
     if got:
         expectation.upstream = _matched(take_apart(upstream, "upstream").values, expectation)
-
-    def seen(tensor: Any) -> Any:
-        return read(owner_of(tensor) or backend, tensor)
-
-    outputs = [seen(output) for output in as_outputs(result)]
     observation = Observation(outputs, {i: seen(g) for i, g in got.items()} if got else None)
     count = len(given.values) + len(given.constants)
     judge = Judge(names_of_tensors(function, count, given.constants), device=None)

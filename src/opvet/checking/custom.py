@@ -37,12 +37,12 @@ class Arguments:
     device: str = "cpu"
     tracked: list[bool] = field(default_factory=list)
 
-    @property
-    def main_dtype(self) -> DType:
-        reals = [dtype for dtype in self.dtypes if dtype.inexact]
-        # Nothing computes in a float8 type.
-        wider = (dtype for dtype in reals if not isinstance(dtype, Float8))
-        return next(wider, FLOAT32 if reals else self.dtypes[0])
+
+def main_dtype(dtypes: Sequence[DType]) -> DType:
+    reals = [dtype for dtype in dtypes if dtype.inexact]
+    # Nothing computes in a float8 type.
+    wider = (dtype for dtype in reals if not isinstance(dtype, Float8))
+    return next(wider, FLOAT32 if reals else dtypes[0])
 
 
 def owner_of(value: Any) -> backends.Backend | None:
@@ -148,15 +148,17 @@ def _described(reference: Any, kernel: Any, options: Options, inputs: Mapping[st
 
 def _shown_by_example(reference: Any, kernel: Any, options: Options) -> Target:
     given = take_apart(options.example, "example")
-    count, main = len(given.values) + len(given.constants), given.main_dtype
+    count = len(given.values) + len(given.constants)
     names = names_of_tensors(reference, count, given.constants)
     backend = backends.load(options.backend or given.backend)
     pair = _Pair.of(reference, kernel, options, count)
+    # A model may take only token ids, and then computes in the type of its weights.
+    main = main_dtype([*given.dtypes, *(as_dtype(p.dtype) for p in pair.parameters.values())])
 
     def bound(*tensors: Any, **attributes: Any) -> Any:
         return pair.reference(*interleave(tensors, given.constants), **attributes)
 
-    description, prepare = _from_example(given, pair, bound, options, backend.name)
+    description, prepare = _from_example(given, main, pair, bound, options, backend.name)
     description.measure(functools.partial(_cost, prepare, main))
     kinds = ANY if options.dtypes else "iu" if main.kind in "iu" else main.kind
     if not (options.dtypes or main.inexact):
@@ -195,21 +197,26 @@ def _problem(form: Form, dtype: DType) -> Problem:
     return make_problem(form, _PLAIN, dtype, np.random.default_rng(0))
 
 
-def _cost(prepare: Prepare, dtype: DType, form: Form) -> tuple[int, int]:
-    problem = _problem(form, dtype)
-    noise = Noise(arithmetic_for(FLOAT32))
-    traits = prepare(problem, form.attributes).imitate(problem.inputs, None, noise).forward
-    return traits.steps, traits.elements + problem.elements
+def _cost(prepare: Prepare, dtype: DType, form: Form, backward: bool = False) -> tuple[int, int]:
+    problem = replace(_problem(form, dtype), upstream="uniform" if backward else None)
+    reference = prepare(problem, form.attributes)
+    run = reference.imitate(problem.inputs, None, Noise(arithmetic_for(FLOAT32)))
+    if any(run.differentiable):
+        # A gradient may cost far more, as that of a tall matrix's factorisation does.
+        ones = [np.ones_like(values) for values in run.tensors.values()]
+        run = reference.imitate(problem.inputs, ones, Noise(arithmetic_for(FLOAT32)))
+    return run.forward.steps, run.forward.elements + run.backward.elements + problem.elements
 
 
 def _from_example(
     given: Arguments,
+    main: DType,
     pair: _Pair,
     reference: Callable[..., Any],
     options: Options,
     backend: str,
 ) -> tuple[Description, Prepare]:
-    main, choices = given.main_dtype, attribute_choices(options.attributes)
+    choices = attribute_choices(options.attributes)
     usual, extra = {name: values[0] for name, values in choices.items()}, pair.slots
     dtypes = [None if dtype is main else dtype for dtype in given.dtypes]
 

@@ -111,6 +111,8 @@ class Check:
         else:
             command = _flags(vars(options))
         rerun = "" if file or self._kernel is None else _this_program(options.seed)
+        # The target's own options may say more than the user's, such as an example's dtype.
+        options = dataclasses.replace(self.target.options, **overrides)
         target = dataclasses.replace(self.target, options=options, command=command, rerun=rerun)
         if problems:
             if target.operator is not CATALOGUE["conv2d"]:

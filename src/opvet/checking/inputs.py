@@ -4,9 +4,9 @@ import bisect
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from opvet.dtypes import INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
@@ -24,8 +24,9 @@ _ANY_SIZE = range(1, 2**62)
 _MOST_COMBINATIONS = 24
 
 
-Cost = Callable[[Form], tuple[int, int]]
-"""Runs the reference, and gives the number of its steps and of the elements that they made."""
+class Cost(Protocol):
+    def __call__(self, form: Form, backward: bool = False) -> tuple[int, int]:
+        """Run the reference, and give the number of its steps and of the elements they made."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Description:
                 continue
             sizes = [self.limits[name].start - 1 + size for size in (8, 16, 32)]
             try:
-                costs = [cost(self._sized({name: size}, [4])) for size in sizes]
+                costs = [cost(self._sized({name: size}, [4]), backward=True) for size in sizes]
             except Exception:
                 costs = [(0, 0), (0, 1), (0, 5)]
             (steps, small), (_, middle), (more_steps, large) = costs
@@ -98,6 +99,10 @@ class Description:
             if not takes(own):
                 return _ANY_SIZE
         least = 1 if takes(1) else 1 + bisect.bisect_left(range(1, own), True, key=takes)
+        if least > 1:
+            # It may be what an integer input points into, in places that this run did not read.
+            highs = (slot.high for slot in self.forms[0].slots if slot.high is not None)
+            least = max([least, *(int(high) + 1 for high in highs if high < own)])
         bounded = bool(self.own) and not takes(max(2 * own, _TYPICAL[0]))
         return range(least, own + 1 if bounded else _ANY_SIZE.stop)
 

@@ -10,7 +10,7 @@ from opvet.checking.direct import DirectRunner
 from opvet.checking.expectation import Answers, Expectation, Standard, before_the_mask
 from opvet.checking.findings import Finding, Kind, describe_call, exception_finding
 from opvet.checking.judge import Judge
-from opvet.checking.observation import Observation, Runner
+from opvet.checking.observation import Observation, Runner, is_refusal
 from opvet.checking.shrink import Fit, shrink
 from opvet.checking.staged import StagedRunner
 from opvet.ops import Operator
@@ -117,7 +117,7 @@ class Trials:
     def _excuse_what_the_reference_raises(
         self, case: Case, expectation: Expectation, seen: Observation
     ) -> None:
-        """A reference may call `view` on a strided input, or overwrite what autograd saved."""
+        """It may `view` a strided input, trip an assertion, or overwrite what autograd saved."""
         function, backend = expectation.reference.in_torch, self._runner.backend
         if not (function and backend.name == "torch" and backend.healthy(self._runner.device)):
             return
@@ -125,7 +125,7 @@ class Trials:
             backend, self._runner.device, lambda given, _: function(*given), False
         )
         theirs = runner.observe(case, expectation)
-        if seen.error and str(seen.error) == str(theirs.error) and case.layouts:
+        if seen.error and str(seen.error) == str(theirs.error) and not is_refusal(seen.error):
             raise OutsideReference(seen.error)
         if (
             (error := seen.backward_error)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from opvet.dtypes import FLOAT32, Array, DType, Float8, as_dtype
+from opvet.dtypes import FLOAT32, Array, DType, as_dtype
 from opvet.oracle.aten import steps
 from opvet.oracle.aten.native import OnTheCpu, each, on_cpu
 from opvet.oracle.aten.recorder import refuse_random
@@ -46,6 +46,10 @@ class _Step:
     """Of its real results, as the reference will see them."""
     varies: bool
     sums: bool
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.func, *(x.shape for x in self.reals)
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -129,7 +133,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         step = _Step(
             *(func, args, kwargs, profile, reals, written),
             dtype=steps.result_type(profile, reals, given),
-            varies=any(map(self._twins.varies, reals)),
+            varies=profile.name == "embedding" or any(map(self._twins.varies, reals)),
             sums=steps.sums(func, args, kwargs),
         )
         result = self._run(step)
@@ -141,11 +145,11 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         result = self.call(func, args, kwargs, on_cpu)
         if profile.written or not is_real(result) or result.layout is not torch.strided:
             return result
-        wide = result.to(wide_type(result.dtype))
         if "empty" in profile.name:
             # What the reference leaves unwritten is lost in each imitation, and so not judged.
-            wide = wide.fill_(np.nan if self._noise.gain else 0)
-        elif profile.takes_dtype:
+            return self._twins.unwritten(result.fill_(np.nan if self._noise.gain else 0))
+        wide = result.to(wide_type(result.dtype))
+        if profile.takes_dtype:
             wide = self.call(func, args, kwargs | {"dtype": wide.dtype}, self._wide)
         if self._noise.gain and (wide.is_complex() or not torch.equal(wide, wide.round())):
             held = self._held(result.dtype)
@@ -154,8 +158,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
     def _note(self, step: _Step, given: Sequence[Any], result: Any) -> None:
         traits, stored = self.traits, self._noise.arithmetic.stored
-        types = [as_dtype(leaf) for leaf in given if isinstance(leaf, torch.dtype)]
-        quantises = any(not dtype.inexact or isinstance(dtype, Float8) for dtype in types)
+        types = (leaf for leaf in given if isinstance(leaf, torch.dtype))
+        quantises = any(t.itemsize == 1 or not (t.is_floating_point or t.is_complex) for t in types)
         if step.profile.jumps or quantises:
             traits.jumps = True
             traits.decisions = _checksum(traits.decisions, _leaves(result), step.profile)
@@ -183,7 +187,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             windows = "conv" in step.profile.name and step.reals[1].shape[2:].numel()
             self.traits.elements += made * (windows or 1)
             if step.sums:
-                self._terms(step, result)
+                self._count_terms(step, result)
         for target in filter(is_real, step.written):
             values = self._result(step, wide[id(target)], target.dtype, terms)
             self._twins.write(target, values, step.varies)
@@ -231,16 +235,17 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
         return each(widened, result), types
 
-    def _terms(self, step: _Step, result: Any = None) -> int:
-        key = step.func, *(x.shape for x in step.reals)
-        if result is None and key not in self._notes.terms:
+    def _terms(self, step: _Step) -> int:
+        if step.key not in self._notes.terms:
             # A decision has flipped, and given this run shapes of its own.
-            result = self._call(step, {id(x): self._wide(x).clone() for x in step.reals})[0]
-        if result is not None:
-            made = list(filter(is_real, _leaves(result)))
-            count = steps.terms(step.func, step.args, step.kwargs, step.reals, made)
-            self._notes.terms[key] = max(count, self._notes.terms.get(key, 0))
-        return self._notes.terms[key]
+            copies = {id(x): self._wide(x).clone() for x in step.reals}
+            self._count_terms(step, self._call(step, copies)[0])
+        return self._notes.terms[step.key]
+
+    def _count_terms(self, step: _Step, result: Any) -> None:
+        made = list(filter(is_real, _leaves([result, step.written])))
+        count = steps.terms(step.func, step.args, step.kwargs, step.reals, made)
+        self._notes.terms[step.key] = max(count, self._notes.terms.get(step.key, 0))
 
     def _working(self, dtype: torch.dtype) -> DType:
         """The type that a step with such results computes in."""
@@ -339,7 +344,7 @@ def _checksum(so_far: int | None, results: Sequence[Tensor], profile: Profile) -
     """Add a step's decisions: its integers and booleans, or the zeros of a masked gradient."""
     decided = [x for x in results if isinstance(x, Tensor) and not is_real(x)]
     decided = decided or [x == 0 for x in results if profile.name == "threshold_backward"]
-    if so_far is None or not decided or decided[0].layout is not torch.strided:
+    if so_far is None or not decided or decided[0].is_quantized or decided[0].is_sparse:
         return None
     return zlib.crc32(b"".join(x.numpy(force=True).tobytes() for x in decided), so_far)
 

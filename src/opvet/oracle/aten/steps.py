@@ -62,7 +62,7 @@ _BASIC = _names("add sub rsub mul div reciprocal sqrt")
 _FUNCTIONS = _names(
     r"""
     (gelu|silu|glu|mish|elu|leaky_relu|softplus|hardswish|hardsigmoid|_prelu_kernel)(_backward)?
-    log_sigmoid_(for|back)ward floor_divide polar
+    log_sigmoid_(for|back)ward floor_divide polar addcmul addcdiv lerp pow
     """
 )
 _PRODUCTS = _names(r"mm bmm mv v?dot addmm addmv addbmm baddbmm _?convolution\w* _scaled_mm")
@@ -97,7 +97,7 @@ class Profile:
 @functools.cache
 def profile_of(func: Any) -> Profile:
     schema = func._schema
-    name = schema.name.partition("::")[2].removesuffix("_")
+    name = schema.name.partition("::")[2].removesuffix("_").removeprefix("_foreach_")
     written = tuple(
         (place, argument.name)
         for place, argument in enumerate(schema.arguments)

@@ -50,6 +50,11 @@ class Twins:
             self._twins[storage] = _Twin(wide, dtype, storage.nbytes(), varies)
         return shown
 
+    def unwritten(self, tensor: Tensor) -> Tensor:
+        """Leave its twin until it is first used, as C++ may fill it through a pointer."""
+        self._twins[tensor.untyped_storage()] = _Twin(torch.empty(0), tensor.dtype, nbytes=-1)
+        return tensor
+
     def _twin(self, tensor: Tensor) -> _Twin:
         storage = tensor.untyped_storage()
         twin = self._twins.get(storage) or self._shared.get(storage)

@@ -32,7 +32,7 @@ class Leeway:
     cancelling: float = 0
     """The relative error of terms that another algorithm may add and take away again."""
     extreme: bool = False
-    """Whether the inputs are so large that their size says nothing of a gradient's."""
+    """Whether the values are so. Functions then saturate, and gradients vanish."""
     generated: bool = False
     """Whether the problem is made up. Its sizes of 1 may then hide which axes are mixed."""
     local: bool = True
@@ -220,7 +220,7 @@ class Comparison:
             return None
         # A lean that is most of the error explains it. Otherwise the furthest pool is the place.
         total = float(np.linalg.norm(errors)) * self._scale
-        leaning = [each for each in found if each.along and abs(each.error) > total / 2]
+        leaning = [each for each in found if each.along and abs(each.error) > total * 0.8]
         broad = [each for each in found if each.broad and not each.along]
         furthest = max(found, key=lambda each: each.ratio)
         everywhere = [each for each in broad if each.ratio > furthest.ratio / 3]

@@ -42,7 +42,7 @@ class Imitations:
         self.arithmetic, self.precise = arithmetic, precise
         self.finite_inputs = all(np.isfinite(values).all() for values in inputs)
         self._smooth: list[Deviation] = []
-        self._jumps: list[Deviation | None] = []
+        self._jumps: list[tuple[Deviation, bool]] = []
         self._nudged: list[Deviation] = []
         self._levelled: dict[bool, dict[Part, Array]] = {}
 
@@ -80,11 +80,12 @@ class Imitations:
         return self._smooth[:count]
 
     @np.errstate(all="ignore")
-    def jumps(self, count: int) -> list[Deviation]:
+    def jumps(self, count: int, steep: bool = False) -> list[Deviation]:
         """What flipping the decisions in doubt does, in those of `count` tries that flip any.
 
         Each try adds up two runs with strong and opposite noise. What is linear in the noise
-        cancels, and the jumps remain.
+        cancels, and the jumps remain. With `steep`, every try counts: on extreme values, a smooth
+        function such as sigmoid is as good as a step.
         """
         while (seed := len(self._jumps)) < count:
             up, down = (
@@ -93,8 +94,8 @@ class Imitations:
             )
             tensors = {part: up.tensors[part] + down.tensors[part] for part in up.tensors}
             flipped = up.decisions != down.decisions or None in up.decisions
-            self._jumps.append(Deviation(tensors, up.overflowed) if flipped else None)
-        return [each for each in self._jumps[:count] if each]
+            self._jumps.append((Deviation(tensors, up.overflowed), flipped))
+        return [each for each, flipped in self._jumps[:count] if flipped or steep]
 
     @np.errstate(all="ignore")
     def at_ties(self, part: Part, count: int) -> Array:

@@ -73,8 +73,10 @@ class SampledTest:
         elements = sum(values.size for values in imitations.precise.tensors.values())
         counts = [count for count in _STAGES if count <= 8 or count * elements <= _MOST_ELEMENTS]
         for count in counts:
-            tries = (1 if count == counts[0] else min(count, _MOST_TRIES)) * self._traits.jumps
-            smooth, jumps = imitations.smooth(count), imitations.jumps(tries)
+            steep = self.leeway.extreme and count > counts[0]
+            tries = 1 if count == counts[0] else min(count, _MOST_TRIES)
+            tries *= self._traits.jumps or steep
+            smooth, jumps = imitations.smooth(count), imitations.jumps(tries, steep)
             kept = [np.isfinite(run.tensors[self.part]) for run in (*smooth, *jumps)]
             steady = self.among & np.logical_and.reduce(kept)
             if tries > 1:
