@@ -75,6 +75,9 @@ class Assessor:
 
     def _inside_radius(self, bounds: Bounds, measure: bool) -> Assessment:
         if self._radius_suffices(bounds, measure):
+            if not (self.dtype.inexact or bounds.judged) and self.expectation.standard.specified:
+                # The operator leaves these open, as it does the order of equal values in topk.
+                return Assessment()
             if not (measure or bounds.judged):
                 return Assessment(resolution=bounds.resolution())
             return Assessment([], bounds.judged, self._by_radius(bounds) if measure else None)
