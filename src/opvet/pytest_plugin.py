@@ -59,6 +59,21 @@ def pytest_make_collect_report(
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, None, None]:
+    try:
+        yield
+    finally:
+        declared = getattr(sys.modules.get("opvet.checking.declaration"), "never_run", [])
+        idle, declared[:] = len(declared), []
+    if idle:
+        pytest.fail(
+            "error: this test declares an opvet.Check and never runs it, so nothing was judged\n"
+            "  hint: move it to the top level of the module, or write: assert opvet.check(...)",
+            pytrace=False,
+        )
+
+
 def _items(module: Any) -> Iterator[CellItem]:
     from opvet.checking.claimed import notes_on_claims
     from opvet.checking.declaration import Selection, declared_in
@@ -105,9 +120,9 @@ class CellItem(pytest.Item):
 
         try:
             option = self.config.getoption
-            (result,) = run_cells(
-                [self.cell], option("--opvet-scripts"), bool(option("--opvet-baseline"))
-            )
+            scripts = option("--opvet-scripts")
+            scripts = scripts and self.config.invocation_params.dir / scripts
+            (result,) = run_cells([self.cell], scripts, bool(option("--opvet-baseline")))
             result = Secrets().hide_in_result(self._baseline().apply(result))
         except UsageError as error:
             raise pytest.fail.Exception(f"error: {error}", pytrace=False) from None

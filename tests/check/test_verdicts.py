@@ -79,7 +79,8 @@ def refuses_aloud(x):
 
 @pytest.mark.parametrize("kernel", [only_float32, refuses_aloud])
 def test_dtype_refused_outright_is_unsupported_and_no_pass(kernel):
-    report = opvet.check("exp", kernel, backend="torch", dtypes=["float16"])
+    report = opvet.check("exp", kernel, backend="torch")
+    report.results = [result for result in report.results if "/float16/" in result.id]
     assert [result.status for result in report.results] == ["unsupported"]
     assert not report.ok
     assert not report

@@ -106,7 +106,8 @@ def faulty(x):
     return np.abs(x) + 1
 
 def leaves(x):
-    sys.exit(0)
+    import os
+    os._exit(0)
 
 check(faulty, dtypes=["float32", "float64", "float16"])
 check(leaves, sound)

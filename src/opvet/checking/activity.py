@@ -3,17 +3,22 @@
 A note costs no system call. Outside a worker it costs nothing.
 """
 
+import json
 import mmap
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 SIZE = 1 << 16
 _COUNTER = 8
+_LONGEST_SUMMARY = 200
 
 watched = False
 _page: mmap.mmap
 _count = _cases = 0
 _cell = "\0"
+_findings: list[tuple[str, str]] = []
 
 
 class Activity(NamedTuple):
@@ -21,6 +26,8 @@ class Activity(NamedTuple):
     reproduce: str
     step: str
     """Completes "it crashed ..."."""
+    findings: Sequence[Sequence[str]] = ()
+    """The kind and the summary of each that the cell had made by then."""
 
 
 def keep_in(path: str) -> None:
@@ -33,6 +40,7 @@ def begin(cell: str, reproduce: str) -> None:
     """Start a round of cases, which the command `reproduce` runs again."""
     global _cell, _cases
     _cell, _cases = f"{cell}\0{reproduce}", 0
+    _findings.clear()
     note("while its cases were prepared or compiled")
 
 
@@ -42,12 +50,19 @@ def note_case(text: str, counted: bool) -> None:
     note(f"in case {_cases}: {text}" if counted else f"while narrowing a failure down, on {text}")
 
 
+def found(kind: str, summary: str) -> None:
+    """Keep a finding, so that a later crash does not hide it."""
+    if watched:
+        _findings.append((kind, summary[:_LONGEST_SUMMARY]))
+        note("after a finding")
+
+
 def note(step: str) -> None:
     """Say what happens next. The time limit starts again."""
     global _count
     if watched:
         _count += 1
-        text = f"{_cell}\0{step}\0".encode(errors="backslashreplace")
+        text = f"{json.dumps(_findings)}\0{_cell}\0{step}\0".encode(errors="backslashreplace")
         data = (_count.to_bytes(_COUNTER) + text)[:SIZE]
         _page[: len(data)] = data
 
@@ -59,4 +74,8 @@ def progress(fd: int) -> bytes:
 
 def read(fd: int) -> Activity:
     text = os.pread(fd, SIZE, _COUNTER).decode(errors="replace")
-    return Activity(*f"{text}\0\0".split("\0", 3)[:3])
+    findings, cell, reproduce, step = f"{text}\0\0\0".split("\0", 4)[:4]
+    # A worker may be killed in the middle of a note.
+    with suppress(ValueError):
+        return Activity(cell, reproduce, step, json.loads(findings))
+    return Activity(cell, reproduce, step)

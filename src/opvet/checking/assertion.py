@@ -36,6 +36,7 @@ def assert_matches(
     """Raise AssertionError unless `result` is what the reference gives for `inputs`.
 
     Given the `upstream` gradient too, judge `gradients`: one for each input tensor, or None.
+    None for an input that requires a gradient counts as zeros.
     """
     __tracebackhide__ = True
     if (upstream is None) != (gradients is None):
@@ -50,6 +51,8 @@ def assert_matches(
     got = {position: each for position, each in enumerate(listed) if each is not None}
     if gradients is not None and not got:
         raise UsageError("every entry of gradients is None, so there is no gradient to judge")
+    # Autograd leaves None for an input that the kernel's result does not depend on.
+    got |= {i: None for i, tracked in enumerate(given.tracked) if got and tracked and i not in got}
     slots = (Slot(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values))
     form = Form(tuple(slots), attributes or {})
     problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0, Role.GIVEN)
@@ -99,7 +102,9 @@ def assert_matches(
         )
     if got:
         expectation.upstream = _matched(take_apart(upstream, "upstream").values, expectation)
-    observation = Observation(outputs, {i: seen(g) for i, g in got.items()} if got else None)
+    observation = Observation(
+        outputs, {i: g if g is None else seen(g) for i, g in got.items()} if got else None
+    )
     count = len(given.values) + len(given.constants)
     judge = Judge(names_of_tensors(function, count, given.constants), device=None)
     with np.errstate(all="ignore"):

@@ -305,7 +305,7 @@ class Crew:
             self._failed_to_start(worker, mistake.message)
 
     def _take_end(self, worker: _Worker, ended: Exit, last: Activity) -> None:
-        cell, reproduce, step = last
+        cell, reproduce, step, findings = last
         if worker.dismissed:
             if ended.code and ended.timed_out is None and worker.proven:
                 self._note_end(cell, ended)
@@ -316,8 +316,11 @@ class Crew:
             status = Status.CRASH if ended.timed_out is None else Status.TIMEOUT
             if self._timeout and status is Status.TIMEOUT:
                 reproduce += f" --timeout {self._timeout:g}"
-            message = f"{_fate(ended)} {step}\nreproduce: {reproduce}"
-            details = {"case": step, "reproduce": reproduce}
+            earlier = "".join(f"\nbefore that, {kind}: {summary}" for kind, summary in findings)
+            message = f"{_fate(ended)} {step}{earlier}\nreproduce: {reproduce}"
+            details: dict[str, object] = {"case": step, "reproduce": reproduce}
+            if findings:
+                details["findings"] = [{"kind": kind, "summary": text} for kind, text in findings]
             result = Result(cell, status, time.monotonic() - worker.since, message, details)
             self._take_result(worker, result, last=True)
             return

@@ -29,6 +29,8 @@ from opvet.results import Report
 
 EVERY_BACKEND = ("all", "installed")
 _DECLARED = "_opvet_checks"
+never_run: list["Check"] = []
+"""The checks that the running pytest test has declared, and has not used."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class Check:
         while frame and frame.f_code.co_name != "<module>":
             if frame.f_code is check.__code__:
                 return
+            if frame.f_code.co_name == "pytest_runtest_call":
+                # It is too late to be collected, so the test must run it itself.
+                never_run.append(self)
+                return
             frame = frame.f_back
         if frame:
             frame.f_globals.setdefault(_DECLARED, []).append(self)
@@ -104,6 +110,8 @@ class Check:
         problems: Problems | None = None,
     ) -> Iterator[Cell]:
         """List the cells. `overrides` come from a command line; `file` declares the check."""
+        if self in never_run:
+            never_run.remove(self)
         selection, overrides = selection or Selection(), overrides or {}
         options = dataclasses.replace(self.options, **overrides)
         if file:
@@ -125,7 +133,7 @@ class Check:
         start = time.perf_counter()
         cells = list(self.cells())
         notes = notes_on_claims(self.options.claims, cells)
-        results = list(run_cells(cells, Path(scripts) if scripts else None))
+        results = list(run_cells(cells, Path(scripts).absolute() if scripts else None))
         seconds = time.perf_counter() - start
         return Report(command="check", results=results, notes=notes, seconds=seconds)
 

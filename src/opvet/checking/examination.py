@@ -91,6 +91,7 @@ class Examination:
                 huge.examine(record, self._samples, self._backward_works)
         except Poisoned as poisoned:
             record.groups.pop(poisoned.finding.name, None)
+            record.runs += 1
             record.add(poisoned.case, poisoned.finding)
 
     def _refuse_a_pass_on_few_cases(self) -> None:
@@ -167,8 +168,11 @@ class Examination:
                 continue
             record.runs += 1
             if not self._refused(case, outcome.observation):
+                counted = set()
+                # A case counts once for each kind, however many of its tensors show that.
                 for cause, finding in self._trials.diagnose(case, outcome.findings):
-                    record.add(cause, finding)
+                    record.add(cause, finding, count=finding.name not in counted)
+                    counted.add(finding.name)
 
     def _enough(self, case: Case) -> bool:
         record, told = self._record, self._told
@@ -189,8 +193,7 @@ class Examination:
             self._record.left_out.update(f"casts to {dtype}, which it refuses" for dtype in lacked)
             if lacked:
                 return True
-        # A kernel cannot refuse the very dtype that its author gave as the example.
-        if seen.error and is_refusal(seen.error) and self._record.dtype is not self._target.shown:
+        if seen.error and self._target.refuses(seen.error, self._record.dtype):
             self._refusals.append((case, seen.error))
             return True
         if not (case.problem.empty or seen.error):

@@ -50,7 +50,7 @@ class Judge:
             findings.append(
                 Finding(Kind.MUTATION, True, "the kernel overwrote its result", test, -1)
             )
-        return findings + [self._write(*write) for write in seen.writes]
+        return findings + [self.write(*write) for write in seen.writes]
 
     def _outputs(
         self, case: Case, expectation: Expectation, outputs: Sequence[Seen]
@@ -161,7 +161,7 @@ class Judge:
             self._passed[assessor.part] = assessor.got, assessment
         return assessment
 
-    def _write(self, backward: bool, position: int, outside: bool) -> Finding:
+    def write(self, backward: bool, position: int, outside: bool) -> Finding:
         name = "the upstream gradient" if position == UPSTREAM else self.names[position]
         if outside:
             summary = f"the kernel wrote to memory beside {name}"

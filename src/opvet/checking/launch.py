@@ -1,8 +1,11 @@
 """Running a request on this machine."""
 
+import os
 import sys
+from contextlib import chdir
 
 from opvet.checking.request import Collector, Request
+from opvet.errors import UsageError
 from opvet.report.streams import relayed
 
 
@@ -20,7 +23,10 @@ def run_locally(
     if timeout:
         collector.report.notes.append("--timeout has no effect without workers")
     try:
-        with relayed():
+        # What the user's code does to the folder must not move the reports.
+        with relayed(), chdir(os.getcwd()):
             Work(request).run_here(collector)
     except KeyboardInterrupt:
         collector.interrupt()
+    except SystemExit as error:
+        raise UsageError(f"a file of checks called sys.exit({error.code!r})") from error

@@ -3,19 +3,20 @@
 Each sample is the whole answer to a smaller convolution, so the ordinary reference serves.
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from opvet.checking import activity
-from opvet.checking.cases import Case, Problem, Role
+from opvet.checking.cases import UPSTREAM, Case, Problem, Role
 from opvet.checking.expectation import Expectation
 from opvet.checking.findings import Finding, Kind, exception_finding
-from opvet.checking.layouts import PLAIN, place
-from opvet.checking.observation import is_refusal
+from opvet.checking.layouts import PLAIN
+from opvet.checking.observation import Operand, Placed
 from opvet.checking.sampling import judge_part
 from opvet.checking.verdict import Record
 from opvet.convolution import Convolution
@@ -37,10 +38,12 @@ def objection(layer: Convolution) -> str | None:
 
 def examine(record: Record, layer: Convolution) -> None:
     examination = _Layer(record, layer)
-    for layout in [PLAIN] if record.target.options.domain.contiguous else [PLAIN, "channels-last"]:
+    options = record.target.options
+    layouts = [PLAIN] if options.domain.contiguous else [PLAIN, "channels-last"]
+    for layout, config in itertools.product(layouts, options.configs or [{}]):
         if not (record.groups or record.refusal):
             activity.note(f"on the layer, {layout}")
-            examination.run(layout)
+            examination.run(layout, config)
     judged = record.judge.forward.judged // record.runs
     record.notes.append(f"judged {judged:,} of {math.prod(layer.output_shape):,} results")
 
@@ -124,38 +127,45 @@ class _Layer:
         where = f"in images {_listed(images)}, channels {_listed(channels)}"
         return _Sample(where, expectation, [(images, channels), (list(filters), offsets)])
 
-    def _upload(self, values: Array, layout: str) -> Any:
-        record, backend = self._record, self._record.direct
-        if layout == PLAIN:
-            return backend.upload(record.dtype.encode(values), record.dtype, record.device)
-        at = place(values, layout)
-        buffer = backend.upload(at.fill(values, record.dtype, 0), record.dtype, record.device)
-        return backend.view(buffer, values.shape, at.strides, at.offset)
+    def _place(self, values: Array, layout: str) -> Placed:
+        record = self._record
+        return Placed(record.direct, record.device, Operand(values, record.dtype, layout, np.nan))
 
-    def run(self, layout: str) -> None:
+    def _watch(self, buffers: Mapping[int, Placed], backward: bool) -> None:
+        for position, placed in buffers.items():
+            for outside, changed in enumerate(placed.changes()):
+                if changed:
+                    self._add(self._record.judge.write(backward, position, bool(outside)))
+
+    def run(self, layout: str, config: Mapping[str, Any]) -> None:
         record, layer, backend = self._record, self._layer, self._record.direct
-        inputs = [self._upload(values, layout) for values in (self._x, self._weight)]
+        buffers = {i: self._place(v, layout) for i, v in enumerate((self._x, self._weight))}
+        inputs = [placed.tensor for placed in buffers.values()]
         inputs = list(map(backend.track, inputs)) if self._gradients else inputs
+        where = ", ".join([layout, *(f"{name}={value!r}" for name, value in config.items())])
         record.runs += 1
         out = None
         try:
-            out = record.runner.call(inputs, {**self._attributes, "groups": layer.groups})
+            out = record.runner.call(inputs, {**self._attributes, "groups": layer.groups, **config})
+            self._watch(buffers, backward=False)
             if tuple(out.shape) != layer.output_shape:
                 summary = f"the result has shape {tuple(out.shape)}, want {layer.output_shape}"
                 self._add(Finding(Kind.SHAPE, False, summary, "True"))
                 return
             for sample in self._results:
                 (part,) = _parts([out], sample)
-                judge_part(record, sample.expectation, f"{layout}, {sample.where}", [part])
+                judge_part(record, sample.expectation, f"{where}, {sample.where}", [part])
             if self._gradients and not record.groups:
-                found = backend.backward([out], [self._upload(self._upstream, layout)], inputs)
+                buffers[UPSTREAM] = self._place(self._upstream, layout)
+                found = backend.backward([out], [buffers[UPSTREAM].tensor], inputs)
+                self._watch(buffers, backward=True)
                 whole = [
                     x * 0 if each is None else each for x, each in zip(inputs, found, strict=True)
                 ]
                 for sample in self._gradients:
                     parts = dict(enumerate(_parts(whole, sample)))
                     judge_part(
-                        record, sample.expectation, f"{layout}, {sample.where}", gradients=parts
+                        record, sample.expectation, f"{where}, {sample.where}", gradients=parts
                     )
         except Exception as error:
             self._failed(error, backward=out is not None)
@@ -165,7 +175,7 @@ class _Layer:
         if backward:
             excused = record.runner.has_no_gradient(error) and not record.target.demands_gradients
         else:
-            excused = is_refusal(error) and record.runs == 1
+            excused = record.target.refuses(error, record.dtype) and record.runs == 1
         if not excused:
             self._add(finding)
         elif backward:

@@ -1,5 +1,6 @@
 """What a kernel did on one case, however it was run."""
 
+import os
 import re
 import traceback
 from abc import ABC, abstractmethod
@@ -18,8 +19,11 @@ from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 from opvet.oracle import as_outputs
 
-_REFUSAL = re.compile(
-    r"implemented|support|dtype|\btypes?\b|half|double|float|complex|\b(u?int|fp|bf)\d+|bool", re.I
+_TYPES = r"dtype|\btypes?\b|half|double|float|complex|\b(u?int|fp|bf)\d+|bool"
+_REFUSAL = re.compile(rf"implemented|support|{_TYPES}", re.I)
+_TYPE = re.compile(rf"{_TYPES}|'(Long|Int|Short|Char|Byte)'", re.I)
+_STATEMENT = re.compile(
+    r"implemented|support|\b(only|must|expect\w*|requires?|needs?|(invalid|wrong) d?type)\b", re.I
 )
 # Two tensors inside the kernel that disagree are its own mistake.
 _MISMATCH = re.compile(r"expected scalar type|same (d?type|scalar type)|should be the same", re.I)
@@ -36,6 +40,21 @@ def is_refusal(error: BaseException) -> bool:
         text += traceback.extract_tb(error.__traceback__)[-1].line or ""
     accident = _MISMATCH.search(text) or re.search(r"argument|NoneType|operand type", text)
     return isinstance(error, _REFUSING) and bool(_REFUSAL.search(text)) and not accident
+
+
+def declines_the_type(error: BaseException) -> bool:
+    """Whether a user's kernel says that it does not take a type, and does not merely name one,
+    as the error of a failed launch may."""
+    if not is_refusal(error) or isinstance(error, NotImplementedError | NoGradient):
+        return is_refusal(error)
+    text = str(error)
+    if isinstance(error, AssertionError):
+        # An assertion on a type is a statement in itself.
+        text += f" only {traceback.extract_tb(error.__traceback__)[-1].line or ''}"
+    prose = re.sub(r"\w<[^ ][^>]*>", " ", text)
+    # A table of kernels by type has no entry for this one.
+    stated = isinstance(error, KeyError) or _STATEMENT.search(prose)
+    return bool(stated and _TYPE.search(prose))
 
 
 def lacks_backward(error: BaseException) -> bool:
@@ -181,7 +200,17 @@ class Runner(ABC):
         }
 
     def call(self, tensors: Sequence[Tensor], attributes: Mapping[str, Any]) -> Any:
-        return self._kernel(tensors, self.native(attributes))
+        process = os.getpid()
+        try:
+            return self._kernel(tensors, self.native(attributes))
+        except SystemExit as error:
+            if os.getpid() != process:
+                os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+            raise RuntimeError(f"the kernel called sys.exit({error.code!r})") from error
+        finally:
+            # A child that the kernel forked must not go on to run the other cases too.
+            if os.getpid() != process:
+                os._exit(0)
 
     def outputs(self, case: Case, problem: Problem, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Call the kernel, and list what it returned and then the inputs that it may write."""

@@ -85,9 +85,8 @@ class Listing(NamedTuple):
 
 def kinds_of(result: Result) -> list[str]:
     """The kinds of failure in a cell's result, as a baseline names them."""
-    if result.status in (Status.CRASH, Status.TIMEOUT):
-        return [result.status.value]
-    return [finding["kind"] for finding in result.details.get("findings", ())]
+    ending = [result.status.value] * (result.status in (Status.CRASH, Status.TIMEOUT))
+    return ending + [finding["kind"] for finding in result.details.get("findings", ())]
 
 
 class Collector:

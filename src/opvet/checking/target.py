@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from opvet.backends import Backend
+from opvet.checking.observation import declines_the_type, is_refusal
 from opvet.checking.options import Options
 from opvet.checking.references import Prepare, interleave, numpy_reference
 from opvet.convolution import Convolution
@@ -94,10 +95,19 @@ class Target:
         leading = dtype is self.leading_dtype
         return leading or self.options.exhaustive or not (self.label and self.specified)
 
+    def refuses(self, error: BaseException, dtype: DType) -> bool:
+        """Whether an error means that the kernel does not take the dtype, and is no fault."""
+        if not self.label:
+            return is_refusal(error)
+        # A kernel cannot refuse a dtype that its author listed, or gave the example in.
+        promised = dtype is self.shown or (self.options.dtypes and dtype in self.default_dtypes)
+        return not promised and declines_the_type(error)
+
     def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
         if not (self.options.backend or self.shown):
             return f"hint: the kernel was given {self.backend.name} arrays; set backend= otherwise"
-        return f"hint: if the kernel is not meant for {dtype}, list its own with dtypes="
+        cure = "take it out of" if self.options.dtypes else "list its own with"
+        return f"hint: if the kernel is not meant for {dtype}, {cure} dtypes="
 
     def neighbour(self, dtype: DType) -> DType | None:
         """Another type that the kernel takes, as narrow as possible."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opvet.backends.base import DirectBackend
+from opvet.checking import activity
 from opvet.checking.cases import Case
 from opvet.checking.direct import DirectRunner
 from opvet.checking.expectation import Standard
@@ -72,6 +73,8 @@ class Record:
         return self.target.backend
 
     def add(self, case: Case, finding: Finding, count: int = 1) -> None:
+        if finding.name not in self.groups:
+            activity.found(finding.name, finding.summary)
         group = self.groups.setdefault(finding.name, Group(case, finding, 0))
         group.count += count
         group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}

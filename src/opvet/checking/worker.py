@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,9 @@ class Work:
     def __init__(self, request: Request) -> None:
         from opvet.checking.arguments import select_cells
 
+        # A file of checks, or a kernel, may change the folder.
+        request = replace(request, scripts=request.scripts and request.scripts.absolute())
+        self._folder = os.getcwd()
         cells, notes = select_cells(request)
         if known := request.unshown:
             cells = [replace(cell, unshown=known.listed(cell.id)) for cell in cells]
@@ -46,8 +50,9 @@ class Work:
         for batch in self.listing.batches:
             cells = [self._cells[name] for name in batch.ids]
             for result in run_cells(cells, self._request.scripts, self._request.exhaustive):
-                collector.add(result)
-                collector.checkpoint()
+                with chdir(self._folder):
+                    collector.add(result)
+                    collector.checkpoint()
 
     def serve(self, ids: Sequence[str], done: Mapping[str, Sequence[str]], replies: Wire) -> bool:
         """Run what is left of a batch. Tell whether this process is fit for another."""
