@@ -50,6 +50,7 @@ class Assessor:
     subject: str
     own: bool
     """Whether the kernel is a framework's own."""
+    failed_before: bool = False
 
     @cached_property
     def tight(self) -> Bounds:
@@ -161,8 +162,9 @@ class Assessor:
         expectation = self.expectation
         imitations = expectation.imitations()
         test = SampledTest(imitations, self.part, self.got, self.dtype, leeway, among, outright)
+        test.failed_before = self.failed_before
         ruling = test.rule()
-        if ruling.excess and (theirs := self._native) is not None:
+        if ruling.excess and not self.failed_before and (theirs := self._native) is not None:
             excess = replace(test, got=theirs, outright=None).rule().excess
             gross = (
                 excess and excess.broad and excess.ratio > _DEFECT and excess.size > excess.limit

@@ -29,14 +29,16 @@ class Judge:
     """Whether the kernel is a framework's own."""
     measures: bool = False
     """Whether to work out resolutions that no verdict needs."""
+    shrinking: bool = False
+    """Whether the kernel is known to be wrong, and a smaller case that shows it is sought."""
     forward: Tally = field(default_factory=Tally)
     backward: Tally = field(default_factory=Tally)
     _expectation: Expectation | None = None
     _passed: dict[Part, tuple[Array, Assessment]] = field(default_factory=dict)
 
-    def aside(self) -> "Judge":
+    def aside(self, shrinking: bool = False) -> "Judge":
         """A judge for runs that must not count as evidence."""
-        return Judge(self.names, self.device, self.own)
+        return Judge(self.names, self.device, self.own, shrinking=shrinking)
 
     def findings(self, case: Case, expectation: Expectation, seen: Observation) -> list[Finding]:
         if seen.error:
@@ -131,12 +133,16 @@ class Judge:
         enough = len(measured) >= (1 if expectation.standard.specified else _MOST_MEASURED)
         due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
         measure = self.measures and due and problem.seed not in measured
-        assessor = Assessor(expectation, part, got, dtype, subject, self.own)
+        assessor = Assessor(
+            expectation, part, got, dtype, subject, self.own, sharpness.failed or self.shrinking
+        )
         assessment = self._assess(assessor, measure)
         sharpness.add(problem, assessment)
         tally.judged += assessment.judged
         tally.undecided += got.size - assessment.judged
         if assessment.findings:
+            wrong = any(finding.kind is Kind.VALUE for finding in assessment.findings)
+            sharpness.failed |= wrong and not (case.layouts or case.scenario)
             return assessment.findings
         tally.in_norm |= assessment.in_norm
         tight = assessor.tight

@@ -36,6 +36,8 @@ class Sharpness:
     """By the seed of each problem that is not tiny, whether zeros might have passed."""
     blind_if_tiny: dict[int, bool] = field(default_factory=dict)
     blind_on_the_example: bool = False
+    failed: bool = False
+    """Whether its values were wrong in a case with plain layouts and calls."""
 
     def add(self, problem: Problem, assessment: Assessment) -> None:
         if problem.role is Role.HARD or assessment.findings:

@@ -74,7 +74,7 @@ class Trials:
             return self._answers.expect(self._operator, self._standard, problem)
         return Expectation(self._standard, problem)
 
-    def run(self, case: Case, counted: bool = False) -> Outcome:
+    def run(self, case: Case, counted: bool = False, shrinking: bool = False) -> Outcome:
         """Only `counted` runs add to the cell's evidence; the others explain a failure."""
         if activity.watched:
             scenario = f"; {case.scenario}" if case.scenario else ""
@@ -85,7 +85,7 @@ class Trials:
             return Outcome([], seen)
         if (seen.error or seen.backward_error) and not self._runner.own:
             self._excuse_what_the_reference_raises(case, expectation, seen)
-        judge = self.judge if counted else self.judge.aside()
+        judge = self.judge if counted else self.judge.aside(shrinking)
         findings = []
         if self._operator.chance and len(seen.outputs) == 1:
             keep = seen.outputs[0].values != 0
@@ -110,7 +110,7 @@ class Trials:
             if not (counted and names <= self._confirmed) and runner.isolate(case, expectation):
                 return self.run(case)
             self._confirmed |= names
-        if not (case.layouts or case.scenario):
+        if not (case.layouts or case.scenario or shrinking):
             self._plain = case, findings
         return Outcome(findings, seen)
 
@@ -181,7 +181,7 @@ class Trials:
 
         def retry(candidate: Case) -> Finding | None:
             try:
-                found = self.run(candidate).findings
+                found = self.run(candidate, shrinking=True).findings
             except OutsideReference:
                 return None
             for other in found:

@@ -41,6 +41,11 @@ class Ruling:
         return self.resolution is not None and not self.resolution < 1
 
 
+def _is_clear(excess: Excess, factor: float) -> bool:
+    """A few runs tell much of the whole tensor, and little of its worst element."""
+    return bool(excess.ratio > factor ** (1 if excess.broad else 3))
+
+
 @dataclass
 class SampledTest:
     """Holds one of a kernel's tensors to the imitations of the reference.
@@ -61,6 +66,9 @@ class SampledTest:
     by the smooth errors, or as another algorithm's."""
     theirs: Array | None = None
     """What the reference's own framework gives, to count as one more imitation."""
+    failed_before: bool = False
+    """Whether this tensor's values were wrong in another case. Only a clear excess then counts,
+    since more runs could not change the verdict."""
 
     def __post_init__(self) -> None:
         self._want = self.imitations.precise.tensors[self.part]
@@ -87,9 +95,14 @@ class SampledTest:
             comparison, excess = self._compare(errors, known, smooth, jumps, trust)
             if not excess and (non_finite is None or count > counts[0]):
                 break
-            # A few runs tell much of the whole tensor, and little of its worst element.
-            enough = _STAGES[count] ** (1 if excess and excess.broad else 3)
-            if excess and excess.ratio > enough and not (jumps and tries < _FEWEST_TRIES):
+            if excess and self.failed_before:
+                excess = excess if _is_clear(excess, _STAGES[8]) else None
+                break
+            if (
+                excess
+                and _is_clear(excess, _STAGES[count])
+                and not (jumps and tries < _FEWEST_TRIES)
+            ):
                 break
         resolution = self._resolution(comparison, known)
         want = np.where(known, want, np.nan)
