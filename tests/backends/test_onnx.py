@@ -268,7 +268,8 @@ def test_a_model_file_is_judged_in_its_own_type_and_shapes(tmp_path):
     assert result.id == "exp:my_exp/onnx/cpu/float32/graph"
     assert ran(result) == ["Exp"]
     assert "only in the shape [?, ?]" in result.message
-    assert "takes x as float32" in why_not(cell("exp", model(path), "float64"))
+    results = opvet.check("exp", model(path), backend="onnx").results
+    assert "takes x as float32" in why_not(next(r for r in results if "/float64/" in r.id))
     assert "value" in kinds_of(cell("expm1", model(path)))
 
 

@@ -15,7 +15,7 @@ _TABLE_LENGTH = 131_071
 # Uniform noise of this many unit roundoffs has the variance of rounding to nearest.
 _ONE_ROUNDING = 0.75
 # In the working type a step may be a library function, good to an ulp or two.
-_ONE_STEP = 3
+_ONE_STEP, _SHARED = 3, 2
 # Below this many terms, the errors of equal terms are no larger than independent ones.
 _LONGEST_WITHOUT_DRIFT = 64
 # TF32 keeps ten bits of each factor's fraction, and some chips truncate.
@@ -98,6 +98,8 @@ class Noise:
             return values
         if dtype.precision >= FLOAT32.precision:
             out = self.scaled(values, _ONE_STEP * dtype.unit)
+            # An approximation errs alike for equal values, so a part of the error is shared.
+            out *= 1 + self._random.uniform(-1, 1) * self.gain * _SHARED * dtype.unit
         elif self.gain == 1 and values.dtype.kind == "f" and not self.backward:
             out = self._on_another_grid(values, dtype, exact_if_it_fits)
         else:

@@ -163,7 +163,9 @@ class Comparison:
         # The floor, as a factor on every value and as errors that do not lean.
         lean: float = self._leeway.lean * total**0.5
         limit = max(lean, 3 * float((self._floor * squares).sum() / total) ** 0.5)
-        limit = min(limit, self._whole.norms(self._floor * among).item())
+        whole = self._whole.norms(self._floor * among).item()
+        # Extreme values are often all the same, and then so are their errors.
+        limit = whole if self._leeway.extreme else min(limit, whole)
         if self._smooth is not None and self._smooth_squares is not None:
             # The runs may be too few to show what their elements' errors could add up to.
             independent = float((self._smooth_squares.mean(0) * squares).sum() / total) ** 0.5

@@ -210,7 +210,9 @@ class SampledTest:
         size = float(np.abs(want).max(where=finite, initial=0))
         # The precise run has rounding errors too, and where terms cancel they are all that is left.
         own = min(64 * float(np.finfo(want.dtype).eps) / self.imitations.arithmetic.unit, 4)
-        if size <= max(4 * self.dtype.smallest, own * comparison.noise()):
+        if size <= max(
+            4 * self.dtype.smallest, self.imitations.arithmetic.tiny, own * comparison.noise()
+        ):
             return None
         if 2 * np.count_nonzero(known) < np.count_nonzero(finite):
             return np.inf
