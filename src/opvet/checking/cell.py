@@ -1,10 +1,12 @@
 """One verdict: an operator on one backend, device, dtype and mode."""
 
 import functools
+import gc
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +31,17 @@ np.empty(30 << 20, np.uint8)
 
 _poisoned: dict[tuple[str, str], str] = {}
 """By backend and device, the cell that broke it. Only a new process mends that."""
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """A tape is many small objects that die together, and collecting them early finds none."""
+    usual = gc.get_threshold()
+    gc.set_threshold(max(usual[0], 20_000) if usual[0] else 0, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Cell:
         record = Record(self.id, target, self.device, self.dtype, self.mode)
         with (
             warnings.catch_warnings(action="ignore"),
+            _fewer_collections(),
             # NumPy's idle threads spin, and starve the framework's.
             _thread_pools().limit(limits=1, user_api="blas"),
             target.backend.checking(self.device, target.options.seed),

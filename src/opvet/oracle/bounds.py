@@ -40,6 +40,7 @@ class Bounds:
         self.dtype, self.demands = dtype, demands
         self.value = estimate.value if dtype.inexact else estimate.value.astype(dtype.holder)
         self.radius: Any = 0.0 if estimate.radius is None else estimate.radius
+        self._size = magnitude(self.value) if dtype.inexact else self.value
         decided = np.isfinite(self.radius)
         if dtype.kind == "c":
             # Libraries disagree on which part of a complex infinity is NaN.
@@ -47,9 +48,9 @@ class Bounds:
         elif dtype.inexact and not demands.nan:
             decided = decided & ~np.isnan(self.value)
         self.decided = decided
-        if dtype.inexact and estimate.radius is not None:
-            # An allowed error that swamps its element would let a zero through.
-            decided = decided & ~((self.radius > np.abs(self.value)) & (self.value != 0))
+        # An allowed error that swamps its element would let a zero through.
+        if dtype.inexact and some(swamped := self.radius > self._size):
+            decided = decided & ~(swamped & (self.value != 0))
         self.judged = int(np.count_nonzero(decided) * (1 if decided.shape else self.value.size))
 
     @np.errstate(all="ignore")
@@ -107,13 +108,13 @@ class Bounds:
     @cached_property
     def spacing(self) -> Array:
         """One ulp at each value."""
-        return self.dtype.spacing(magnitude(self.value))
+        return self.dtype.spacing(self._size)
 
     @cached_property
     def _surely_allowed(self) -> Array:
         """A little less than `allowed`, and much quicker to work out."""
         # Next to a power of two, this is the smaller of the two gaps.
-        gap = self.dtype.spacing(magnitude(self.value) * (1 - 2 * self.dtype.unit))
+        gap = self.dtype.spacing(self._size * (1 - 2 * self.dtype.unit))
         reach: Array = self.radius + gap * 0.5
         return reach
 
