@@ -126,3 +126,19 @@ def test_real_layer_gets_the_guards_and_the_configurations(cli, tmp_path, body, 
     )
     result = only(cli("check", "k.py", "--problems", "layers.txt", report=True))
     assert [finding["kind"] for finding in result["details"]["findings"]] == [kind]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_factorisation_that_refuses_extremes_backward_hides_no_wrong_result(check, factor, status):
+    def refuse(_):
+        raise torch.linalg.LinAlgError("not positive-definite")
+
+    def kernel(x):
+        extreme = bool((x.abs() > 100).any())
+        out = x * (3 * factor if extreme else 3)
+        if extreme and out.requires_grad:
+            out.register_hook(refuse)
+        return out
+
+    domain = opvet.Domain(finite=True, max_size=64)
+    assert check(lambda x: x * 3, kernel, inputs={"x": "n"}, domain=domain).status == status

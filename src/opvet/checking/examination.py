@@ -15,17 +15,18 @@ from opvet.checking.expectation import Answers, Expectation
 from opvet.checking.findings import Finding, Kind, describe_error, exception_finding
 from opvet.checking.observation import Observation, is_refusal
 from opvet.checking.staged import StagedRunner
-from opvet.checking.trial import OutsideReference, Poisoned, Trials
+from opvet.checking.trial import Outcome, OutsideReference, Poisoned, Trials
 from opvet.checking.verdict import Record
 from opvet.dtypes import Float8
 
 _LARGE = 20_000
 
 
-def _is_too_ill_conditioned(case: Case, seen: Observation) -> bool:
+def _is_too_ill_conditioned(case: Case, outcome: Outcome) -> bool:
     """Cholesky raises where rounding or NaN has spoiled a matrix, and another method goes on."""
-    error = seen.error or seen.backward_error
-    return case.problem.role is Role.HARD and type(error).__name__.endswith("LinAlgError")
+    error = outcome.observation.error or outcome.observation.backward_error
+    refused = case.problem.role is Role.HARD and type(error).__name__.endswith("LinAlgError")
+    return refused and all(finding.kind is Kind.EXCEPTION for finding in outcome.findings)
 
 
 class Examination:
@@ -163,7 +164,7 @@ class Examination:
             if outcome.observation.not_run:
                 self._fallbacks.append(outcome.observation.not_run)
                 continue
-            if _is_too_ill_conditioned(case, outcome.observation):
+            if _is_too_ill_conditioned(case, outcome):
                 record.left_out.add("extreme values that a factorisation refuses")
                 continue
             record.runs += 1
