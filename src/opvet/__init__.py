@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opvet.checking.assertion import assert_matches
-    from opvet.checking.declaration import Check, check
-    from opvet.checking.domain import Domain
-    from opvet.checking.inputs import Input
+    from opvet.checking.cases.domain import Domain
+    from opvet.checking.cases.from_spec import Input
+    from opvet.checking.declare.check import Check, check
     from opvet.errors import UsageError
     from opvet.oracle.extension import register
     from opvet.support.sheets import read_claims
@@ -26,10 +26,10 @@ __all__ = [
 
 # Loaded on first use, so that the command and the pytest plugin start without NumPy.
 _HOMES = {
-    "Check": "checking.declaration",
-    "check": "checking.declaration",
-    "Domain": "checking.domain",
-    "Input": "checking.inputs",
+    "Check": "checking.declare.check",
+    "check": "checking.declare.check",
+    "Domain": "checking.cases.domain",
+    "Input": "checking.cases.from_spec",
     "assert_matches": "checking.assertion",
     "read_claims": "support.sheets",
     "register": "oracle.extension",

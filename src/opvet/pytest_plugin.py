@@ -15,8 +15,8 @@ import pytest
 
 if TYPE_CHECKING:
     from opvet.baseline import Baseline
-    from opvet.checking.cell import Cell
-    from opvet.checking.claims import Claims
+    from opvet.checking.declare.claims import Claims
+    from opvet.checking.engine.cell import Cell
 
 _BASELINE: pytest.StashKey[Baseline] = pytest.StashKey()
 _CLAIMS: pytest.StashKey[Claims] = pytest.StashKey()
@@ -47,7 +47,7 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    wanted = "opvet.checking.declaration" in sys.modules and isinstance(collector, pytest.Module)
+    wanted = "opvet.checking.declare.check" in sys.modules and isinstance(collector, pytest.Module)
     if not (wanted and report.passed):
         return report
     from opvet.errors import UsageError
@@ -64,7 +64,7 @@ def pytest_runtest_call() -> Generator[None, None, None]:
     try:
         yield
     finally:
-        declared = getattr(sys.modules.get("opvet.checking.declaration"), "never_run", [])
+        declared = getattr(sys.modules.get("opvet.checking.declare.check"), "never_run", [])
         idle, declared[:] = len(declared), []
     if idle:
         pytest.fail(
@@ -75,8 +75,8 @@ def pytest_runtest_call() -> Generator[None, None, None]:
 
 
 def _items(module: Any) -> Iterator[CellItem]:
-    from opvet.checking.claimed import notes_on_claims
-    from opvet.checking.declaration import Selection, declared_in
+    from opvet.checking.declare.check import Selection, declared_in
+    from opvet.checking.declare.claimed import notes_on_claims
 
     option = module.config.getoption
     selection = Selection(*(option(f"--opvet-{name}") for name in _SELECTORS))
@@ -112,7 +112,7 @@ class CellItem(pytest.Item):
             pytest.fail(obstacle.message, pytrace=False)
 
     def runtest(self) -> None:
-        from opvet.checking.cell import run_cells
+        from opvet.checking.engine.cell import run_cells
         from opvet.errors import UsageError
         from opvet.redaction import Secrets
         from opvet.report.text import printable
@@ -137,7 +137,7 @@ class CellItem(pytest.Item):
 
     def _baseline(self) -> Baseline:
         from opvet.baseline import Baseline
-        from opvet.checking.request import kinds_of
+        from opvet.checking.workers.request import kinds_of
 
         if _BASELINE not in self.config.stash:
             path = self.config.getoption("--opvet-baseline")

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import opvet
 from opvet import Domain, Input
-from opvet.checking import huge
+from opvet.checking.cases import huge
 
 
 def gated(gate, up):

@@ -13,7 +13,7 @@ import opvet
 from opvet import backends
 from opvet.backends.numpy.backend import BACKEND as NUMPY
 from opvet.backends.torch.backend import Torch
-from opvet.checking import cell
+from opvet.checking.engine import cell
 from opvet.dtypes import DTYPES
 from opvet.ops import CATALOGUE
 from opvet.report import json as json_writer

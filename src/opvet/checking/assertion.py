@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases import Case, Problem, Role
-from opvet.checking.custom import main_dtype, owner_of, take_apart
-from opvet.checking.expectation import Expectation, Standard
-from opvet.checking.judge import Judge
-from opvet.checking.observation import Observation, Seen, read
-from opvet.checking.references import detect, interleave, numpy_reference
-from opvet.checking.target import names_of_tensors
-from opvet.checking.verdict import explained
+from opvet.checking.cases.planner import Case, Problem, Role
+from opvet.checking.compare.expected import Expectation, Standard
+from opvet.checking.compare.judge import Judge
+from opvet.checking.declare.references import detect, interleave, numpy_reference
+from opvet.checking.declare.target import names_of_tensors
+from opvet.checking.declare.user_operator import main_dtype, owner_of, take_apart
+from opvet.checking.engine.result import explained
+from opvet.checking.execute.observation import Observation, Seen, read
 from opvet.dtypes import Array
 from opvet.errors import UsageError, require_known
+from opvet.inputs.specs import Form, Slot
 from opvet.ops import CATALOGUE
-from opvet.ops.forms import Form, Slot
 from opvet.oracle import PROPERTIES, as_outputs
 
 
@@ -67,7 +67,7 @@ def assert_matches(
     function: Any = operator.reference if operator else reference
     call = function
     if "torch" in sys.modules:
-        from opvet.checking.modules import without_side_effects
+        from opvet.checking.declare.torch_modules import without_side_effects
 
         call = without_side_effects(function)
 

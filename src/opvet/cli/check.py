@@ -106,9 +106,15 @@ def check(
 
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
-    from opvet.checking.launch import run_locally
-    from opvet.checking.request import Collector, Problems, Request, kinds_of, share_the_machine
     from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
+    from opvet.checking.workers.launch import run_locally
+    from opvet.checking.workers.request import (
+        Collector,
+        Problems,
+        Request,
+        kinds_of,
+        share_the_machine,
+    )
     from opvet.config import Config
     from opvet.results import Status
 

@@ -24,7 +24,7 @@ from opvet.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from opvet.checking.request import Request
+    from opvet.checking.workers.request import Request
     from opvet.results import Report
 
 _SOURCES = ("--claims", "--against")
@@ -154,8 +154,8 @@ def _is_one_device(backends: list[str], devices: list[str]) -> bool:
 
 
 def _run_checks(request: Request, jobs: int | None, timeout: float | None, quiet: bool) -> Report:
-    from opvet.checking.launch import run_locally
-    from opvet.checking.request import Collector, share_the_machine
+    from opvet.checking.workers.launch import run_locally
+    from opvet.checking.workers.request import Collector, share_the_machine
     from opvet.results import Result
 
     begun: set[str] = set()

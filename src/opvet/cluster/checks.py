@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from opvet import files
-from opvet.checking.crew import Crew
-from opvet.checking.link import Event, Links
-from opvet.checking.request import Collector, Request
+from opvet.checking.workers.channel import Event, Links
+from opvet.checking.workers.dispatcher import Crew
+from opvet.checking.workers.request import Collector, Request
 from opvet.cluster.counters import Gatherer
 from opvet.cluster.fleet import Fleet
 from opvet.config import Config

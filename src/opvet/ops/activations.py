@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.unary import pointwise, sigmoid, softplus
 from opvet.oracle.conventions import slope_cancels, special, unspecified
 

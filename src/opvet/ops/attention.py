@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
-from opvet.ops.forms import Axis, Family, Form, Recipe, Samples, Shape, Slot, named
+from opvet.inputs.recipes import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, named
 from opvet.ops.normalisation import softmax
 from opvet.ops.operator import operator
-from opvet.ops.recipes import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle.conventions import unspecified
 
 _SCORES = [

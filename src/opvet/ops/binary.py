@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 
 _EQUAL: list[Shape] = [(), (1,), (0,), (64,), (257,)]
 _UNEQUAL: list[tuple[Shape, Shape]] = [

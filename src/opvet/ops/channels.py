@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, VAST, for_rows, forward
+from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.activations import per_channel
-from opvet.ops.forms import Axis, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, VAST, for_rows, forward
 
 _IMAGES: list[Shape] = [(1, 4, 2), (4, 4, 4), (2, 4, 3, 1), (2, 2, 2, 3, 2), (2, 18, 3), (1, 2, 64)]
 _SMALL = Recipe("small", "normal")

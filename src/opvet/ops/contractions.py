@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, named
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, LONG_ROWS, MANY, VAST, forward
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, named
 from opvet.ops.linear import PRODUCTS
 from opvet.ops.operator import INEXACT, operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, LONG_ROWS, MANY, VAST, forward
 
 _EQUATIONS = (
     "i,i-> i,j->ij ij,j->i ij,kj->ki ij,ij->ij ij,ji-> ij,kl->il ii,ij->j iij,jk->ik ij,jk kj,ji"

@@ -3,10 +3,10 @@
 from typing import Any
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Family, Form, Samples, Shape, named
+from opvet.inputs.recipes import LONG_COLUMNS, MANY, VAST, forward
+from opvet.inputs.specs import Family, Form, Samples, Shape, named
 from opvet.ops.linear import PRODUCTS
 from opvet.ops.operator import INEXACT, operator
-from opvet.ops.recipes import LONG_COLUMNS, MANY, VAST, forward
 from opvet.oracle.windows import convolve, convolve_transposed
 
 

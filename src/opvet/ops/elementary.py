@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.recipes import forward
+from opvet.inputs.specs import Family, Form, Recipe, Samples, aligned
 from opvet.ops.binary import broadcasting, divisible
-from opvet.ops.forms import Family, Form, Recipe, Samples, aligned
 from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
-from opvet.ops.recipes import forward
 from opvet.ops.unary import pointwise
 from opvet.oracle import special
 

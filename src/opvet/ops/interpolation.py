@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Family, Form, Recipe, Samples, Shape
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, VAST, each, forward
+from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape
 from opvet.ops.movement import MOVED
 from opvet.ops.operator import operator
 from opvet.ops.pooling import planes
-from opvet.ops.recipes import LONG, LONG_COLUMNS, VAST, each, forward
 from opvet.oracle.conventions import absent
 
 

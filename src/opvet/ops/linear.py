@@ -3,9 +3,7 @@
 from typing import Any
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, Slot, aligned, named
-from opvet.ops.operator import INEXACT, NUMBERS, operator
-from opvet.ops.recipes import (
+from opvet.inputs.recipes import (
     LONG,
     LONG_COLUMNS,
     LONG_ROWS,
@@ -15,6 +13,8 @@ from opvet.ops.recipes import (
     each,
     forward,
 )
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.ops.operator import INEXACT, NUMBERS, operator
 from opvet.oracle.windows import convolve
 
 Pair = tuple[int, int]

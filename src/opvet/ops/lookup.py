@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.ops.forms import Axis, Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.inputs.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.movement import MOVED
 from opvet.ops.operator import ANY, NUMBERS, operator
-from opvet.ops.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle import stop_gradient
 
 _NORMAL = Recipe("normal")

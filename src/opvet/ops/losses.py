@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle import stop_gradient
 from opvet.oracle.conventions import huber, special, unspecified
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64
-from opvet.ops.forms import Axis, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import ANY, Reference, operator
-from opvet.ops.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
 
 MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
 _AXES = (0, 1, 2, -1, -2, -3)

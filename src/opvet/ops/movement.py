@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DTYPES, FLOAT8S, FLOAT16, FLOAT32, INT64, DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.inputs.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import ANY, operator
-from opvet.ops.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.unary import SHAPES
 
 MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]

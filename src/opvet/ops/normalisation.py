@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
+from opvet.inputs.recipes import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
 from opvet.ops.operator import operator
-from opvet.ops.recipes import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
 from opvet.ops.reductions import logit_rows
 from opvet.oracle import below_maximum
 

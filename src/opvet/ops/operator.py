@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.ops.forms import Family
+from opvet.inputs.specs import Family
 
 Reference = TypeVar("Reference", bound=Callable[..., Any])
 

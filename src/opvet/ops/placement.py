@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Family, Form, Samples, Shape, Slot
+from opvet.inputs.recipes import LONG, VAST, forward
+from opvet.inputs.specs import Family, Form, Samples, Shape, Slot
 from opvet.ops.movement import cast, conversions
 from opvet.ops.operator import ANY, ORDERED, operator
-from opvet.ops.recipes import LONG, VAST, forward
 from opvet.ops.unary import SHAPES
 
 _SHAPES = [(9, 37), *SHAPES, (LONG,), (VAST,)]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Family, Form, Recipe, Samples, Shape, Slot, named
+from opvet.inputs.recipes import LONG, LONG_COLUMNS, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, named
 from opvet.ops.operator import operator
-from opvet.ops.recipes import LONG, LONG_COLUMNS, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle.windows import Pooling
 
 _RECIPES = [

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Form, Recipe, Samples, Shape, aligned
-from opvet.ops.operator import ANY, INEXACT, ORDERED, operator
-from opvet.ops.recipes import (
+from opvet.inputs.recipes import (
     EVEN,
     HARD_ROWS,
     LONG,
@@ -21,6 +19,8 @@ from opvet.ops.recipes import (
     for_rows,
     forward,
 )
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
+from opvet.ops.operator import ANY, INEXACT, ORDERED, operator
 
 Axes = int | tuple[int, ...] | None
 

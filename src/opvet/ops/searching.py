@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
+from opvet.inputs.recipes import LONG, VAST, each, forward
+from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.elementary import with_attributes
-from opvet.ops.forms import Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.manipulation import MOVED, rigid
 from opvet.ops.operator import ANY, ORDERED, operator
-from opvet.ops.recipes import LONG, VAST, each, forward
 from opvet.ops.reductions import along, reducing_something, rows
 from opvet.ops.unary import SHAPES
 from opvet.oracle.conventions import settled

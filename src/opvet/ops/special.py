@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from opvet.inputs.specs import Family
 from opvet.ops.binary import broadcasting
 from opvet.ops.elementary import POSITIVE, within
-from opvet.ops.forms import Family
 from opvet.ops.operator import operator
 from opvet.ops.unary import pointwise
 from opvet.oracle import special

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Recipe, Samples
 from opvet.ops.elementary import with_attributes
-from opvet.ops.forms import Recipe, Samples
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
-from opvet.ops.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.ops.reductions import (
     Axes,
     along,

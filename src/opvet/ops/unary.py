@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.ops.forms import Recipe, Samples, aligned
+from opvet.inputs.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Recipe, Samples, aligned
 from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, operator
-from opvet.ops.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.oracle import optional, special
 
 SHAPES = [(), (1,), (0,), (3, 0, 2), (1, 1), (7,), (64,), (4, 1, 3), (2, 3, 2, 1, 3), (257,)]

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.oracle.arithmetic import BASIC_COST
-from opvet.oracle.ball import Ball, call, inexact
-from opvet.oracle.basic import subtract
-from opvet.oracle.movement import detach
-from opvet.oracle.rounding import undecided_where
-from opvet.oracle.sums import through_the_maximum
-from opvet.oracle.traced import Traced
+from opvet.oracle.core.arithmetic import BASIC_COST
+from opvet.oracle.core.ball import Ball, call, inexact
+from opvet.oracle.core.rounding import undecided_where
+from opvet.oracle.frontends.numpy.traced import Traced
+from opvet.oracle.rules.basic import subtract
+from opvet.oracle.rules.movement import detach
+from opvet.oracle.rules.sums import through_the_maximum
 
 
 def settled(mask: Any) -> Any:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT64, Array, DType
-from opvet.oracle.arithmetic import FLUSH, Arithmetic
-from opvet.oracle.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
-from opvet.oracle.basic import real
-from opvet.oracle.noise import Noise, Traits
-from opvet.oracle.rounding import undecided_where
-from opvet.oracle.sums import sum_to_shape
-from opvet.oracle.traced import Traced, ball_of
+from opvet.oracle.core.arithmetic import FLUSH, Arithmetic
+from opvet.oracle.core.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
+from opvet.oracle.core.noise import Noise, Traits
+from opvet.oracle.core.rounding import undecided_where
+from opvet.oracle.frontends.numpy.traced import Traced, ball_of
+from opvet.oracle.rules.basic import real
+from opvet.oracle.rules.sums import sum_to_shape
 
 Program = Callable[[Sequence[Ball]], Sequence[Ball]]
 """A reference, ready to run: from its inputs to its outputs."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.oracle.ball import PRIMITIVES
-from opvet.oracle.traced import FUNCTIONS, Traced, ball_of
+from opvet.oracle.core.ball import PRIMITIVES
+from opvet.oracle.frontends.numpy.traced import FUNCTIONS, Traced, ball_of
 
 
 def register(call: Any, rule: Callable[..., Any]) -> None:
@@ -20,7 +20,7 @@ def register(call: Any, rule: Callable[..., Any]) -> None:
             rule(*map(Traced, balls)), balls[0].arithmetic
         )
     elif isinstance(call, str) or type(call).__module__.startswith("torch"):
-        from opvet.oracle.aten import table
+        from opvet.oracle.frontends.aten import table
 
         names = ("_qualified_op_name", "_qualname", "_name")
         name = next((getattr(call, each) for each in names if hasattr(call, each)), call)

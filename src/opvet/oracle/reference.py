@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
+from opvet.oracle.core.noise import Noise
 from opvet.oracle.evaluation import Evaluation, Program, numpy_program
-from opvet.oracle.noise import Noise
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 

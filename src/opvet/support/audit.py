@@ -5,8 +5,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from opvet.baseline import Baseline
-from opvet.checking.claims import Claims, Promise, Sheet
-from opvet.checking.request import Request
+from opvet.checking.declare.claims import Claims, Promise, Sheet
+from opvet.checking.workers.request import Request
 from opvet.errors import UsageError, require_known
 from opvet.results import Report, Result
 from opvet.support import names, registries, sources

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opvet.checking.claims import device_kind
+from opvet.checking.declare.claims import device_kind
 from opvet.errors import require_known
 from opvet.support import names
 from opvet.support.model import COMMON, EVERY, Claim, OpList, Registration, Sources

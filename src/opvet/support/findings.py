@@ -70,7 +70,7 @@ def conclude(
 
 def kinds_of(result: Result) -> list[str]:
     """The kinds of failure, as a baseline names them, in a result of ours or in a cell's."""
-    from opvet.checking import request
+    from opvet.checking.workers import request
 
     if "kinds" not in result.details:
         return request.kinds_of(result)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opvet.checking.claims import device_kind
+from opvet.checking.declare.claims import device_kind
 from opvet.errors import UsageError
 from opvet.support import names, sources
 from opvet.support.chips import Fleet, Table

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from opvet.baseline import Baseline
-from opvet.checking.claims import Promise, Sheet, refusal
+from opvet.checking.declare.claims import Promise, Sheet, refusal
 from opvet.results import Result, Status
 from opvet.support.findings import conclude
 from opvet.support.model import in_order

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from opvet.checking.claims import Claims, Offer, Promise, Sheet, device_kind
+from opvet.checking.declare.claims import Claims, Offer, Promise, Sheet, device_kind
 from opvet.errors import UsageError, require_known, suggest
 from opvet.support import names, sources
 from opvet.support.chips import Chip, Fleet, Table, places

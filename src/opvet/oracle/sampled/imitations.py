@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.arithmetic import Arithmetic
-from opvet.oracle.noise import Noise, Traits
+from opvet.oracle.core.arithmetic import Arithmetic
+from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.sampled.mixing import Axes, Mixing, find_mixing, levelled
 from opvet.oracle.sampled.run import Imitator, Part, Run, Upstream
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opvet.dtypes import Array, DType
-from opvet.oracle.noise import Noise, Traits
+from opvet.oracle.core.noise import Noise, Traits
 
 
 class Part(NamedTuple):

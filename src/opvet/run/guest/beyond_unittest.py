@@ -27,7 +27,7 @@ def other_tests(module: Any) -> list[str]:
         if (_is_class(value) and _is_test_class(name, value, covered))
         or (type(value) is type(other_tests) and _is_test_function(name, value))
     ]
-    declaration = sys.modules.get("opvet.checking.declaration")
+    declaration = sys.modules.get("opvet.checking.declare.check")
     return names + ["opvet.Check"] * bool(declaration and declaration.declared_in(module))
 
 

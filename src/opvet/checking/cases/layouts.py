@@ -1,0 +1,73 @@
+"""Where a tensor's elements lie in memory, with junk all around them."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opvet.dtypes import Array, DType
+from opvet.inputs.specs import Shape
+
+PLAIN = "contiguous"
+OFFSET = "offset"
+EXPANDED = "expanded"
+REVERSED = "reversed"
+STRIDED = ("transposed", "channels-last", "stepped", "padded rows")
+
+# Elements after the data: more than a vector store overruns by.
+_GUARD = 64
+
+
+@dataclass(frozen=True)
+class Placement:
+    strides: Shape
+    offset: int
+    size: int
+    """Of the whole buffer. Like the others, it counts elements."""
+
+    def window(self, buffer: Array, shape: Shape) -> Array:
+        steps = [stride * buffer.itemsize for stride in self.strides]
+        return np.ndarray(shape, buffer.dtype, buffer, self.offset * buffer.itemsize, steps)
+
+    def fill(self, values: Array, dtype: DType, junk: float) -> Array:
+        """Give the encoded buffer that holds the values."""
+        buffer = np.empty(self.size, dtype.holder)
+        buffer.fill(junk)
+        self.window(buffer, values.shape)[...] = values
+        return dtype.encode(buffer)
+
+
+def place(values: Array, layout: str) -> Placement:
+    if layout != EXPANDED:
+        return _place(values.shape, layout)
+    dense = _place(values.shape, PLAIN)
+    repeats = [
+        (values == values.take([0], axis)).all() for axis in range(values.ndim) if values.size
+    ]
+    strides = tuple(0 if same else s for s, same in zip(dense.strides, repeats, strict=False))
+    return Placement(strides or dense.strides, 0, dense.size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _place(shape: Shape, layout: str) -> Placement:
+    rank = len(shape)
+    if layout not in (PLAIN, OFFSET, REVERSED) and sum(size > 1 for size in shape) < 2:
+        # With one axis to speak of, only a step or an offset makes a difference.
+        layout = "stepped" if math.prod(shape) > 1 else OFFSET
+    order = list(range(rank))
+    if layout == "channels-last" and rank > 2:
+        order.append(order.pop(1))
+    elif layout in ("transposed", "channels-last"):
+        order[-2:] = order[-1], order[-2]
+        order = order[::-1] if min(shape[-2:]) == 1 else order
+    strides, extent = [0] * rank, 2 if layout == "stepped" else 1
+    for axis in reversed(order):
+        strides[axis] = extent
+        extent *= max(shape[axis], 1) + (3 if layout == "padded rows" and axis == rank - 1 else 0)
+    # An odd offset also breaks the alignment that vector loads may assume.
+    offset = 5 if layout == OFFSET else 0
+    if layout == REVERSED:
+        strides, offset = [-stride for stride in strides], extent - 1
+        return Placement(tuple(strides), offset, 2 * extent + _GUARD)
+    return Placement(tuple(strides), offset, offset + extent + _GUARD)

@@ -1,0 +1,317 @@
+"""Turning a family's samples into seeded cases that cover values, layouts and call sequences."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum, auto
+from typing import Any
+
+import numpy as np
+
+from opvet.checking.cases.layouts import EXPANDED, OFFSET, PLAIN, REVERSED, STRIDED
+from opvet.dtypes import BOOL, DTYPES, Array, DType
+from opvet.inputs.patterns import generate, is_finite
+from opvet.inputs.specs import Form, Recipe, Samples
+from opvet.ops import Operator
+
+
+class Scenario(StrEnum):
+    """Calls around the judged one, which must not change its result."""
+
+    INTERLEAVED = "other calls came before its backward pass and before its result was read"
+    REFILLED = "the same tensors held other values in an earlier call"
+    AFTER_OTHER_DTYPE = "an earlier call had the same shapes in another dtype"
+    SECOND_BACKWARD = "this was the second backward pass through one result"
+
+
+class Role(Enum):
+    """What a problem's values stand for."""
+
+    HARD = auto()
+    """Extreme ones, on which the reference itself may lose its answer to rounding."""
+    ORDINARY = auto()
+    GIVEN = auto()
+    """The user's own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Inputs and attributes: all that the right answer depends on."""
+
+    form: Form
+    inputs: Sequence[Array]
+    dtypes: Sequence[DType]
+    upstream: str | None
+    """The pattern of the upstream gradient, if the backward pass is judged."""
+    seed: int
+    role: Role = Role.HARD
+
+    @property
+    def elements(self) -> int:
+        return sum(values.size for values in self.inputs)
+
+    @property
+    def empty(self) -> bool:
+        return any(values.size == 0 for values in self.inputs)
+
+    @property
+    def differentiable(self) -> tuple[int, ...]:
+        if self.upstream is None:
+            return ()
+        pairs = enumerate(zip(self.form.slots, self.dtypes, strict=True))
+        return tuple(i for i, (s, d) in pairs if d.differentiable and s.gradient and not s.written)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One way to put a problem to the kernel."""
+
+    problem: Problem
+    layouts: Mapping[int, str] = field(default_factory=dict)
+    """By input, and UPSTREAM for the upstream gradient. Those left out are contiguous."""
+    only: int | None = None
+    """The one input whose gradient is asked for, if not all."""
+    scenario: Scenario | None = None
+    other: Problem | None = None
+    """The inputs of the scenario's other calls."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    variant: str = ""
+    """Of the mode."""
+    measured: bool = False
+    """Whether it counts toward the reported accuracy."""
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        return self.problem.differentiable if self.only is None else (self.only,)
+
+    def layout(self, position: int) -> str:
+        return self.layouts.get(position, PLAIN)
+
+
+UPSTREAM = -1
+_MOST_ALONE = 8
+
+
+def make_problem(form: Form, recipe: Recipe, dtype: DType, rng: np.random.Generator) -> Problem:
+    dtypes = [slot.dtype or dtype for slot in form.slots]
+    inputs = []
+    # The recipe's first pattern is for the first input that holds values, and not positions.
+    numbers = itertools.count()
+    for slot, slot_dtype in zip(form.slots, dtypes, strict=True):
+        position = 1 if slot.index or slot.dtype is BOOL else next(numbers)
+        size = form.sizes[slot.index] if slot.index else None
+        inputs.append(generate(recipe.pattern(position), slot, slot_dtype, rng, position, size))
+    return Problem(form, inputs, dtypes, recipe.upstream, int(rng.integers(2**32)))
+
+
+def _possible(form: Form) -> bool:
+    """No position lies in an empty dimension."""
+    return all(form.sizes[slot.index] or 0 in slot.shape for slot in form.slots if slot.index)
+
+
+def _kept_dense(case: Case) -> Case:
+    slots = case.problem.form.slots
+    if not case.layouts or not any(slot.dense for slot in slots):
+        return case
+    layouts = {
+        position: OFFSET if position != UPSTREAM and slots[position].dense else layout
+        for position, layout in case.layouts.items()
+    }
+    return replace(case, layouts=layouts)
+
+
+def _names_a_dtype(form: Form) -> bool:
+    return any(isinstance(value, DType) for value in form.attributes.values())
+
+
+@dataclass
+class Planner:
+    """A covering design: every form, recipe and layout occurs, but not every combination."""
+
+    operator: Operator
+    samples: Samples
+    dtype: DType
+    seed: int
+    leading: bool
+    """Faults in shapes and layouts rarely depend on the dtype, so one dtype gets more cases."""
+    neighbour: DType | None
+    """Another dtype that the kernel takes."""
+    contiguous: bool
+    reverses: bool
+    gradients: bool
+    direct: bool = True
+    """Whether the checker makes the calls itself, and so can probe what lies between them."""
+    strided: bool = True
+    edges: int | None = None
+    """How many hard shapes to draw, if each costs a compilation."""
+    brief: bool = False
+    """Whether another dtype covers the hard shapes of a mode, so that this one draws few."""
+
+    def __post_init__(self) -> None:
+        self._label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
+        self._rng = np.random.default_rng([self.seed, self._label])
+        self._turn = list(DTYPES).index(self.dtype.name) + self.seed
+        self._all_layouts = [*STRIDED, OFFSET, *[REVERSED] * self.reverses]
+        self._layouts = [OFFSET] if self.contiguous else self._all_layouts
+        samples = self.samples
+        forms = (*samples.typical, *samples.edges, *samples.long, *samples.vast)
+        self._numbers = {id(form): number for number, form in enumerate(forms)}
+
+    def cases(self) -> Iterator[Case]:
+        """Cases that share a problem follow each other, so that they share its answer too."""
+        return map(_kept_dense, self._all_cases() if self.direct else self._cases_for_a_mode())
+
+    def _all_cases(self) -> Iterator[Case]:
+        samples = self.samples
+        typical = samples.typical if self.leading else samples.typical[:1]
+        for form in typical:
+            yield from self._values(form)
+        for number, form in enumerate(filter(_possible, samples.edges), self._turn):
+            # The two half types share the edges between them, as they mostly share their code.
+            if self.leading or form.recipe or not self.dtype.inexact or number % 2:
+                problem = self._problem(form, form.recipe or self._for_an_edge(number))
+                if self.leading or form.recipe or number % 4 < 2:
+                    yield Case(problem)
+                if self.leading or not (form.recipe or number % 4 < 2):
+                    yield Case(problem, self._mixed(problem))
+        for form in typical:
+            yield from self._arrangements(form, singly=self.leading and form is typical[0])
+        for form in samples.typical[:1]:
+            yield from self._scenarios(form)
+        for form in [*samples.long, *(samples.vast if self.leading else ())]:
+            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+        # Block sums that are added in a half type stall only on very long rows.
+        for form in samples.vast[:1] if self.dtype.half and not self.leading else ():
+            yield Case(
+                self._problem(form, replace(form.recipe or samples.recipes[0], upstream=None))
+            )
+
+    def _cases_for_a_mode(self) -> Iterator[Case]:
+        """Few shapes, with many values through each."""
+        samples, few = self.samples, self.edges is not None
+        for form in samples.typical[: 1 if few else None]:
+            yield from (case for case in self._values(form) if not case.layouts)
+        edges = list(enumerate(filter(_possible, samples.edges), self._turn))
+        count, long = self._affordable(len(edges))
+        # A cast to another type is another kernel, which no other shape stands for.
+        casts = {i for i, (_, form) in enumerate(edges) if _names_a_dtype(form)}
+        for position in sorted(casts.union(self._rng.permutation(len(edges))[:count])):
+            number, form = edges[position]
+            recipes = samples.edge_recipes if few else ()
+            for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:
+                yield Case(self._problem(form, recipe))
+        if self.strided and not (self.brief and few):
+            problem = self._problem(samples.typical[-1], samples.recipes[0])
+            yield Case(problem, self._mixed(problem))
+        for form in long:
+            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+
+    def _affordable(self, edges: int) -> tuple[int | None, Sequence[Form]]:
+        """How many of the hard shapes a mode draws, and which long ones it runs."""
+        long = self.samples.long
+        if self.edges is None:
+            return (math.ceil(edges / 3) if self.brief else None), long
+        long = [long[self._turn % len(long)]] if long else []
+        if not self.brief:
+            return self.edges, long
+        # What a half type adds is a narrow accumulator, which only a long row shows.
+        return (0, long) if self.dtype.half and long else (1, [])
+
+    def _problem(
+        self, form: Form, recipe: Recipe, dtype: DType | None = None, draw: int = 0
+    ) -> Problem:
+        """The values depend on nothing else in the plan, so all backends and modes share them."""
+        patterns = zlib.crc32(f"{recipe.first}/{recipe.others}/{recipe.upstream}".encode())
+        rng = np.random.default_rng(
+            [self.seed, self._label, self._numbers[id(form)], patterns, draw]
+        )
+        recipe = recipe if self.gradients else replace(recipe, upstream=None)
+        problem = make_problem(form, recipe, dtype or self.dtype, rng)
+        problem = replace(problem, role=self._role(form, recipe))
+        if self.operator.repair and not self.dtype.inexact:
+            inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
+            return replace(problem, inputs=inputs)
+        return problem
+
+    def _role(self, form: Form, recipe: Recipe) -> Role:
+        if all(slot.fixed is not None for slot in form.slots):
+            return Role.GIVEN
+        usual = self.samples.recipes[0]
+        ordinary = all(recipe.pattern(position) == usual.pattern(position) for position in (0, 1))
+        return Role.ORDINARY if ordinary and is_finite(recipe.upstream) else Role.HARD
+
+    def _for_an_edge(self, number: int) -> Recipe:
+        choices = self.samples.edge_recipes or self.samples.recipes[:1]
+        return choices[zlib.crc32(str(number).encode()) % len(choices)]
+
+    def _pick(self, position: int) -> str:
+        # Autograd hands over any layout, whatever the kernel's caller does.
+        choices = self._all_layouts if position == UPSTREAM else self._layouts
+        return choices[int(self._rng.integers(len(choices)))]
+
+    def _mixed(self, problem: Problem) -> dict[int, str]:
+        return {position: self._pick(position) for position in self._tensors(problem)}
+
+    def _tensors(self, problem: Problem) -> list[int]:
+        return [*range(len(problem.inputs)), *([UPSTREAM] if problem.differentiable else [])]
+
+    def _values(self, form: Form) -> Iterator[Case]:
+        for recipe in self.samples.recipes:
+            spoiled = not is_finite(recipe.first, recipe.others)
+            if self.dtype.kind == "c" and (spoiled or not is_finite(recipe.upstream)):
+                continue
+            problem = self._problem(form, recipe)
+            yield Case(problem, measured=True)
+            if spoiled and not self.contiguous:
+                # Special values must meet the scalar path as well as the vector one.
+                yield Case(problem, dict.fromkeys(range(len(form.slots)), "stepped"))
+
+    def _arrangements(self, form: Form, singly: bool) -> Iterator[Case]:
+        recipe = self.samples.recipes[0]
+        problem = self._problem(form, recipe)
+        tensors = self._tensors(problem)
+        for layout in self._layouts:
+            yield Case(problem, dict.fromkeys(tensors, layout))
+        # A kernel may look at one tensor's layout and assume it of the others.
+        for position in tensors if len(tensors) > 1 else ():
+            choices = self._all_layouts if position == UPSTREAM else self._layouts
+            dense = position != UPSTREAM and problem.form.slots[position].dense
+            for layout in () if dense else choices if singly else [self._pick(position)]:
+                yield Case(problem, {position: layout})
+        alone = problem.differentiable if len(problem.differentiable) > 1 else ()
+        # A network has hundreds of parameters, which mostly share their code.
+        for position in alone[:_MOST_ALONE] + alone[_MOST_ALONE:][-_MOST_ALONE:]:
+            yield Case(problem, only=position)
+        if problem.differentiable:
+            # What `result.sum().backward()` passes.
+            yield Case(replace(problem, upstream="uniform", role=Role.HARD), {UPSTREAM: EXPANDED})
+        if not self.contiguous:
+            yield self._expanded(problem)
+
+    def _expanded(self, problem: Problem) -> Case:
+        slots = problem.form.slots
+        free = [
+            i
+            for i, s in enumerate(slots)
+            if s.shape and not (s.written or s.dense) and s.fixed is None
+        ]
+        inputs = [
+            np.broadcast_to(values[:1], values.shape).copy() if i in free else values
+            for i, values in enumerate(problem.inputs)
+        ]
+        return Case(replace(problem, inputs=inputs, role=Role.HARD), dict.fromkeys(free, EXPANDED))
+
+    def _scenarios(self, form: Form) -> Iterator[Case]:
+        recipe = self.samples.recipes[0]
+        problem, other = self._problem(form, recipe, draw=1), self._problem(form, recipe, draw=2)
+        for scenario in (Scenario.INTERLEAVED, Scenario.REFILLED, Scenario.SECOND_BACKWARD):
+            # A written input would carry the first call's autograd history into the second.
+            if scenario is Scenario.REFILLED and any(slot.written for slot in form.slots):
+                continue
+            if problem.differentiable or scenario is not Scenario.SECOND_BACKWARD:
+                yield Case(problem, scenario=scenario, other=other)
+        if self.neighbour:
+            other = self._problem(form, recipe, self.neighbour, draw=3)
+            yield Case(problem, scenario=Scenario.AFTER_OTHER_DTYPE, other=other)

@@ -1,0 +1,1 @@
+"""Comparing what a kernel gave with what the reference expects."""

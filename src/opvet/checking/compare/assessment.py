@@ -1,0 +1,253 @@
+"""Judging one tensor: by its radius, and by the sampled model wherever that tells more."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from opvet.checking.cases.planner import Role
+from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.findings import Finding, beyond_rounding, wrong_elements
+from opvet.dtypes import Array, DType
+from opvet.inputs.patterns import is_finite
+from opvet.oracle import Bounds, Estimate
+from opvet.oracle.sampled import Leeway, Part, Ruling, SampledTest, leeway_for, plainly_close
+
+_LONG = 20_000
+_BLUNT = 0.05
+"""A catalogue operator's radius is worth a second opinion if it would miss such an error."""
+_DEFECT = 8
+"""PyTorch's own errors show where the noise falls short, unless they are this many times larger."""
+
+
+@dataclass
+class Assessment:
+    findings: list[Finding] = field(default_factory=list)
+    judged: int = 0
+    """How many elements."""
+    resolution: float | None = None
+    """The smallest relative error that would have been seen, if that was worked out."""
+    missed_tight: Array | None = None
+    """Marks the elements that needed the loose budget."""
+    in_norm: bool = False
+    """Whether elements outside their radius passed, as the whole is accurate in norm."""
+
+    @property
+    def blind(self) -> bool:
+        """Whether zeros might have passed too, though the right values are not zero."""
+        return self.resolution is not None and not self.resolution < 1
+
+
+@dataclass
+class Assessor:
+    """The radius comes first. The sampled model may then overrule it either way: fail what a wide
+    radius lets through, or pass what another algorithm puts outside a narrow one."""
+
+    expectation: Expectation
+    part: Part
+    got: Array
+    dtype: DType
+    subject: str
+    own: bool
+    """Whether the kernel is a framework's own."""
+    failed_before: bool = False
+
+    @cached_property
+    def tight(self) -> Bounds:
+        return self.expectation.tight.bounds(self.part, self.dtype)
+
+    @cached_property
+    def _widest(self) -> Bounds:
+        """The radius that a kernel is finally held to."""
+        expectation = self.expectation
+        loose = expectation.standard.has_loose_budget and expectation.has_radius
+        return expectation.loose.bounds(self.part, self.dtype) if loose else self.tight
+
+    @np.errstate(all="ignore")
+    def assess(self, measure: bool) -> Assessment:
+        """With `measure`, work out the resolution even where the verdict does not need it."""
+        if (missed := self.tight.violations(self.got)) is None:
+            return self._inside_radius(self.tight, measure)
+        bounds = self._widest
+        wrong = missed if bounds is self.tight else bounds.violations(self.got)
+        if wrong is None:
+            return replace(self._inside_radius(bounds, measure), missed_tight=missed)
+        return self._outside_radius(bounds, wrong)
+
+    def _inside_radius(self, bounds: Bounds, measure: bool) -> Assessment:
+        if self._radius_suffices(bounds, measure):
+            if not (self.dtype.inexact or bounds.judged) and self.expectation.standard.specified:
+                # The operator leaves these open, as it does the order of equal values in topk.
+                return Assessment()
+            if not (measure or bounds.judged):
+                return Assessment(resolution=bounds.resolution())
+            return Assessment([], bounds.judged, self._by_radius(bounds) if measure else None)
+        if not measure and self._plainly_right:
+            return Assessment(judged=int(np.count_nonzero(self._comparable)))
+        ruling = self._sampled(self._leeway(excusing=False), np.ones(self.got.shape, bool))
+        if findings := self._findings(ruling):
+            return Assessment(findings, bounds.judged)
+        resolution, judged = ruling.resolution, max(bounds.judged, ruling.judged)
+        if resolution is not None and self.expectation.has_radius:
+            # An error that leaves the radius is sure to fail only if it cannot pass in norm.
+            if ruling.blind or not self._may_pass_in_norm():
+                resolution = min(resolution, self._by_radius(bounds) or np.inf)
+        elif ruling.blind and self._plainly_right:
+            # A kernel that were any further off would not be judged, and so could not pass.
+            resolution, judged = self._leeway(excusing=False).floor, self.got.size
+        return Assessment([], judged, resolution)
+
+    def _by_radius(self, met: Bounds) -> float | None:
+        """The resolution of the loose budget or, if that is blind, of the one that was met."""
+        widest = self._widest.resolution()
+        return met.resolution() if widest is not None and widest >= 1 else widest
+
+    def _radius_suffices(self, bounds: Bounds, measure: bool) -> bool:
+        standard, problem = self.expectation.standard, self.expectation.problem
+        if not self.got.size or (self.part.backward and not is_finite(problem.upstream)):
+            return True
+        if not self.dtype.differentiable:
+            return standard.specified or bounds.judged == self.got.size
+        if not standard.specified or bounds is not self.tight:
+            return False
+        if measure and (self._widest.resolution() or 0) > _BLUNT:
+            return False
+        # The catalogue's short, sparse and whole-numbered cases make up for a long sum's radius.
+        long = problem.role is Role.ORDINARY and problem.elements > _LONG
+        return self.own or not (long or problem.role is Role.GIVEN)
+
+    @cached_property
+    def _comparable(self) -> Array:
+        """The elements whose precise value is the only right one."""
+        finite = np.isfinite(self.tight.value)
+        return finite & self.tight.decided if self.expectation.has_radius else finite
+
+    @cached_property
+    def _plainly_right(self) -> bool:
+        """Whether the kernel is so near the precise values that no imitation need excuse it."""
+        expectation, want = self.expectation, self.tight.value
+        undecided = np.isfinite(want) & ~self._comparable
+        if not self.dtype.differentiable or (
+            undecided.any() and expectation.problem.role is not Role.HARD
+        ):
+            return False
+        # Without a radius, nothing else would see a mask of -inf that the kernel lost.
+        if not expectation.has_radius and np.isfinite(self.got[np.isinf(want)]).any():
+            return False
+        leeway = self._leeway(excusing=False)
+        return plainly_close(self.got, want, self.dtype, leeway, self._comparable)
+
+    def _leeway(self, excusing: bool) -> Leeway:
+        standard, dtype = self.expectation.standard, self.dtype
+        if standard.has_loose_budget and dtype.precision > standard.dtype.precision:
+            dtype = standard.dtype
+        working, role = standard.arithmetic(loose=False).working, self.expectation.problem.role
+        leeway = replace(
+            leeway_for(dtype, self.part.backward, excusing), cancelling=16 * working.unit
+        )
+        if self.own:
+            return replace(leeway.times(6), local=False)
+        leeway = replace(leeway, extreme=role is Role.HARD)
+        if excusing:
+            return replace(leeway, generated=role is not Role.GIVEN)
+        if self.expectation.has_radius:
+            # It knows which functions are accurate only absolutely, and has judged them.
+            leeway = replace(leeway, absolute=leeway_for(working, False, False).floor)
+        if role is not Role.HARD:
+            return leeway
+        # Extreme values stress each algorithm in its own way, and make gradients vanish.
+        return replace(leeway.times(4 if dtype.half else 16), cancelling=leeway.floor)
+
+    def _sampled(self, leeway: Leeway, among: Array, outright: Array | None = None) -> Ruling:
+        expectation = self.expectation
+        imitations = expectation.imitations()
+        test = SampledTest(imitations, self.part, self.got, self.dtype, leeway, among, outright)
+        test.failed_before = self.failed_before
+        ruling = test.rule()
+        if ruling.excess and not self.failed_before and (theirs := self._native) is not None:
+            excess = replace(test, got=theirs, outright=None).rule().excess
+            gross = (
+                excess and excess.broad and excess.ratio > _DEFECT and excess.size > excess.limit
+            )
+            if excess and not (gross and expectation.problem.role is not Role.HARD):
+                ruling = replace(test, theirs=theirs).rule()
+        if ruling.passes and ruling.blind and expectation.standard.has_loose_budget:
+            # Half-precision steps would lose the answer, so only float32 inside can be judged.
+            finer = replace(test, imitations=expectation.imitations(loose=False)).rule()
+            ruling = finer if finer.passes else ruling
+        return ruling
+
+    def _may_pass_in_norm(self) -> bool:
+        standard = self.expectation.standard
+        sums = self.expectation.imitations().traits(self.part).sums
+        return sums and not (standard.specified or standard.strict)
+
+    @cached_property
+    def _native(self) -> Array | None:
+        """What the reference's own framework gives, in the cell's own types."""
+        theirs = self.expectation.native.get(self.part)
+        return theirs if theirs is not None and theirs.shape == self.got.shape else None
+
+    def _as_native(self) -> Array:
+        """Marks the elements that are what the reference's own framework gives for them."""
+        if (theirs := self._native) is None:
+            return np.zeros(self.got.shape, bool)
+        if not self.dtype.inexact:
+            return np.asarray(self.got == theirs)
+        near = np.abs(self.got - theirs) <= 2 * self.dtype.unit * np.abs(theirs)
+        return np.asarray(np.where(np.isfinite(theirs), near, ~np.isfinite(self.got)))
+
+    def _findings(self, ruling: Ruling) -> list[Finding]:
+        findings, part = [], self.part
+        if (
+            ruling.non_finite is not None
+            and (wrong := ruling.non_finite & ~self._as_native()).any()
+        ):
+            want = self.expectation.precise.tensors[part]
+            bounds = Bounds(Estimate(want, None), self.dtype, self.expectation.demands)
+            findings += wrong_elements(self.got, bounds, wrong, self.subject, part)
+        if ruling.excess:
+            findings.append(beyond_rounding(self.got, self.dtype, ruling, self.subject, part))
+        return findings
+
+    def _outside_radius(self, bounds: Bounds, wrong: Array) -> Assessment:
+        """A user's reference may still bear these elements out: by a convention of its framework,
+        or as another algorithm's that is as accurate in norm."""
+
+        def failed(wrong: Array) -> Assessment:
+            findings = wrong_elements(self.got, bounds, wrong, self.subject, self.part)
+            return Assessment(findings, bounds.judged)
+
+        expectation, finite = self.expectation, np.isfinite(self.got)
+        if expectation.standard.specified or (wrong & bounds.wrong_signs(self.got)).any():
+            return failed(wrong)
+        precise = expectation.precise.tensors[self.part]
+        if precise.shape != self.got.shape:
+            return failed(wrong)
+        special = expectation.is_special(self.part)
+        accepted = self._as_native() & (special | ~finite)
+        if not (wrong := wrong & ~accepted).any():
+            return Assessment(judged=bounds.judged)
+        # Where PyTorch leaves the radius in float64 too, it has a convention or else a defect.
+        differs = bounds.violations(self.dtype.round(precise))
+        size = np.abs(bounds.value).max(where=np.isfinite(bounds.value), initial=0)
+        near = np.abs(precise - bounds.value) <= np.maximum(size * 1e-9, bounds.error(self.got) / 8)
+        differs = np.zeros(wrong.shape, bool) if differs is None else differs & ~near
+        excusable = differs & special & (finite | ~np.isfinite(precise))
+        if (wrong & ~excusable).any() and self._takes_other_algorithms():
+            excusable |= finite & np.isfinite(precise) & ~differs & ~bounds.miscounted(self.got)
+            wrong = wrong & (finite | ~expectation.imitations().spoiled(self.part))
+        if (wrong & ~excusable).any():
+            return failed(wrong)
+        ruling = self._sampled(self._leeway(excusing=True), ~accepted, wrong)
+        # Where the samples cannot tell, the radius has the last word, except on extreme values.
+        blind = ruling.blind and expectation.problem.role is not Role.HARD
+        if ruling.excess or (wrong & ~differs & (blind | np.isnan(ruling.want))).any():
+            return failed(wrong)
+        judged, in_norm = max(bounds.judged, ruling.judged), bool((wrong & ~differs).any())
+        return Assessment([], judged, None if ruling.blind else ruling.resolution, in_norm=in_norm)
+
+    def _takes_other_algorithms(self) -> bool:
+        if self.expectation.standard.strict or not self.dtype.differentiable:
+            return False
+        return self.expectation.imitations().combines(self.part)

@@ -1,0 +1,278 @@
+"""The right answer to a problem, forward and backward."""
+
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opvet.checking.cases.planner import Problem
+from opvet.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
+from opvet.inputs.patterns import generate, is_finite
+from opvet.inputs.specs import Slot
+from opvet.oracle import (
+    Bounds,
+    CannotFollow,
+    Demands,
+    Estimate,
+    Evaluation,
+    Gradients,
+    NoRadius,
+    Reference,
+    arithmetic_for,
+)
+from opvet.oracle.core.arithmetic import Arithmetic
+from opvet.oracle.core.noise import Noise
+from opvet.oracle.sampled import Imitations, Part, Run
+
+# Past a few matrix products, a radius is worth its cost only for what it knows of NaN.
+_MOST_PRODUCTS = 4
+_MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a cell's results are held to."""
+
+    prepare: Callable[[Problem, Mapping[str, Any]], Reference]
+    """Gives the reference for a problem and its attributes."""
+    dtype: DType
+    properties: Sequence[str] = ()
+    specified: bool = False
+    """Whether a specification stands behind the reference's NaN, infinities and integer types.
+    In a user's formula they are mostly accidents of the algebra."""
+    signed_zeros: bool = False
+    strict: bool = False
+    """Whether half types are held to the tight budget: float32 inside, and one rounding."""
+
+    @property
+    def has_loose_budget(self) -> bool:
+        return self.dtype.half and not self.strict
+
+    def arithmetic(self, loose: bool) -> Arithmetic:
+        return arithmetic_for(self.dtype, self.properties, loose, self.specified)
+
+
+class Budget:
+    """The bounds that one arithmetic gives to each result and gradient."""
+
+    def __init__(
+        self,
+        expectation: "Expectation",
+        outputs: Sequence[Estimate],
+        differentiable: Sequence[bool],
+        pull_back: Callable[[Sequence[Array | None]], Gradients],
+    ) -> None:
+        self._expectation = weakref.proxy(expectation)
+        self.estimates, self.differentiable = outputs, differentiable
+        self._pull_back = pull_back if expectation.problem.differentiable else None
+        self._bounds: dict[tuple[Part, DType], Bounds] = {}
+
+    def bounds(self, part: Part, dtype: DType) -> Bounds:
+        if (part, dtype) not in self._bounds:
+            if part.backward:
+                estimate = self.gradients.estimates[part.position]
+                assert estimate
+                bounds = Bounds(self._judgeable(estimate), dtype, _GRADIENT_DEMANDS)
+            else:
+                bounds = Bounds(self.estimates[part.position], dtype, self._expectation.demands)
+            self._bounds[part, dtype] = bounds
+        return self._bounds[part, dtype]
+
+    @cached_property
+    def gradients(self) -> Gradients:
+        assert self._pull_back
+        # The intermediates take far more memory than the answer, so let them go.
+        gradients, self._pull_back = self._pull_back(self._expectation.upstream), None
+        return gradients
+
+    def _judgeable(self, estimate: Estimate) -> Estimate:
+        """Keep the part of a gradient on which all valid formulas agree."""
+        finite = np.isfinite(estimate.value)
+        radius = np.zeros(finite.shape) if estimate.radius is None else estimate.radius
+        if not is_finite(self._expectation.problem.upstream):
+            # A mask may be applied by selecting or by multiplying, so only this much is certain:
+            # what was spoiled stays spoiled.
+            spoiled = ~finite & np.isfinite(radius)
+            return Estimate(np.where(spoiled, np.inf, 0), np.where(spoiled, 0, np.inf))
+        if finite.all():
+            return estimate
+        return Estimate(estimate.value, np.where(finite, radius, np.inf))
+
+
+_GRADIENT_DEMANDS = Demands(nan=False, infinities=False)
+
+
+class Expectation:
+    """All that is known of one problem's answer. Each part is worked out when first needed.
+
+    A reference that is deep, or has a step with no rule, has no radius. Its `tight` budget then
+    holds the precise values and decides nothing, which leaves everything to the imitations.
+    """
+
+    def __init__(self, standard: Standard, problem: Problem, **observed: Any) -> None:
+        self.standard, self.problem = standard, problem
+        self.reference = standard.prepare(problem, {**problem.form.attributes, **observed})
+        self._imitations: dict[bool, Imitations] = {}
+        self._forward: Run | None = None
+        self.has_radius = True
+        try:
+            self.tight = self._budget(loose=False)
+        except Exception as error:
+            hopeless = isinstance(error, CannotFollow) and not isinstance(error, NoRadius)
+            if hopeless or not self.reference.runs_without_rules:
+                raise
+            self.has_radius, self.tight = False, self._without_radius()
+        self.outputs = self.tight.estimates
+        self.dtypes = [self._dtypes_for(output) for output in self.outputs]
+        """For each output, the types that it may have, the usual one first."""
+        self.differentiable = any(self.tight.differentiable)
+
+    def _budget(self, loose: bool) -> Budget:
+        inputs, wanted = self.problem.inputs, self.problem.differentiable
+        most = np.inf
+        if self.reference.runs_without_rules and not self.standard.strict:
+            most = _MOST_PRODUCTS if self._finite else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
+        evaluation = Evaluation(
+            self.reference.program(inputs, most),
+            inputs,
+            self.standard.arithmetic(loose),
+            [position in wanted for position in range(len(inputs))],
+        )
+        return Budget(self, evaluation.outputs, evaluation.differentiable, evaluation.gradients)
+
+    def _without_radius(self) -> Budget:
+        noise = Noise(self.standard.arithmetic(loose=False))
+        self._forward = run = self.reference.imitate(self.problem.inputs, None, noise)
+        me = weakref.proxy(self)
+
+        def undecided(values: Array, declared: DType | None = None) -> Estimate:
+            return Estimate(values, np.broadcast_to(np.inf, values.shape), declared)
+
+        def pull_back(_: object) -> Gradients:
+            found = me.precise.tensors
+            parts = (Part(True, position) for position in range(len(me.problem.inputs)))
+            return Gradients([undecided(found[p]) if p in found else None for p in parts])
+
+        outputs = list(map(undecided, run.tensors.values(), run.declared))
+        return Budget(self, outputs, run.differentiable, pull_back)
+
+    @cached_property
+    def loose(self) -> Budget:
+        return self._budget(loose=True)
+
+    @cached_property
+    def _finite(self) -> bool:
+        return all(np.isfinite(values).all() for values in self.problem.inputs)
+
+    @property
+    def _pulled_back(self) -> list[Array | None] | None:
+        return self.upstream if self.problem.differentiable and self.differentiable else None
+
+    @cached_property
+    def precise(self) -> Run:
+        """The reference's own steps in a wider type."""
+        if self._forward and not self._pulled_back:
+            return self._forward
+        noise = Noise(self.standard.arithmetic(self.standard.has_loose_budget))
+        return self.reference.imitate(self.problem.inputs, self._pulled_back, noise)
+
+    def imitations(self, loose: bool = True) -> Imitations:
+        loose = loose and self.standard.has_loose_budget
+        if loose not in self._imitations:
+            self._imitations[loose] = Imitations(
+                self.reference.imitate,
+                self.problem.inputs,
+                self._pulled_back,
+                self.standard.arithmetic(loose),
+                self.precise,
+            )
+        return self._imitations[loose]
+
+    @cached_property
+    def native(self) -> Mapping[Part, Array]:
+        """What the reference's own framework gives in the cell's types, if it has a say."""
+        try:
+            run = self.reference.natively(self.problem.inputs, self._pulled_back)
+        except Exception:
+            # The CPU lacks one of its kernels in this type.
+            return {}
+        return run.tensors if run else {}
+
+    def is_special(self, part: Part) -> bool:
+        """Whether the problem has NaN, infinities, kinks or ties, on which frameworks differ."""
+        if not (self._finite and all(np.isfinite(each.value).all() for each in self.outputs)):
+            return True
+        spoiled = not is_finite(self.problem.upstream)
+        return part.backward and (spoiled or self.tight.gradients.at_a_kink)
+
+    @cached_property
+    def demands(self) -> Demands:
+        standard = self.standard
+        if standard.specified:
+            return Demands(standard.signed_zeros)
+        reals = [values for values in self.problem.inputs if values.dtype.kind == "f"]
+        spread = any(np.isnan(v).any() for v in reals) and not any(np.isinf(v).any() for v in reals)
+        return Demands(standard.signed_zeros, nan=spread, infinities=False, contained=not spread)
+
+    @cached_property
+    def upstream(self) -> list[Array | None]:
+        """A random gradient for each output that has one. A constant one would hide faults."""
+        rng = np.random.default_rng(self.problem.seed)
+
+        def draw(shape: tuple[int, ...], dtype: DType) -> Array:
+            pattern = self.problem.upstream or ""
+            if pattern == "uniform":
+                return np.full(shape, 1.5, dtype.holder)
+            slot = Slot(shape, (None,) * len(shape))
+            return generate("nonzero" if pattern == "normal" else pattern, slot, dtype, rng)
+
+        parts = zip(self.outputs, self.dtypes, self.tight.differentiable, strict=True)
+        return [draw(o.value.shape, dtypes[0]) if has else None for o, dtypes, has in parts]
+
+    def _dtypes_for(self, output: Estimate) -> tuple[DType, ...]:
+        cell, kind = self.standard.dtype, output.value.dtype.kind
+        # NumPy code casts to float64 for accuracy, without meaning that a kernel should.
+        if output.declared and (self.standard.specified or output.declared.real is not FLOAT64):
+            return (output.declared,)
+        if kind == "b":
+            return (BOOL,)
+        if kind in "iu":
+            natural = as_dtype(output.value.dtype)
+            if self.standard.specified:
+                # Sums of unsigned integers are uint64 in NumPy and int64 in the frameworks.
+                return (natural, INT64) if natural.name == "uint64" else (natural,)
+            return (natural, *(dtype for dtype in DTYPES.values() if dtype.kind in "iu"))
+        if kind == "c":
+            usual = DTYPES["complex128" if cell.real is FLOAT64 else "complex64"]
+            return (usual, *filter(None, [output.declared]))
+        if not cell.inexact:
+            return FLOAT32, FLOAT64
+        return (cell.real, *filter(None, [output.declared]))
+
+
+def before_the_mask(standard: Standard, problem: Problem) -> Expectation:
+    """A random operator's answer while its draw is unknown: right in shapes and types."""
+    return Expectation(standard, problem, keep=np.True_)
+
+
+class Answers:
+    """The answers for one operator and dtype, kept while its backends and modes take turns."""
+
+    def __init__(self) -> None:
+        self._subject: Hashable = None
+        self._known: dict[Hashable, Expectation] = {}
+
+    def expect(self, operator: Hashable, standard: Standard, problem: Problem) -> Expectation:
+        if self._subject != (operator, standard.dtype):
+            self._subject, self._known = (operator, standard.dtype), {}
+        key = (
+            (*standard.properties, standard.strict, standard.signed_zeros),
+            (problem.seed, problem.upstream, repr(problem.form.attributes)),
+            *((values.shape, values.tobytes()) for values in problem.inputs),
+        )
+        if key not in self._known:
+            self._known[key] = Expectation(standard, problem)
+        return self._known[key]

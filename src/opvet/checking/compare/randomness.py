@@ -1,0 +1,62 @@
+"""Whether a mask looks as if each element was kept independently, with the stated chance."""
+
+import math
+
+import numpy as np
+
+from opvet.checking.compare.findings import Finding, Kind
+from opvet.dtypes import Array, DType
+
+# Chance alone trips each of these tests less than once in 10^9 masks.
+_SIGMAS = 6.5
+_CORRELATION_SIGMAS = 8
+_RUN_ODDS = 1e-10
+
+
+def mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
+    flat, n = keep.reshape(-1), keep.size
+    variance = chance * (1 - chance)
+    if n * variance < 30:
+        # p = 1 is judged by its values. With p = 0 nothing may be dropped.
+        wrong = chance == 1 and not flat.all()
+        return _finding("elements were dropped at p=0", "(got != 0).all()") if wrong else []
+    # Uniform numbers drawn in a half type are only so fine.
+    allowed = _SIGMAS * math.sqrt(variance / n) + dtype.unit
+    if abs((rate := flat.mean()) - chance) > allowed:
+        summary = f"kept {rate:.4f} of {n} elements, want {chance:.4f} ± {allowed:.4f}"
+        return _finding(summary, f"abs((got != 0).mean() - {chance!r}) <= {allowed!r}")
+    starts = np.flatnonzero(np.diff(flat, prepend=~flat[0], append=~flat[-1]))
+    lengths = np.diff(starts)
+    odds = n * np.where(flat[starts[:-1]], chance, 1 - chance) ** lengths
+    if odds[run := np.argmin(odds)] < _RUN_ODDS:
+        start, stop = starts[run : run + 2]
+        summary = f"elements {start} to {stop - 1} were all {'kept' if flat[start] else 'dropped'}"
+        return _finding(summary, f"len(set(got.ravel()[{start}:{stop}] != 0)) == 2")
+    if n * variance**2 > 100:
+        spectrum = np.fft.rfft(flat - rate)
+        correlation = np.fft.irfft(spectrum * spectrum.conj(), n)[1 : n // 2] / (n * variance)
+        lag, limit = int(np.argmax(np.abs(correlation))) + 1, _CORRELATION_SIGMAS / math.sqrt(n)
+        if abs(correlation[lag - 1]) > limit:
+            summary = f"the mask repeats: correlation {correlation[lag - 1]:.2f} at distance {lag}"
+            masks = f"got.ravel() != 0, np.roll(got.ravel() != 0, {lag})"
+            return _finding(summary, f"abs(np.corrcoef({masks})[0, 1]) <= {limit!r}")
+    return []
+
+
+def repeat_findings(keep: Array, again: Array, chance: float) -> list[Finding]:
+    if keep.size * chance * (1 - chance) < 30 or not np.array_equal(keep, again):
+        return []
+    test = "((got != 0) != (array(forward(inputs)[0]) != 0)).any()"
+    return _finding("two calls drew the same mask", test)
+
+
+def seed_findings(first: list[Array], second: list[Array]) -> list[Finding]:
+    if all(map(np.array_equal, first, second)):
+        return []
+    seeded = "(torch.manual_seed(0), array(forward(inputs)[0]) != 0)[1]"
+    test = f"np.array_equal({seeded}, {seeded})"
+    return _finding("two calls after the same seed drew different masks", test)
+
+
+def _finding(summary: str, test: str) -> list[Finding]:
+    return [Finding(Kind.RANDOMNESS, False, summary, test)]

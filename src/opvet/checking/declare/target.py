@@ -1,0 +1,269 @@
+"""A kernel and the operator that it claims to compute, ready to be checked."""
+
+import inspect
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from opvet.backends import Backend
+from opvet.checking.declare.options import Options
+from opvet.checking.declare.references import Prepare, interleave, numpy_reference
+from opvet.checking.execute.observation import declines_the_type, is_refusal
+from opvet.convolution import Convolution
+from opvet.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
+from opvet.errors import UsageError, require_known
+from opvet.inputs.recipes import MIXED
+from opvet.inputs.specs import Form, Recipe, Samples
+from opvet.ops import CATALOGUE, Operator
+
+_MOST_INPUTS = 100
+_TORCH_SPELLING = {"axis": "dim", "keepdims": "keepdim"}
+
+
+@dataclass(frozen=True)
+class Target:
+    operator: Operator
+    kernel: Callable[..., Any] | None
+    backend: Backend
+    options: Options
+    input_names: Sequence[str]
+    prepare: Prepare
+    label: str | None = None
+    """The name of a user's kernel. None for the framework's own."""
+    constants: Mapping[int, Any] = field(default_factory=dict)
+    """Positional arguments that are not tensors."""
+    demands_gradients: bool = False
+    default_device: str = "cpu"
+    shown: DType | None = None
+    """The dtype of the user's example."""
+    notes: Sequence[str] = ()
+    """What every result should say, such as which sizes never vary."""
+    layer: Convolution | None = None
+    """A real layer to check conv2d on, in place of generated cases."""
+    command: Sequence[str] = ()
+    """What `opvet check` needs besides a cell's id."""
+    rerun: str = ""
+    """How to run the check again, if `opvet check` cannot reach this kernel."""
+
+    @property
+    def name(self) -> str:
+        name = f"{self.operator.name}:{self.label}" if self.label else self.operator.name
+        return f"{name}@{_layer_name(self.layer)}" if self.layer else name
+
+    @property
+    def specified(self) -> bool:
+        return CATALOGUE.get(self.operator.name) is self.operator
+
+    @property
+    def checks_gradients(self) -> bool:
+        possible = self.backend.differentiates and self.operator.differentiable
+        return possible and self.options.gradients is not False
+
+    @cached_property
+    def default_dtypes(self) -> list[DType]:
+        if self.options.dtypes is not None:
+            return list(dict.fromkeys(map(as_dtype, self.options.dtypes)))
+        if self.layer:
+            # The precisions that convolution libraries are tuned for.
+            return [FLOAT32, FLOAT16, BFLOAT16, DTYPES["int8"]]
+        return self._usual_dtypes
+
+    @property
+    def _usual_dtypes(self) -> list[DType]:
+        usual = [
+            dtype
+            for dtype in (FLOAT32, FLOAT64, FLOAT16, BFLOAT16, INT64)
+            if self.operator.has_form(dtype)
+        ]
+        return usual or [dtype for dtype in DTYPES.values() if self.operator.has_form(dtype)]
+
+    @cached_property
+    def claimed(self) -> list[DType]:
+        """A kernel must not be called with a type that its author has ruled out."""
+        return self.default_dtypes if self.label and self.options.dtypes else list(DTYPES.values())
+
+    @property
+    def leading_dtype(self) -> DType:
+        # A framework's cell must be the same however it was selected, or it would not reproduce.
+        listed = self.default_dtypes if self.label else self._usual_dtypes
+        return FLOAT32 if FLOAT32 in listed else listed[0]
+
+    def is_thorough_in(self, dtype: DType) -> bool:
+        """A user's kernel for a catalogue operator has one leading dtype, to save time."""
+        leading = dtype is self.leading_dtype
+        return leading or self.options.exhaustive or not (self.label and self.specified)
+
+    def refuses(self, error: BaseException, dtype: DType) -> bool:
+        """Whether an error means that the kernel does not take the dtype, and is no fault."""
+        if not self.label:
+            return is_refusal(error)
+        # A kernel cannot refuse a dtype that its author listed, or gave the example in.
+        promised = dtype is self.shown or (self.options.dtypes and dtype in self.default_dtypes)
+        return not promised and declines_the_type(error)
+
+    def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
+        if not (self.options.backend or self.shown):
+            return f"hint: the kernel was given {self.backend.name} arrays; set backend= otherwise"
+        cure = "take it out of" if self.options.dtypes else "list its own with"
+        return f"hint: if the kernel is not meant for {dtype}, {cure} dtypes="
+
+    def neighbour(self, dtype: DType) -> DType | None:
+        """Another type that the kernel takes, as narrow as possible."""
+        listed = self.default_dtypes if self.label else FLOATS
+        others = [d for d in (BFLOAT16, FLOAT16, FLOAT32) if d in listed and d is not dtype]
+        return others[0] if others and dtype.kind == "f" else None
+
+    def declared_arithmetic(self, device: str) -> Sequence[str]:
+        return self.backend.arithmetic(None if self.label else self.operator.name, device)
+
+    @cached_property
+    def assumed_attributes(self) -> dict[str, Any]:
+        """The operator's attributes that the kernel does not take, with their defaults."""
+        taken = parameters_of(self.kernel) if self.label and self.specified else None
+        if taken is None or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+            return {}
+        assumed = {}
+        for name, attribute in self.operator.signature.parameters.items():
+            if attribute.kind is attribute.KEYWORD_ONLY and self._spelling(name) not in taken:
+                assumed[name] = attribute.default
+        if "axis" in assumed and (
+            self.options.domain.last_axis or assumed["axis"] is inspect.Parameter.empty
+        ):
+            assumed["axis"] = -1
+        for name, value in assumed.items():
+            if value is inspect.Parameter.empty:
+                raise UsageError(
+                    f"the kernel must take {name}",
+                    f"as in {self.operator.name}{self.operator.signature}",
+                )
+        return assumed
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return (parameters_of(self.kernel) if self.label else None) or {}
+
+    def _spelling(self, attribute: str) -> str:
+        other = _TORCH_SPELLING.get(attribute, attribute)
+        return (
+            other if other in self._parameters and attribute not in self._parameters else attribute
+        )
+
+    def arguments(
+        self, tensors: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Arrange a call as the kernel takes it."""
+        positional, assumed = interleave(tensors, self.constants), self.assumed_attributes
+        keywords = {self._spelling(k): v for k, v in attributes.items() if k not in assumed}
+        if keywords and _function_class(self.kernel):
+            # Function.apply takes no keywords.
+            call = inspect.Signature(list(self._parameters.values())).bind(*positional, **keywords)
+            call.apply_defaults()
+            return list(call.args), call.kwargs
+        return positional, keywords
+
+    def call_kernel(self, tensors: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        assert self.kernel
+        positional, keywords = self.arguments(tensors, attributes)
+        return self.kernel(*positional, **keywords)
+
+    def production_forms(self, samples: Samples) -> list[Form]:
+        """The user's own shapes, each with the values that suit long rows."""
+        forms = []
+        for given in self.options.shapes:
+            base = samples.typical[0]
+            if isinstance(given, Mapping):
+                sizes = {
+                    require_known("dimension", k, list(base.sizes)): v for k, v in given.items()
+                }
+            else:
+                fitting = [f for f in (*samples.typical, *samples.edges) if _takes(f, given)]
+                if not fitting:
+                    raise UsageError(f"shapes: {self.input_names[0]} cannot have the shape {given}")
+                base = fitting[0]
+                sizes = {
+                    a.name: n // a.factor
+                    for a, n in zip(base.slots[0].axes, given, strict=True)
+                    if a
+                }
+            usual = samples.recipes[0]
+            form = base.resized(sizes)
+            forms += [form.using(usual), form.using(replace(usual, upstream="positive"))]
+            if any(recipe.first == "normal" for recipe in samples.recipes):
+                forms[-1] = form.using(Recipe(MIXED, "normal", "positive"))
+        return forms
+
+    def reproduce(self, cell: str, seed: int) -> str:
+        if self.rerun:
+            return self.rerun
+        return shlex.join(["opvet", "check", *self.command, cell, "--seed", str(seed)])
+
+
+def _layer_name(layer: Convolution) -> str:
+    parts = {
+        "": layer.input_shape,
+        "w": layer.weight_shape,
+        "s": layer.stride,
+        "p": layer.padding,
+        "d": layer.dilation,
+        "g": (layer.groups,),
+        "t": layer.output_padding,
+    }
+    return "-".join(key + "x".join(map(str, sizes)) for key, sizes in parts.items() if sizes)
+
+
+def _takes(form: Form, shape: Sequence[int]) -> bool:
+    first = form.slots[0]
+    return len(first.shape) == len(shape) and all(
+        size % axis.factor == 0 if axis else size == fixed
+        for axis, fixed, size in zip(first.axes, first.shape, shape, strict=True)
+    )
+
+
+def _function_class(function: Any) -> Any:
+    """The autograd.Function whose `apply` this is."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, type) and hasattr(owner, "forward") else None
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    owner = _function_class(function)
+    try:
+        parameters = inspect.signature(getattr(owner or function, "forward", function)).parameters
+    except (TypeError, ValueError):
+        return None
+    takes_context = owner and "setup_context" not in vars(owner)
+    return dict(list(parameters.items())[1:]) if takes_context else parameters
+
+
+def names_of_tensors(reference: Any, count: int, constants: Mapping[int, Any]) -> list[str]:
+    """Name the tensors among a call's `count` positional arguments."""
+    parameters = (parameters_of(reference) or {}).values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names += [f"input {position}" for position in range(len(names), count)]
+    return [name for position, name in enumerate(names[:count]) if position not in constants]
+
+
+def catalogue_target(
+    name: str, kernel: Callable[..., Any] | None, backend: Backend, options: Options
+) -> Target:
+    operator = CATALOGUE[require_known("operator", name, CATALOGUE)]
+    return Target(
+        operator,
+        kernel or backend.table.get(name),
+        backend,
+        options,
+        names_of_tensors(operator.reference, _MOST_INPUTS, {}),
+        numpy_reference(operator.reference),
+        label=kernel and (options.name or name_of(kernel)),
+        demands_gradients=bool(options.gradients),
+    )
+
+
+def name_of(function: Any) -> str:
+    """A name that can stand in a cell's id."""
+    function = getattr(function, "func", function)
+    owner = getattr(function, "__self__", None)
+    name = getattr(owner if isinstance(owner, type) else function, "__name__", None)
+    return (name or type(function).__name__).strip("<>")

@@ -1,0 +1,1 @@
+"""The loop over a cell's cases, the diagnosis of failures, and the cell's result."""

@@ -1,0 +1,1 @@
+"""The one path by which a kernel is called, in guarded buffers, and its outcome typed."""

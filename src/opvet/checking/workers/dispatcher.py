@@ -1,0 +1,374 @@
+"""Running a request's cells in reused workers, on the runner's scheduler and pool."""
+
+import itertools
+import sys
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from opvet.checking.workers.channel import Links, Workshop
+from opvet.checking.workers.heartbeat import Activity
+from opvet.checking.workers.request import Batch, Collector, Listing, Request, kinds_of
+from opvet.devices.cards import CPU, Card, Host, Machine
+from opvet.errors import UsageError
+from opvet.redaction import Secrets
+from opvet.report.streams import relay
+from opvet.results import Result, Status
+from opvet.run.model import describe
+from opvet.run.needs import Need
+from opvet.run.processes import Exit, interrupts
+from opvet.run.scheduler import Lease, Scheduler, Task
+from opvet.run.site import MOST_LOSSES, Turnover
+
+TIMEOUT = 300.0
+_PATIENCE = 0.3
+"""A run this short is over before a second worker could load."""
+_PER_CARD = 4
+"""References keep a worker on the CPU most of the time, but each takes memory on its card."""
+_KINDS = {
+    "cuda": ("cuda", "hip"),
+    "gpu": ("cuda", "hip"),
+    "rocm": ("hip",),
+    "dcu": ("hip",),
+    "xpu": ("intel", "kunlun"),
+    "npu": ("ascend",),
+}
+"""The kinds of card behind a framework's name for a device, where the two differ."""
+
+
+@dataclass
+class _Turn:
+    batch: Batch
+    done: dict[str, list[str]] = field(default_factory=dict)
+    """The cells that have a result, with the kinds of failure in each."""
+    losses: int = 0
+    """How many hosts were lost under its next cell."""
+
+    @property
+    def left(self) -> list[str]:
+        return self.batch.ids[len(self.done) :]
+
+
+@dataclass(eq=False)
+class _Worker:
+    number: int
+    card: Card
+    """The CPU for a worker with no mask."""
+    lease: Lease[_Turn] | None = None
+    since: float = 0.0
+    """When its current cell began."""
+    proven: bool = False
+    """Whether it has given a result."""
+    ready: bool = False
+    dismissed: bool = False
+
+
+class Crew:
+    def __init__(
+        self,
+        request: Request,
+        collector: Collector,
+        jobs: int | None,
+        timeout: float | None,
+        shop: Workshop | None = None,
+    ) -> None:
+        """`jobs` is for each host."""
+        self._request, self._collector = request, collector
+        self._jobs, self._timeout = jobs, timeout
+        self._notes = collector.report.notes
+        self._shop = shop or Links(request)
+        self._accelerators: set[str] = set()
+        """The devices other than the CPU, as the user named them."""
+        self._hosts: dict[str, Host] = {}
+        """Those in use, each with only the cards that get workers."""
+        self._choosy = False
+        """Whether a host must have the accelerators."""
+        self._scheduler = Scheduler[_Turn]([], {})
+        self._workers: dict[int, _Worker] = {}
+        self._numbers = itertools.count(1)
+        self._unserved: list[Lease[_Turn]] = []
+        self._ids: set[str] | None = None
+        self._listed_at = 0.0
+        self._most: dict[Card, tuple[int, str]] = {}
+        """Where a worker failed to start, how many were left there, and the cause."""
+        self._mistakes: dict[str | None, UsageError] = {}
+        self._interrupted = False
+        self._secrets = Secrets()
+
+    @property
+    def _staff(self) -> list[_Worker]:
+        return [worker for worker in self._workers.values() if not worker.dismissed]
+
+    def run(self) -> None:
+        self._shop.open()
+        with interrupts(self._interrupt), closing(self._shop):
+            self._work()
+        self._notes += self._shop.notes
+        if self._interrupted and (self._ids is None or self._collector.awaited):
+            self._collector.interrupt()
+
+    def _interrupt(self) -> None:
+        self._interrupted = True
+        self._shop.wake()
+
+    def _work(self) -> None:
+        self._choose_hosts(self._request.devices)
+        self._start_first()
+        while (self._ids is None or self._collector.awaited) and not self._interrupted:
+            self._listen()
+            # Of several mistakes, the first in the listing is told, whichever was met first.
+            if mistake := self._mistakes.get(self._collector.awaited):
+                raise mistake
+            self._dispatch()
+            self._collector.checkpoint()
+        for worker in self._staff:
+            self._dismiss(worker)
+        while self._workers and not self._interrupted:
+            self._listen()
+
+    def _choose_hosts(self, devices: Collection[str]) -> None:
+        self._accelerators = {name for name in devices if name.partition(":")[0] != "cpu"}
+        hosts = self._shop.hosts(with_cards=self._to_spread() is not None)
+        # If none is seen to have the devices, the framework has the last word.
+        self._choosy = any(map(self._has_devices, hosts))
+        self._hosts.clear()
+        self._take_on(hosts)
+
+    def _to_spread(self) -> str | None:
+        """Name the one accelerator, if it has no index, as a mask would change an index."""
+        name = min(self._accelerators, default="")
+        return name if len(self._accelerators) == 1 and ":" not in name else None
+
+    def _has_devices(self, host: Host) -> bool:
+        kinds = {card.kind for card in host.accelerators}
+        return all(kinds.intersection(_kinds(name)) for name in self._accelerators)
+
+    def _take_on(self, hosts: Iterable[Host]) -> list[Host]:
+        taken = []
+        for host in sorted(hosts, key=lambda host: -len(host.accelerators)):
+            if self._choosy and not self._has_devices(host):
+                continue
+            name, found = self._to_spread(), host.machine
+            kinds = _kinds(name) if name else ()
+            cards = [card for card in host.accelerators if card.kind in kinds]
+            machine = Machine([replace(CPU, host=host.name)])
+            if cards and found.masks[cards[0].kind].variable:
+                machine = Machine([c for c in cards if c.kind == cards[0].kind], found.masks)
+            elif problems := [found.problems[kind] for kind in kinds if kind in found.problems]:
+                self._note(f"only the default {name} device was used: {'; '.join(problems)}")
+            taken.append(Host(host.name, machine, host.cores))
+        self._hosts |= {host.name: host for host in taken}
+        return taken
+
+    def _start_first(self) -> None:
+        if not self._hosts:
+            raise UsageError("every worker of the cluster was lost before the cells were listed")
+        self._start(next(iter(self._hosts.values())).machine.cards[0])
+
+    def _jobs_on(self, host: Host) -> int:
+        cards = len(host.machine.cards)
+        jobs = max(host.cores, cards)
+        return self._jobs or (min(jobs, _PER_CARD * cards) if self._accelerators else jobs)
+
+    def _plan(self, listing: Listing) -> None:
+        self._ids, self._listed_at = set(listing.ids), time.monotonic()
+        self._collector.expect(listing)
+        if not self._request.devices:
+            self._choose_hosts(listing.devices)
+        hosts = self._hosts.values()
+        cards = [card for host in hosts for card in host.machine.cards]
+        for worker in self._staff:
+            if worker.card not in cards:
+                self._dismiss(worker)
+        jobs = {host.name: self._jobs_on(host) for host in hosts}
+        slots = max((-(-jobs[h.name] // len(h.machine.cards)) for h in hosts), default=1)
+        self._scheduler = Scheduler(cards, jobs, slots)
+        for batch in listing.batches:
+            self._queue(Task(_Turn(batch), Need(exclusive=batch.huge)))
+
+    def _queue(self, task: Task[_Turn]) -> None:
+        if unmet := self._scheduler.add(task):
+            self._refuse(task.work.left, f"a worker was lost, and it {unmet.reason}")
+
+    def _refuse(self, names: Iterable[str], cause: str) -> None:
+        for name in names:
+            details = {} if "" in self._hosts else {"worker": None}
+            self._collector.add(Result(name, Status.ERROR, 0, f"not run: {cause}", details))
+
+    def _change_hosts(self, turnover: Turnover) -> None:
+        """Go on with each batch of a lost host from its first cell that has no result."""
+        lost = turnover.lost
+        self._hosts = {name: host for name, host in self._hosts.items() if name not in lost}
+        self._most = {card: most for card, most in self._most.items() if card.host not in lost}
+        served = {worker.lease for worker in self._workers.values()}
+        self._workers = {n: w for n, w in self._workers.items() if w.card.host not in lost}
+        self._unserved = [lease for lease in self._unserved if lease.host not in lost]
+        joined = self._take_on(turnover.joined)
+        if self._ids is None:
+            if not self._workers:
+                self._start_first()
+            return
+        cards = [card for host in joined for card in host.machine.cards]
+        jobs = {host.name: self._jobs_on(host) for host in joined}
+        leases, waiting = self._scheduler.change_hosts(lost, cards, jobs)
+        for lease in leases:
+            turn = lease.task.work
+            turn.losses += lease in served
+            if turn.losses == MOST_LOSSES:
+                self._refuse(turn.left[:1], f"{MOST_LOSSES} workers were lost while it ran")
+                turn.done[turn.left[0]], turn.losses = [], 0
+            if turn.left:
+                self._queue(Task(turn, lease.task.need, urgent=True))
+        for task in waiting:
+            self._queue(task)
+
+    def _dispatch(self) -> None:
+        """Give each lease to the first worker on its card that is free, and start what lacks."""
+        now, staff = time.monotonic(), self._staff
+        self._unserved += self._scheduler.start(now)
+        for worker in staff:
+            lease = next((each for each in self._unserved if worker.card in each.cards), None)
+            if lease and worker.ready and not worker.lease:
+                self._unserved.remove(lease)
+                worker.lease, worker.since = lease, now
+                self._shop.order(worker.number, lease.task.work.batch.ids, lease.task.work.done)
+        present = Counter(worker.card for worker in staff)
+        for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
+            most, cause = self._most.get(card, (wanted, ""))
+            if not most:
+                self._abandon(card, cause)
+            elif not staff or now > self._listed_at + _PATIENCE:
+                for _ in range(min(wanted, most) - present[card]):
+                    self._start(card)
+
+    def _start(self, card: Card) -> None:
+        number = next(self._numbers)
+        self._workers[number] = _Worker(number, card)
+        masks = {} if card.kind == "cpu" else self._hosts[card.host].machine.environment([card])
+        self._shop.start(number, card.host, masks, self._timeout or TIMEOUT, self._ids is None)
+
+    def _dismiss(self, worker: _Worker) -> None:
+        worker.dismissed = True
+        self._shop.dismiss(worker.number)
+
+    def _listen(self) -> None:
+        for number, verb, value in self._shop.wait(0.1):
+            worker = self._workers[number]
+            if verb == "output":
+                relay(value[1], getattr(sys, value[0]), self._secrets)
+            elif verb == "ready":
+                worker.ready = True
+                self._welcome(worker, value)
+            elif verb == "mistake":
+                self._take_mistake(worker, value)
+            elif verb == "ended":
+                self._take_end(worker, *value)
+                del self._workers[number]
+            else:
+                self._take_result(worker, value, last=verb == "last result")
+        if turnover := self._shop.turnover():
+            self._change_hosts(turnover)
+
+    def _welcome(self, worker: _Worker, listing: Listing) -> None:
+        if self._ids is None:
+            self._plan(listing)
+        elif set(listing.ids) != self._ids:
+            self._failed_to_start(worker, "it lists other cells than the first worker did")
+
+    def _take_result(self, worker: _Worker, result: Result, last: bool) -> None:
+        assert worker.lease
+        turn = worker.lease.task.work
+        turn.done[result.id], turn.losses = kinds_of(result), 0
+        worker.proven, worker.since = True, time.monotonic()
+        if worker.card.kind != "cpu":
+            result.details["cards"] = [worker.card.id]
+        if worker.card.host:
+            result.details["worker"] = worker.card.host
+        if last:
+            self._dismiss(worker)
+        if last or not turn.left:
+            self._release(worker)
+        self._collector.add(result)
+
+    def _take_mistake(self, worker: _Worker, mistake: UsageError) -> None:
+        if self._ids is None:
+            raise mistake
+        if worker.lease:
+            self._mistakes[worker.lease.task.work.left[0]] = mistake
+            self._dismiss(worker)
+            self._release(worker, again=False)
+        else:
+            self._failed_to_start(worker, mistake.message)
+
+    def _take_end(self, worker: _Worker, ended: Exit, last: Activity) -> None:
+        cell, reproduce, step, findings = last
+        if worker.dismissed:
+            if ended.code and ended.timed_out is None and worker.proven:
+                self._note_end(cell, ended)
+            return
+        if self._ids is None:
+            raise UsageError(f"the worker ended {step or 'while starting'}: {_fate(ended)}")
+        if worker.lease and cell == worker.lease.task.work.left[0]:
+            status = Status.CRASH if ended.timed_out is None else Status.TIMEOUT
+            if self._timeout and status is Status.TIMEOUT:
+                reproduce += f" --timeout {self._timeout:g}"
+            earlier = "".join(f"\nbefore that, {kind}: {summary}" for kind, summary in findings)
+            message = f"{_fate(ended)} {step}{earlier}\nreproduce: {reproduce}"
+            details: dict[str, object] = {"case": step, "reproduce": reproduce}
+            if findings:
+                details["findings"] = [{"kind": kind, "summary": text} for kind, text in findings]
+            result = Result(cell, status, time.monotonic() - worker.since, message, details)
+            self._take_result(worker, result, last=True)
+            return
+        self._dismiss(worker)
+        self._release(worker)
+        if worker.proven:
+            self._note_end(cell, ended)
+        else:
+            self._failed_to_start(worker, f"{_fate(ended)} {step}".rstrip())
+
+    def _note_end(self, cell: str, ended: Exit) -> None:
+        self._notes.append(f"a worker ended after {cell}: {_fate(ended)}")
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
+
+    def _release(self, worker: _Worker, again: bool = True) -> None:
+        if lease := worker.lease:
+            worker.lease = None
+            self._shop.rest(worker.number)
+            self._end(lease, again)
+
+    def _end(self, lease: Lease[_Turn], again: bool) -> None:
+        self._scheduler.finish(lease)
+        if again and lease.task.work.left:
+            self._queue(Task(lease.task.work, lease.task.need, urgent=True))
+
+    def _failed_to_start(self, worker: _Worker, cause: str) -> None:
+        self._dismiss(worker)
+        where = "" if worker.card == CPU else f" on {worker.card}"
+        cause = f"a worker could not start{where}: {cause}"
+        self._most[worker.card] = sum(other.card == worker.card for other in self._staff), cause
+        self._note(cause)
+
+    def _abandon(self, card: Card, cause: str) -> None:
+        """No worker starts on this card, so its work goes to the others or is not run."""
+        for lease in [lease for lease in self._unserved if card in lease.cards]:
+            self._unserved.remove(lease)
+            self._end(lease, again=True)
+        for task, _ in self._scheduler.retire(card):
+            self._refuse(task.work.left, cause)
+
+
+def _kinds(device: str) -> tuple[str, ...]:
+    name = device.partition(":")[0]
+    return _KINDS.get(name, (name,))
+
+
+def _fate(ended: Exit) -> str:
+    return describe(ended)[1] or "exit code 0"

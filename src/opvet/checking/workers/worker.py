@@ -1,0 +1,115 @@
+"""The process that runs cells for `opvet check`: a worker or, with -j 0, the command itself."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opvet.checking.workers import heartbeat
+from opvet.checking.workers.request import Batch, Collector, Listing, Request
+from opvet.errors import UsageError
+from opvet.results import Result, Status
+from opvet.run.guest.wire import Wire
+
+
+class Work:
+    """A request's cells. The numeric libraries load here, once a crash can be reported."""
+
+    def __init__(self, request: Request) -> None:
+        from opvet.checking.workers.selection import select_cells
+
+        # A file of checks, or a kernel, may change the folder.
+        request = replace(request, scripts=request.scripts and request.scripts.absolute())
+        self._folder = os.getcwd()
+        cells, notes = select_cells(request)
+        if known := request.unshown:
+            cells = [replace(cell, unshown=known.listed(cell.id)) for cell in cells]
+        self._request, self._cells = request, {cell.id: cell for cell in cells}
+        together: dict[tuple[str, str], list[str]] = {}
+        for cell in cells:
+            # Backends and modes share a dtype's answers, and a user's dtypes share their findings.
+            key = cell.target.name, "" if cell.target.label else cell.dtype.name
+            together.setdefault(key, []).append(cell.id)
+        batches = [
+            Batch(ids, any(self._cells[name].target.options.huge for name in ids))
+            for ids in together.values()
+        ]
+        self.listing = Listing(batches, {cell.device_as_named for cell in cells}, notes)
+
+    def run_here(self, collector: Collector) -> None:
+        from opvet.checking.engine.cell import run_cells
+
+        collector.expect(self.listing)
+        for batch in self.listing.batches:
+            cells = [self._cells[name] for name in batch.ids]
+            for result in run_cells(cells, self._request.scripts, self._request.exhaustive):
+                with chdir(self._folder):
+                    collector.add(result)
+                    collector.checkpoint()
+
+    def serve(self, ids: Sequence[str], done: Mapping[str, Sequence[str]], replies: Wire) -> bool:
+        """Run what is left of a batch. Tell whether this process is fit for another."""
+        from opvet.checking.compare.findings import describe_error
+        from opvet.checking.engine.cell import any_device_is_poisoned, run_cells
+
+        cells = [self._cells[name] for name in ids]
+        results = run_cells(cells, self._request.scripts, self._request.exhaustive, done)
+        for cell in cells[len(done) :]:
+            reproduce = cell.target.reproduce(cell.id, cell.target.options.seed)
+            heartbeat.begin(cell.id, reproduce)
+            try:
+                result, fit = next(results), not any_device_is_poisoned()
+            except UsageError:
+                raise
+            except Exception as error:
+                traceback.print_exc()
+                message = f"the check itself raised {describe_error(error)}\nreproduce: {reproduce}"
+                result = Result(cell.id, Status.ERROR, 0, message, {"reproduce": reproduce})
+                fit = False
+            _send(replies, "result" if fit else "last result", result)
+            if not fit:
+                return False
+        return True
+
+
+def _send(replies: Wire, verb: str, value: Any) -> None:
+    sys.stdout.flush()
+    replies.send(verb, pickle.dumps(value))
+
+
+def main(folder: str) -> None:
+    """Answer the orders of a `link.Link` until it hangs up."""
+    for stream, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(fd := os.open(f"{folder}/{name}", os.O_WRONLY), stream)
+        os.close(fd)
+    orders = Wire(os.open(f"{folder}/orders", os.O_RDONLY))
+    replies = Wire(os.open(f"{folder}/replies", os.O_WRONLY))
+    heartbeat.keep_in(f"{folder}/activity")
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False, chain=True)
+    request, sys.argv = pickle.loads(Path(folder, "request").read_bytes())
+    try:
+        work = Work(request)
+        # Paddle installs a handler of its own, which hangs if the heap is what was damaged.
+        faulthandler.disable()
+        faulthandler.enable(all_threads=False)
+        _send(replies, "ready", work.listing)
+        while (batches := orders.receive()) is not None:
+            if not all(work.serve(ids, done, replies) for ids, done in batches):
+                break
+        else:
+            return
+    except UsageError as error:
+        # Its own class may live beside NumPy, which the command does not load.
+        _send(replies, "mistake", UsageError(error.message, error.hint))
+    except SystemExit as exit:
+        os._exit(exit.code if isinstance(exit.code, int) else int(exit.code is not None))
+    # A framework's clean-up can hang on a broken device.
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""The model of a kernel's inputs: shapes and attributes, and the values that fill them."""

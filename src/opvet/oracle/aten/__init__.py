@@ -1,7 +1,0 @@
-"""References written in PyTorch: traced for the radius, and run with noise for the samples."""
-
-# Importing these fills the table of rules.
-from opvet.oracle.aten import indexing, layers, pointwise, reductions  # noqa: F401
-from opvet.oracle.aten.reference import TorchReference
-
-__all__ = ["TorchReference"]

@@ -1,0 +1,1 @@
+"""The oracle's number, and the arithmetic that it allows a correct kernel."""

@@ -1,0 +1,95 @@
+"""A PyTorch function, on the inputs of one problem, for both error models."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opvet.dtypes import Array, DType, as_dtype
+from opvet.oracle.core.noise import Noise
+from opvet.oracle.evaluation import Program
+from opvet.oracle.frontends.aten.imitation import Imitation, Notes
+from opvet.oracle.frontends.aten.native import OnTheCpu
+from opvet.oracle.frontends.aten.recorder import Guard, results_of, trace
+from opvet.oracle.reference import Reference
+from opvet.oracle.sampled.run import Part, Run, Upstream
+
+
+class TorchReference(Reference):
+    runs_without_rules = True
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        dtypes: Sequence[DType],
+        differentiable: Sequence[int],
+        written: Sequence[int],
+        device: str,
+    ) -> None:
+        super().__init__(differentiable)
+        self._function, self._dtypes, self._written = function, dtypes, written
+        self.in_torch = function
+        self._device, self._notes = device, Notes()
+        self._program: Program | None = None
+        self._has_rules_of_the_user = False
+
+    def program(self, inputs: Sequence[Array], most_products: float) -> Program:
+        if self._program is None:
+            given = map(OnTheCpu().tensor, inputs, self._dtypes)
+            tensors = self._copies(self._tracked([x.to(self._device) for x in given]))
+            self._program = graph = trace(self._function, tensors, self._written, most_products)
+            self._has_rules_of_the_user = graph.has_rules_of_the_user
+        return self._program
+
+    def imitate(self, inputs: Sequence[Array], upstream: Upstream | None, noise: Noise) -> Run:
+        if self._has_rules_of_the_user:
+            # The operator behind such a rule may be the one in question, or have no gradient.
+            return super().imitate(inputs, upstream, noise)
+        return self._run(Imitation(noise, self._notes), inputs, upstream)
+
+    def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
+        return None if self._has_rules_of_the_user else self._run(OnTheCpu(), inputs, upstream)
+
+    def _tracked(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [x.requires_grad_(i in self.differentiable) for i, x in enumerate(tensors)]
+
+    def _copies(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        """Autograd forbids writing to a leaf."""
+        with torch.enable_grad():
+            return [x.clone() if x.requires_grad else x for x in leaves]
+
+    @np.errstate(all="ignore")
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def _run(self, mode: OnTheCpu, inputs: Sequence[Array], upstream: Upstream | None) -> Run:
+        leaves = self._tracked(list(map(mode.tensor, inputs, self._dtypes)))
+        with Guard(mode.varies), mode.running():
+            results = results_of(self._function, self._copies(leaves), self._written)
+        mode.returned(results)
+        declared = [as_dtype(result.dtype) for result in results]
+        tracked = [
+            bool(self.differentiable) and result.requires_grad and dtype.differentiable
+            for result, dtype in zip(results, declared, strict=True)
+        ]
+        found = {Part(False, i): mode.values(result) for i, result in enumerate(results)}
+        run = Run(found, declared, tracked, forward=mode.traits)
+        if upstream is None:
+            return run
+        mode.turn_back(run.backward)
+        parts = zip(results, upstream, declared, tracked, strict=True)
+        roots = [(r, mode.tensor(u, d)) for r, u, d, t in parts if t and u is not None]
+        wanted = [leaves[position] for position in self.differentiable]
+        gradients: Sequence[Tensor] = list(map(torch.zeros_like, wanted))
+        if roots:
+            ends, seeds = zip(*roots, strict=True)
+            try:
+                with mode.running():
+                    gradients = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+            except RuntimeError as error:
+                # A step has no derivative, or the reference overwrote what autograd had saved.
+                gradients, run.backward_error = [leaf * np.nan for leaf in wanted], error
+        for position, gradient in zip(self.differentiable, gradients, strict=True):
+            found[Part(True, position)] = mode.values(gradient)
+        return run

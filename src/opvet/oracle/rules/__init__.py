@@ -1,0 +1,1 @@
+"""The primitives: how each passes on error, and its derivative."""
