@@ -56,7 +56,7 @@ def _summed(
         radius = plus(radius, np.where(mass > 0, count * arithmetic.tiny, 0))
     if some(beyond := mass > arithmetic.working.largest):
         radius = plus(radius, np.where(beyond, np.inf, 0))
-    if arithmetic.stepwise and sweep.backward:
+    if arithmetic.loose and sweep.backward:
         short = np.where(count <= _LONGEST_HALF_SUM, growth(count), 0)
         radius = plus(radius, mass * (short * arithmetic.stored.unit))
         # A short sum may overflow the half type on its way, and a long one when it is stored.
@@ -144,7 +144,7 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
     if not (left.ordinary and right.ordinary):
         doubtful = product(~np.isfinite(left.value), _may_vanish(right))
         doubtful = doubtful | product(_may_vanish(left), ~np.isfinite(right.value))
-        if not arithmetic.literal:
+        if not arithmetic.from_catalogue:
             doubtful = doubtful | product(np.isinf(left.value), np.ones(right.shape, bool))
             doubtful = doubtful | product(np.ones(left.shape, bool), np.isinf(right.value))
         radius = np.where(doubtful, np.inf, radius)
@@ -166,5 +166,5 @@ def _may_vanish(ball: Ball) -> Array:
     """Where a kernel may hold zero or not, so that a product with infinity is open."""
     radius = radius_or_zero(ball.carried, ball)
     return np.asarray(
-        (radius >= np.abs(ball.value)) & ((radius > 0) | (not ball.arithmetic.literal))
+        (radius >= np.abs(ball.value)) & ((radius > 0) | (not ball.arithmetic.from_catalogue))
     )

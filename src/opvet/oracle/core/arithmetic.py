@@ -28,10 +28,10 @@ class Arithmetic:
     """The real type of inputs and results."""
     working: DType
     """The type of the intermediates: float32 for the half types."""
-    stepwise: bool
+    loose: bool
     """Whether every intermediate may also be rounded to `stored`: the loose budget."""
     properties: frozenset[str]
-    literal: bool
+    from_catalogue: bool
     """Whether each step is meant as written. In a user's formula it is not: a kernel may take
     other steps, or select where the formula multiplies by a mask."""
     real: np.dtype[Any]
@@ -46,17 +46,17 @@ class Arithmetic:
     @property
     def held(self) -> DType:
         """The narrowest type that an intermediate may be kept in."""
-        return self.stored if self.stepwise else self.working
+        return self.stored if self.loose else self.working
 
     def narrowed(self, dtype: DType) -> "Arithmetic":
         """The arithmetic that follows a reference's own cast to `dtype`."""
         if dtype.precision >= self.stored.precision:
             return self
-        return _arithmetic(dtype.real, dtype.half, self.properties, self.literal, self.real)
+        return _arithmetic(dtype.real, dtype.half, self.properties, self.from_catalogue, self.real)
 
 
 def arithmetic_for(
-    dtype: DType, properties: Iterable[str] = (), stepwise: bool = False, literal: bool = True
+    dtype: DType, properties: Iterable[str] = (), loose: bool = False, from_catalogue: bool = True
 ) -> Arithmetic:
     if isinstance(dtype, Float8):
         raise UsageError(
@@ -68,25 +68,29 @@ def arithmetic_for(
     # and holds every int64. Where it does not, `own_unit` widens the bounds to match.
     wide = not dtype.inexact or dtype.real is FLOAT64
     real = np.dtype(np.longdouble if wide else np.float64)
-    return _arithmetic(dtype.real if dtype.inexact else FLOAT32, stepwise, names, literal, real)
+    return _arithmetic(dtype.real if dtype.inexact else FLOAT32, loose, names, from_catalogue, real)
 
 
 @functools.cache
 def _arithmetic(
-    stored: DType, stepwise: bool, properties: frozenset[str], literal: bool, real: np.dtype[Any]
+    stored: DType,
+    loose: bool,
+    properties: frozenset[str],
+    from_catalogue: bool,
+    real: np.dtype[Any],
 ) -> Arithmetic:
     working = FLOAT32 if stored.half else stored
-    stepwise = stepwise and stored.half
+    loose = loose and stored.half
     own_unit = float(np.finfo(real).eps) / 2
     return Arithmetic(
         stored=stored,
         working=working,
-        stepwise=stepwise,
+        loose=loose,
         properties=properties,
-        literal=literal,
+        from_catalogue=from_catalogue,
         real=real,
         own_unit=own_unit,
         unit=working.unit + own_unit,
         tiny=working.smallest_normal if FLUSH in properties else working.smallest,
-        coarseness=(stored if stepwise else working).unit,
+        coarseness=(stored if loose else working).unit,
     )

@@ -208,7 +208,7 @@ class Ball:
         `escaped` marks infinities that stand for finite values beyond the oracle's own range.
         """
         arithmetic = self.arithmetic
-        if arithmetic.stepwise:
+        if arithmetic.loose:
             radius = radius + self.rounding(arithmetic.stored)
         if not self.ordinary:
             beyond = np.abs(self.value) + radius > arithmetic.working.largest

@@ -64,7 +64,7 @@ def rounded(
     if noise := SWEEP.get().noise:
         value = within(np.asarray(value), inherited)
         return Ball(noise.rounded(value, arithmetic.held, correctly), arithmetic)
-    if not arithmetic.literal:
+    if not arithmetic.from_catalogue:
         # A kernel may reach this step by a longer way, as a parallel scan does.
         cost, correctly = max(cost, LIBRARY_COST), False
 
@@ -96,7 +96,7 @@ def rounded(
     def carry(out: Ball) -> Radius:
         radius = usual(out) if slack is None else usual(out) + slack()
         escaped = None if out.ordinary else np.isinf(out.value) & ~from_zero_or_infinity()
-        if backward and arithmetic.stepwise:
+        if backward and arithmetic.loose:
             # Frameworks build a gradient from whole operators, each stored in the half type.
             beyond = out.size > arithmetic.stored.largest
             escaped = beyond if escaped is None else escaped | beyond

@@ -64,7 +64,8 @@ def discrete(function: Callable[..., Any], *operands: Ball) -> Ball:
 def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
     arithmetic = coarsest((x, y))
     regrouping = max(
-        arithmetic.coarseness, 0 if arithmetic.literal else LIBRARY_COST * arithmetic.unit / 2
+        arithmetic.coarseness,
+        0 if arithmetic.from_catalogue else LIBRARY_COST * arithmetic.unit / 2,
     )
     return rounded(
         value,
@@ -81,7 +82,7 @@ def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
 @primitive("add", integers=True)
 def add(x: Ball, y: Ball) -> Ball:
     out = _sum_of_two(x.value + y.value, x, y)
-    if not (x.arithmetic.literal or out.complex or (x.ordinary and y.ordinary)):
+    if not (x.arithmetic.from_catalogue or out.complex or (x.ordinary and y.ordinary)):
         # A kernel may select where the formula adds a mask, and so never see the NaN behind it.
         out = undecided_where(np.isnan(out.value) & (np.fmin(x.value, y.value) <= _MASK), out)
     return out.depends((x, lambda g, _: g), (y, lambda g, _: g))
@@ -103,7 +104,7 @@ def multiply(x: Ball, y: Ball) -> Ball:
             inherited = plus(inherited, y.carried * reach)
     else:
         inherited = spread(np.multiply, (x, y), value)
-        if not x.arithmetic.literal:
+        if not x.arithmetic.from_catalogue:
             masked = ((x.value == 0) | (y.value == 0)) & np.isnan(value)
             inherited = plus(inherited, np.where(masked, np.inf, 0))
 
@@ -112,7 +113,7 @@ def multiply(x: Ball, y: Ball) -> Ball:
             return gradient * conjugate(other)
 
         # Autograd makes NaN of a masked -inf times its zero gradient, and so may a kernel.
-        return chain(pull) if other.ordinary or x.arithmetic.literal else pull
+        return chain(pull) if other.ordinary or x.arithmetic.from_catalogue else pull
 
     out = rounded(value, (x, y), inherited, BASIC_COST, correctly=True)
     return out.depends((x, times(y)), (y, times(x)))
@@ -132,7 +133,7 @@ def divide(x: Ball, y: Ball) -> Ball:
         inherited = spread(np.divide, (x, y), value)
         if y.carried is not None:
             inherited = plus(inherited, np.where(y.carried > np.abs(y.value), np.inf, 0))
-    if x.arithmetic.stepwise and SWEEP.get().backward and not y.tracked:
+    if x.arithmetic.loose and SWEEP.get().backward and not y.tracked:
         # A mean's gradient may be multiplied by 1 / n, held in the half type.
         inherited = plus(inherited, Ball(value, x.arithmetic).rounding(x.arithmetic.stored))
     return rounded(value, (x, y), inherited, DIVISION_COST).depends(

@@ -62,7 +62,7 @@ def library(
             return chain(lambda gradient, out: gradient * conjugate(slope(*operands, out)))
 
         arithmetic = coarsest(operands)
-        if arithmetic.stepwise and name in _COMPOSED:
+        if arithmetic.loose and name in _COMPOSED:
             steps = magnitude(value) * arithmetic.coarseness + arithmetic.stored.smallest / 4
             inherited = plus(inherited, np.where(np.isfinite(steps), steps * LIBRARY_COST, 0))
         out = rounded(value, operands, inherited, cost)
@@ -137,7 +137,7 @@ def _logarithm_error(a: Ball, b: Ball, value: Array) -> Radius:
     logarithm = np.where(np.isfinite(value), np.abs(value - np.maximum(a.value, b.value)), 0)
     sweep = SWEEP.get()
     # Merging two computed logarithms is a sum. With a constant, it is a softplus.
-    if a.shape == b.shape and not a.arithmetic.literal:
+    if a.shape == b.shape and not a.arithmetic.from_catalogue:
         sweep.traits.sums = True
         logarithm = logarithm + bool(sweep.noise) / 2
     return logarithm * (LIBRARY_COST * max(a.arithmetic.unit, a.arithmetic.coarseness))

@@ -110,7 +110,7 @@ def _remainder(function: np.ufunc, rounder: str) -> None:
 
         def by_divisor(gradient: Ball, _: Ball) -> Ball:
             out = -gradient * call(rounder, x / y)
-            if function is np.fmod or not out.arithmetic.stepwise:
+            if function is np.fmod or not out.arithmetic.loose:
                 return out
             # This may be fmod's gradient plus a correction, each stored in the half type.
             return widened(out, out.rounding(out.arithmetic.stored))

@@ -198,7 +198,7 @@ class SampledTest:
         return terms / max(0 if self.leeway.extreme else square(given), given.size)
 
     def _shift(self, known: Array) -> Array | None:
-        if not (self.imitations.arithmetic.stepwise and self._traits.constants):
+        if not (self.imitations.arithmetic.loose and self._traits.constants):
             return None
         shift = self.imitations.rounded_constants.tensors[self.part]
         return np.where(known & np.isfinite(shift), shift, 0)

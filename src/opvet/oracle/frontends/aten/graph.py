@@ -72,7 +72,7 @@ def _stored(result: Any, place: Place, arithmetic: Arithmetic, computed: bool) -
     narrower = computed and dtype.precision < ball.arithmetic.stored.precision
     if ball.discrete or narrower or ball.complex != (dtype.kind == "c"):
         return cast(ball, dtype)
-    return _within_range(ball, dtype) if ball.arithmetic.stepwise and dtype.half else ball
+    return _within_range(ball, dtype) if ball.arithmetic.loose and dtype.half else ball
 
 
 def _within_range(ball: Ball, dtype: DType) -> Ball:

@@ -258,13 +258,13 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         if declared.precision < FLOAT32.precision:
             # The inputs' own half type need not be kept to, unless the reference casts to it.
             meant = declared is not arithmetic.stored or (step and step.profile.name == "_to_copy")
-            return declared if meant or arithmetic.stepwise else FLOAT32
+            return declared if meant or arithmetic.loose else FLOAT32
         # Whatever the reference has widened them to, matrix units take the half type, and a
         # backward pass starts from results that were saved in it.
         halved = (
             step and step.varies and (step.profile.kind is Kind.PRODUCT or self._noise.backward)
         )
-        if halved and arithmetic.stepwise:
+        if halved and arithmetic.loose:
             return arithmetic.stored
         return self._working(dtype)
 
