@@ -168,7 +168,7 @@ def check(
         exhaustive=bool(settings.baselines),
         defaults=[name for name in SELECTORS if not flags[name]],
         claims=claims,
-        unshown=None if show_known or scripts or output.terminal.verbose else baseline,
+        skip_shrinking=None if show_known or scripts or output.terminal.verbose else baseline,
     )
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)

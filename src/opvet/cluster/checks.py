@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from opvet import files
-from opvet.checking.workers.channel import Event, Links
-from opvet.checking.workers.dispatcher import Crew
+from opvet.checking.workers.channel import Event, LocalWorkers
+from opvet.checking.workers.dispatcher import CheckDispatcher
 from opvet.checking.workers.request import Collector, Request
 from opvet.cluster.counters import Gatherer
 from opvet.cluster.fleet import Fleet
@@ -23,7 +23,7 @@ def run_checks(
     if jobs == 0:
         raise UsageError("-j 0 runs the cells in this process, and --cluster in others")
     fleet = Fleet(address, Config.find(), (), partial(_Desk, request))
-    Crew(request, collector, jobs, timeout, ClusterShop(fleet, request)).run()
+    CheckDispatcher(request, collector, jobs, timeout, ClusterShop(fleet, request)).run()
 
 
 class ClusterShop:
@@ -79,7 +79,7 @@ class _Desk:
     def __init__(
         self, request: Request, machine: Machine, gatherer: Gatherer, folder: Path
     ) -> None:
-        links = self._links = Links(request, gatherer.adapt)
+        links = self._links = LocalWorkers(request, gatherer.adapt)
         self._gatherer, self.notes = gatherer, links.notes
         self.start, self.order, self.rest = links.start, links.order, links.rest
         self.dismiss, self.wake, self.close = links.dismiss, links.wake, links.close

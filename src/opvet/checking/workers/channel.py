@@ -61,7 +61,7 @@ class Workshop(Protocol):
     def close(self) -> None: ...
 
 
-class Links:
+class LocalWorkers:
     """This machine's workers. An order for one that has ended is dropped."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Links:
         """`adapt` may change each launch."""
         self.notes: list[str] = []
         self._request, self._adapt = request, adapt
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, WorkerChannel] = {}
         self._pool: Pool[int]
 
     def open(self) -> None:
@@ -89,7 +89,7 @@ class Links:
         return [Host("", machine, len(os.sched_getaffinity(0)))]
 
     def start(self, number: int, host: str, masks: Changes, timeout: float, first: bool) -> None:
-        link = self._links[number] = Link(self._request, timeout, first)
+        link = self._links[number] = WorkerChannel(self._request, timeout, first)
         self._pool.watch(link.inputs)
         launch = link.launch(masks)
         if self._adapt:
@@ -134,7 +134,7 @@ class Links:
             self._links.popitem()[1].close()
 
 
-class Link:
+class WorkerChannel:
     def __init__(self, request: Request, timeout: float, first: bool) -> None:
         self.ready = self.busy = self.dismissed = False
         self._timeout, self._first = timeout, first
@@ -150,7 +150,7 @@ class Link:
         self._activity = os.open(folder / "activity", os.O_RDONLY)
         self._orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
         self._streams = {pipe(name): name for name in ("stdout", "stderr")}
-        self._unshown = dict.fromkeys(self._streams, b"")
+        self._partial_lines = dict.fromkeys(self._streams, b"")
         self._state: object = None
         self.inputs = [self._replies.fd, *self._streams]
 
@@ -200,12 +200,12 @@ class Link:
     def _output(self, whole: bool) -> list[tuple[str, Any]]:
         output = []
         for fd, stream in self._streams.items():
-            text = self._unshown[fd]
+            text = self._partial_lines[fd]
             with suppress(BlockingIOError):
                 text += os.read(fd, _PIPE)
             # Whole lines, so that workers do not cut into each other's.
             end = len(text) if whole or len(text) > _PIPE else text.rfind(b"\n") + 1
-            self._unshown[fd] = text[end:]
+            self._partial_lines[fd] = text[end:]
             if end and (self.ready or self._first):
                 output.append(("output", (stream, text[:end].removesuffix(b"\n") + b"\n")))
         return output

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from opvet.checking.workers.channel import Links, Workshop
+from opvet.checking.workers.channel import LocalWorkers, Workshop
 from opvet.checking.workers.heartbeat import Activity
-from opvet.checking.workers.request import Batch, Collector, Listing, Request, kinds_of
+from opvet.checking.workers.request import Batch, CellListing, Collector, Request, kinds_of
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
 from opvet.redaction import Secrets
@@ -25,7 +25,7 @@ from opvet.run.scheduler import Lease, Scheduler, Task
 from opvet.run.site import MOST_LOSSES, Turnover
 
 TIMEOUT = 300.0
-_PATIENCE = 0.3
+_SECOND_WORKER_DELAY = 0.3
 """A run this short is over before a second worker could load."""
 _PER_CARD = 4
 """References keep a worker on the CPU most of the time, but each takes memory on its card."""
@@ -41,7 +41,7 @@ _KINDS = {
 
 
 @dataclass
-class _Turn:
+class _BatchProgress:
     batch: Batch
     done: dict[str, list[str]] = field(default_factory=dict)
     """The cells that have a result, with the kinds of failure in each."""
@@ -58,16 +58,16 @@ class _Worker:
     number: int
     card: Card
     """The CPU for a worker with no mask."""
-    lease: Lease[_Turn] | None = None
+    lease: Lease[_BatchProgress] | None = None
     since: float = 0.0
     """When its current cell began."""
-    proven: bool = False
+    has_result: bool = False
     """Whether it has given a result."""
     ready: bool = False
     dismissed: bool = False
 
 
-class Crew:
+class CheckDispatcher:
     def __init__(
         self,
         request: Request,
@@ -80,27 +80,27 @@ class Crew:
         self._request, self._collector = request, collector
         self._jobs, self._timeout = jobs, timeout
         self._notes = collector.report.notes
-        self._shop = shop or Links(request)
+        self._shop = shop or LocalWorkers(request)
         self._accelerators: set[str] = set()
         """The devices other than the CPU, as the user named them."""
         self._hosts: dict[str, Host] = {}
         """Those in use, each with only the cards that get workers."""
-        self._choosy = False
+        self._require_devices = False
         """Whether a host must have the accelerators."""
-        self._scheduler = Scheduler[_Turn]([], {})
+        self._scheduler = Scheduler[_BatchProgress]([], {})
         self._workers: dict[int, _Worker] = {}
         self._numbers = itertools.count(1)
-        self._unserved: list[Lease[_Turn]] = []
+        self._unserved: list[Lease[_BatchProgress]] = []
         self._ids: set[str] | None = None
         self._listed_at = 0.0
-        self._most: dict[Card, tuple[int, str]] = {}
+        self._worker_limits: dict[Card, tuple[int, str]] = {}
         """Where a worker failed to start, how many were left there, and the cause."""
-        self._mistakes: dict[str | None, UsageError] = {}
+        self._usage_errors: dict[str | None, UsageError] = {}
         self._interrupted = False
         self._secrets = Secrets()
 
     @property
-    def _staff(self) -> list[_Worker]:
+    def _active(self) -> list[_Worker]:
         return [worker for worker in self._workers.values() if not worker.dismissed]
 
     def run(self) -> None:
@@ -121,11 +121,11 @@ class Crew:
         while (self._ids is None or self._collector.awaited) and not self._interrupted:
             self._listen()
             # Of several mistakes, the first in the listing is told, whichever was met first.
-            if mistake := self._mistakes.get(self._collector.awaited):
-                raise mistake
+            if error := self._usage_errors.get(self._collector.awaited):
+                raise error
             self._dispatch()
             self._collector.checkpoint()
-        for worker in self._staff:
+        for worker in self._active:
             self._dismiss(worker)
         while self._workers and not self._interrupted:
             self._listen()
@@ -134,9 +134,9 @@ class Crew:
         self._accelerators = {name for name in devices if name.partition(":")[0] != "cpu"}
         hosts = self._shop.hosts(with_cards=self._to_spread() is not None)
         # If none is seen to have the devices, the framework has the last word.
-        self._choosy = any(map(self._has_devices, hosts))
+        self._require_devices = any(map(self._has_devices, hosts))
         self._hosts.clear()
-        self._take_on(hosts)
+        self._add_hosts(hosts)
 
     def _to_spread(self) -> str | None:
         """Name the one accelerator, if it has no index, as a mask would change an index."""
@@ -147,10 +147,10 @@ class Crew:
         kinds = {card.kind for card in host.accelerators}
         return all(kinds.intersection(_kinds(name)) for name in self._accelerators)
 
-    def _take_on(self, hosts: Iterable[Host]) -> list[Host]:
+    def _add_hosts(self, hosts: Iterable[Host]) -> list[Host]:
         taken = []
         for host in sorted(hosts, key=lambda host: -len(host.accelerators)):
-            if self._choosy and not self._has_devices(host):
+            if self._require_devices and not self._has_devices(host):
                 continue
             name, found = self._to_spread(), host.machine
             kinds = _kinds(name) if name else ()
@@ -174,23 +174,23 @@ class Crew:
         jobs = max(host.cores, cards)
         return self._jobs or (min(jobs, _PER_CARD * cards) if self._accelerators else jobs)
 
-    def _plan(self, listing: Listing) -> None:
+    def _plan(self, listing: CellListing) -> None:
         self._ids, self._listed_at = set(listing.ids), time.monotonic()
         self._collector.expect(listing)
         if not self._request.devices:
             self._choose_hosts(listing.devices)
         hosts = self._hosts.values()
         cards = [card for host in hosts for card in host.machine.cards]
-        for worker in self._staff:
+        for worker in self._active:
             if worker.card not in cards:
                 self._dismiss(worker)
         jobs = {host.name: self._jobs_on(host) for host in hosts}
         slots = max((-(-jobs[h.name] // len(h.machine.cards)) for h in hosts), default=1)
         self._scheduler = Scheduler(cards, jobs, slots)
         for batch in listing.batches:
-            self._queue(Task(_Turn(batch), Need(exclusive=batch.huge)))
+            self._queue(Task(_BatchProgress(batch), Need(exclusive=batch.huge)))
 
-    def _queue(self, task: Task[_Turn]) -> None:
+    def _queue(self, task: Task[_BatchProgress]) -> None:
         if unmet := self._scheduler.add(task):
             self._refuse(task.work.left, f"a worker was lost, and it {unmet.reason}")
 
@@ -203,11 +203,13 @@ class Crew:
         """Go on with each batch of a lost host from its first cell that has no result."""
         lost = turnover.lost
         self._hosts = {name: host for name, host in self._hosts.items() if name not in lost}
-        self._most = {card: most for card, most in self._most.items() if card.host not in lost}
+        self._worker_limits = {
+            card: most for card, most in self._worker_limits.items() if card.host not in lost
+        }
         served = {worker.lease for worker in self._workers.values()}
         self._workers = {n: w for n, w in self._workers.items() if w.card.host not in lost}
         self._unserved = [lease for lease in self._unserved if lease.host not in lost]
-        joined = self._take_on(turnover.joined)
+        joined = self._add_hosts(turnover.joined)
         if self._ids is None:
             if not self._workers:
                 self._start_first()
@@ -216,32 +218,32 @@ class Crew:
         jobs = {host.name: self._jobs_on(host) for host in joined}
         leases, waiting = self._scheduler.change_hosts(lost, cards, jobs)
         for lease in leases:
-            turn = lease.task.work
-            turn.losses += lease in served
-            if turn.losses == MOST_LOSSES:
-                self._refuse(turn.left[:1], f"{MOST_LOSSES} workers were lost while it ran")
-                turn.done[turn.left[0]], turn.losses = [], 0
-            if turn.left:
-                self._queue(Task(turn, lease.task.need, urgent=True))
+            progress = lease.task.work
+            progress.losses += lease in served
+            if progress.losses == MOST_LOSSES:
+                self._refuse(progress.left[:1], f"{MOST_LOSSES} workers were lost while it ran")
+                progress.done[progress.left[0]], progress.losses = [], 0
+            if progress.left:
+                self._queue(Task(progress, lease.task.need, urgent=True))
         for task in waiting:
             self._queue(task)
 
     def _dispatch(self) -> None:
         """Give each lease to the first worker on its card that is free, and start what lacks."""
-        now, staff = time.monotonic(), self._staff
+        now, active = time.monotonic(), self._active
         self._unserved += self._scheduler.start(now)
-        for worker in staff:
+        for worker in active:
             lease = next((each for each in self._unserved if worker.card in each.cards), None)
             if lease and worker.ready and not worker.lease:
                 self._unserved.remove(lease)
                 worker.lease, worker.since = lease, now
                 self._shop.order(worker.number, lease.task.work.batch.ids, lease.task.work.done)
-        present = Counter(worker.card for worker in staff)
+        present = Counter(worker.card for worker in active)
         for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
-            most, cause = self._most.get(card, (wanted, ""))
+            most, cause = self._worker_limits.get(card, (wanted, ""))
             if not most:
                 self._abandon(card, cause)
-            elif not staff or now > self._listed_at + _PATIENCE:
+            elif not active or now > self._listed_at + _SECOND_WORKER_DELAY:
                 for _ in range(min(wanted, most) - present[card]):
                     self._start(card)
 
@@ -262,9 +264,9 @@ class Crew:
                 relay(value[1], getattr(sys, value[0]), self._secrets)
             elif verb == "ready":
                 worker.ready = True
-                self._welcome(worker, value)
+                self._take_listing(worker, value)
             elif verb == "mistake":
-                self._take_mistake(worker, value)
+                self._take_usage_error(worker, value)
             elif verb == "ended":
                 self._take_end(worker, *value)
                 del self._workers[number]
@@ -273,7 +275,7 @@ class Crew:
         if turnover := self._shop.turnover():
             self._change_hosts(turnover)
 
-    def _welcome(self, worker: _Worker, listing: Listing) -> None:
+    def _take_listing(self, worker: _Worker, listing: CellListing) -> None:
         if self._ids is None:
             self._plan(listing)
         elif set(listing.ids) != self._ids:
@@ -281,33 +283,33 @@ class Crew:
 
     def _take_result(self, worker: _Worker, result: Result, last: bool) -> None:
         assert worker.lease
-        turn = worker.lease.task.work
-        turn.done[result.id], turn.losses = kinds_of(result), 0
-        worker.proven, worker.since = True, time.monotonic()
+        progress = worker.lease.task.work
+        progress.done[result.id], progress.losses = kinds_of(result), 0
+        worker.has_result, worker.since = True, time.monotonic()
         if worker.card.kind != "cpu":
             result.details["cards"] = [worker.card.id]
         if worker.card.host:
             result.details["worker"] = worker.card.host
         if last:
             self._dismiss(worker)
-        if last or not turn.left:
+        if last or not progress.left:
             self._release(worker)
         self._collector.add(result)
 
-    def _take_mistake(self, worker: _Worker, mistake: UsageError) -> None:
+    def _take_usage_error(self, worker: _Worker, error: UsageError) -> None:
         if self._ids is None:
-            raise mistake
+            raise error
         if worker.lease:
-            self._mistakes[worker.lease.task.work.left[0]] = mistake
+            self._usage_errors[worker.lease.task.work.left[0]] = error
             self._dismiss(worker)
             self._release(worker, again=False)
         else:
-            self._failed_to_start(worker, mistake.message)
+            self._failed_to_start(worker, error.message)
 
     def _take_end(self, worker: _Worker, ended: Exit, last: Activity) -> None:
         cell, reproduce, step, findings = last
         if worker.dismissed:
-            if ended.code and ended.timed_out is None and worker.proven:
+            if ended.code and ended.timed_out is None and worker.has_result:
                 self._note_end(cell, ended)
             return
         if self._ids is None:
@@ -326,7 +328,7 @@ class Crew:
             return
         self._dismiss(worker)
         self._release(worker)
-        if worker.proven:
+        if worker.has_result:
             self._note_end(cell, ended)
         else:
             self._failed_to_start(worker, f"{_fate(ended)} {step}".rstrip())
@@ -344,7 +346,7 @@ class Crew:
             self._shop.rest(worker.number)
             self._end(lease, again)
 
-    def _end(self, lease: Lease[_Turn], again: bool) -> None:
+    def _end(self, lease: Lease[_BatchProgress], again: bool) -> None:
         self._scheduler.finish(lease)
         if again and lease.task.work.left:
             self._queue(Task(lease.task.work, lease.task.need, urgent=True))
@@ -353,7 +355,10 @@ class Crew:
         self._dismiss(worker)
         where = "" if worker.card == CPU else f" on {worker.card}"
         cause = f"a worker could not start{where}: {cause}"
-        self._most[worker.card] = sum(other.card == worker.card for other in self._staff), cause
+        self._worker_limits[worker.card] = (
+            sum(other.card == worker.card for other in self._active),
+            cause,
+        )
         self._note(cause)
 
     def _abandon(self, card: Card, cause: str) -> None:
@@ -370,5 +375,5 @@ def _kinds(device: str) -> tuple[str, ...]:
     return _KINDS.get(name, (name,))
 
 
-def _fate(ended: Exit) -> str:
+def _describe_end(ended: Exit) -> str:
     return describe(ended)[1] or "exit code 0"

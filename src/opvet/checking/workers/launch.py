@@ -14,18 +14,18 @@ def run_locally(
 ) -> None:
     """Use workers where there can be any, and otherwise this process."""
     if jobs != 0 and sys.platform == "linux":
-        from opvet.checking.workers.dispatcher import Crew
+        from opvet.checking.workers.dispatcher import CheckDispatcher
 
-        Crew(request, collector, jobs, timeout).run()
+        CheckDispatcher(request, collector, jobs, timeout).run()
         return
-    from opvet.checking.workers.worker import Work
+    from opvet.checking.workers.worker import CellWorker
 
     if timeout:
         collector.report.notes.append("--timeout has no effect without workers")
     try:
         # What the user's code does to the folder must not move the reports.
         with relayed(), chdir(os.getcwd()):
-            Work(request).run_here(collector)
+            CellWorker(request).run_here(collector)
     except KeyboardInterrupt:
         collector.interrupt()
     except SystemExit as error:

@@ -61,7 +61,7 @@ class Request:
     claims: Claims | None = None
     promised: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By operator, dtypes to try though it has no form in them."""
-    unshown: Baseline | None = None
+    skip_shrinking: Baseline | None = None
     """Known failures whose inputs nobody will read."""
 
 
@@ -72,7 +72,7 @@ class Batch(NamedTuple):
     huge: bool
 
 
-class Listing(NamedTuple):
+class CellListing(NamedTuple):
     batches: list[Batch]
     devices: set[str]
     """As the user named them."""
@@ -109,7 +109,7 @@ class Collector:
         """The first cell that has no result."""
         return self._ids[self._shown] if self._shown < len(self._ids) else None
 
-    def expect(self, listing: Listing) -> None:
+    def expect(self, listing: CellListing) -> None:
         self._ids = listing.ids
         self._positions = {name: position for position, name in enumerate(self._ids)}
         self.report.notes += listing.notes

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from opvet.checking.workers import heartbeat
-from opvet.checking.workers.request import Batch, Collector, Listing, Request
+from opvet.checking.workers.request import Batch, CellListing, Collector, Request
 from opvet.errors import UsageError
 from opvet.results import Result, Status
 from opvet.run.guest.wire import Wire
 
 
-class Work:
+class CellWorker:
     """A request's cells. The numeric libraries load here, once a crash can be reported."""
 
     def __init__(self, request: Request) -> None:
@@ -29,7 +29,7 @@ class Work:
         request = replace(request, scripts=request.scripts and request.scripts.absolute())
         self._folder = os.getcwd()
         cells, notes = select_cells(request)
-        if known := request.unshown:
+        if known := request.skip_shrinking:
             cells = [replace(cell, unshown=known.listed(cell.id)) for cell in cells]
         self._request, self._cells = request, {cell.id: cell for cell in cells}
         together: dict[tuple[str, str], list[str]] = {}
@@ -41,7 +41,7 @@ class Work:
             Batch(ids, any(self._cells[name].target.options.huge for name in ids))
             for ids in together.values()
         ]
-        self.listing = Listing(batches, {cell.device_as_named for cell in cells}, notes)
+        self.listing = CellListing(batches, {cell.device_as_named for cell in cells}, notes)
 
     def run_here(self, collector: Collector) -> None:
         from opvet.checking.engine.cell import run_cells
@@ -96,7 +96,7 @@ def main(folder: str) -> None:
     faulthandler.register(signal.SIGUSR1, all_threads=False, chain=True)
     request, sys.argv = pickle.loads(Path(folder, "request").read_bytes())
     try:
-        work = Work(request)
+        work = CellWorker(request)
         # Paddle installs a handler of its own, which hangs if the heap is what was damaged.
         faulthandler.disable()
         faulthandler.enable(all_threads=False)
