@@ -313,13 +313,13 @@ class CheckDispatcher:
                 self._note_end(cell, ended)
             return
         if self._ids is None:
-            raise UsageError(f"the worker ended {step or 'while starting'}: {_fate(ended)}")
+            raise UsageError(f"the worker ended {step or 'while starting'}: {_describe_end(ended)}")
         if worker.lease and cell == worker.lease.task.work.left[0]:
             status = Status.CRASH if ended.timed_out is None else Status.TIMEOUT
             if self._timeout and status is Status.TIMEOUT:
                 reproduce += f" --timeout {self._timeout:g}"
             earlier = "".join(f"\nbefore that, {kind}: {summary}" for kind, summary in findings)
-            message = f"{_fate(ended)} {step}{earlier}\nreproduce: {reproduce}"
+            message = f"{_describe_end(ended)} {step}{earlier}\nreproduce: {reproduce}"
             details: dict[str, object] = {"case": step, "reproduce": reproduce}
             if findings:
                 details["findings"] = [{"kind": kind, "summary": text} for kind, text in findings]
@@ -331,10 +331,10 @@ class CheckDispatcher:
         if worker.has_result:
             self._note_end(cell, ended)
         else:
-            self._failed_to_start(worker, f"{_fate(ended)} {step}".rstrip())
+            self._failed_to_start(worker, f"{_describe_end(ended)} {step}".rstrip())
 
     def _note_end(self, cell: str, ended: Exit) -> None:
-        self._notes.append(f"a worker ended after {cell}: {_fate(ended)}")
+        self._notes.append(f"a worker ended after {cell}: {_describe_end(ended)}")
 
     def _note(self, note: str) -> None:
         if note not in self._notes:
