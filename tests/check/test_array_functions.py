@@ -10,7 +10,7 @@ from opvet.dtypes import FLOAT32
 from opvet.ops import CATALOGUE
 
 # The references of plain ufuncs are made in ops/operator.py.
-FAMILIES = "operator elementary manipulation searching special statistics"
+FAMILIES = "operator unary manipulation searching special reductions"
 NAMES = [
     name
     for name, operator in CATALOGUE.items()

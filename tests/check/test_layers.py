@@ -13,17 +13,16 @@ from opvet.checking.cases.planner import make_problem
 from opvet.dtypes import FLOAT64
 from opvet.ops import CATALOGUE
 
-FAMILIES = (
-    "activations attention channels contractions convolutions interpolation lookup losses pooling"
-)
+FAMILIES = "activations attention convolutions indexing linear losses normalisation resampling"
 LAYERS = [
     name
     for name, operator in CATALOGUE.items()
     if getattr(operator.reference, "func", operator.reference).__module__.split(".")[-1]
     in FAMILIES.split()
+    and not operator.chance
 ]
 # docs/defects.md has these.
-DEFECTIVE = {"hardswish", "attention", "batch_norm", "batch_norm_inference", "nll_loss"}
+DEFECTIVE = {"gelu", "hardswish", "attention", "batch_norm", "batch_norm_inference", "nll_loss"}
 
 
 @pytest.mark.parametrize("name", LAYERS)

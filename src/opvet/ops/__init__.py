@@ -1,4 +1,4 @@
-"""The catalogue of operators, filed by family."""
+"""The catalogue of operators, filed by family. Each backend's kernels have the same files."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Activation functions, and dropout."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,13 +9,39 @@ import numpy as np
 from opvet.dtypes import DType
 from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
-from opvet.ops.operator import operator
-from opvet.ops.unary import pointwise, sigmoid, softplus
-from opvet.oracle.conventions import slope_cancels, special, unspecified
+from opvet.ops.operator import INEXACT, ORDERED, operator
+from opvet.ops.unary import SHAPES, pointwise
+from opvet.oracle.conventions import optional, slope_cancels, special, unspecified
 
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
 _HARD_VALUES = "sweep, large, wide, tiny, landmarks"
+
+
+@operator(pointwise, INEXACT)
+def sigmoid(x: Any) -> Any:
+    return special("expit", x)
+
+
+@operator(pointwise)
+def softplus(x: Any) -> Any:
+    # Frameworks document a threshold of 20, above which they return x itself.
+    return np.where(x > 20, x + optional(np.log1p(np.exp(-x))), np.logaddexp(x, 0))
+
+
+@operator(pointwise, ORDERED)
+def relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+@operator(pointwise)
+def gelu(x: Any) -> Any:
+    return x * special("ndtr", x)
+
+
+@operator(pointwise)
+def silu(x: Any) -> Any:
+    return x * sigmoid(x)
 
 
 def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
@@ -167,3 +193,23 @@ def halves(dtype: DType) -> Samples:
 def glu(x: Any, *, axis: int = -1) -> Any:
     values, gates = np.split(x, 2, axis)
     return values * sigmoid(gates)
+
+
+def chances(dtype: DType) -> Samples:
+    # No input is zero, so that the result shows the mask.
+    def form(shape: Shape, p: float, pattern: str = "nonzero") -> Form:
+        return aligned(shape, p=p).using(Recipe(pattern))
+
+    return Samples(
+        recipes=each("nonzero", "varied"),
+        typical=[aligned((9, 37), p=0.3), aligned((2, 3, 5, 7), p=0.5)],
+        edges=[*(form(shape, 0.25) for shape in SHAPES), form((70,), 0.0), form((70,), 1.0)],
+        long=[form((16, 1024), 0.1), form((4, LONG), 0.8)],
+        vast=[form((2, VAST), 0.5)],
+    )
+
+
+@operator(chances, chance=lambda p: 1 - p)
+def dropout(x: Any, *, p: float, keep: Any) -> Any:
+    scale = 1 / (1 - np.full_like(x, p, shape=())) if p < 1 else 0
+    return np.where(keep, x * scale, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from opvet.dtypes import Array, DType
 from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
-from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
+from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 
 _EQUAL: list[Shape] = [(), (1,), (0,), (64,), (257,)]
 _UNEQUAL: list[tuple[Shape, Shape]] = [
@@ -119,3 +119,11 @@ def several(dtype: DType) -> Samples:
 @operator(several, NUMBERS)
 def add_n(*xs: Any) -> Any:
     return np.sum(np.stack(xs), 0).astype(xs[0].dtype)
+
+
+ufuncs("atan2 hypot copysign", broadcasting, REAL, signed_zeros=True)
+ufuncs("logaddexp", broadcasting, REAL)
+ufuncs("nextafter", broadcasting, REAL, signed_zeros=True, differentiable=False)
+ufuncs("heaviside", broadcasting, REAL, differentiable=False)
+ufuncs("minimum fmax fmin", broadcasting, ORDERED + "b")
+ufuncs("fmod", broadcasting, ORDERED, signed_zeros=True, repair=divisible)

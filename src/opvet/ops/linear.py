@@ -1,6 +1,8 @@
-"""Matrix products and convolution."""
+"""Matrix products, Einstein summation and the dense layer."""
 
 from typing import Any
+
+import numpy as np
 
 from opvet.dtypes import DType
 from opvet.inputs.recipes import (
@@ -15,9 +17,6 @@ from opvet.inputs.recipes import (
 )
 from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import INEXACT, NUMBERS, operator
-from opvet.oracle.windows import convolve
-
-Pair = tuple[int, int]
 
 PRODUCTS = [
     *each("normal", "varied", "whole", "offset, small, huge"),
@@ -74,79 +73,57 @@ def matmul(x: Any, y: Any) -> Any:
     return x @ y
 
 
-def convolution(
-    image: Shape,
-    filters: int,
-    window: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    groups: int = 1,
-) -> Form:
-    channel, filter_ = ("c", "k") if groups == 1 else ("_", "_")
-    weight = (filters, image[1] // groups, *window)
-    return Form(
-        (named(image, f"batch {channel} h w"), named(weight, f"{filter_} {channel} _ _")),
-        {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups},
-    )
+_EQUATIONS = (
+    "i,i-> i,j->ij ij,j->i ij,kj->ki ij,ij->ij ij,ji-> ij,kl->il ii,ij->j iij,jk->ik ij,jk kj,ji"
+    " ijk,jkl->li bhid,bhjd->bhij ...ij,...jk->...ik i...,i...->..."
+)
 
 
-# Filters, window and groups for four channels: dense, grouped, depthwise, multiplied and 1x1.
-_PATHS = [(3, (3, 3), 1), (4, (3, 3), 2), (4, (3, 3), 4), (8, (2, 2), 4), (4, (1, 1), 2)]
+def equations(dtype: DType) -> Samples:
+    def form(equation: str, **given: int) -> Form:
+        sizes = {"b": 2, "h": 3, "i": 3, "j": 4, "k": 5, "l": 2, "d": 4} | given
+        terms = equation.partition("->")[0].replace("...", "bh").split(",")
+        slots = (named(tuple(sizes[a] for a in term), " ".join(term)) for term in terms)
+        return Form(tuple(slots), {"equation": equation})
 
-
-def images(dtype: DType) -> Samples:
-    image = (2, 4, 7, 8)
     return Samples(
         recipes=PRODUCTS,
-        typical=[
-            convolution((2, 3, 6, 7), 4, (3, 2), padding=(1, 1)),
-            convolution((2, 4, 5, 6), 6, (2, 3), stride=(2, 1), groups=2),
-        ],
+        typical=[form("bij,bkj->bik", j=19), form("ibj,jkb->kbi")],
         edges=[
-            *(convolution(image, 2, (2, 3), stride=pair) for pair in ((1, 2), (3, 1), (2, 2))),
-            *(convolution(image, 2, (2, 3), padding=pair) for pair in ((0, 1), (2, 0), (3, 4))),
-            *(convolution(image, 2, (2, 3), dilation=pair) for pair in ((1, 2), (3, 1), (2, 2))),
-            # Each special path, with every attribute in use at once.
-            *(
-                convolution(image, filters, window, (2, 3), (1, 2), (2, 1), groups)
-                for filters, window, groups in _PATHS
-            ),
-            convolution(image, 4, (3, 3), padding=(1, 1), groups=4),
-            convolution(image, 8, (2, 2), groups=4),
-            convolution(image, 3, (1, 1)),
-            convolution(image, 3, (1, 1), stride=(2, 2), padding=(1, 0)),
-            convolution((2, 2, 5, 5), 2, (3, 3)),
-            convolution((1, 2, 3, 4), 2, (3, 4)),
-            convolution((1, 1, 1, 1), 1, (1, 1)),
-            # Padding the channels with zero weights lets NaN into the neighbouring windows.
-            *(
-                convolution((4, 3, 6, 7), 2, (3, 2), padding=(1, 1)).using(
-                    forward(rows, "positive")
-                )
-                for rows in ("nan", "masked early, normal, normal, normal, normal")
-            ),
-            convolution((0, 2, 4, 4), 3, (2, 2)),
-            convolution((1, 17, 3, 3), 33, (2, 2)),
-            convolution((1, 16, 4, 4), 16, (3, 3), padding=(1, 1)),
+            *map(form, _EQUATIONS.split()),
+            # With equal sizes, axes that are mixed up still fit.
+            form("ijk,kjl->lji", j=3, k=3, l=3),
+            *(form("ij,jk->ik", **{name: size}) for name in "ij" for size in (0, 1)),
         ],
         long=[
-            convolution((1, 261, 3, 4), 2, (3, 3)).using(LONG_COLUMNS),
-            convolution((3, 1, 7, 131), 1, (2, 2)).using(LONG_COLUMNS),
-            convolution((1, 1, 3, 3), 1031, (2, 2)).using(LONG_COLUMNS),
+            form("ij,kj->ik", i=4, j=LONG, k=2).using(LONG_ROWS),
+            form("ij,k->k", i=MANY, j=2).using(LONG_COLUMNS),
         ],
-        vast=[convolution((1, 1, 257, 257), 1, (1, 2)).using(forward("normal"))],
+        vast=[form("i,i->", i=VAST).using(Recipe("whole"))],
     )
 
 
-@operator(images, INEXACT)
-def conv2d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    groups: int = 1,
-) -> Any:
-    return convolve(x, weight, stride, padding, dilation, groups)
+@operator(equations, INEXACT)
+def einsum(x: Any, y: Any, *, equation: str) -> Any:
+    return np.einsum(equation, x, y)
+
+
+def dense_layers(dtype: DType) -> Samples:
+    def form(shape: Shape, outputs: int) -> Form:
+        x = named(shape, " ".join([*"abc"[: len(shape) - 1], "k"]))
+        return Form((x, named((outputs, shape[-1]), "n k"), named((outputs,), "n")))
+
+    shapes = [(5,), (1, 1), (4, 4), (0, 3), (3, 0), (2, 1, 3, 5), (33, 65)]
+    return Samples(
+        recipes=PRODUCTS,
+        typical=[form((9, 19), 7), form((3, 5, 6), 4)],
+        edges=[*(form(shape, 4) for shape in shapes), form((3, 5), 1), form((2, 3), 131)],
+        long=[form((4, LONG), 2).using(LONG_ROWS), form((MANY, 2), 2).using(LONG_COLUMNS)],
+        vast=[form((VAST, 1), 1).using(forward("normal"))],
+    )
+
+
+@operator(dense_layers, INEXACT)
+def linear(x: Any, weight: Any, bias: Any) -> Any:
+    """The weight has a row for each output."""
+    return x @ weight.T + bias

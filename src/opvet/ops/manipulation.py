@@ -1,18 +1,21 @@
-"""Joining, splitting, repeating and rearranging tensors."""
+"""Reshaping, padding, joining, splitting, repeating and rearranging tensors."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import INT64
+from opvet.dtypes import DType
 from opvet.inputs.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import ANY, Reference, operator
+from opvet.ops.unary import SHAPES
 
 MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
-_AXES = (0, 1, 2, -1, -2, -3)
+AXES = (0, 1, 2, -1, -2, -3)
+_NORMAL = Recipe("normal")
 
 
 def rigid(form: Form, axis: int | None = None) -> Form:
@@ -27,7 +30,7 @@ def rigid(form: Form, axis: int | None = None) -> Form:
     return replace(form, slots=tuple(map(fix, form.slots)))
 
 
-def _moves(
+def moves(
     typical: Form, *edges: Form, long: Form, vast: Form | None = None
 ) -> Callable[[Reference], Reference]:
     """Register an operator that only moves elements, and so is the same in every dtype."""
@@ -35,7 +38,7 @@ def _moves(
     return operator(lambda _: samples, ANY, signed_zeros=True)
 
 
-def _joined(shape: Shape, axis: int, *lengths: int) -> Form:
+def joined(shape: Shape, axis: int, *lengths: int) -> Form:
     (whole,) = aligned(shape).slots
 
     def part(number: int, length: int) -> Slot:
@@ -46,23 +49,23 @@ def _joined(shape: Shape, axis: int, *lengths: int) -> Form:
     return Form(tuple(part(*pair) for pair in enumerate(lengths)), {"axis": axis})
 
 
-@_moves(
-    _joined((9, 1), 1, 37, 5, 16),
-    *(_joined((3, 3, 3), axis, 2, 3) for axis in _AXES),
-    _joined((1,), 0, 5),
-    _joined((1, 4), 0, 0, 2, 0),
-    _joined((0, 1), 1, 2, 3),
-    _joined((2, 1), -1, *[1, 2] * 5),
-    long=_joined((2, 1), -1, LONG, 3),
-    vast=_joined((1,), 0, 3, VAST),
+@moves(
+    joined((9, 1), 1, 37, 5, 16),
+    *(joined((3, 3, 3), axis, 2, 3) for axis in AXES),
+    joined((1,), 0, 5),
+    joined((1, 4), 0, 0, 2, 0),
+    joined((0, 1), 1, 2, 3),
+    joined((2, 1), -1, *[1, 2] * 5),
+    long=joined((2, 1), -1, LONG, 3),
+    vast=joined((1,), 0, 3, VAST),
 )
 def concat(*xs: Any, axis: int = 0) -> Any:
     return np.concatenate(xs, axis)
 
 
-@_moves(
+@moves(
     aligned(*[(9, 37)] * 3, axis=1),
-    *(aligned((3, 3), (3, 3), axis=axis) for axis in _AXES),
+    *(aligned((3, 3), (3, 3), axis=axis) for axis in AXES),
     aligned((), (), axis=0),
     aligned((5,), axis=-1),
     aligned((0, 3), (0, 3), axis=1),
@@ -73,9 +76,9 @@ def stack(*xs: Any, axis: int = 0) -> Any:
     return np.stack(xs, axis)
 
 
-@_moves(
+@moves(
     aligned((9, 3, 37), axis=1),
-    *(aligned((2, 3, 2), axis=axis) for axis in _AXES),
+    *(aligned((2, 3, 2), axis=axis) for axis in AXES),
     aligned((3,), axis=0),
     aligned((1, 4), axis=0),
     aligned((2, 0), axis=0),
@@ -85,7 +88,7 @@ def unstack(x: Any, *, axis: int = 0) -> Any:
     return np.unstack(x, axis=axis)
 
 
-@_moves(
+@moves(
     rigid(aligned((9, 1, 37), shape=(2, 9, 3, 37))),
     *(rigid(aligned(s, shape=(3, 3))) for s in ((), (1,), (3,), (3, 1), (1, 3), (3, 3))),
     rigid(aligned((), shape=())),
@@ -96,7 +99,7 @@ def broadcast_to(x: Any, *, shape: Shape) -> Any:
     return np.broadcast_to(x, shape)
 
 
-@_moves(
+@moves(
     aligned((9, 1, 37), (3, 1)),
     aligned((), (5,)),
     aligned((4, 4), (4, 4)),
@@ -108,9 +111,9 @@ def broadcast_arrays(*xs: Any) -> Any:
     return np.broadcast_arrays(*xs)
 
 
-@_moves(
+@moves(
     aligned((9, 37), axis=1),
-    *(aligned((3, 4), axis=axis) for axis in _AXES),
+    *(aligned((3, 4), axis=axis) for axis in AXES),
     aligned((), axis=0),
     aligned((0, 3), axis=-1),
     long=aligned((LONG,), axis=0),
@@ -119,7 +122,7 @@ def expand_dims(x: Any, *, axis: int = 0) -> Any:
     return np.expand_dims(x, axis)
 
 
-@_moves(
+@moves(
     aligned((9, 1, 37), axis=1),
     *(aligned((1, 3, 1, 1), axis=axis) for axis in (0, 2, -1, -4, (0, 2), (-1, 0))),
     aligned((1,), axis=0),
@@ -130,9 +133,9 @@ def squeeze(x: Any, *, axis: int | tuple[int, ...]) -> Any:
     return np.squeeze(x, axis)
 
 
-@_moves(
+@moves(
     aligned((9, 37), axis=-1),
-    *(aligned((3, 3, 3), axis=axis) for axis in (*_AXES, None, (0, 2), (-1, 1))),
+    *(aligned((3, 3, 3), axis=axis) for axis in (*AXES, None, (0, 2), (-1, 1))),
     aligned((1,), axis=0),
     aligned((0, 3), axis=0),
     aligned((2, 64), axis=1),
@@ -143,9 +146,9 @@ def flip(x: Any, *, axis: int | tuple[int, ...] | None = None) -> Any:
     return np.flip(x, axis)
 
 
-@_moves(
+@moves(
     aligned((9, 37), shift=5, axis=-1),
-    *(aligned((3, 3, 3), shift=1, axis=axis) for axis in (*_AXES, None)),
+    *(aligned((3, 3, 3), shift=1, axis=axis) for axis in (*AXES, None)),
     *(aligned((2, 5), shift=shift, axis=1) for shift in (0, -2, 5, 13, -11)),
     aligned((3, 4, 5), shift=(2, -1), axis=(2, 0)),
     aligned((0, 3), shift=1, axis=0),
@@ -156,7 +159,7 @@ def roll(x: Any, *, shift: int | Sequence[int], axis: int | Sequence[int] | None
     return np.roll(x, shift, axis)
 
 
-@_moves(
+@moves(
     aligned((5, 3, 37), axes=(2, 0, 1)),
     *(aligned((3, 3, 3), axes=axes) for axes in ((0, 1, 2), (1, 2, 0), (2, 1, 0), (0, 2, 1))),
     aligned((2, 3, 4, 5), axes=(0, 2, 3, 1)),
@@ -169,7 +172,7 @@ def permute_dims(x: Any, *, axes: Sequence[int]) -> Any:
     return np.transpose(x, axes)
 
 
-@_moves(
+@moves(
     aligned((5, 3, 37), source=0, destination=-1),
     *(aligned((3, 3, 3), source=a, destination=b) for a, b in ((0, 2), (-1, 0), (1, 1), (1, -3))),
     aligned((2, 3, 4, 5), source=(0, 1), destination=(-1, 0)),
@@ -180,7 +183,7 @@ def moveaxis(x: Any, *, source: int | Sequence[int], destination: int | Sequence
     return np.moveaxis(x, source, destination)
 
 
-@_moves(
+@moves(
     aligned((2, 9, 37)),
     *map(aligned, ((1, 1), (4, 4), (1, 5), (0, 3), (3, 3, 3), (2, 1, 3, 4), (64, 32))),
     long=aligned((67, 131)),
@@ -189,9 +192,9 @@ def matrix_transpose(x: Any) -> Any:
     return np.matrix_transpose(x)
 
 
-@_moves(
+@moves(
     aligned((9, 37), repeats=3, axis=1),
-    *(aligned((3, 3, 3), repeats=2, axis=axis) for axis in (*_AXES, None)),
+    *(aligned((3, 3, 3), repeats=2, axis=axis) for axis in (*AXES, None)),
     *(aligned((2, 5), repeats=repeats, axis=0) for repeats in (0, 1)),
     aligned((0, 3), repeats=2, axis=1),
     long=aligned((LONG,), repeats=2, axis=0),
@@ -200,7 +203,7 @@ def repeat(x: Any, *, repeats: int, axis: int | None = None) -> Any:
     return np.repeat(x, repeats, axis)
 
 
-@_moves(
+@moves(
     aligned((9, 37), repetitions=(2, 3)),
     *(aligned((3, 3), repetitions=r) for r in ((1, 1), (2,), (2, 1), (2, 1, 2), (0, 2))),
     aligned((), repetitions=(3,)),
@@ -211,7 +214,7 @@ def tile(x: Any, *, repetitions: Sequence[int]) -> Any:
     return np.tile(x, repetitions)
 
 
-_triangle = _moves(
+_triangle = moves(
     aligned((2, 9, 37), k=0),
     *(aligned(shape, k=k) for shape in ((4, 4), (5, 3)) for k in (-6, -1, 0, 2, 6)),
     aligned((1, 1), k=0),
@@ -231,7 +234,7 @@ def triu(x: Any, *, k: int = 0) -> Any:
     return np.triu(x, k)
 
 
-@_moves(
+@moves(
     aligned((9, 7, 37), offset=0),
     *(aligned(shape, offset=k) for shape in ((4, 4), (2, 5, 3)) for k in (-2, 0, 1, 6)),
     aligned((1, 1), offset=0),
@@ -243,20 +246,94 @@ def diagonal(x: Any, *, offset: int = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
 
-def _picking(shape: Shape, axis: int, count: int) -> Form:
-    source, picks = _joined(shape, axis, shape[axis], count).slots
-    return Form((source, replace(picks, dtype=INT64, index="part0")), {"axis": axis})
+def _reshaping(shape: Shape, target: Shape) -> Form:
+    return Form((Slot(shape, (None,) * len(shape)),), {"shape": target})
 
 
-@_moves(
-    _picking((9, 37), -1, 13),
-    *(_picking((3, 3, 3), axis, 4) for axis in _AXES),
-    _picking((1,), 0, 3),
-    _picking((4, 5), 1, 0),
-    _picking((0, 5), 1, 2),
-    _picking((4, 5), 0, 9).using(Recipe("normal", "tied")),
-    long=_picking((2, LONG), -1, LONG),
-    vast=_picking((VAST,), 0, VAST),
-)
-def take_along_axis(x: Any, indices: Any, *, axis: int = -1) -> Any:
-    return np.take_along_axis(x, indices, axis)
+def shapes(dtype: DType) -> Samples:
+    pairs: list[tuple[Shape, Shape]] = [
+        *(((), target) for target in ((), (1,), (1, 1))),
+        *(((2, 3, 4), target) for target in ((2, 3, 4), (-1,), (4, -1), (-1, 1, 2), (4, 3, 2))),
+        ((1, 1), ()),
+        ((0, 3), (3, 0)),
+        ((2, 0), (0, 5, 1)),
+        ((64,), (8, 8)),
+    ]
+    return Samples(
+        recipes=MOVED,
+        typical=[_reshaping((9, 37), (37, 9)), _reshaping((2, 3, 4, 5), (6, 20))],
+        edges=[_reshaping(*pair) for pair in pairs],
+        long=[_reshaping((2, LONG), (LONG, 2)).using(_NORMAL)],
+        vast=[_reshaping((VAST,), (1, VAST)).using(_NORMAL)],
+    )
+
+
+@operator(shapes, ANY, signed_zeros=True)
+def reshape(x: Any, *, shape: Shape) -> Any:
+    return np.reshape(x, shape)
+
+
+def axis_ranges(dtype: DType) -> Samples:
+    def form(shape: Shape, start: int = 0, stop: int = -1) -> Form:
+        return aligned(shape, start_axis=start, stop_axis=stop)
+
+    ranges = [(0, 1), (1, 2), (1, -1), (-3, -2), (2, 2), (0, 3), (-1, -1)]
+    return Samples(
+        recipes=MOVED,
+        typical=[form((9, 37)), form((2, 3, 4, 5), 1, 2)],
+        edges=[
+            *map(form, SHAPES),
+            *(form((2, 3, 2, 4), *r) for r in ranges),
+            form((2, 0, 3), 0, 1),
+        ],
+        long=[form((2, LONG)).using(_NORMAL)],
+        vast=[form((1, VAST)).using(_NORMAL)],
+    )
+
+
+@operator(axis_ranges, ANY, signed_zeros=True)
+def flatten(x: Any, *, start_axis: int = 0, stop_axis: int = -1) -> Any:
+    shape = x.shape or (1,)
+    start, stop = start_axis % len(shape), stop_axis % len(shape) + 1
+    return np.reshape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+def margins(dtype: DType) -> Samples:
+    def form(shape: Shape, *widths: tuple[int, int], mode: str = "constant", fill: int = 0) -> Form:
+        padded = aligned(shape, pad_width=widths, mode=mode, constant_values=fill)
+        # A reflection needs more elements than it adds, so its sizes stay as they are.
+        slot = replace(padded.slots[0], axes=(None,) * len(shape))
+        return padded if mode == "constant" else replace(padded, slots=(slot,))
+
+    modes = ("constant", "reflect", "edge", "wrap")
+    return Samples(
+        recipes=MOVED,
+        typical=[
+            form((9, 37), (1, 2), (3, 0)),
+            form((2, 5, 6), (0, 0), (2, 1), (1, 3), mode="reflect"),
+        ],
+        edges=[
+            *(form((5,), (4, 2), mode=mode) for mode in modes),
+            *(form((4, 4), (1, 2), (3, 0), mode=mode) for mode in modes),
+            *(form((2, 2, 3, 4), (0, 0), (0, 0), (0, 2), (1, 1), mode=mode) for mode in modes),
+            form((3, 4), (0, 0), (0, 0)),
+            form((3, 4), (2, 0), (0, 5), fill=1),
+            form((0, 3), (1, 1), (0, 2), fill=1),
+            form((1,), (3, 2), mode="edge"),
+        ],
+        long=[form((2, LONG), (0, 1), (2, 3)).using(_NORMAL)],
+        vast=[form((VAST,), (1, 2)).using(_NORMAL)],
+    )
+
+
+@operator(margins, ANY, signed_zeros=True)
+def pad(
+    x: Any,
+    *,
+    pad_width: Sequence[tuple[int, int]],
+    mode: Any = "constant",
+    constant_values: float = 0,
+) -> Any:
+    if mode == "constant":
+        return np.pad(x, pad_width, constant_values=constant_values)
+    return np.pad(x, pad_width, mode)

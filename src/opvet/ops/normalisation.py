@@ -1,13 +1,16 @@
-"""Operators that scale each row by a statistic of it."""
+"""Scaling by a statistic: of each row, or of an image whose second axis holds the channels."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opvet.dtypes import DType
 from opvet.inputs.recipes import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
-from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
+from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.ops.activations import per_channel
 from opvet.ops.operator import operator
 from opvet.ops.reductions import logit_rows
 from opvet.oracle import below_maximum
@@ -68,3 +71,108 @@ def rms_norm(x: Any, weight: Any, *, eps: float = 1e-6) -> Any:
 @operator(_weighted_rows(2, usual=1e-5))
 def layer_norm(x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
     return rms_norm(x - np.mean(x, -1, keepdims=True), weight, eps=eps) + bias
+
+
+_IMAGES: list[Shape] = [(1, 4, 2), (4, 4, 4), (2, 4, 3, 1), (2, 2, 2, 3, 2), (2, 18, 3), (1, 2, 64)]
+_SMALL = Recipe("small", "normal")
+# No weight is infinite: kernels fold it into a scale and a shift, which then make NaN.
+_RECIPES = [*for_rows(others="normal"), Recipe("normal", "tied"), forward("normal", "nan")]
+
+
+def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> Form:
+    """An image whose statistics are taken over the `pooled` axes, a weight and a bias."""
+    x = aligned(shape, along=tuple(pooled)).slots[0]
+    channel = Axis("channels", attributes.get("groups", 1))
+    x = replace(x, axes=(x.axes[0], channel, *x.axes[2:]))
+    parameter = Slot(shape[1:2], (channel,))
+    return Form((x, parameter, parameter), {**attributes, "eps": eps})
+
+
+def _samples(form: Any, *edges: Form) -> Samples:
+    return Samples(
+        recipes=_RECIPES,
+        typical=[form((2, 12, 3, 7)), form((3, 4, 19))],
+        edges=[
+            *map(form, _IMAGES),
+            *edges,
+            form((2, 2, 5), eps=0.5),
+            form((2, 2, 5), eps=1e-3).using(_SMALL),
+            form((2, 2, 5), eps=1e-9).using(_SMALL),
+        ],
+        long=[
+            form((1, 2, LONG)).using(Recipe("positive, spiked", "positive", "positive")),
+            form((MANY, 2, 2)).using(LONG_COLUMNS),
+        ],
+        vast=[form((1, 2, VAST // 2)).using(forward("spiked", "normal"))],
+    )
+
+
+def _across_the_batch(shape: Shape, eps: float = 1e-5) -> Form:
+    return _form(shape, [0, *range(2, len(shape))], eps)
+
+
+def batches(dtype: DType) -> Samples:
+    shapes = [(5, 3), (2, 1), (70, 17), (3, 2, 1, 1)]
+    return _samples(_across_the_batch, *map(_across_the_batch, shapes))
+
+
+def batches_with_statistics(dtype: DType) -> Samples:
+    def form(shape: Shape, eps: float = 1e-5) -> Form:
+        x, weight, bias = _form(shape, range(2, len(shape))).slots
+        mean = replace(weight, gradient=False)
+        return Form((x, mean, replace(mean, low=0), weight, bias), {"eps": eps})
+
+    still = form((2, 3, 5), 1e-3).using(Recipe("normal", "small"))
+    # Only a small weight brings these back into the range of float16.
+    far = form((2, 3, 5)).using(forward("huge", "small"))
+    return _samples(form, *map(form, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
+
+
+def instances(dtype: DType) -> Samples:
+    return _samples(lambda shape, eps=1e-5: _form(shape, range(2, len(shape)), eps))
+
+
+def groups_of_channels(dtype: DType) -> Samples:
+    def form(shape: Shape, groups: int = 2, eps: float = 1e-5) -> Form:
+        return _form(shape, range(1, len(shape)), eps, groups=groups)
+
+    # Each image is a row of values, so it takes many to meet every pattern.
+    rows = form((10, 6, 2, 5))
+    divisions = [form((2, 6, 3, 2), groups) for groups in (1, 3, 6)]
+    samples = _samples(form, *divisions, form((3, 6)), form((0, 4, 3)), form((2, 64, 2), 32))
+    return replace(samples, typical=[rows, *samples.typical[1:]])
+
+
+def _standardised(x: Any, axes: tuple[int, ...], eps: float) -> Any:
+    deviations = x - np.mean(x, axes, keepdims=True)
+    return deviations / np.sqrt(np.mean(deviations * deviations, axes, keepdims=True) + eps)
+
+
+def _affine(x: Any, weight: Any, bias: Any) -> Any:
+    return x * per_channel(weight, x) + per_channel(bias, x)
+
+
+@operator(batches)
+def batch_norm(x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
+    """As in training: by the statistics of the batch itself."""
+    return _affine(_standardised(x, (0, *range(2, x.ndim)), eps), weight, bias)
+
+
+@operator(batches_with_statistics)
+def batch_norm_inference(
+    x: Any, mean: Any, variance: Any, weight: Any, bias: Any, *, eps: float = 1e-5
+) -> Any:
+    return _affine(
+        (x - per_channel(mean, x)) / per_channel(np.sqrt(variance + eps), x), weight, bias
+    )
+
+
+@operator(instances)
+def instance_norm(x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
+    return _affine(_standardised(x, tuple(range(2, x.ndim)), eps), weight, bias)
+
+
+@operator(groups_of_channels)
+def group_norm(x: Any, weight: Any, bias: Any, *, groups: int, eps: float = 1e-5) -> Any:
+    grouped = x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
+    return _affine(_standardised(grouped, (2,), eps).reshape(x.shape), weight, bias)

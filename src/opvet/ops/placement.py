@@ -1,4 +1,4 @@
-"""Creating tensors on a device, and moving them between it and the host.
+"""Creating tensors, converting their dtype, and moving them between the device and the host.
 
 A new tensor takes its dtype and its device from `like`, whose values do not matter.
 """
@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import DType
+from opvet.dtypes import DTYPES, FLOAT8S, FLOAT16, FLOAT32, DType
 from opvet.inputs.recipes import LONG, VAST, forward
-from opvet.inputs.specs import Family, Form, Samples, Shape, Slot
-from opvet.ops.movement import cast, conversions
+from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.unary import SHAPES
 
 _SHAPES = [(9, 37), *SHAPES, (LONG,), (VAST,)]
+_TO_FLOAT8 = forward("float8 ties, varied, float8 ties, special")
 
 
 def _creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
@@ -79,6 +80,29 @@ def arange(like: Any, *, start: float, stop: float, step: float) -> Any:
 @operator(_creating(_matrices), ANY, differentiable=False)
 def eye(like: Any, *, n_rows: int, n_cols: int) -> Any:
     return _holding(like, np.eye(n_rows, n_cols, dtype=int))
+
+
+def conversions(dtype: DType) -> Samples:
+    # Dropping an imaginary part is an error in the Array API.
+    targets = [target for target in DTYPES.values() if dtype.kind != "c" or target.kind == "c"]
+    usual = targets[-1] if dtype.kind == "c" else FLOAT16 if dtype is FLOAT32 else FLOAT32
+    assorted = Recipe("varied" if dtype.kind == "c" else "normal, large, wide, special, halfway")
+    return Samples(
+        recipes=MOVED,
+        typical=[aligned((9, 37), dtype=usual)],
+        edges=[
+            *(aligned((10, 37), dtype=target).using(assorted) for target in targets),
+            *(aligned(shape, dtype=usual) for shape in SHAPES),
+            *(aligned((20, 37), dtype=t).using(_TO_FLOAT8) for t in FLOAT8S if dtype.kind != "c"),
+        ],
+        long=[aligned((LONG,), dtype=usual).using(Recipe("normal"))],
+        vast=[aligned((VAST,), dtype=usual).using(Recipe("normal"))],
+    )
+
+
+@operator(conversions, ANY, signed_zeros=True)
+def cast(x: Any, *, dtype: Any) -> Any:
+    return x.astype(dtype)
 
 
 # A kernel's tensors are on the cell's device, so each of these is a round trip through the host.

@@ -8,11 +8,10 @@ import numpy as np
 from opvet.dtypes import BOOL, DType
 from opvet.inputs.recipes import LONG, VAST, each, forward
 from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned
-from opvet.ops.elementary import with_attributes
 from opvet.ops.manipulation import MOVED, rigid
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.reductions import along, reducing_something, rows
-from opvet.ops.unary import SHAPES
+from opvet.ops.unary import SHAPES, with_attributes
 from opvet.oracle.conventions import settled
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from opvet.inputs.specs import Family
 from opvet.ops.binary import broadcasting
-from opvet.ops.elementary import POSITIVE, within
 from opvet.ops.operator import operator
-from opvet.ops.unary import pointwise
+from opvet.ops.unary import POSITIVE, pointwise, within
 from opvet.oracle import special
 
 

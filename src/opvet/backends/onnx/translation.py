@@ -58,3 +58,7 @@ def attribute(value: float, x: Value) -> float:
 
 def scalar(value: Any, dtype: DType) -> Any:
     return np.array(value).astype(helper.tensor_dtype_to_np_dtype(code_of(dtype)))
+
+
+def sliding(stride: Any, padding: Any, dilation: Any = None) -> dict[str, Any]:
+    return {"strides": stride, "pads": [*padding, *padding], "dilations": dilation}

@@ -1,4 +1,4 @@
-"""Creation and transfers. During a check, the cell's device is JAX's default one."""
+"""Creation, casts and transfers. During a check, the cell's device is JAX's default one."""
 
 from typing import Any
 
@@ -7,6 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from opvet.backends.jax.devices import SETTINGS
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x.astype(dtype)
 
 
 def full(like: Array, shape: Any, fill_value: Any) -> Array:

@@ -1,8 +1,12 @@
-"""Creation. NumPy has one device, and so no transfers."""
+"""Creation and casts. NumPy has one device, and so no transfers."""
 
 from typing import Any
 
 import numpy as np
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    return x.astype(dtype)
 
 
 def full(like: Any, shape: Any, fill_value: Any) -> Any:

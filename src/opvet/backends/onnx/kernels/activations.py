@@ -1,4 +1,4 @@
-"""Activation functions and dropout."""
+"""Activation functions."""
 
 from typing import Any
 
@@ -6,7 +6,11 @@ import numpy as np
 
 from opvet.backends.modes import NotRun
 from opvet.backends.onnx.graph import Operators, Value, op
-from opvet.backends.onnx.translation import attribute, single, without_nan
+from opvet.backends.onnx.translation import (
+    attribute,
+    single,
+    without_nan,
+)
 
 sigmoid, softplus, softsign = map(single, ("Sigmoid", "Softplus", "Softsign"))
 gelu, mish = map(single, ("Gelu", "Mish"))

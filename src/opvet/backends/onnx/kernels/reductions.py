@@ -1,4 +1,4 @@
-"""Reductions, scans, searching and sorting."""
+"""Reductions and scans."""
 
 from typing import Any
 
@@ -6,8 +6,17 @@ import numpy as np
 
 from opvet.backends.modes import NotRun
 from opvet.backends.onnx.graph import Operators, Value, op
-from opvet.backends.onnx.translation import Kernel, reduction, without_nan, without_overflow
+from opvet.backends.onnx.translation import (
+    Kernel,
+    reduction,
+    without_nan,
+    without_overflow,
+)
 from opvet.dtypes import INT64
+
+max, min = (without_nan(kind, reduction(kind)) for kind in ("ReduceMax", "ReduceMin"))
+# From opset 28 the runtime has no kernel for it, and would run the function body.
+logsumexp = reduction("ReduceLogSumExp", Operators(opset=27))
 
 
 def _accumulating(kernel: Kernel, step: np.ufunc) -> Kernel:
@@ -25,9 +34,6 @@ sum = _accumulating(reduction("ReduceSum"), np.add)
 prod = _accumulating(reduction("ReduceProd"), np.multiply)
 cumsum = _accumulating(lambda x, axis: op.CumSum(x, axis), np.add)
 cumprod = _accumulating(lambda x, axis: op.CumProd(x, axis), np.multiply)
-max, min = (without_nan(kind, reduction(kind)) for kind in ("ReduceMax", "ReduceMin"))
-# From opset 28 the runtime has no kernel for it, and would run the function body.
-logsumexp = reduction("ReduceLogSumExp", Operators(opset=27))
 
 
 def mean(x: Value, axis: Any, keepdims: bool) -> Any:
@@ -40,38 +46,3 @@ def vector_norm(x: Value, axis: Any, keepdims: bool, ord: float) -> Any:
     if ord not in (1, 2):
         raise NotRun("ONNX has only the norms of order 1 and 2")
     return reduction(f"ReduceL{ord:g}")(x, axis, keepdims)
-
-
-def _locating(kind: str) -> Kernel:
-    def locate(x: Value, axis: int | None, keepdims: bool) -> Any:
-        if axis is not None:
-            return getattr(op, kind)(x, axis=axis, keepdims=keepdims)
-        found = getattr(op, kind)(op.Reshape(x, [-1]), keepdims=False)
-        return op.Reshape(found, [1] * x.ndim) if keepdims else found
-
-    return without_nan(kind, locate)
-
-
-argmax, argmin = map(_locating, ("ArgMax", "ArgMin"))
-
-
-def _top(x: Value, k: int, axis: int, largest: bool = True) -> Any:
-    if not k:
-        raise NotRun("ONNX defines TopK only for a positive k")
-    return op.TopK(x, [k], axis=axis, largest=largest, outputs=2)
-
-
-topk = without_nan("TopK", _top)
-
-
-def sort(x: Value, axis: int, descending: bool) -> Any:
-    return topk(x, k=x.shape[axis], axis=axis, largest=descending)[0]
-
-
-def argsort(x: Value, axis: int, descending: bool) -> Any:
-    return topk(x, k=x.shape[axis], axis=axis, largest=descending)[1]
-
-
-def nonzero(x: Value) -> Any:
-    rows = op.NonZero(x)
-    return [op.Gather(rows, number) for number in range(x.ndim)]

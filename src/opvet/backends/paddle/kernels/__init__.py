@@ -1,1 +1,1 @@
-"""The framework's own kernels, named after catalogue operators."""
+"""The catalogue in Paddle, by family. Standalone scripts quote these functions."""

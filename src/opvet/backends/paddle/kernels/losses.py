@@ -1,4 +1,4 @@
-"""Loss functions in Paddle."""
+"""Loss functions."""
 
 from typing import Any
 

@@ -1,14 +1,25 @@
-"""Joining, splitting, repeating and rearranging in Paddle."""
+"""Reshaping, joining, splitting and rearranging."""
 
 from typing import Any
 
 import paddle
 from paddle import Tensor
+from paddle.nn import functional
 
+reshape, flatten = paddle.reshape, paddle.flatten
 unstack, broadcast_to, squeeze = paddle.unstack, paddle.broadcast_to, paddle.squeeze
 expand_dims, moveaxis = paddle.unsqueeze, paddle.moveaxis
 matrix_transpose, repeat = paddle.matrix_transpose, paddle.repeat_interleave
-take_along_axis = paddle.take_along_axis
+
+
+def pad(x: Tensor, pad_width: Any, mode: Any, constant_values: float) -> Tensor:
+    if mode == "constant":
+        return functional.pad(x, [n for pair in pad_width for n in pair], value=constant_values)
+    # The other modes take at most three axes, last first, after a batch and channels.
+    widths = [width for pair in reversed(pad_width) for width in pair]
+    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    added = [0, 1][: 5 - x.ndim]
+    return functional.pad(x.unsqueeze(added), widths[:6], mode).squeeze(added)
 
 
 def concat(*xs: Tensor, axis: int) -> Tensor:

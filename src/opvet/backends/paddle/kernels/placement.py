@@ -1,4 +1,4 @@
-"""Creation on a device, and transfers. The backend makes the cell's device the current one."""
+"""Creation, casts and transfers. The backend makes the cell's device the current one."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import paddle
 from paddle import Tensor
 
 from opvet.backends import modes
+
+cast = paddle.cast
 
 
 def full(like: Tensor, shape: Any, fill_value: Any) -> Tensor:

@@ -1,1 +1,1 @@
-"""The framework's own kernels, named after catalogue operators. Scripts quote them."""
+"""The catalogue in PyTorch, by family. Standalone scripts quote these functions."""

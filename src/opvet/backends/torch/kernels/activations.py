@@ -1,7 +1,26 @@
-"""Activation functions in PyTorch."""
+"""Activation functions."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
+
+sigmoid, relu = torch.sigmoid, torch.relu
+
+
+def softplus(x: Tensor) -> Tensor:
+    return functional.softplus(x)
+
+
+def gelu(x: Tensor) -> Tensor:
+    return functional.gelu(x)
+
+
+def silu(x: Tensor) -> Tensor:
+    return functional.silu(x)
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    return functional.dropout(x, p)
 
 
 def leaky_relu(x: Tensor, negative_slope: float) -> Tensor:

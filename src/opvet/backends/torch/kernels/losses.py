@@ -1,4 +1,4 @@
-"""Loss functions in PyTorch."""
+"""Loss functions."""
 
 import torch
 from torch import Tensor

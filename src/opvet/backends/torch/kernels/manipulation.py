@@ -1,9 +1,27 @@
-"""Joining, splitting, repeating and rearranging in PyTorch."""
+"""Reshaping, joining, splitting and rearranging."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    return torch.reshape(x, shape)
+
+
+def flatten(x: Tensor, start_axis: int, stop_axis: int) -> Tensor:
+    return torch.flatten(x, start_axis, stop_axis)
+
+
+def pad(x: Tensor, pad_width: Any, mode: str, constant_values: float) -> Tensor:
+    widths = [width for pair in reversed(pad_width) for width in pair]
+    if mode == "constant":
+        return functional.pad(x, widths, value=constant_values)
+    # The other modes take at most three axes, after one for channels.
+    mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    return functional.pad(x[None], widths[:6], mode)[0]
 
 
 def concat(*xs: Tensor, axis: int) -> Tensor:
@@ -73,7 +91,3 @@ def triu(x: Tensor, k: int) -> Tensor:
 
 def diagonal(x: Tensor, offset: int) -> Tensor:
     return torch.diagonal(x, offset, -2, -1)
-
-
-def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    return torch.take_along_dim(x, indices, axis)

@@ -1,9 +1,13 @@
-"""Creation on a device, and transfers."""
+"""Creation, casts and transfers."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype)
 
 
 def full(like: Tensor, shape: Any, fill_value: Any) -> Tensor:

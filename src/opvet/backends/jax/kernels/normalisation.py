@@ -1,0 +1,5 @@
+"""Softmax and normalisation."""
+
+from jax import nn
+
+softmax, log_softmax = nn.softmax, nn.log_softmax

@@ -1,0 +1,5 @@
+"""Special functions."""
+
+from opvet.backends.onnx.translation import single
+
+erf = single("Erf")
