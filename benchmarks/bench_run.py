@@ -17,8 +17,8 @@ from measure import OPVET, Cost, compare, measure
 
 from opvet import __file__ as opvet_file
 from opvet.devices.cards import Card
-from opvet.run.needs import Need
-from opvet.run.scheduler import Scheduler, Task
+from opvet.processes.needs import Need
+from opvet.processes.scheduler import Scheduler, Task
 
 PUBLIC_TIMES = Path(__file__).parents[2] / "shared" / "data" / "pytorch-test-times.json"
 

@@ -57,7 +57,7 @@ def staff(cluster, tmp_path):
 def hasty(monkeypatch):
     """Wait neither for a lost worker's children nor for its return."""
     for name in ("GRACE", "TO_RETURN", "TO_REGISTER"):
-        monkeypatch.setattr(f"opvet.cluster.fleet.{name}", 0)
+        monkeypatch.setattr(f"opvet.cluster.executor.{name}", 0)
 
 
 def test_a_killed_workers_tests_move_with_their_fixture_and_count_once(
@@ -129,7 +129,7 @@ def test_losing_every_worker_is_an_error_and_so_is_having_none(
 def test_a_worker_that_is_still_starting_is_waited_for(opvet, cluster, staff, ctests, monkeypatch):
     staff(0, "KILL")
     ctests(one="true")
-    monkeypatch.setattr("opvet.cluster.fleet.TO_REGISTER", 120)
+    monkeypatch.setattr("opvet.cluster.executor.TO_REGISTER", 120)
     cluster.add(name := f"w{next(_numbers)}")
     outcome = opvet("run", "build", "--devices", "cpu", "--cluster", cluster.address)
     assert (outcome.code, outcome.workers) == (0, {"one": name})

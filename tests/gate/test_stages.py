@@ -14,9 +14,9 @@ import pytest
 from opvet.errors import UsageError
 from opvet.gate import outcome
 from opvet.gate.counters import Counters, without_pytest_cov
+from opvet.processes.pool import Exit
 from opvet.report import json as json_report
 from opvet.results import Report, Result, Status
-from opvet.run.processes import Exit
 
 RUN = '[run]\npaths = ["suite.sh"]\n'
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from opvet.run import logs
+from opvet.processes import logs
 from opvet.run.cmake_regex import Regex
 
 WORDS = {

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opvet.devices.cards import CPU, Card
-from opvet.run.needs import Need, suitable
-from opvet.run.scheduler import Scheduler, Task
+from opvet.processes.needs import Need, suitable
+from opvet.processes.scheduler import Scheduler, Task
 
 
 def cards(count, kind="cuda", **fields):

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import pytest
 
 from opvet.devices.cards import Card, Host, Machine
+from opvet.processes.needs import Need
+from opvet.processes.pool import Exit
 from opvet.results import Status
 from opvet.run import model
-from opvet.run.needs import Need
+from opvet.run.dispatcher import Runner
+from opvet.run.executor import Ended, Turnover
 from opvet.run.plan import Plan
-from opvet.run.processes import Exit
-from opvet.run.runner import Runner
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
-from opvet.run.site import Ended, Turnover
 
 
 @dataclass(eq=False, kw_only=True)

@@ -27,7 +27,7 @@ from opvet.cli.output import (
 
 if TYPE_CHECKING:
     from opvet.results import Result
-    from opvet.run.runner import Runner
+    from opvet.run.dispatcher import Runner
     from opvet.run.session import Session
 
 _COUNT = click.IntRange(min=1)

@@ -16,13 +16,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from opvet.cluster import environment, sameness
+from opvet.cluster import environment, manifest
 from opvet.cluster.counters import Gatherer
 from opvet.config import Config
 from opvet.devices import discovery
 from opvet.devices.cards import Machine
 from opvet.errors import UsageError
-from opvet.run.guest.wire import Wire
+from opvet.processes.guest.wire import Wire
 
 Event = tuple[int, str, Any]
 """The number of a process, or 0, with a verb and a value."""
@@ -114,7 +114,7 @@ class _Agent:
             os.chdir(terms.cwd)
         except OSError as error:
             cause = f"it lacks the folder {terms.cwd}: {error.strerror}"
-            raise UsageError(cause, sameness.CURE) from error
+            raise UsageError(cause, manifest.CURE) from error
         os.environ["PWD"], sys.argv = terms.cwd, list(terms.argv)
         environment.adopt(terms.environ)
         gatherer = Gatherer(self._folder / "coverage", terms.coverage_settings)
@@ -126,7 +126,7 @@ class _Agent:
                 verb, value = self._inbox.get()
                 arguments = pickle.loads(value)
                 if verb == "compare":
-                    self._say("compared", sameness.doubtful(*arguments))
+                    self._say("compared", manifest.doubtful(*arguments))
                 elif verb == "leave":
                     desk.close()
                     self._outbox.put((0, "coverage", data) for data in gatherer.take_rest())

@@ -9,12 +9,12 @@ from opvet.checking.workers.channel import Event, LocalWorkers
 from opvet.checking.workers.dispatcher import CheckDispatcher
 from opvet.checking.workers.request import Collector, Request
 from opvet.cluster.counters import Gatherer
-from opvet.cluster.fleet import Fleet
+from opvet.cluster.executor import Fleet
 from opvet.config import Config
 from opvet.devices.cards import Changes, Host, Machine
 from opvet.errors import UsageError
 from opvet.results import Result
-from opvet.run.site import Turnover
+from opvet.run.executor import Turnover
 
 
 def run_checks(

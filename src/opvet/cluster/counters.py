@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from opvet import files
 from opvet.errors import UsageError
-from opvet.run.processes import Launch
+from opvet.processes.pool import Launch
 
 _SETTINGS = ("COVERAGE_PROCESS_START", "COVERAGE_RCFILE")
 

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from opvet.cluster.agent import Event
 from opvet.cluster.counters import Gatherer
-from opvet.cluster.fleet import Fleet
+from opvet.cluster.executor import Fleet
 from opvet.config import Config
 from opvet.devices import discovery
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
-from opvet.run.logs import Log
+from opvet.processes.logs import Log
+from opvet.run.executor import Ended, LocalSite, Turnover
 from opvet.run.model import Attempt, NotRun, Outcome, Test
 from opvet.run.selection import Rules, Selection
 from opvet.run.session import Session
 from opvet.run.settings import Settings
-from opvet.run.site import Ended, LocalSite, Turnover
 
 _PIECE = 1 << 20
 

@@ -17,7 +17,7 @@ from typing import Any
 from opvet import __version__
 from opvet.cluster import address
 from opvet.errors import UsageError
-from opvet.run.guest.wire import Reader, pack
+from opvet.processes.guest.wire import Reader, pack
 
 try:
     import distributed

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from opvet.processes.logs import Log
+from opvet.processes.pool import Exit, Launch, Pool, interrupts
 from opvet.redaction import Secrets
-from opvet.run.logs import Log
-from opvet.run.processes import Exit, Launch, Pool, interrupts
 
 _TAIL = 16_384
 """The characters of output that are kept for a message."""

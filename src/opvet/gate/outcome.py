@@ -8,13 +8,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from opvet.processes import pool
+from opvet.processes.pool import describe
 from opvet.redaction import Secrets
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.report.text import plural
 from opvet.results import Exit, Report, Result, Status
-from opvet.run import processes
-from opvet.run.model import describe
 
 _LAST_LINES = 20
 
@@ -49,7 +49,7 @@ def interrupted(stage: str, so_far: Report | None, seconds: float) -> Outcome:
     return Outcome(report, ran=False)
 
 
-def judge(stage: str, report: Report | None, ended: processes.Exit, output: str) -> Outcome:
+def judge(stage: str, report: Report | None, ended: pool.Exit, output: str) -> Outcome:
     """Believe a report only if the process ended with the exit code that the report implies."""
     if report is not None and not report.interrupted:
         report.seconds = ended.seconds

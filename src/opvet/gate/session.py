@@ -21,14 +21,13 @@ from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import Outcome
 from opvet.gate.plan import Plan, Step, Terms
+from opvet.processes.pool import Launch, describe
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
 from opvet.report.text import printable
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import settings as run_settings
-from opvet.run.model import describe
-from opvet.run.processes import Launch
 
 
 @dataclass

@@ -1,4 +1,1 @@
-"""Run test suites on every card.
-
-`needs`, `scheduler`, `processes` and `guest.launcher` know nothing of tests.
-"""
+"""`opvet run`: test suites, spread over every card."""

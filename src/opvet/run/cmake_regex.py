@@ -9,7 +9,7 @@ import os
 import re
 
 from opvet.errors import UsageError
-from opvet.run.logs import WINDOW, Log
+from opvet.processes.logs import WINDOW, Log
 
 _TOKEN = re.compile(rb"\\.|\[\^?+\]?+[^\]]*\]|.", re.DOTALL)
 _REPEATS = (b"*", b"+", b"?")

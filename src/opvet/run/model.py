@@ -1,16 +1,15 @@
 """What a suite format gives the runner: tests that can be launched and judged."""
 
-import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from opvet.devices.cards import Card, Changes
+from opvet.processes.logs import Log, Span
+from opvet.processes.needs import Need
+from opvet.processes.pool import Exit, Launch
 from opvet.results import Status
-from opvet.run.logs import Log, Span
-from opvet.run.needs import Need
-from opvet.run.processes import Exit, Launch
 
 
 class NotRun(Exception):
@@ -152,14 +151,3 @@ def leaders(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> d
             first, second = sorted((leader(test), leader(other)), key=lambda test: test.id)
             above[second] = first
     return {test: leader(test) for test in tests}
-
-
-def describe(ended: Exit) -> tuple[Status, str]:
-    """Give the usual meaning of the way in which a process ended."""
-    if ended.timed_out is not None:
-        return Status.TIMEOUT, f"no result after {ended.timed_out:g} s"
-    if ended.error or ended.code is None:
-        return Status.ERROR, ended.error or "it could not be ended"
-    if ended.code < 0:
-        return Status.CRASH, f"killed by signal {-ended.code} ({signal.strsignal(-ended.code)})"
-    return (Status.FAIL, f"exit code {ended.code}") if ended.code else (Status.PASS, "")

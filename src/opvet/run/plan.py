@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from opvet.errors import UsageError
+from opvet.processes.needs import Need
 from opvet.results import Status
 from opvet.run.model import Case, Test, Verdict
-from opvet.run.needs import Need
 from opvet.run.roster import Roster
 from opvet.run.selection import Rules, Selection, Terms
 from opvet.run.settings import Settings

@@ -5,10 +5,10 @@ import sys
 import unicodedata
 from collections.abc import Callable
 
+from opvet.processes.scheduler import Lease
 from opvet.report.text import inert, one_line
+from opvet.run.dispatcher import Runner
 from opvet.run.plan import Job
-from opvet.run.runner import Runner
-from opvet.run.scheduler import Lease
 
 _LIVE_SECONDS = 0.1
 _PLAIN_SECONDS = 60

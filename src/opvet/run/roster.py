@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from opvet.processes.needs import Need
 from opvet.run.model import Case, Outcome, Recall
-from opvet.run.needs import Need
 
 
 class Roster:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from opvet.errors import UsageError, require_known
+from opvet.processes.needs import Need
 from opvet.redaction import Secrets
 from opvet.run.cmake_regex import Regex
 from opvet.run.guest.matching import family
 from opvet.run.model import Case, Test, leaders
-from opvet.run.needs import Need
 from opvet.run.settings import Rule, Wants
 from opvet.wildcards import Wildcards
 

@@ -13,17 +13,17 @@ from msgspec.structs import replace
 
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
+from opvet.processes.pool import interrupts
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
+from opvet.run.dispatcher import Runner
+from opvet.run.executor import LocalSite, Site
 from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.plan import Job, Plan
-from opvet.run.processes import interrupts
-from opvet.run.runner import Runner
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
-from opvet.run.site import LocalSite, Site
 
 _OUTER_FILTERS = {
     "GTEST_FILTER": r"[^*]",

@@ -11,8 +11,8 @@ from opvet.config import Config, Table
 from opvet.devices.cards import parse_size
 from opvet.devices.discovery import vendor_names
 from opvet.errors import UsageError, require_known
+from opvet.processes.needs import Need
 from opvet.run import cmake_regex
-from opvet.run.needs import Need
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]

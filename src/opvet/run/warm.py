@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opvet.run.guest.forking import FRAMEWORKS
-from opvet.run.processes import Launch, Warm
+from opvet.processes.guest.forking import FRAMEWORKS
+from opvet.processes.pool import Launch, Warm
 from opvet.run.settings import Settings
 
 _HARMLESS_CALLS = re.compile(

@@ -15,9 +15,9 @@ from opvet.checking.workers import heartbeat
 from opvet.checking.workers.request import Request
 from opvet.config import Config
 from opvet.devices.cards import CPU, Changes, Host, Machine
-from opvet.run.guest.wire import Wire
-from opvet.run.processes import Launch, Pool
-from opvet.run.site import Turnover
+from opvet.processes.guest.wire import Wire
+from opvet.processes.pool import Launch, Pool
+from opvet.run.executor import Turnover
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:];"

@@ -15,14 +15,13 @@ from opvet.checking.workers.heartbeat import Activity
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request, kinds_of
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
+from opvet.processes.needs import Need
+from opvet.processes.pool import Exit, describe, interrupts
+from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.report.streams import relay
 from opvet.results import Result, Status
-from opvet.run.model import describe
-from opvet.run.needs import Need
-from opvet.run.processes import Exit, interrupts
-from opvet.run.scheduler import Lease, Scheduler, Task
-from opvet.run.site import MOST_LOSSES, Turnover
+from opvet.run.executor import MOST_LOSSES, Turnover
 
 TIMEOUT = 300.0
 _SECOND_WORKER_DELAY = 0.3

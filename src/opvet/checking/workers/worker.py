@@ -15,8 +15,8 @@ from typing import Any
 from opvet.checking.workers import heartbeat
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request
 from opvet.errors import UsageError
+from opvet.processes.guest.wire import Wire
 from opvet.results import Result, Status
-from opvet.run.guest.wire import Wire
 
 
 class CellWorker:

@@ -1,4 +1,5 @@
-"""Code that runs in other interpreters: Python 3.7 or later, without opvet installed.
+"""Code that runs in the tests' interpreters, under the rules of `opvet.processes.guest`."""
 
-It may import the standard library and, relatively, its own siblings.
-"""
+import os
+
+FOLDER = os.path.dirname(__file__)

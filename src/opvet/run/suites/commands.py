@@ -8,10 +8,10 @@ from pathlib import Path
 
 from opvet import files
 from opvet.errors import UsageError
-from opvet.run.logs import Log
-from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
-from opvet.run.needs import Need
-from opvet.run.processes import Exit, Launch
+from opvet.processes.logs import Log
+from opvet.processes.needs import Need
+from opvet.processes.pool import Exit, Launch, describe
+from opvet.run.model import Attempt, Outcome, Test, Verdict
 
 HEADER = "# opvet: one command per line"
 _SETTING = r"(cd|pushd|export|set|unset|source|\.|ulimit|umask)(\s[^;&|]*)?"

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from opvet.devices.cards import Changes, Machine, tokens
 from opvet.errors import UsageError
+from opvet.processes.logs import OVERLAP, Log
+from opvet.processes.needs import Need
+from opvet.processes.pool import Exit, Launch, describe
 from opvet.redaction import Secrets
 from opvet.results import Status
 from opvet.run import cmake_regex
-from opvet.run.logs import OVERLAP, Log
-from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
-from opvet.run.needs import Need
-from opvet.run.processes import Exit, Launch
+from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
 from opvet.run.settings import Settings
 from opvet.run.suites import ctest_environment, ctest_listing, ctest_resources, gtest
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from opvet import files
 from opvet.devices.cards import Card, Changes, Machine
 from opvet.errors import UsageError
+from opvet.processes.needs import COUNTED, KIND_OF_ARCH, Ask, Need
 from opvet.run.model import Attempt
-from opvet.run.needs import COUNTED, KIND_OF_ARCH, Ask, Need
 
 Groups = list[list[tuple[str, int]]]
 """Each group's requirements: a type of resource, and its slots."""

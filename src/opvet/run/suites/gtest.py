@@ -8,10 +8,10 @@ from pathlib import Path
 
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
+from opvet.processes.logs import Log
+from opvet.processes.pool import Exit, Launch, describe, run_alone
 from opvet.results import Status
-from opvet.run.logs import Log
-from opvet.run.model import Attempt, Outcome, Test, Verdict, describe
-from opvet.run.processes import Exit, Launch, run_alone
+from opvet.run.model import Attempt, Outcome, Test, Verdict
 
 # Inherited values would drop cases, or hide the lines that show that one ran.
 _PLAIN: Changes = dict.fromkeys(

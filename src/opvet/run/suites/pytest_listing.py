@@ -9,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from opvet.errors import UsageError
+from opvet.processes.logs import Log
+from opvet.processes.pool import BOOT, Launch, describe, run_alone
 from opvet.results import Status
-from opvet.run import warm
-from opvet.run.logs import Log
-from opvet.run.model import describe
-from opvet.run.processes import BOOT, Launch, run_alone
+from opvet.run import guest, warm
 from opvet.run.suites import pytest_config
 
 _SECONDS = 600
@@ -57,7 +56,7 @@ def _may_add_files(folder: Path, arguments: Sequence[str]) -> bool:
 def _ask(python: str, arguments: Sequence[str]) -> dict[str, bool]:
     with tempfile.TemporaryDirectory() as scratch:
         output, log = Path(scratch, "files"), os.path.join(scratch, "log")
-        argv = [python, BOOT, "pytest_files", str(output), *arguments]
+        argv = [python, BOOT, guest.FOLDER, "pytest_files", str(output), *arguments]
         status, cause = describe(run_alone(Launch(argv, os.getcwd(), {}, log, _SECONDS)))
         # If pytest is absent or refuses to start, each file's own process will say so.
         if status not in (Status.PASS, Status.FAIL):

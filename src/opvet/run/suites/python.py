@@ -12,11 +12,11 @@ from pathlib import Path
 
 from opvet import files
 from opvet.errors import UsageError
+from opvet.processes.logs import Log
+from opvet.processes.pool import BOOT, Exit, Launch, Warm, describe
 from opvet.results import Status
-from opvet.run import warm
-from opvet.run.logs import Log
-from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict, describe
-from opvet.run.processes import BOOT, Exit, Launch, Warm
+from opvet.run import guest, warm
+from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
 from opvet.run.settings import Settings
 from opvet.run.suites import pytest_config, pytest_listing
 from opvet.run.suites.python_events import Events, events_path, heartbeat
@@ -55,7 +55,7 @@ class PythonFile(Test):
         }
         events = events_path(attempt)
         files.write(Path(events), json.dumps(orders) + "\n")
-        argv = [python, BOOT, "cases", runner, events]
+        argv = [python, BOOT, guest.FOLDER, "cases", runner, events]
         launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
         # Sets of strings then have one order, so an id means the same in every run. A new
         # test's repeats are there to find what it depends on, so they keep a random order.
@@ -72,7 +72,9 @@ class PythonFile(Test):
             if runner == "pytest":
                 root, late = pytest_config.root(self.path.parent), warm.loads_late(self.path.parent)
                 host = ("with_pytest", str(root), "late" * late, *self.settings.pytest_args)
-            launch.warm = Warm((python,), first, (f"_opvet.with_{runner}", *modules), host)
+            launch.warm = Warm(
+                (python,), first, (f"_opvet.with_{runner}", *modules), host, guest.FOLDER
+            )
         return launch
 
     def inputs(self) -> list[str]:

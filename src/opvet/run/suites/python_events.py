@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from opvet.processes.logs import Log, Span
 from opvet.results import Status
 from opvet.run.guest.cases import MARK
-from opvet.run.logs import Log, Span
 from opvet.run.model import Attempt, Case, Verdict
 
 _MARK = re.compile(rb"\n" + re.escape(MARK.encode()) + rb"(.*)\n")

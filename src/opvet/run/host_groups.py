@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from opvet.processes.needs import Need
+from opvet.processes.scheduler import Scheduler
 from opvet.run.model import Test, leaders
-from opvet.run.needs import Need
 from opvet.run.plan import Job, Plan
-from opvet.run.scheduler import Scheduler
 
 
 @dataclass(eq=False)

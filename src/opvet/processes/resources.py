@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from opvet.devices.cards import Card
-from opvet.run.needs import COUNTED, Need, Unmet, suitable
+from opvet.processes.needs import COUNTED, Need, Unmet, suitable
 
 WHOLE = 1 << 40
 """A card's capacity. Shares are integers so that they add up exactly."""

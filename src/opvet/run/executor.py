@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from opvet.devices.cards import Host, Machine
-from opvet.run.logs import Log
+from opvet.processes.logs import Log
+from opvet.processes.pool import Exit, Launch, Pool
 from opvet.run.model import Attempt, NotRun, Outcome, Test
-from opvet.run.processes import Exit, Launch, Pool
 
 MOST_LOSSES = 3
 """Work that was running each time that so many hosts were lost is taken for the cause."""

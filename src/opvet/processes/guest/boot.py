@@ -1,4 +1,4 @@
-"""Run a sibling module: python boot.py MODULE ARGUMENT..."""
+"""Run a module of this folder or of FOLDER: python boot.py FOLDER MODULE ARGUMENT..."""
 
 import os
 import sys
@@ -11,5 +11,5 @@ if __name__ == "__main__":
         del sys.path[0]
     # A package of its own name leaves the tests free to import opvet, or not to have it.
     package = sys.modules.setdefault("_opvet", type(sys)("_opvet"))
-    package.__path__ = [here]
-    __import__("_opvet." + sys.argv[1], fromlist=["main"]).main(*sys.argv[2:])
+    package.__path__ = [here, *filter(None, sys.argv[1:2])]
+    __import__("_opvet." + sys.argv[2], fromlist=["main"]).main(*sys.argv[3:])

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opvet.devices.cards import Card
+from opvet.processes.logs import Log
 from opvet.report.text import some
 from opvet.results import Result, Status
 from opvet.run.health import Health
-from opvet.run.logs import Log
 from opvet.run.model import Outcome, Test, Verdict
 from opvet.run.settings import Settings, output_pattern
 

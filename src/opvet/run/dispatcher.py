@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Protocol
 
 from opvet.devices.cards import Host
+from opvet.processes.logs import Log
+from opvet.processes.needs import Unmet
+from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.results import Result, Status
-from opvet.run.ledger import Ledger, Try
-from opvet.run.logs import Log
+from opvet.run.executor import MOST_LOSSES, Ended, Site, Turnover
+from opvet.run.host_groups import Team, Teams
 from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
-from opvet.run.needs import Unmet
 from opvet.run.plan import Job, Plan
-from opvet.run.scheduler import Lease, Scheduler, Task
-from opvet.run.site import MOST_LOSSES, Ended, Site, Turnover
-from opvet.run.teams import Team, Teams
+from opvet.run.retries import Ledger, Try
 
 
 @dataclass

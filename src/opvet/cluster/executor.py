@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from opvet.cluster import address, counters, environment
 from opvet.cluster.agent import Desk, Event, Terms
-from opvet.cluster.sameness import Originals
+from opvet.cluster.manifest import Originals
 from opvet.config import Config
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
-from opvet.run.processes import GRACE
-from opvet.run.site import MOST_LOSSES, Turnover
+from opvet.processes.pool import GRACE
+from opvet.run.executor import MOST_LOSSES, Turnover
 
 if TYPE_CHECKING:
     from opvet.cluster.transport import Line, Transport

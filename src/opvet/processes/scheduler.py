@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from opvet.devices.cards import Card
-from opvet.run.asks import WHOLE, Choices, choices_for, serve
-from opvet.run.needs import COUNTED, Need, Unmet, blocks, suitable
+from opvet.processes.needs import COUNTED, Need, Unmet, blocks, suitable
+from opvet.processes.resources import WHOLE, Choices, choices_for, serve
 
 T = TypeVar("T")
 

@@ -21,8 +21,9 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
-from opvet.run.guest import launcher, tree
-from opvet.run.guest.wire import Wire
+from opvet.processes.guest import launcher, tree
+from opvet.processes.guest.wire import Wire
+from opvet.results import Status
 
 T = TypeVar("T")
 
@@ -41,6 +42,8 @@ class Warm(NamedTuple):
     modules: tuple[str, ...]
     host: tuple[str, ...] = ()
     """A guest module, and its arguments, that does more of the common work before the fork."""
+    guests: str = ""
+    """The folder of the guest modules that `modules` and `host` name."""
 
 
 @dataclass(slots=True)
@@ -297,10 +300,11 @@ class Pool(Generic[T]):
         self, python: Sequence[str], module: str, arguments: list[str], like: Launch | None = None
     ) -> _Server:
         changed = {**_environment(), **(like.env if like else {})}
+        guests = like.warm.guests if like and like.warm else ""
         ours, theirs = socket.socketpair()
         with ours, theirs, tempfile.TemporaryFile("ab") as output:
             process = subprocess.Popen(
-                [*python, BOOT, module, str(theirs.fileno()), *arguments],
+                [*python, BOOT, guests, module, str(theirs.fileno()), *arguments],
                 cwd=like.cwd if like else None,
                 env={name: value for name, value in changed.items() if value is not None},
                 stdin=subprocess.DEVNULL,
@@ -313,6 +317,17 @@ class Pool(Generic[T]):
         self._servers[server.wire.fd] = server
         self._poll.register(server.wire.fd, select.POLLIN)
         return server
+
+
+def describe(ended: Exit) -> tuple[Status, str]:
+    """Give the usual meaning of the way in which a process ended."""
+    if ended.timed_out is not None:
+        return Status.TIMEOUT, f"no result after {ended.timed_out:g} s"
+    if ended.error or ended.code is None:
+        return Status.ERROR, ended.error or "it could not be ended"
+    if ended.code < 0:
+        return Status.CRASH, f"killed by signal {-ended.code} ({signal.strsignal(-ended.code)})"
+    return (Status.FAIL, f"exit code {ended.code}") if ended.code else (Status.PASS, "")
 
 
 def run_alone(launch: Launch) -> Exit:

@@ -1,0 +1,1 @@
+"""Scheduling work on cards and running it in processes, for `check`, `run` and `gate` alike."""
