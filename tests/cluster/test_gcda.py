@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opvet.cluster import gcda
-from opvet.cluster.counters import Data, Receiver
+from opvet.cluster.counters import CoverageFile, CoverageReceiver
 from opvet.errors import UsageError
 
 SOURCE = """
@@ -61,8 +61,8 @@ def test_unsound_counters_are_left_out_and_named(runs, fault):
     folder, first, second, _ = runs
     (path := folder / "a.gcda").write_bytes(first)
     content = second[:-9] if fault == "truncated" else second[:8] + b"else" + second[12:]
-    receiver = Receiver()
-    receiver.keep(Data(str(path), content, str(folder / "a.gcno")), "w")
+    receiver = CoverageReceiver()
+    receiver.keep(CoverageFile(str(path), content, str(folder / "a.gcno")), "w")
     assert path.read_bytes() == first
     assert fault in receiver.notes()[0]
 

@@ -53,7 +53,7 @@ class Repo:
         return outcome
 
     def plan(self, **options):
-        return plan.make(plan.Options(**options))
+        return plan.make(plan.GateOptions(**options))
 
 
 @pytest.fixture(autouse=True)

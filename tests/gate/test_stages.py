@@ -14,7 +14,7 @@ import pytest
 from opvet.errors import UsageError
 from opvet.gate import outcome
 from opvet.gate.counters import Counters, without_pytest_cov
-from opvet.processes.pool import Exit
+from opvet.processes.pool import ProcessExit
 from opvet.report import json as json_report
 from opvet.results import Report, Result, Status
 
@@ -59,11 +59,11 @@ def test_a_failed_build_stops_what_depends_on_it(repo):
 @pytest.mark.parametrize(
     ("report", "ended"),
     [
-        (None, Exit(0, 1)),
-        ({}, Exit(-signal.SIGSEGV, 1)),
-        ({}, Exit(1, 1)),
-        ({"interrupted": True}, Exit(130, 1)),
-        ({"interrupted": True}, Exit(130, 1, timed_out=1)),
+        (None, ProcessExit(0, 1)),
+        ({}, ProcessExit(-signal.SIGSEGV, 1)),
+        ({}, ProcessExit(1, 1)),
+        ({"interrupted": True}, ProcessExit(130, 1)),
+        ({"interrupted": True}, ProcessExit(130, 1, timed_out=1)),
     ],
 )
 def test_a_report_counts_only_with_its_exit_code(report, ended):

@@ -45,13 +45,13 @@ def gate(
     """
     from opvet.errors import require_known
     from opvet.gate import plan
-    from opvet.gate.session import Session, View
+    from opvet.gate.session import GateRun, View
     from opvet.gate.settings import STAGES
     from opvet.report.text import one_line
 
     for stage in options["stages"]:
         require_known("stage", stage, STAGES)
-    asked = plan.Options(
+    asked = plan.GateOptions(
         config=config_path and _absolute(config_path),
         reviews=reviews and _absolute(reviews),
         coverage=tuple(map(_absolute, coverage)),
@@ -64,7 +64,7 @@ def gate(
         terminal.echo(click.style(f"\n== {one_line(text)}", bold=True))
 
     view = View(heading, terminal.echo, output.checkpoint, terminal.colour, terminal.verbose)
-    session = Session(plan.make(asked), view)
+    session = GateRun(plan.make(asked), view)
     report = session.run()
     heading("gate")
     output.finish(report, session.failure(report))

@@ -27,8 +27,8 @@ from opvet.cli.output import (
 
 if TYPE_CHECKING:
     from opvet.results import Result
-    from opvet.run.dispatcher import Runner
-    from opvet.run.session import Session
+    from opvet.run.dispatcher import RunDispatcher
+    from opvet.run.session import SuiteRun
 
 _COUNT = click.IntRange(min=1)
 
@@ -108,7 +108,7 @@ def run(
     from opvet.run import cmake_regex, paddle, state
     from opvet.run import settings as run_settings
     from opvet.run.selection import Rules, Selection
-    from opvet.run.session import Session
+    from opvet.run.session import SuiteRun
 
     config = Config.find(config_path, profile=profile)
     # A test may run opvet on a project of its own.
@@ -129,7 +129,7 @@ def run(
     rules = Rules(settings.rule, run_settings.known_vendors(config))
     selection = Selection(filters[0], filters[1], filters[2], filters[3], shard, ids)
     if cluster is None:
-        session = Session(paths, settings, discovery.usable(config, choices), rules, selection)
+        session = SuiteRun(paths, settings, discovery.usable(config, choices), rules, selection)
     else:
         from opvet.cluster.suites import open_session
 
@@ -157,7 +157,7 @@ def run(
     output.finish(session.report, Exit.TESTS_FAILED, repeat=[Status.FLAKY])
 
 
-def _run_in_view(session: Session, base: str | None, output: Output) -> None:
+def _run_in_view(session: SuiteRun, base: str | None, output: Output) -> None:
     from opvet.run.progress import Progress
 
     progress = Progress(output.terminal.secrets.hide)
@@ -166,7 +166,7 @@ def _run_in_view(session: Session, base: str | None, output: Output) -> None:
         progress.erase()
         output.terminal.show(result)
 
-    def watch(runner: Runner) -> None:
+    def watch(runner: RunDispatcher) -> None:
         progress.update(runner)
         output.checkpoint(session.report)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from opvet.cluster import environment, manifest
-from opvet.cluster.counters import Gatherer
+from opvet.cluster.counters import CoverageSpool
 from opvet.config import Config
 from opvet.devices import discovery
 from opvet.devices.cards import Machine
@@ -41,14 +41,14 @@ class Desk(Protocol):
     def close(self) -> None: ...
 
 
-class Terms(NamedTuple):
+class AgentSetup(NamedTuple):
     cwd: str
     argv: Sequence[str]
     environ: dict[str, str]
     coverage_settings: dict[str, bytes]
     config: Config
     choices: Sequence[str]
-    desk: Callable[[Machine, Gatherer, Path], Desk]
+    desk: Callable[[Machine, CoverageSpool, Path], Desk]
 
 
 class _Agent:
@@ -109,24 +109,24 @@ class _Agent:
             self._say("unfit", UsageError(error.message, error.hint))
         threading.Event().wait()  # Until the client has read all, and hangs up.
 
-    def _serve(self, terms: Terms) -> None:
+    def _serve(self, setup: AgentSetup) -> None:
         try:
-            os.chdir(terms.cwd)
+            os.chdir(setup.cwd)
         except OSError as error:
-            cause = f"it lacks the folder {terms.cwd}: {error.strerror}"
+            cause = f"it lacks the folder {setup.cwd}: {error.strerror}"
             raise UsageError(cause, manifest.CURE) from error
-        os.environ["PWD"], sys.argv = terms.cwd, list(terms.argv)
-        environment.adopt(terms.environ)
-        gatherer = Gatherer(self._folder / "coverage", terms.coverage_settings)
-        machine = discovery.of_worker(terms.config, terms.choices)
-        desk = self._desk = terms.desk(machine, gatherer, self._folder)
+        os.environ["PWD"], sys.argv = setup.cwd, list(setup.argv)
+        environment.adopt(setup.environ)
+        gatherer = CoverageSpool(self._folder / "coverage", setup.coverage_settings)
+        machine = discovery.of_worker(setup.config, setup.choices)
+        desk = self._desk = setup.desk(machine, gatherer, self._folder)
         self._say("host", (machine, Path("/proc/sys/kernel/random/boot_id").read_text()))
         while True:
             while not self._inbox.empty():
                 verb, value = self._inbox.get()
                 arguments = pickle.loads(value)
                 if verb == "compare":
-                    self._say("compared", manifest.doubtful(*arguments))
+                    self._say("compared", manifest.digest_changed(*arguments))
                 elif verb == "leave":
                     desk.close()
                     self._outbox.put((0, "coverage", data) for data in gatherer.take_rest())

@@ -8,13 +8,13 @@ from opvet import files
 from opvet.checking.workers.channel import Event, LocalWorkers
 from opvet.checking.workers.dispatcher import CheckDispatcher
 from opvet.checking.workers.request import Collector, Request
-from opvet.cluster.counters import Gatherer
+from opvet.cluster.counters import CoverageSpool
 from opvet.cluster.executor import Fleet
 from opvet.config import Config
 from opvet.devices.cards import Changes, Host, Machine
 from opvet.errors import UsageError
 from opvet.results import Result
-from opvet.run.executor import Turnover
+from opvet.run.executor import HostChanges
 
 
 def run_checks(
@@ -62,8 +62,8 @@ class ClusterShop:
                 files.write(self._request.scripts / Path(value[0]).name, value[1])
         return [event for event in events if event[1] != "script"]
 
-    def turnover(self) -> Turnover | None:
-        return self._fleet.turnover()
+    def host_changes(self) -> HostChanges | None:
+        return self._fleet.host_changes()
 
     def wake(self) -> None:
         self._fleet.wake()
@@ -77,7 +77,7 @@ class ClusterShop:
 
 class _Desk:
     def __init__(
-        self, request: Request, machine: Machine, gatherer: Gatherer, folder: Path
+        self, request: Request, machine: Machine, gatherer: CoverageSpool, folder: Path
     ) -> None:
         links = self._links = LocalWorkers(request, gatherer.adapt)
         self._gatherer, self.notes = gatherer, links.notes

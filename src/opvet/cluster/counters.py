@@ -17,7 +17,7 @@ from opvet.processes.pool import Launch
 _SETTINGS = ("COVERAGE_PROCESS_START", "COVERAGE_RCFILE")
 
 
-class Data(NamedTuple):
+class CoverageFile(NamedTuple):
     path: str
     content: bytes
     notes: str | None = None
@@ -38,7 +38,7 @@ class _Places(NamedTuple):
     strip: int
 
 
-class Gatherer:
+class CoverageSpool:
     """The worker's side."""
 
     def __init__(self, folder: Path, settings: Mapping[str, bytes]) -> None:
@@ -68,7 +68,7 @@ class Gatherer:
     def forget(self, number: int) -> None:
         self._places.pop(number, None)
 
-    def take(self, number: int) -> Iterator[Data]:
+    def take(self, number: int) -> Iterator[CoverageFile]:
         if not (places := self._places.get(number)):
             return
         folder = self._folder / str(number)
@@ -76,26 +76,28 @@ class Gatherer:
             parts = path.relative_to(folder / "gcov").parts
             kept = parts[min(places.strip, len(parts) - 1) :]
             notes = str(Path("/", *parts).with_suffix(".gcno"))
-            yield Data(os.path.join(places.prefix, *kept), path.read_bytes(), notes)
+            yield CoverageFile(os.path.join(places.prefix, *kept), path.read_bytes(), notes)
         for path in sorted((folder / "python").glob("*")) if places.python else ():
             if path.is_file() and not path.name.endswith("-journal"):
-                yield Data(str(Path(places.python or "").with_name(path.name)), path.read_bytes())
+                yield CoverageFile(
+                    str(Path(places.python or "").with_name(path.name)), path.read_bytes()
+                )
         shutil.rmtree(folder, ignore_errors=True)
 
-    def take_rest(self) -> Iterator[Data]:
+    def take_rest(self) -> Iterator[CoverageFile]:
         """Take what daemons wrote after the processes that started them had ended."""
         for folder in self._folder.glob("[0-9]*"):
             yield from self.take(int(folder.name))
 
 
-class Receiver:
+class CoverageReceiver:
     """The client's side."""
 
     def __init__(self) -> None:
         self._names: Counter[str] = Counter()
         self._dropped: dict[str, str] = {}
 
-    def keep(self, data: Data, host: str) -> None:
+    def keep(self, data: CoverageFile, host: str) -> None:
         if data.notes:
             self._keep_counters(data.path, data.content, data.notes, host)
             return

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from opvet.cluster import address, counters, environment
-from opvet.cluster.agent import Desk, Event, Terms
-from opvet.cluster.manifest import Originals
+from opvet.cluster.agent import AgentSetup, Desk, Event
+from opvet.cluster.manifest import Manifest
 from opvet.config import Config
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
 from opvet.processes.pool import GRACE
-from opvet.run.executor import MOST_LOSSES, Turnover
+from opvet.run.executor import MOST_LOSSES, HostChanges
 
 if TYPE_CHECKING:
-    from opvet.cluster.transport import Line, Transport
+    from opvet.cluster.transport import Connection, Transport
 
 PATIENCE = "OPVET_CLUSTER_PATIENCE"
 _USUAL_PATIENCE = 15.0
@@ -36,7 +36,7 @@ TO_RETURN = 15.0
 
 @dataclass(eq=False)
 class _Member:
-    line: "Line"
+    connection: "Connection"
     opened: bool = False
     host: Host | None = None
     boot: str = ""
@@ -46,7 +46,9 @@ class _Member:
     """Once it is lost, the time by which its children are dead."""
     notes: list[str] | None = None
     """What it had to say when it left."""
-    coverage: dict[int, list[counters.Data]] = field(default_factory=lambda: defaultdict(list))
+    coverage: dict[int, list[counters.CoverageFile]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
 
 
 class Fleet:
@@ -55,7 +57,7 @@ class Fleet:
         scheduler: str,
         config: Config,
         choices: Sequence[str],
-        desk: Callable[[Machine, counters.Gatherer, Path], Desk],
+        desk: Callable[[Machine, counters.CoverageSpool, Path], Desk],
     ) -> None:
         """`desk` is called on each worker."""
         self.notes: list[str] = []
@@ -63,13 +65,13 @@ class Fleet:
         """Whether to wait for no lost worker's return."""
         self._scheduler, self._patience = address.of_scheduler(scheduler), _patience()
         self._config, self._choices, self._desk = config, choices, desk
-        self._members: dict[Line, _Member] = {}
+        self._members: dict[Connection, _Member] = {}
         self._working: dict[str, _Member] = {}
         """Those that the caller knows as hosts, lost ones included until it is told."""
         self._dialled: Counter[str] = Counter()
         self._barred: set[str] = set()
-        self._originals: Originals | None = None
-        self._receiver = counters.Receiver()
+        self._manifest: Manifest | None = None
+        self._receiver = counters.CoverageReceiver()
         self._events: list[Event] = []
         self._starting, self._listed, self._closed = True, False, False
         self._transport: Transport
@@ -82,7 +84,7 @@ class Fleet:
         """Wait until each worker has told its cards. One that is unfit is an error."""
         from opvet.cluster.transport import Transport
 
-        self._terms = Terms(
+        self._setup = AgentSetup(
             os.getcwd(),
             sys.argv,
             environment.to_send(),
@@ -106,12 +108,12 @@ class Fleet:
         except BaseException:
             self._transport.close()
             raise
-        for member in sorted(self._members.values(), key=lambda member: member.line.name):
+        for member in sorted(self._members.values(), key=lambda member: member.connection.name):
             self._employ(member)
 
     def require(self, paths: Iterable[str]) -> None:
         """Make sure that every worker, now and later, has these files as they are here."""
-        self._originals = Originals(map(os.path.abspath, paths))
+        self._manifest = Manifest(map(os.path.abspath, paths))
         for member in self._members.values():
             self._compare(member)
         self._wait_until(lambda: all(m.has_files for m in self._members.values() if m.host))
@@ -126,9 +128,9 @@ class Fleet:
         return events
 
     def wake(self) -> None:
-        self._transport.reports.put((None, "woken", None))
+        self._transport.notices.put((None, "woken", None))
 
-    def turnover(self) -> Turnover | None:
+    def host_changes(self) -> HostChanges | None:
         """Report a loss once its children are dead, so that no lock has two holders."""
         if self._events:
             return None
@@ -138,10 +140,10 @@ class Fleet:
         joined = [
             self._employ(member)
             for member in list(self._members.values())
-            if member.has_files and member.line.name not in self._working
+            if member.has_files and member.connection.name not in self._working
         ]
         self.notes += [f"worker {host.name} joined" for host in joined]
-        return Turnover(lost, joined) if lost or joined else None
+        return HostChanges(lost, joined) if lost or joined else None
 
     def close(self) -> None:
         """Let each worker end what was left running, and send the last of its coverage."""
@@ -158,7 +160,7 @@ class Fleet:
         speakers = defaultdict(list)
         for member in leaving:
             for note in member.notes or ():
-                speakers[note].append(member.line.name)
+                speakers[note].append(member.connection.name)
         self.notes += [f"on {', '.join(names)}: {note}" for note, names in speakers.items()]
         self.notes += self._receiver.notes()
 
@@ -178,11 +180,11 @@ class Fleet:
         return member.host
 
     def _tell(self, member: _Member, verb: str, *arguments: Any) -> None:
-        self._transport.send(member.line, verb, pickle.dumps(arguments))
+        self._transport.send(member.connection, verb, pickle.dumps(arguments))
 
     def _compare(self, member: _Member) -> None:
-        if member.host and self._originals:
-            self._tell(member, "compare", self._originals.stamps)
+        if member.host and self._manifest:
+            self._tell(member, "compare", self._manifest.stamps)
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -193,12 +195,12 @@ class Fleet:
             self._listen(1)
 
     def _listen(self, seconds: float) -> None:
-        reports = self._transport.reports
+        notices = self._transport.notices
         try:
-            first = reports.get(timeout=seconds)
+            first = notices.get(timeout=seconds)
         except queue.Empty:
             return
-        for line, verb, value in [first, *(reports.get() for _ in range(reports.qsize()))]:
+        for connection, verb, value in [first, *(notices.get() for _ in range(notices.qsize()))]:
             if verb == "unreachable":
                 raise UsageError(
                     f"cannot reach the scheduler at {self._scheduler}: {value}",
@@ -206,7 +208,7 @@ class Fleet:
                 )
             if verb == "roster":
                 self._dial(value)
-            elif line and (member := self._members.get(line)):
+            elif connection and (member := self._members.get(connection)):
                 try:
                     self._hear(member, verb, value)
                 except _Unfit as unfit:
@@ -214,17 +216,17 @@ class Fleet:
 
     def _dial(self, workers: Sequence[str]) -> None:
         self._listed = True
-        taken = self._barred.union(line.worker for line in self._members)
+        taken = self._barred.union(connection.worker for connection in self._members)
         for worker in workers:
             if worker not in taken and self._dialled[worker] < MOST_LOSSES and not self._closed:
-                line = self._transport.dial(worker)
-                self._members[line] = _Member(line)
+                connection = self._transport.dial(worker)
+                self._members[connection] = _Member(connection)
 
     def _hear(self, member: _Member, verb: str, value: Any) -> None:
         if verb == "opened":
             member.opened = True
-            self._dialled[member.line.worker] += 1
-            self._transport.send(member.line, "terms", pickle.dumps(self._terms))
+            self._dialled[member.connection.worker] += 1
+            self._transport.send(member.connection, "terms", pickle.dumps(self._setup))
         elif verb == "unfit":
             raise _Unfit(value)
         elif verb == "closed":
@@ -234,15 +236,15 @@ class Fleet:
                 self._take(member, *pickle.loads(event))
 
     def _take(self, member: _Member, number: int, verb: str, value: Any) -> None:
-        name = member.line.name
+        name = member.connection.name
         if verb == "unfit":
             raise _Unfit(value)
         if verb == "host":
             self._meet(member, *value)
         elif verb == "compared":
-            assert self._originals
+            assert self._manifest
             try:
-                self._originals.require_same(value)
+                self._manifest.require_same(value)
             except UsageError as error:
                 raise _Unfit(error) from error
             member.has_files = True
@@ -257,32 +259,32 @@ class Fleet:
                 self._events.append((number, verb, value))
 
     def _meet(self, member: _Member, machine: Machine, boot: str) -> None:
-        line = member.line
+        connection = member.connection
         if self._choices and not machine.cards:
             cause = UsageError(f"it has no card for --devices {' '.join(self._choices)}")
             raise _Unfit(cause, False)
-        machine.cards = [replace(card, host=line.name) for card in machine.cards]
-        member.host, member.boot = Host(line.name, machine, line.threads), boot
+        machine.cards = [replace(card, host=connection.name) for card in machine.cards]
+        member.host, member.boot = Host(connection.name, machine, connection.threads), boot
         self._compare(member)
 
     def _bar(self, member: _Member, error: UsageError, is_error: bool = True) -> None:
         if self._starting and is_error:
-            raise UsageError(f"worker {member.line.name}: {error.message}", error.hint)
-        self._barred.add(member.line.worker)
-        self._transport.hang_up(member.line)
+            raise UsageError(f"worker {member.connection.name}: {error.message}", error.hint)
+        self._barred.add(member.connection.worker)
+        self._transport.hang_up(member.connection)
         self._lose(member, error.message, silent=False)
 
     def _lose(self, member: _Member, cause: str, silent: bool) -> None:
-        del self._members[member.line]
+        del self._members[member.connection]
         # A silent agent gives up on us at most one ping later than we on it.
         member.quiet_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
         fate = "was lost" if member in self._working.values() else "was not used"
         # The scheduler lists a lost worker for a while, and to miss it again is no news.
-        missed = not member.opened and self._dialled[member.line.worker]
+        missed = not member.opened and self._dialled[member.connection.worker]
         if member.notes is None and not missed:
-            self._note(f"worker {member.line.name} {fate}: {cause}")
+            self._note(f"worker {member.connection.name} {fate}: {cause}")
         if self._starting:
-            self._barred.add(member.line.worker)
+            self._barred.add(member.connection.worker)
 
 
 class _Unfit(Exception):

@@ -16,7 +16,7 @@ CURE = "workers need the same files at the same paths: share the folder, or copy
 Stamps = Mapping[str, tuple[int, int]]
 
 
-class Originals:
+class Manifest:
     def __init__(self, paths: Iterable[str]) -> None:
         """A worker must have these files. What they may load must be the same, or absent."""
         self._required = set(paths)
@@ -29,9 +29,9 @@ class Originals:
         }
         self._digests: dict[str, bytes | None] = {}
 
-    def require_same(self, doubtful: Mapping[str, bytes | None]) -> None:
+    def require_same(self, digest_changed: Mapping[str, bytes | None]) -> None:
         faults = []
-        for path, digest in sorted(doubtful.items()):
+        for path, digest in sorted(digest_changed.items()):
             if digest and path not in self._digests:
                 self._digests[path] = _digest(path)
             if not digest and path in self._required:
@@ -54,7 +54,7 @@ def _may_be_loaded(required: Iterable[str]) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in names if ".so." in f"{name}.")
 
 
-def doubtful(stamps: Stamps) -> dict[str, bytes | None]:
+def digest_changed(stamps: Stamps) -> dict[str, bytes | None]:
     """On a worker, digest each file whose size or time is not the original's."""
     return {path: _digest(path) for path, stamp in stamps.items() if _stamp(path) != stamp}
 

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opvet.cluster.agent import Event
-from opvet.cluster.counters import Gatherer
+from opvet.cluster.counters import CoverageSpool
 from opvet.cluster.executor import Fleet
 from opvet.config import Config
 from opvet.devices import discovery
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
 from opvet.processes.logs import Log
-from opvet.run.executor import Ended, LocalSite, Turnover
-from opvet.run.model import Attempt, NotRun, Outcome, Test
+from opvet.run.executor import Ended, HostChanges, LocalSite
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test
 from opvet.run.selection import Rules, Selection
-from opvet.run.session import Session
+from opvet.run.session import SuiteRun
 from opvet.run.settings import Settings
 
 _PIECE = 1 << 20
@@ -28,10 +28,10 @@ def open_session(
     settings: Settings,
     rules: Rules,
     selection: Selection,
-) -> Session:
+) -> SuiteRun:
     discovery.check_choices(config, choices)
     site = ClusterSite(Fleet(address, config, choices, _Desk))
-    return Session(paths, settings, site, rules, selection)
+    return SuiteRun(paths, settings, site, rules, selection)
 
 
 class ClusterSite:
@@ -50,7 +50,7 @@ class ClusterSite:
         self._logs[number] = attempt.log
         self._fleet.call(host, "start", number, test.alone(), attempt)
 
-    def wait(self, seconds: float) -> list[tuple[int, Ended | NotRun]]:
+    def wait(self, seconds: float) -> list[tuple[int, Ended | LaunchError]]:
         over = []
         for number, verb, value in self._fleet.wait(seconds):
             if verb == "log":
@@ -60,12 +60,12 @@ class ClusterSite:
                 over.append((number, value))
         return over
 
-    def so_far(self) -> Iterator[tuple[int, Outcome, Log, bool]]:
+    def so_far(self) -> Iterator[tuple[int, ProcessReport, Log, bool]]:
         # A file counts only as a whole, with its coverage, since its worker may yet be lost.
         return iter(())
 
-    def turnover(self) -> Turnover | None:
-        return self._fleet.turnover()
+    def host_changes(self) -> HostChanges | None:
+        return self._fleet.host_changes()
 
     def stop_all(self) -> None:
         self._fleet.hurried = True
@@ -88,7 +88,7 @@ def _append(path: str, piece: bytes) -> None:
 
 
 class _Desk:
-    def __init__(self, machine: Machine, gatherer: Gatherer, folder: Path) -> None:
+    def __init__(self, machine: Machine, gatherer: CoverageSpool, folder: Path) -> None:
         self._site = LocalSite(discovery.require_listed(machine), gatherer.adapt)
         self._gatherer, self._folder = gatherer, folder
         self._site.open()
@@ -107,7 +107,7 @@ class _Desk:
     def wait(self, seconds: float) -> Iterator[Iterable[Event]]:
         return (self._remains(*ending) for ending in self._site.wait(seconds))
 
-    def _remains(self, number: int, ending: Ended | NotRun) -> Iterator[Event]:
+    def _remains(self, number: int, ending: Ended | LaunchError) -> Iterator[Event]:
         log = Log(f"{self._folder}/{number}.log")
         for start in range(0, log.size, _PIECE):
             yield number, "log", log.read(start, min(start + _PIECE, log.size))

@@ -36,7 +36,7 @@ _BACKLOG = 256
 """Pieces that may wait for the main thread before the workers are held up."""
 
 
-class Line:
+class Connection:
     """One agent. It sends `opened` or `unfit`, then its messages, and at last `closed`."""
 
     def __init__(self, worker: str) -> None:
@@ -44,16 +44,16 @@ class Line:
         self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
 
 
-Report = tuple[Line | None, str, Any]
+Notice = tuple[Connection | None, str, Any]
 
 
 class Transport:
     def __init__(self, scheduler: str, patience: float) -> None:
         """A worker that is silent for `patience` seconds is lost."""
-        self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
         self._scheduler, self._patience = scheduler, patience
         self._security = _security(scheduler)
-        self._lines: dict[Line, asyncio.Task[None]] = {}
+        self._connections: dict[Connection, asyncio.Task[None]] = {}
         # We say what goes wrong ourselves.
         for name in ("distributed", "distributed.client", "tornado", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
@@ -63,16 +63,20 @@ class Transport:
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def dial(self, worker: str) -> Line:
-        line = Line(worker)
-        self._soon(lambda: self._lines.update({line: asyncio.create_task(self._talk(line))}))
-        return line
+    def dial(self, worker: str) -> Connection:
+        connection = Connection(worker)
+        self._soon(
+            lambda: self._connections.update(
+                {connection: asyncio.create_task(self._talk(connection))}
+            )
+        )
+        return connection
 
-    def send(self, line: Line, *message: Any) -> None:
-        self._soon(line.outbox.put_nowait, pack(*message))
+    def send(self, connection: Connection, *message: Any) -> None:
+        self._soon(connection.outbox.put_nowait, pack(*message))
 
-    def hang_up(self, line: Line) -> None:
-        self._soon(lambda: self._lines[line].cancel())
+    def hang_up(self, connection: Connection) -> None:
+        self._soon(lambda: self._connections[connection].cancel())
 
     def close(self) -> None:
         self._soon(self._main.cancel)
@@ -99,34 +103,36 @@ class Transport:
                 connection_limit=1 << 16,
             )
             async with asyncio.timeout(self._patience):
-                self.reports.put((None, "roster", list(await self._client.nthreads())))
+                self.notices.put((None, "roster", list(await self._client.nthreads())))
         except Exception as error:
-            self.reports.put((None, "unreachable", _cause(error)))
+            self.notices.put((None, "unreachable", _cause(error)))
             return
         try:
             while True:
                 await asyncio.sleep(0.5)
                 with suppress(Exception):  # The lines notice, too.
-                    self.reports.put((None, "roster", list(await self._client.nthreads())))
+                    self.notices.put((None, "roster", list(await self._client.nthreads())))
         finally:
-            for task in self._lines.values():
+            for task in self._connections.values():
                 task.cancel()
-            await asyncio.gather(*self._lines.values(), return_exceptions=True)
+            await asyncio.gather(*self._connections.values(), return_exceptions=True)
             with suppress(Exception):
                 await asyncio.wait_for(self._client.close(), 2)
 
-    async def _talk(self, line: Line) -> None:
+    async def _talk(self, connection: Connection) -> None:
         silent, hold, key = False, None, f"opvet-{uuid.uuid4().hex}"
         try:
-            address.safe(line.worker)  # The scheduler passes on to it all that we send.
+            address.safe(connection.worker)  # The scheduler passes on to it all that we send.
             async with asyncio.timeout(self._patience):
-                held = await self._client.scatter({key: 0}, workers=[line.worker], direct=False)
+                held = await self._client.scatter(
+                    {key: 0}, workers=[connection.worker], direct=False
+                )
                 hold = held[key]
-                await self._greet(line, key)
-            self.reports.put((line, "opened", None))
-            cause = await _first_of(self._receive(line, key), self._send(line, key))
+                await self._greet(connection, key)
+            self.notices.put((connection, "opened", None))
+            cause = await _first_of(self._receive(connection, key), self._send(connection, key))
         except UsageError as error:
-            self.reports.put((line, "unfit", error))
+            self.notices.put((connection, "unfit", error))
             cause = error.message
         except TimeoutError:
             silent, cause = True, f"it did not answer for {self._patience:g} s"
@@ -137,47 +143,47 @@ class Transport:
         finally:
             if hold:
                 hold.release()
-        self.reports.put((line, "closed", (cause, silent)))
+        self.notices.put((connection, "closed", (cause, silent)))
 
-    async def _greet(self, line: Line, key: str) -> None:
+    async def _greet(self, connection: Connection, key: str) -> None:
         cure = f"install opvet {__version__} beside Dask on each worker"
         try:
             replies = await self._client.run(
-                relay.start, __version__, key, self._patience, workers=[line.worker]
+                relay.start, __version__, key, self._patience, workers=[connection.worker]
             )
         except OSError:
             raise
         except Exception as error:  # Dask passes on only the text of a failed import.
             raise UsageError(f"cannot load opvet: {error}", cure) from error
-        version, line.name, line.threads = replies[line.worker]
+        version, connection.name, connection.threads = replies[connection.worker]
         if version != __version__:
             raise UsageError(f"it has opvet {version}, and this is {__version__}", cure)
 
-    async def _call(self, line: Line, operation: str, **arguments: Any) -> Any:
+    async def _call(self, connection: Connection, operation: str, **arguments: Any) -> Any:
         message = {"op": operation, **arguments}
-        return await self._client.scheduler.proxy(msg=message, worker=line.worker)
+        return await self._client.scheduler.proxy(msg=message, worker=connection.worker)
 
-    async def _receive(self, line: Line, key: str) -> str:
+    async def _receive(self, connection: Connection, key: str) -> str:
         reader, patience = Reader(), max(self._patience, _TO_LOAD)
         while True:
-            while self.reports.qsize() > _BACKLOG:
+            while self.notices.qsize() > _BACKLOG:
                 await asyncio.sleep(0.05)
             async with asyncio.timeout(patience):
-                data = await self._call(line, f"{key}-receive")
+                data = await self._call(connection, f"{key}-receive")
             patience = self._patience
             if isinstance(data, str):
                 return f"opvet ended there: {data}" if data else "opvet ended there"
             if messages := [each for each in reader.feed(data) if each != ("pong",)]:
-                self.reports.put((line, "messages", messages))
+                self.notices.put((connection, "messages", messages))
 
-    async def _send(self, line: Line, key: str) -> str:
+    async def _send(self, connection: Connection, key: str) -> str:
         while True:
             pieces = [pack("ping")]
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._patience / 10):
-                    pieces.append(await line.outbox.get())
-            pieces += [line.outbox.get_nowait() for _ in range(line.outbox.qsize())]
-            await self._call(line, f"{key}-send", data=b"".join(pieces))
+                    pieces.append(await connection.outbox.get())
+            pieces += [connection.outbox.get_nowait() for _ in range(connection.outbox.qsize())]
+            await self._call(connection, f"{key}-send", data=b"".join(pieces))
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, str]) -> str:

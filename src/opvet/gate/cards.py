@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opvet.devices import discovery
 from opvet.devices.cards import Changes
-from opvet.gate.plan import Options, Terms
+from opvet.gate.plan import GateConfig, GateOptions
 
 _NAMES = {"hip": "cuda", "intel": "xpu", "kunlun": "xpu", "ascend": "npu"}
 """What frameworks call a kind of card, where it is not the kind's own name."""
@@ -16,7 +16,7 @@ _EXCEPTIONS = {
 }
 
 
-def chosen(stage: str, terms: Terms, options: Options) -> Sequence[str]:
+def chosen(stage: str, terms: GateConfig, options: GateOptions) -> Sequence[str]:
     """Return the gate's choice, unless a stage has its own at the same level or a nearer one."""
     config = terms.config
     if options.devices:
@@ -28,7 +28,7 @@ def chosen(stage: str, terms: Terms, options: Options) -> Sequence[str]:
     return terms.settings.devices
 
 
-def framework_names(stage: str, terms: Terms, choices: Sequence[str]) -> list[str]:
+def framework_names(stage: str, terms: GateConfig, choices: Sequence[str]) -> list[str]:
     """Name the devices for the --device option of check and support."""
     config, kinds = terms.config, discovery.vendor_names(terms.config)
     names: list[str] = []
@@ -46,7 +46,7 @@ def framework_names(stage: str, terms: Terms, choices: Sequence[str]) -> list[st
     return list(dict.fromkeys(names))
 
 
-def masks(terms: Terms, choices: Sequence[str]) -> Changes:
+def masks(terms: GateConfig, choices: Sequence[str]) -> Changes:
     """Hide all cards but those that the choices name by id."""
     changes: Changes = {}
     if named := [choice for choice in choices if ":" in choice]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from opvet.processes.logs import Log
-from opvet.processes.pool import Exit, Launch, Pool, interrupts
+from opvet.processes.pool import Launch, Pool, ProcessExit, interrupts
 from opvet.redaction import Secrets
 
 _TAIL = 16_384
@@ -24,7 +24,7 @@ class Children:
 
     def run(
         self, launch: Launch, before_stop: Callable[[], None] = lambda: None
-    ) -> tuple[Exit, str]:
+    ) -> tuple[ProcessExit, str]:
         """Run a process to its end. Return how it ended, and its last output."""
         self._pool.start(None, launch)
         # The gate's settings may give it secrets that this process lacks.

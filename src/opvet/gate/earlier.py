@@ -53,7 +53,7 @@ def config_at(
     return None
 
 
-class Comparison:
+class ConfigChange:
     """The configuration of a change beside that of its merge base, `fork`."""
 
     def __init__(self, new: Config, old: Config, root: Path, fork: str) -> None:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from opvet.processes import pool
-from opvet.processes.pool import describe
+from opvet.processes.pool import ProcessExit, describe
 from opvet.redaction import Secrets
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
@@ -19,7 +18,7 @@ from opvet.results import Exit, Report, Result, Status
 _LAST_LINES = 20
 
 
-class Outcome(NamedTuple):
+class StageResult(NamedTuple):
     report: Report
     ran: bool = True
     """Whether the stage came to its own end."""
@@ -27,9 +26,11 @@ class Outcome(NamedTuple):
     """Whether it did not, because of its input."""
 
 
-def not_run(stage: str, cause: str, seconds: float = 0.0) -> Outcome:
+def not_run(stage: str, cause: str, seconds: float = 0.0) -> StageResult:
     result = Result(stage, Status.ERROR, seconds, f"could not run: {cause}")
-    return Outcome(Report(command=command_of(stage), seconds=seconds, results=[result]), ran=False)
+    return StageResult(
+        Report(command=command_of(stage), seconds=seconds, results=[result]), ran=False
+    )
 
 
 def last_lines(output: str) -> str:
@@ -43,18 +44,18 @@ def load(path: Path) -> Report | None:
         return None
 
 
-def interrupted(stage: str, so_far: Report | None, seconds: float) -> Outcome:
+def interrupted(stage: str, so_far: Report | None, seconds: float) -> StageResult:
     results = [] if so_far is None else so_far.results
     report = Report(command=command_of(stage), seconds=seconds, interrupted=True, results=results)
-    return Outcome(report, ran=False)
+    return StageResult(report, ran=False)
 
 
-def judge(stage: str, report: Report | None, ended: pool.Exit, output: str) -> Outcome:
+def judge(stage: str, report: Report | None, ended: ProcessExit, output: str) -> StageResult:
     """Believe a report only if the process ended with the exit code that the report implies."""
     if report is not None and not report.interrupted:
         report.seconds = ended.seconds
         if ended.code == report.exit_code(failure_code(report)):
-            return Outcome(report)
+            return StageResult(report)
     _, refused, cause = f"\n{output}".rpartition("\nerror: ")
     if refused and ended.code == Exit.BAD_INPUT:
         return not_run(stage, cause.strip(), ended.seconds)._replace(refused=True)
@@ -76,7 +77,7 @@ def reproduce_with(report: Report, variables: Mapping[str, str]) -> None:
             result.details["reproduce"] = f"{prefix} {result.details['reproduce']}"
 
 
-def add_earlier(new: Outcome, old: Outcome, revision: str) -> Outcome:
+def add_earlier(new: StageResult, old: StageResult, revision: str) -> StageResult:
     """Add the failures that only the settings of an earlier revision show."""
     report, label = new.report, f"with the settings of {revision}"
     report.seconds += old.report.seconds

@@ -20,7 +20,7 @@ from opvet.gate.settings import STAGES, Settings
 from opvet.run import settings as run_settings
 
 
-class Options(Struct, kw_only=True):
+class GateOptions(Struct, kw_only=True):
     """What the command can be told. Paths are absolute."""
 
     config: Path | None = None
@@ -36,7 +36,7 @@ class Options(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Terms:
+class GateConfig:
     """One version of the configuration file, under the chosen profile."""
 
     config: Config
@@ -46,20 +46,20 @@ class Terms:
 
 
 @dataclass
-class Step:
+class PlannedStage:
     stage: str
-    terms: Terms
-    also: Terms | None = None
+    terms: GateConfig
+    also: GateConfig | None = None
     """Earlier terms, which the change replaces and must meet too."""
 
 
 @dataclass
-class Plan:
-    options: Options
-    terms: Terms
+class GatePlan:
+    options: GateOptions
+    terms: GateConfig
     root: Path | None
     base: str | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PlannedStage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     cover_profile: str = ""
     """The profile, if the revision from which cover reads its settings has it."""
@@ -75,22 +75,22 @@ class Plan:
         """Whether the file belongs to the repository, where a change can edit it."""
         return not self.root or self.terms.config.path.is_relative_to(self.root)
 
-    def step(self, stage: str) -> Step | None:
+    def step(self, stage: str) -> PlannedStage | None:
         return next((step for step in self.steps if step.stage == stage), None)
 
 
-def make(options: Options) -> Plan:
+def make(options: GateOptions) -> GatePlan:
     """Find every mistake that can be found without starting anything."""
     config = Config.find(options.config, profile=options.profile)
     gate_settings.validate(config)
     discovery.check_choices(config, options.devices)
-    terms = Terms(config, gate_settings.load(config))
+    terms = GateConfig(config, gate_settings.load(config))
     inside = git.find_top_level(Path.cwd()) or "GIT_DIR" in os.environ
-    plan = Plan(options, terms, git.top_level(Path.cwd()) if inside else None)
+    plan = GatePlan(options, terms, git.top_level(Path.cwd()) if inside else None)
     stages = options.stages or terms.settings.stages
     if not stages:
         raise _no_stages(config)
-    plan.steps = [Step(stage, terms) for stage in STAGES if stage in stages]
+    plan.steps = [PlannedStage(stage, terms) for stage in STAGES if stage in stages]
     plan.cover_profile, plan.components = config.profile, terms.settings.components
     _choose_base(plan)
     if plan.root and plan.base and plan.owns_config:
@@ -112,7 +112,7 @@ def _no_stages(config: Config) -> UsageError:
     )
 
 
-def _choose_base(plan: Plan) -> None:
+def _choose_base(plan: GatePlan) -> None:
     plan.base = plan.options.base
     if plan.base is None and plan.root and (found := base.find(plan.root)):
         plan.base = found[0]
@@ -129,7 +129,7 @@ def _choose_base(plan: Plan) -> None:
         git.merge_base(plan.root, plan.base)
 
 
-def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
+def _hold_to_earlier_terms(plan: GatePlan, root: Path, revision: str) -> None:
     """Keep a change from passing only because it loosened its own gate."""
     config, options = plan.terms.config, plan.options
     try:
@@ -146,7 +146,7 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
         plan.notes.append(f"the earlier settings are not valid, so not applied: {error.message}")
         return
     settings = gate_settings.load(old)
-    comparison = earlier.Comparison(config, old, root, fork)
+    comparison = earlier.ConfigChange(config, old, root, fork)
     now = {step.stage: step for step in plan.steps}
     if trusted := list(dict.fromkeys(comparison.unguarded(list(now)))):
         plan.notes.append(f"taken as the change has it, so review: {', '.join(trusted)}")
@@ -172,12 +172,14 @@ def _hold_to_earlier_terms(plan: Plan, root: Path, revision: str) -> None:
     plan.notes.append(f"{change}, so it must also pass with the settings of {revision}{unless}")
     settings = replace(settings, env=plan.terms.settings.env, timeout=plan.terms.settings.timeout)
     for stage in at_risk:
-        held = Terms(comparison.held(stage), settings, revision)
-        now[stage] = Step(stage, plan.terms, held) if stage in now else Step(stage, held)
+        held = GateConfig(comparison.held(stage), settings, revision)
+        now[stage] = (
+            PlannedStage(stage, plan.terms, held) if stage in now else PlannedStage(stage, held)
+        )
     plan.steps = [now[stage] for stage in STAGES if stage in now]
 
 
-def _approvers(plan: Plan, root: Path) -> Collection[str]:
+def _approvers(plan: GatePlan, root: Path) -> Collection[str]:
     options = plan.options
     names = {name for names in options.approved_by for name in names.split(",")}
     if options.reviews:
@@ -185,7 +187,7 @@ def _approvers(plan: Plan, root: Path) -> Collection[str]:
     return set(map(approval.same_person, names))
 
 
-def _follow_cover(plan: Plan, root: Path, revision: str) -> None:
+def _follow_cover(plan: GatePlan, root: Path, revision: str) -> None:
     """Take the choice of components from the base too, as cover takes the components."""
     profile = plan.cover_profile
     tip = git.commit(root, revision)
@@ -201,7 +203,7 @@ def _follow_cover(plan: Plan, root: Path, revision: str) -> None:
         plan.components = []
 
 
-def _require_input(plan: Plan, step: Step) -> None:
+def _require_input(plan: GatePlan, step: PlannedStage) -> None:
     config, settings = step.terms.config, step.terms.settings
     if step.stage == "run" and not run_settings.load(config).paths:
         raise config.error(["run"], "the run stage has no suites", "set paths in [run]")

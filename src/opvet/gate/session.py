@@ -19,8 +19,8 @@ from opvet.errors import UsageError
 from opvet.gate import cards, outcome
 from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
-from opvet.gate.outcome import Outcome
-from opvet.gate.plan import Plan, Step, Terms
+from opvet.gate.outcome import StageResult
+from opvet.gate.plan import GateConfig, GatePlan, PlannedStage
 from opvet.processes.pool import Launch, describe
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
@@ -41,11 +41,11 @@ class View:
     verbose: bool = False
 
 
-class Session:
-    def __init__(self, plan: Plan, view: View) -> None:
+class GateRun:
+    def __init__(self, plan: GatePlan, view: View) -> None:
         self._plan, self._view = plan, view
         self._work = plan.folder / ".opvet" / "gate"
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, StageResult] = {}
         self._counters: Counters | None = None
         self._printable = False
 
@@ -118,11 +118,11 @@ class Session:
                 if log.exists():
                     result.message += f"\nlog: {log}"
                 report = Report(command="build", seconds=ended.seconds, results=[result])
-                self._outcomes["build"] = Outcome(report, ran=False)
+                self._outcomes["build"] = StageResult(report, ran=False)
                 break
         self._printable = False
 
-    def _step(self, running: Children, step: Step) -> Outcome:
+    def _step(self, running: Children, step: PlannedStage) -> StageResult:
         stage = step.stage
         if "build" in self._outcomes and stage != "tuning":
             return outcome.not_run(stage, "the build failed")
@@ -140,7 +140,9 @@ class Session:
             self._explain_missing_data(done.report)
         return done
 
-    def _stage(self, running: Children, stage: str, terms: Terms, measure: bool) -> Outcome:
+    def _stage(
+        self, running: Children, stage: str, terms: GateConfig, measure: bool
+    ) -> StageResult:
         earlier = f", with the settings of {terms.revision}" if terms.revision else ""
         self._view.heading(f"{stage}{earlier}")
         name = f"{stage}-earlier" if earlier else stage
@@ -165,12 +167,12 @@ class Session:
         return done
 
     def _launch(
-        self, argv: list[str], terms: Terms, log: Path, env: Changes | None = None
+        self, argv: list[str], terms: GateConfig, log: Path, env: Changes | None = None
     ) -> Launch:
         changes: Changes = {PROFILE: None, STAND_IN: None, **terms.settings.env, **(env or {})}
         return Launch(argv, os.getcwd(), changes, str(log), terms.settings.timeout)
 
-    def _arguments(self, stage: str, terms: Terms, measure: bool) -> tuple[list[str], Changes]:
+    def _arguments(self, stage: str, terms: GateConfig, measure: bool) -> tuple[list[str], Changes]:
         plan, options = self._plan, self._plan.options
         profile = plan.cover_profile if stage == "cover" else terms.config.profile
         env: Changes = {PROFILE: profile or None}
@@ -210,7 +212,7 @@ class Session:
             words += map(str, [*data, *options.coverage])
         return words, env
 
-    def _start_counting(self, terms: Terms, root: Path, base: str) -> Changes:
+    def _start_counting(self, terms: GateConfig, root: Path, base: str) -> Changes:
         run = run_settings.load(terms.config)
         self._counters = Counters(run.paths, _named_data(terms), self._work / "python")
         self._counters.reset()
@@ -237,7 +239,7 @@ class Session:
             report.notes.append("tests failed, and a test that stops early covers less")
 
 
-def _named_data(terms: Terms) -> list[Path]:
+def _named_data(terms: GateConfig) -> list[Path]:
     folder = terms.config.path.parent
     return [folder / os.path.expanduser(path) for path in terms.settings.coverage]
 

@@ -14,7 +14,7 @@ COUNTED = "resource"
 """The kind of a unit that is no card, and is only counted. Its type of resource is its name."""
 
 
-class Ask(NamedTuple):
+class ResourceRequest(NamedTuple):
     """Slots of one resource, as CTest's RESOURCE_GROUPS ask for them."""
 
     name: str
@@ -44,13 +44,13 @@ class Need(Struct, frozen=True, cache_hash=True):
     cpus: int = 1
     alone: bool = False
     locks: frozenset[str] = frozenset()
-    asks: tuple[Ask, ...] = ()
+    resources: tuple[ResourceRequest, ...] = ()
     """Beside `cards`."""
 
     @property
     def width(self) -> int | Literal["all"]:
         """The most cards that it takes."""
-        return self.cards or sum(ask.takes_a_card for ask in self.asks)
+        return self.cards or sum(request.takes_a_card for request in self.resources)
 
 
 class Unmet(NamedTuple):

@@ -32,7 +32,7 @@ GRACE = 2.0
 """Seconds between TERM and KILL."""
 
 
-class Warm(NamedTuple):
+class WarmStart(NamedTuple):
     """How to start a Python program by forking an interpreter that has done its imports."""
 
     interpreter: tuple[str, ...]
@@ -58,12 +58,12 @@ class Launch:
     grace: float = GRACE
     restart_clock: Callable[[], float | None] | None = None
     """Polled. It may return a new limit in seconds, which counts from then."""
-    warm: Warm | None = None
+    warm: WarmStart | None = None
     own_env: dict[str, str] = field(default_factory=dict)
     """More variables, which no import reads, so that they need no template of their own."""
 
 
-class Exit(NamedTuple):
+class ProcessExit(NamedTuple):
     code: int | None
     """Minus the signal that killed it, or None if it did not start or would not die."""
     seconds: float
@@ -83,7 +83,7 @@ class _Server:
 
 
 @dataclass(slots=True)
-class _Job(Generic[T]):
+class _Process(Generic[T]):
     tag: T
     launch: Launch
     server: _Server
@@ -104,8 +104,8 @@ class Pool(Generic[T]):
         self._marks = tree.new_marks()
         self._unused_marks = iter(self._marks)
         self._most_templates = templates
-        self._jobs: dict[int, _Job[T]] = {}
-        self._exits: list[tuple[T, Exit]] = []
+        self._processes: dict[int, _Process[T]] = {}
+        self._exits: list[tuple[T, ProcessExit]] = []
         self._servers: dict[int, _Server] = {}
         self._templates: dict[Hashable, _Server] = {}
         self._refused: dict[Hashable, str] = {}
@@ -134,15 +134,17 @@ class Pool(Generic[T]):
 
     def start(self, tag: T, launch: Launch) -> None:
         server = self._template(launch) or self._launcher
-        self._send(next(self._unused_marks), _Job(tag, launch, server, launch.timeout))
+        self._send(next(self._unused_marks), _Process(tag, launch, server, launch.timeout))
 
     def running(self) -> list[tuple[T, bool]]:
         """Return each job's tag, and whether it is warm."""
-        return [(job.tag, job.server.key is not None) for job in self._jobs.values()]
+        return [
+            (process.tag, process.server.key is not None) for process in self._processes.values()
+        ]
 
     def stop_all(self) -> None:
-        for mark, job in list(self._jobs.items()):
-            job.stopped = True
+        for mark, process in list(self._processes.items()):
+            process.stopped = True
             self._stop(mark, signal.SIGTERM, GRACE)
 
     def wake(self) -> None:
@@ -159,7 +161,7 @@ class Pool(Generic[T]):
         for fd in fds:
             self._poll.unregister(fd)
 
-    def wait(self, seconds: float) -> list[tuple[T, Exit]]:
+    def wait(self, seconds: float) -> list[tuple[T, ProcessExit]]:
         """Return the jobs that have ended, waiting at most `seconds` for something to happen."""
         seconds = min(seconds, self._enforce_limits())
         for fd, _ in self._poll.poll(0 if self._exits else max(seconds, 0) * 1000):
@@ -176,75 +178,81 @@ class Pool(Generic[T]):
                         self._end(mark, *details)
                     elif verb == "ready":
                         server.ready = True
-                        for mark, job in self._jobs_of(server):
-                            self._send(mark, job)
+                        for mark, process in self._processes_of(server):
+                            self._send(mark, process)
                     else:
                         self._refuse(server, mark, *details)
         exits, self._exits = self._exits, []
         return exits
 
-    def _send(self, mark: int, job: _Job[T]) -> None:
-        self._jobs[mark] = job
-        launch = job.launch
-        if launch.warm and job.server.key:
+    def _send(self, mark: int, process: _Process[T]) -> None:
+        self._processes[mark] = process
+        launch = process.launch
+        if launch.warm and process.server.key:
             program = [*launch.argv[len(launch.warm.interpreter) :]]
             request: dict[str, object] = {"program": program, "env": launch.own_env}
         else:
             env = {**launch.env, **launch.own_env}
             request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": env}
-        if job.server.ready:
-            job.server.wire.send("start", mark, {**request, "log": launch.log})
+        if process.server.ready:
+            process.server.wire.send("start", mark, {**request, "log": launch.log})
 
     def _stop(self, mark: int, number: int, grace: float) -> None:
-        job = self._jobs[mark]
-        if job.server.ready:
-            job.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
+        process = self._processes[mark]
+        if process.server.ready:
+            process.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
         else:
-            self._end(mark, None, time.monotonic() - job.since, "")
+            self._end(mark, None, time.monotonic() - process.since, "")
 
     def _end(
         self, mark: int, code: int | None, seconds: float, error: str, cut: bool = True
     ) -> None:
-        job = self._jobs.pop(mark)
-        if job.refused and not job.stopped and job.timed_out is None:
+        process = self._processes.pop(mark)
+        if process.refused and not process.stopped and process.timed_out is None:
             self._send(
-                next(self._unused_marks), _Job(job.tag, job.launch, self._launcher, job.limit)
+                next(self._unused_marks),
+                _Process(process.tag, process.launch, self._launcher, process.limit),
             )
         else:
-            if not cut and not job.refused:
-                job.timed_out, job.stopped = None, False
-            warm = job.server.key is not None
+            if not cut and not process.refused:
+                process.timed_out, process.stopped = None, False
+            warm = process.server.key is not None
             self._exits.append(
-                (job.tag, Exit(code, seconds, error, job.timed_out, job.stopped, warm))
+                (
+                    process.tag,
+                    ProcessExit(code, seconds, error, process.timed_out, process.stopped, warm),
+                )
             )
 
     def _enforce_limits(self) -> float:
         """Stop the jobs that are out of time, and return the seconds until the next look."""
         now, soonest = time.monotonic(), float("inf")
-        for mark, job in list(self._jobs.items()):
-            if job.timed_out is not None:
+        for mark, process in list(self._processes.items()):
+            if process.timed_out is not None:
                 continue
-            if job.launch.restart_clock:
+            if process.launch.restart_clock:
                 soonest = min(soonest, 0.1)
-                if (limit := job.launch.restart_clock()) is not None:
-                    job.limit, job.since = limit, now
-            if job.limit is not None and now >= job.since + job.limit:
-                job.timed_out = job.limit
-                self._stop(mark, job.launch.stop_signal, job.launch.grace)
-            elif job.limit is not None:
-                soonest = min(soonest, job.since + job.limit - now)
+                if (limit := process.launch.restart_clock()) is not None:
+                    process.limit, process.since = limit, now
+            if process.limit is not None and now >= process.since + process.limit:
+                process.timed_out = process.limit
+                self._stop(mark, process.launch.stop_signal, process.launch.grace)
+            elif process.limit is not None:
+                soonest = min(soonest, process.since + process.limit - now)
         return soonest
 
-    def _jobs_of(self, server: _Server) -> list[tuple[int, _Job[T]]]:
-        return [(mark, job) for mark, job in self._jobs.items() if job.server is server]
+    def _processes_of(self, server: _Server) -> list[tuple[int, _Process[T]]]:
+        return [
+            (mark, process) for mark, process in self._processes.items() if process.server is server
+        ]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
         """Start cold, once it has ended, the job that `only` marks or, for 0, every job."""
         self._refused[server.key] = reason
-        for mark, job in self._jobs_of(server):
+        for mark, process in self._processes_of(server):
             if only in (0, mark):
                 self.refusals[reason] += 1
-                job.refused = True
+                process.refused = True
 
     def _lose(self, server: _Server) -> None:
         self._drop(server)
@@ -252,10 +260,10 @@ class Pool(Generic[T]):
             self._launcher = self._start_launcher()
         if not server.ready and server.key not in self._refused:
             self._refuse(server, 0, "the interpreter ended while importing")
-        for mark, job in self._jobs_of(server):
+        for mark, process in self._processes_of(server):
             if server.ready:
-                tree.Ending(range(mark, mark + 1), set(), GRACE).wait()
-            self._end(mark, None, time.monotonic() - job.since, "its parent process was killed")
+                tree.Termination(range(mark, mark + 1), set(), GRACE).wait()
+            self._end(mark, None, time.monotonic() - process.since, "its parent process was killed")
 
     def _drop(self, server: _Server) -> None:
         self._poll.unregister(server.wire.fd)
@@ -275,7 +283,7 @@ class Pool(Generic[T]):
             return None
         server = self._templates.pop(key, None)
         if server is None:
-            busy = {job.server for job in self._jobs.values()}
+            busy = {process.server for process in self._processes.values()}
             idle = [server for server in self._templates.values() if server not in busy]
             for unused in idle[: max(0, len(idle) + 1 - self._most_templates)]:
                 self._drop(unused)
@@ -319,7 +327,7 @@ class Pool(Generic[T]):
         return server
 
 
-def describe(ended: Exit) -> tuple[Status, str]:
+def describe(ended: ProcessExit) -> tuple[Status, str]:
     """Give the usual meaning of the way in which a process ended."""
     if ended.timed_out is not None:
         return Status.TIMEOUT, f"no result after {ended.timed_out:g} s"
@@ -330,7 +338,7 @@ def describe(ended: Exit) -> tuple[Status, str]:
     return (Status.FAIL, f"exit code {ended.code}") if ended.code else (Status.PASS, "")
 
 
-def run_alone(launch: Launch) -> Exit:
+def run_alone(launch: Launch) -> ProcessExit:
     with Pool[None]() as pool:
         pool.start(None, launch)
         while not (exits := pool.wait(1)):

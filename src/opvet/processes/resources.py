@@ -16,18 +16,22 @@ Choices = list[dict[Card, int]]
 
 def choices_for(need: Need, present: Sequence[Card], avoid: Collection[Card]) -> Choices | Unmet:
     choices: Choices = []
-    for ask in need.asks:
-        if ask.is_arch and not ask.offers:
-            return Unmet("other hardware", f"needs {ask.name}, which the resource spec file lacks")
-        cards = [unit for unit, _ in ask.offers if unit in present]
+    for request in need.resources:
+        if request.is_arch and not request.offers:
+            return Unmet(
+                "other hardware", f"needs {request.name}, which the resource spec file lacks"
+            )
+        cards = [unit for unit, _ in request.offers if unit in present]
         fit = suitable(replace(need, cards=1), cards) if cards else []
         if isinstance(fit, Unmet):
             return fit
         choices.append(
             {
-                unit: WHOLE if need.exclusive and unit in cards else WHOLE * ask.slots // capacity
-                for unit, capacity in ask.offers
-                if capacity >= max(ask.slots, 1) and (unit.kind == COUNTED or unit in fit)
+                unit: WHOLE
+                if need.exclusive and unit in cards
+                else WHOLE * request.slots // capacity
+                for unit, capacity in request.offers
+                if capacity >= max(request.slots, 1) and (unit.kind == COUNTED or unit in fit)
             }
         )
     empty = {unit: WHOLE for each in choices for unit in each}
@@ -37,14 +41,16 @@ def choices_for(need: Need, present: Sequence[Card], avoid: Collection[Card]) ->
     for candidate in (others, choices):
         if serve(candidate, empty) is not None:
             return candidate
-    wanted = ", ".join(f"{ask.name}:{ask.slots}" for ask in need.asks)
+    wanted = ", ".join(f"{request.name}:{request.slots}" for request in need.resources)
     return Unmet("too small", f"needs {wanted}, which the resource spec file cannot give")
 
 
 def serve(choices: Choices, free: Mapping[Card, int]) -> list[Card] | None:
     """Choose a unit for each ask, the emptiest where that leaves room for the rest."""
     left = {unit: free[unit] for each in choices for unit in each}
-    order = sorted(range(len(choices)), key=lambda ask: -max(choices[ask].values(), default=WHOLE))
+    order = sorted(
+        range(len(choices)), key=lambda request: -max(choices[request].values(), default=WHOLE)
+    )
     chosen: dict[int, Card] = {}
     # Units that every ask treats alike differ only in their room, which keeps the search short.
     kinds = {unit: tuple(each.get(unit, -1) for each in choices) for unit in left}
@@ -56,16 +62,16 @@ def serve(choices: Choices, free: Mapping[Card, int]) -> list[Card] | None:
         state = position, tuple(sorted((kinds[unit], room) for unit, room in left.items()))
         if state in dead_ends:
             return False
-        shares = choices[ask := order[position]]
+        shares = choices[request := order[position]]
         # A card of its own for each, where there are enough.
         for unit in sorted(shares, key=lambda unit: (free[unit] - left[unit], -left[unit])):
             if left[unit] >= shares[unit]:
                 left[unit] -= shares[unit]
-                chosen[ask] = unit
+                chosen[request] = unit
                 if place(position + 1):
                     return True
                 left[unit] += shares[unit]
         dead_ends.add(state)
         return False
 
-    return [chosen[ask] for ask in range(len(choices))] if place(0) else None
+    return [chosen[request] for request in range(len(choices))] if place(0) else None

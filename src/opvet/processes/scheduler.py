@@ -34,11 +34,11 @@ class Task(Generic[T]):
     """The only host that will do."""
 
 
-class Claim(NamedTuple):
+class Allocation(NamedTuple):
     host: str
     shares: dict[Card, int]
     jobs: int
-    floor: int
+    run_share: int
     """Its share of the whole run: all for a task that runs alone, and otherwise next to none."""
     served: Sequence[Card] = ()
     """The unit for each of its asks."""
@@ -47,48 +47,56 @@ class Claim(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Lease(Generic[T]):
     task: Task[T]
-    claim: Claim
+    allocation: Allocation
     started: float
 
     @property
     def host(self) -> str:
-        return self.claim.host
+        return self.allocation.host
 
     @property
     def cards(self) -> list[Card]:
-        return [card for card in self.claim.shares if card.kind != COUNTED]
+        return [card for card in self.allocation.shares if card.kind != COUNTED]
 
     @property
     def served(self) -> list[tuple[str, Card]]:
-        return list(zip((ask.name for ask in self.task.need.asks), self.claim.served, strict=True))
+        return list(
+            zip(
+                (request.name for request in self.task.need.resources),
+                self.allocation.served,
+                strict=True,
+            )
+        )
 
 
 @dataclass(slots=True)
-class _Room:
+class _Capacity:
     """What is free."""
 
     shares: dict[Card, int]
     jobs: dict[str, int]
-    floor: int
+    run_share: int
 
-    def copy(self) -> "_Room":
-        return _Room(dict(self.shares), dict(self.jobs), self.floor)
+    def copy(self) -> "_Capacity":
+        return _Capacity(dict(self.shares), dict(self.jobs), self.run_share)
 
-    def within(self, other: "_Room") -> "_Room":
-        return _Room(
+    def within(self, other: "_Capacity") -> "_Capacity":
+        return _Capacity(
             {card: min(share, other.shares[card]) for card, share in self.shares.items()},
             {host: min(jobs, other.jobs[host]) for host, jobs in self.jobs.items()},
-            min(self.floor, other.floor),
+            min(self.run_share, other.run_share),
         )
 
-    def change(self, claim: Claim, sign: int) -> None:
-        self.jobs[claim.host] += sign * claim.jobs
-        self.floor += sign * claim.floor
-        for card, share in claim.shares.items():
+    def change(self, allocation: Allocation, sign: int) -> None:
+        self.jobs[allocation.host] += sign * allocation.jobs
+        self.run_share += sign * allocation.run_share
+        for card, share in allocation.shares.items():
             self.shares[card] += sign * share
 
-    def emptiness(self, claim: Claim) -> tuple[int, int]:
-        return min(map(self.shares.__getitem__, claim.shares), default=0), self.jobs[claim.host]
+    def emptiness(self, allocation: Allocation) -> tuple[int, int]:
+        return min(map(self.shares.__getitem__, allocation.shares), default=0), self.jobs[
+            allocation.host
+        ]
 
 
 @dataclass(slots=True)
@@ -100,42 +108,42 @@ class _Fit:
     """Sets of cards that go together, with the share taken of each."""
     width: int
     jobs: int
-    floor: int
+    run_share: int
     choices: Choices
 
-    def place(self, room: _Room) -> Claim | None:
+    def place(self, room: _Capacity) -> Allocation | None:
         """Choose the emptiest cards with room."""
-        if room.jobs[self.host] < self.jobs or room.floor < self.floor:
+        if room.jobs[self.host] < self.jobs or room.run_share < self.run_share:
             return None
         for group in self.groups:
             free = [card for card, share in group.items() if room.shares[card] >= share]
             if len(free) >= self.width:
                 chosen = sorted(free, key=room.shares.__getitem__, reverse=True)[: self.width]
                 shares = {card: group[card] for card in free if card in chosen}
-                return self._with_asks(shares, room)
+                return self._with_resources(shares, room)
         return None
 
-    def _with_asks(self, shares: dict[Card, int], room: _Room) -> Claim | None:
+    def _with_resources(self, shares: dict[Card, int], room: _Capacity) -> Allocation | None:
         served = serve(self.choices, room.shares) if self.choices else []
         if served is None:
             return None
         for unit, choices in zip(served, self.choices, strict=True):
             shares[unit] = shares.get(unit, 0) + choices[unit]
-        return Claim(self.host, shares, self.jobs, self.floor, served)
+        return Allocation(self.host, shares, self.jobs, self.run_share, served)
 
 
 @dataclass(slots=True)
-class _Shape:
+class _Placement:
     """A need, worked out for each host that can meet it."""
 
     fits: list[_Fit]
     locks: frozenset[str]
 
-    def place(self, room: _Room) -> Claim | None:
+    def place(self, room: _Capacity) -> Allocation | None:
         if len(self.fits) == 1:
             return self.fits[0].place(room)
-        claims = (claim for fit in self.fits if (claim := fit.place(room)))
-        return max(claims, key=room.emptiness, default=None)
+        allocations = (allocation for fit in self.fits if (allocation := fit.place(room)))
+        return max(allocations, key=room.emptiness, default=None)
 
 
 _Entry = tuple[tuple[float, ...], Task[T]]
@@ -151,11 +159,11 @@ class Scheduler(Generic[T]):
         self.cards = list(cards)
         self.running: dict[Lease[T], None] = {}
         self._jobs, self._slots = {"": jobs} if isinstance(jobs, int) else dict(jobs), slots
-        self._room = _Room(dict.fromkeys(cards, WHOLE), dict(self._jobs), WHOLE)
+        self._room = _Capacity(dict.fromkeys(cards, WHOLE), dict(self._jobs), WHOLE)
         self._locks: set[str] = set()
         # Tasks with equal needs wait in one line, best last, so only its ends are looked at.
-        self._lines: dict[Hashable, tuple[_Shape, list[_Entry[T]]]] = {}
-        self._shapes: dict[_Key, _Shape | Unmet] = {}
+        self._lines: dict[Hashable, tuple[_Placement, list[_Entry[T]]]] = {}
+        self._placements: dict[_Key, _Placement | Unmet] = {}
         self._count = itertools.count()
         self._long = float("inf")
         self._accelerated = any(card.kind != "cpu" for card in cards)
@@ -169,15 +177,15 @@ class Scheduler(Generic[T]):
         return not self.running and not self._lines
 
     def unmet(self, need: Need, host: str | None = None) -> Unmet | None:
-        shape = self._shape((need, frozenset(), host))
-        return shape if isinstance(shape, Unmet) else None
+        placement = self._placement((need, frozenset(), host))
+        return placement if isinstance(placement, Unmet) else None
 
     def lower_bound(self, work: Iterable[tuple[Need, float]]) -> float:
         """Return the time that this work would take if it packed perfectly."""
         on_cards = on_cpus = longest = 0.0
         for need, seconds in work:
-            if not isinstance(shape := self._shape((need, frozenset(), None)), Unmet):
-                fit = shape.fits[0]
+            if not isinstance(placement := self._placement((need, frozenset(), None)), Unmet):
+                fit = placement.fits[0]
                 on_cards += seconds * fit.width * min(fit.groups[0].values(), default=0)
                 on_cpus += seconds * fit.jobs
                 longest = max(longest, seconds)
@@ -191,10 +199,10 @@ class Scheduler(Generic[T]):
 
     def add(self, task: Task[T]) -> Unmet | None:
         """Queue a task, or say why it can never run."""
-        shape = self._shape(key := (task.need, task.avoid, task.host))
-        if isinstance(shape, Unmet):
-            return shape
-        span, fit = task.seconds + task.later, shape.fits[0]
+        placement = self._placement(key := (task.need, task.avoid, task.host))
+        if isinstance(placement, Unmet):
+            return placement
+        span, fit = task.seconds + task.later, placement.fits[0]
         # Wide tasks pack badly late in a run. Only on shared cards can a long one run beside them.
         full, fills_host = WHOLE in fit.groups[0].values(), fit.jobs == self._jobs[fit.host]
         blocking = fills_host or (full and fit.width > 1)
@@ -204,7 +212,7 @@ class Scheduler(Generic[T]):
         # A task that is tied to a host cannot be left for whichever is free at the end.
         tied = task.host is not None
         priority = (task.urgent, blocking, critical, width, tied, span, -next(self._count))
-        _, line = self._lines.setdefault(key, (shape, []))
+        _, line = self._lines.setdefault(key, (placement, []))
         bisect.insort(line, (priority, task))
         return None
 
@@ -217,24 +225,26 @@ class Scheduler(Generic[T]):
 
         keys = sorted(self._lines, key=best) if self._has_room() else []
         wanted_locks: set[str] = set()
-        spare: _Room | None = None  # What the reserving task leaves when its time comes.
+        spare: _Capacity | None = None  # What the reserving task leaves when its time comes.
         reserved_for = now
         while keys:
             key = keys.pop()
-            shape, line = self._lines[key]
-            claim, end = None, -1
-            if shape.locks.isdisjoint(self._locks) and shape.locks.isdisjoint(wanted_locks):
-                claim = shape.place(self._room)
-                if claim is None and spare is None:
-                    reserved_for, spare = self._reserve(shape, now)
-                elif claim is not None and spare is not None:
-                    claim, end = self._borrow(shape, line, claim, spare, reserved_for - now)
-            if claim is None:
-                wanted_locks |= shape.locks
+            placement, line = self._lines[key]
+            allocation, end = None, -1
+            if placement.locks.isdisjoint(self._locks) and placement.locks.isdisjoint(wanted_locks):
+                allocation = placement.place(self._room)
+                if allocation is None and spare is None:
+                    reserved_for, spare = self._reserve(placement, now)
+                elif allocation is not None and spare is not None:
+                    allocation, end = self._borrow(
+                        placement, line, allocation, spare, reserved_for - now
+                    )
+            if allocation is None:
+                wanted_locks |= placement.locks
                 continue
-            lease = Lease(line.pop(end)[1], claim, now)
-            self._room.change(claim, -1)
-            self._locks |= shape.locks
+            lease = Lease(line.pop(end)[1], allocation, now)
+            self._room.change(allocation, -1)
+            self._locks |= placement.locks
             self.running[lease] = None
             started.append(lease)
             if line:
@@ -247,14 +257,14 @@ class Scheduler(Generic[T]):
 
     def finish(self, lease: Lease[T]) -> None:
         del self.running[lease]
-        self._room.change(lease.claim, +1)
+        self._room.change(lease.allocation, +1)
         self._locks -= lease.task.need.locks
 
     def retire(self, card: Card) -> list[tuple[Task[T], Unmet]]:
         """Give a card no more work. Return the waiting tasks that now can never run."""
         self.cards.remove(card)
         waiting = self.clear()
-        self._shapes.clear()
+        self._placements.clear()
         return [(task, unmet) for task in waiting if (unmet := self.add(task))]
 
     def change_hosts(
@@ -273,7 +283,7 @@ class Scheduler(Generic[T]):
             for host in gone:
                 counts.pop(host, None)
             counts.update(jobs)
-        self._shapes.clear()
+        self._placements.clear()
         return lost, self.clear()
 
     def clear(self) -> list[Task[T]]:
@@ -285,38 +295,43 @@ class Scheduler(Generic[T]):
     def _has_room(self) -> bool:
         return any(self._room.jobs.values()) and (
             any(self._room.shares.values())
-            or any(not shape.fits[0].width for shape, _ in self._lines.values())
+            or any(not placement.fits[0].width for placement, _ in self._lines.values())
         )
 
-    def _reserve(self, shape: _Shape, now: float) -> tuple[float, _Room]:
+    def _reserve(self, placement: _Placement, now: float) -> tuple[float, _Capacity]:
         """Return when a blocked task should have room, and what will be left beside it."""
         room, time = self._room.copy(), now
         for lease in sorted(self.running, key=lambda lease: lease.started + lease.task.seconds):
-            room.change(lease.claim, +1)
+            room.change(lease.allocation, +1)
             time = lease.started + lease.task.seconds
-            if (claim := shape.place(room)) is not None:
-                room.change(claim, -1)
+            if (allocation := placement.place(room)) is not None:
+                room.change(allocation, -1)
                 break
         return time, room
 
     def _borrow(
-        self, shape: _Shape, line: list[_Entry[T]], claim: Claim, spare: _Room, gap: float
-    ) -> tuple[Claim | None, int]:
+        self,
+        placement: _Placement,
+        line: list[_Entry[T]],
+        allocation: Allocation,
+        spare: _Capacity,
+        gap: float,
+    ) -> tuple[Allocation | None, int]:
         """Pick the best of a line if it leaves the reservation whole, or else one short enough."""
-        if (beside := shape.place(self._room.within(spare))) is not None:
+        if (beside := placement.place(self._room.within(spare))) is not None:
             spare.change(beside, -1)
             return beside, -1
         for end in (-1, 0):
             if line[end][1].seconds <= gap:
-                return claim, end
+                return allocation, end
         return None, -1
 
-    def _shape(self, key: _Key) -> _Shape | Unmet:
-        if key not in self._shapes:
-            self._shapes[key] = self._work_out(*key)
-        return self._shapes[key]
+    def _placement(self, key: _Key) -> _Placement | Unmet:
+        if key not in self._placements:
+            self._placements[key] = self._work_out(*key)
+        return self._placements[key]
 
-    def _work_out(self, need: Need, avoid: frozenset[Card], only: str | None) -> _Shape | Unmet:
+    def _work_out(self, need: Need, avoid: frozenset[Card], only: str | None) -> _Placement | Unmet:
         hosts: dict[str, list[Card]] = {}
         for card in self.cards:
             if only in (None, card.host):
@@ -327,7 +342,7 @@ class Scheduler(Generic[T]):
         answers = [self._fit(need, avoid, cards) for cards in hosts.values()]
         if fits := [fit for fit in answers if isinstance(fit, _Fit)]:
             clear = [fit for fit in fits if all(map(avoid.isdisjoint, fit.groups))]
-            return _Shape(clear or fits, need.locks)
+            return _Placement(clear or fits, need.locks)
         refusals = [unmet for unmet in answers if isinstance(unmet, Unmet)]
         if not refusals:
             return Unmet("too small", "has nowhere to run")

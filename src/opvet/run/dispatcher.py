@@ -16,15 +16,15 @@ from opvet.processes.needs import Unmet
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.results import Result, Status
-from opvet.run.executor import MOST_LOSSES, Ended, Site, Turnover
-from opvet.run.host_groups import Team, Teams
-from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
+from opvet.run.executor import MOST_LOSSES, Ended, HostChanges, Site
+from opvet.run.host_groups import HostGroup, HostGroups
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, Verdict
 from opvet.run.plan import Job, Plan
-from opvet.run.retries import Ledger, Try
+from opvet.run.retries import AttemptRecord, RetryLedger
 
 
 @dataclass
-class _Process:
+class _Running:
     lease: Lease[Job]
     attempt: Attempt
     settled: int = 0
@@ -38,10 +38,10 @@ class Listener(Protocol):
 
     def over(self, test: Test, seconds: float, failed: bool) -> None: ...
 
-    def tick(self, runner: "Runner") -> None: ...
+    def tick(self, runner: "RunDispatcher") -> None: ...
 
 
-class Runner:
+class RunDispatcher:
     def __init__(
         self, plan: Plan, site: Site, hosts: Sequence[Host], logs: Path, listener: Listener
     ) -> None:
@@ -53,13 +53,13 @@ class Runner:
         self._intact = Scheduler[Job](cards, self._jobs(hosts))
         """Knows what could run, had no card or host been lost."""
         self._any_retired = False
-        self._teams = None if "" in self.hosts else Teams(plan, self.scheduler, self.hosts)
-        self._processes: dict[int, _Process] = {}
+        self._groups = None if "" in self.hosts else HostGroups(plan, self.scheduler, self.hosts)
+        self._processes: dict[int, _Running] = {}
         self._losses: Counter[Job] = Counter()
         self.notes: list[str] = []
         self.interrupted = False
         self.unfinished = {test: position for position, test in enumerate(plan.tests)}
-        self._ledger = Ledger(self._settings, plan.tests)
+        self._ledger = RetryLedger(self._settings, plan.tests)
         self._order = graphlib.TopologicalSorter(plan.after)
         self._open_jobs: Counter[Test] = Counter()
         self._seconds: dict[Test, float] = defaultdict(float)
@@ -127,8 +127,8 @@ class Runner:
         for number, ending in self._site.wait(seconds):
             self._finish(self._processes[number], ending)
             Log(self._processes.pop(number).attempt.log).redact(self._secrets)
-        if turnover := self._site.turnover():
-            self._change_hosts(turnover)
+        if host_changes := self._site.host_changes():
+            self._change_hosts(host_changes)
 
     def _start_all(self) -> None:
         while ready := self._order.get_ready():
@@ -147,9 +147,9 @@ class Runner:
                 job.cases,
                 counts=not job.restores,
                 served=lease.served,
-                recall=self.plan.rosters[job.test].recall(job.cases),
+                history=self.plan.rosters[job.test].history(job.cases),
             )
-            self._processes[number] = _Process(lease, attempt)
+            self._processes[number] = _Running(lease, attempt)
             self._site.start(number, lease.host, job.test, attempt)
 
     def _admit(self, test: Test) -> None:
@@ -164,15 +164,15 @@ class Runner:
         if blocked := next((setup for setup in step.test.setups if setup in self._failed), None):
             self._refuse(step, Status.ERROR, f"not run: its setup {blocked.id} failed")
             return
-        team = self._teams.of.get(step.test) if self._teams else None
-        if team and team.to_restore:
-            team.held.append(step)
-        elif unmet := self._queue(step, team):
+        group = self._groups.of.get(step.test) if self._groups else None
+        if group and group.to_restore:
+            group.held.append(step)
+        elif unmet := self._queue(step, group):
             self._give_up(step, unmet)
             return
         self._open_jobs[step.test] += 1
 
-    def _queue(self, step: Job, team: Team | None) -> Unmet | None:
+    def _queue(self, step: Job, group: HostGroup | None) -> Unmet | None:
         task = Task(
             step,
             step.need,
@@ -181,13 +181,13 @@ class Runner:
             # Early retries find a bad card or a broken build early.
             urgent=step.again or step.cases == () or step in self._losses,
             avoid=self._ledger.failed_on((step.test.id, *(step.cases or ()))),
-            host=self._teams.host_for(team) if self._teams and team else None,
+            host=self._groups.host_for(group) if self._groups and group else None,
         )
         return self.scheduler.add(task)
 
-    def _change_hosts(self, turnover: Turnover) -> None:
+    def _change_hosts(self, host_changes: HostChanges) -> None:
         """Queue again what was lost, which has left no verdict, and what waited."""
-        lost, joined = turnover
+        lost, joined = host_changes
         for name in lost:
             del self.hosts[name]
         self.hosts.update((host.name, host) for host in joined)
@@ -199,55 +199,55 @@ class Runner:
         self._losses.update(cut)
         if cut and not self.interrupted:
             self.notes.append(f"queued again: {', '.join(job.test.id for job in cut)}")
-        assert self._teams
-        moved = self._teams.uproot(lost, self.unfinished)
+        assert self._groups
+        moved = self._groups.drop_hosts(lost, self.unfinished)
         for job in (*cut, *(task.work for task in waiting)):
             if job.restores:
-                if (team := self._teams.of[job.test]) not in moved:
-                    moved.append(team)
+                if (group := self._groups.of[job.test]) not in moved:
+                    moved.append(group)
                 continue
             if self._losses[job] < MOST_LOSSES:
                 self._take(job, job)
             else:
                 self._refuse(job, Status.ERROR, f"{MOST_LOSSES} workers were lost while it ran")
             self._release(job.test)
-        for team in moved:
-            self._restore(team)
+        for group in moved:
+            self._restore(group)
 
-    def _restore(self, team: Team) -> None:
+    def _restore(self, group: HostGroup) -> None:
         """Make a team's next setup again on its new host or, with none left, let it go on."""
-        while team.to_restore:
-            first = self.plan.first[team.to_restore[0]]
+        while group.to_restore:
+            first = self.plan.first[group.to_restore[0]]
             assert isinstance(first, Job)
             job = first._replace(again=True, restores=True)
             if self._losses[job] >= MOST_LOSSES:
-                self._spoil(team, f"{MOST_LOSSES} workers were lost while it ran")
+                self._fail_setup(group, f"{MOST_LOSSES} workers were lost while it ran")
             elif not self._failed.isdisjoint(job.test.setups):
-                self._spoil(team, "its own setup failed")
-            elif unmet := self._queue(job, team):
-                self._spoil(team, f"it {unmet.reason}")
+                self._fail_setup(group, "its own setup failed")
+            elif unmet := self._queue(job, group):
+                self._fail_setup(group, f"it {unmet.reason}")
             else:
                 return
-        held, team.held = team.held, []
+        held, group.held = group.held, []
         for job in held:
             self._take(job, job)
             self._release(job.test)
 
-    def _spoil(self, team: Team, cause: str) -> None:
-        setup = team.to_restore.pop(0)
+    def _fail_setup(self, group: HostGroup, cause: str) -> None:
+        setup = group.to_restore.pop(0)
         self._failed.add(setup)
         self.notes.append(f"{setup.id} failed when it was run again for a lost worker: {cause}")
 
-    def _restored(self, process: _Process, ending: Ended | NotRun) -> None:
-        assert self._teams
-        team = self._teams.of[process.lease.task.work.test]
-        if isinstance(ending, NotRun):
-            self._spoil(team, str(ending))
+    def _restored(self, process: _Running, ending: Ended | LaunchError) -> None:
+        assert self._groups
+        group = self._groups.of[process.lease.task.work.test]
+        if isinstance(ending, LaunchError):
+            self._fail_setup(group, str(ending))
         elif failed := [verdict for verdict in ending.outcome.verdicts if verdict.status.fails]:
-            self._spoil(team, failed[0].message)
+            self._fail_setup(group, failed[0].message)
         else:
-            del team.to_restore[0]
-        self._restore(team)
+            del group.to_restore[0]
+        self._restore(group)
 
     def _look_into_files(self) -> None:
         """Report the finished cases of running files, unless later output could yet fail them."""
@@ -257,14 +257,14 @@ class Runner:
                 self._settle(self._processes[number], outcome, log, warm)
             self._next_look = began + max(0.5, 30 * (self.clock - began))
 
-    def _finish(self, process: _Process, ending: Ended | NotRun) -> None:
+    def _finish(self, process: _Running, ending: Ended | LaunchError) -> None:
         self.scheduler.finish(process.lease)
         job = process.lease.task.work
         test = job.test
         if job.restores:
             self._restored(process, ending)
             return
-        if isinstance(ending, NotRun):
+        if isinstance(ending, LaunchError):
             self._refuse(job, Status.ERROR, f"not run: {ending}")
             self._release(test)
             return
@@ -281,7 +281,7 @@ class Runner:
         self._retire_bad_cards()
         self._release(test)
 
-    def _settle(self, process: _Process, outcome: Outcome, log: Log, warm: bool) -> None:
+    def _settle(self, process: _Running, outcome: ProcessReport, log: Log, warm: bool) -> None:
         lease, job = process.lease, process.lease.task.work
         if job.test.has_cases:
             self.plan.rosters[job.test].learn(outcome)
@@ -291,7 +291,7 @@ class Runner:
         for verdict in outcome.verdicts[process.settled :]:
             process.settled += 1
             path = log.path if log.size else None
-            run = Try(verdict, lease.cards, lease.started, path, warm, host=lease.host)
+            run = AttemptRecord(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.
             alone = len(outcome.verdicts) == 1 and not outcome.found
             repeatable = verdict.id != job.test.id or alone
@@ -300,7 +300,7 @@ class Runner:
             else:
                 self._publish(job, verdict.id)
 
-    def _follow_up(self, job: Job, outcome: Outcome, again: list[str]) -> None:
+    def _follow_up(self, job: Job, outcome: ProcessReport, again: list[str]) -> None:
         """Queue what one process of a file left to do."""
         file = job.test.id
         cases = [verdict.id for verdict in outcome.verdicts if verdict.id != file]
@@ -331,7 +331,7 @@ class Runner:
             if card not in self.scheduler.cards:
                 continue
             others = [c for c in self.scheduler.cards if c.kind == card.kind and c != card]
-            if self._teams and self._teams.are_on(card.host, self.unfinished):
+            if self._groups and self._groups.are_on(card.host, self.unfinished):
                 others = [other for other in others if other.host == card.host]
             if others:
                 note = f"retired {card}: {strikes} times, tests failed on it and passed elsewhere"
@@ -340,8 +340,8 @@ class Runner:
                 self.notes.append(note)
                 self._any_retired = True
                 for task, unmet in self.scheduler.retire(card):
-                    if self._teams and task.work.restores:
-                        self._restore(self._teams.of[task.work.test])
+                    if self._groups and task.work.restores:
+                        self._restore(self._groups.of[task.work.test])
                     else:
                         self._give_up(task.work, unmet)
                         self._release(task.work.test)
@@ -353,7 +353,7 @@ class Runner:
             if not self.scheduler.unmet(job.need):
                 cause = "it must stay with its fixtures, and on their worker"
             self._refuse(job, Status.ERROR, f"{cause} it {unmet.reason}")
-        elif self._teams and not self._settings.allow_skip:
+        elif self._groups and not self._settings.allow_skip:
             # One machine leaves other hardware's tests to the others. A cluster is all of them.
             reason = f"no worker can run it: it {unmet.reason}"
             self._refuse(job, Status.ERROR, f"{reason}\n--allow-skip skips such tests")
@@ -370,7 +370,7 @@ class Runner:
 
     def _conclude(self, job: Job, verdict: Verdict, ran: bool = False) -> None:
         """Give a final verdict that no process of its own stands behind."""
-        self._ledger.note(Try(verdict, (), self.clock, None, False, ran))
+        self._ledger.note(AttemptRecord(verdict, (), self.clock, None, False, ran))
         self._publish(job, verdict.id)
 
     def _close_open(self, job: Job) -> None:
@@ -397,6 +397,6 @@ class Runner:
             if seconds := self._seconds.pop(test, 0.0):
                 self._expected += self.plan.seconds(test)
                 self._taken += seconds
-                if self._teams and test not in self._failed:
-                    self._teams.note_pass(test)
+                if self._groups and test not in self._failed:
+                    self._groups.note_pass(test)
             self._listener.over(test, seconds, test in self._failed)

@@ -6,19 +6,19 @@ from typing import NamedTuple, Protocol
 
 from opvet.devices.cards import Host, Machine
 from opvet.processes.logs import Log
-from opvet.processes.pool import Exit, Launch, Pool
-from opvet.run.model import Attempt, NotRun, Outcome, Test
+from opvet.processes.pool import Launch, Pool, ProcessExit
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test
 
 MOST_LOSSES = 3
 """Work that was running each time that so many hosts were lost is taken for the cause."""
 
 
 class Ended(NamedTuple):
-    exit: Exit
-    outcome: Outcome
+    exit: ProcessExit
+    outcome: ProcessReport
 
 
-class Turnover(NamedTuple):
+class HostChanges(NamedTuple):
     """Hosts that are gone, with all that ran on them, and new ones. A name may be in both."""
 
     lost: Sequence[str] = ()
@@ -37,13 +37,13 @@ class Site(Protocol):
 
     def start(self, number: int, host: str, test: Test, attempt: Attempt) -> None: ...
 
-    def wait(self, seconds: float) -> list[tuple[int, Ended | NotRun]]:
+    def wait(self, seconds: float) -> list[tuple[int, Ended | LaunchError]]:
         """Return the processes that are over. Their logs are in place."""
 
-    def so_far(self) -> Iterator[tuple[int, Outcome, Log, bool]]:
+    def so_far(self) -> Iterator[tuple[int, ProcessReport, Log, bool]]:
         """Yield what is certain of each running file, and whether it is warm."""
 
-    def turnover(self) -> Turnover | None:
+    def host_changes(self) -> HostChanges | None:
         """Tell how the hosts have changed since the last call."""
 
     def stop_all(self) -> None: ...
@@ -63,7 +63,7 @@ class LocalSite:
         self.notes = list(machine.notes)
         self._host, self._adapt = Host("", machine, len(os.sched_getaffinity(0))), adapt
         self._running: dict[int, tuple[Test, Attempt]] = {}
-        self._unstarted: list[tuple[int, Ended | NotRun]] = []
+        self._unstarted: list[tuple[int, Ended | LaunchError]] = []
         self._pool: Pool[int]
 
     def open(self) -> list[Host]:
@@ -76,7 +76,7 @@ class LocalSite:
     def start(self, number: int, host: str, test: Test, attempt: Attempt) -> None:
         try:
             launch = test.launch(attempt)
-        except NotRun as cause:
+        except LaunchError as cause:
             self._unstarted.append((number, cause))
             return
         if self._adapt:
@@ -84,23 +84,25 @@ class LocalSite:
         self._running[number] = test, attempt
         self._pool.start(number, launch)
 
-    def wait(self, seconds: float) -> list[tuple[int, Ended | NotRun]]:
+    def wait(self, seconds: float) -> list[tuple[int, Ended | LaunchError]]:
         over, self._unstarted = self._unstarted, []
         for number, ended in self._pool.wait(0 if over else seconds):
             test, attempt = self._running.pop(number)
             cut_short = ended.stopped and not test.has_cases
-            outcome = Outcome([]) if cut_short else test.judge(attempt, ended, Log(attempt.log))
+            outcome = (
+                ProcessReport([]) if cut_short else test.judge(attempt, ended, Log(attempt.log))
+            )
             over.append((number, Ended(ended, outcome)))
         return over
 
-    def so_far(self) -> Iterator[tuple[int, Outcome, Log, bool]]:
+    def so_far(self) -> Iterator[tuple[int, ProcessReport, Log, bool]]:
         for number, warm in self._pool.running():
             test, attempt = self._running[number]
             if test.has_cases:
                 log = Log(attempt.log)
                 yield number, test.so_far(attempt, log), log, warm
 
-    def turnover(self) -> None:
+    def host_changes(self) -> None:
         return None
 
     def stop_all(self) -> None:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, Self
 from opvet.devices.cards import Card, Changes
 from opvet.processes.logs import Log, Span
 from opvet.processes.needs import Need
-from opvet.processes.pool import Exit, Launch
+from opvet.processes.pool import Launch, ProcessExit
 from opvet.results import Status
 
 
-class NotRun(Exception):
+class LaunchError(Exception):
     """The test cannot be started, which fails it."""
 
 
-class Recall(NamedTuple):
+class CaseHistory(NamedTuple):
     """What a file's process must know of the earlier ones."""
 
     known: Mapping[str, str] = {}
@@ -40,7 +40,7 @@ class Attempt(NamedTuple):
     """False for a setup that is made again on another host, whose coverage is already in."""
     served: Sequence[tuple[str, Card]] = ()
     """The name of each ask of its need, and the unit that serves it."""
-    recall: Recall = Recall()
+    history: CaseHistory = CaseHistory()
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class Verdict:
     """What the run's notes should say of it, and of others like it."""
 
 
-class Case(NamedTuple):
+class FoundCase(NamedTuple):
     """A test found in a file, which has yet to be given cards."""
 
     id: str
@@ -71,9 +71,9 @@ class Case(NamedTuple):
         return self.id == name or self.id.startswith((f"{name}::", f"{name}["))
 
 
-class Outcome(NamedTuple):
+class ProcessReport(NamedTuple):
     verdicts: list[Verdict]
-    found: Sequence[Case] = ()
+    found: Sequence[FoundCase] = ()
     unreached: Sequence[str] = ()
     """Cases that the process ended before."""
     shared: Sequence[Span] = ()
@@ -121,7 +121,7 @@ class Test(ABC):
     def launch(self, attempt: Attempt) -> Launch: ...
 
     @abstractmethod
-    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome: ...
+    def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport: ...
 
     def alone(self) -> Self:
         """Copy it without the tests that it is linked to, to send it to another machine."""
@@ -131,12 +131,14 @@ class Test(ABC):
         """Name the files that another machine must have, unchanged, to run the same test."""
         return []
 
-    def so_far(self, attempt: Attempt, log: Log) -> Outcome:
+    def so_far(self, attempt: Attempt, log: Log) -> ProcessReport:
         """While it runs, return those of its verdicts that `judge` will begin with."""
-        return Outcome([])
+        return ProcessReport([])
 
 
-def leaders(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> dict[Test, Test]:
+def connected_components(
+    tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]
+) -> dict[Test, Test]:
     """Map each test to the first, by id, of those that links join it to."""
     above = {test: test for test in tests}
 

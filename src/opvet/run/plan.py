@@ -9,9 +9,9 @@ from typing import NamedTuple
 from opvet.errors import UsageError
 from opvet.processes.needs import Need
 from opvet.results import Status
-from opvet.run.model import Case, Test, Verdict
-from opvet.run.roster import Roster
-from opvet.run.selection import Rules, Selection, Terms
+from opvet.run.model import FoundCase, Test, Verdict
+from opvet.run.roster import CaseRoster
+from opvet.run.selection import Requirements, Rules, Selection
 from opvet.run.settings import Settings
 
 
@@ -43,7 +43,7 @@ class Plan:
         self.selection, self.settings = selection, settings
         self._rules, self._remembered = rules, remembered
         self._is_new, self._only_list = is_new, only_list
-        self.rosters: dict[Test, Roster] = defaultdict(Roster)
+        self.rosters: dict[Test, CaseRoster] = defaultdict(CaseRoster)
         known = [seconds for test in self.tests if (seconds := self._known_seconds(test))]
         self.informed = bool(known)
         self._usual = sum(known) / len(known) if known else 1.0
@@ -64,32 +64,32 @@ class Plan:
             return whole
         return sum(self._remembered.get(case, whole / len(cases)) for case in cases)
 
-    def steps_for(self, finder: Job, cases: Sequence[Case]) -> list[Job | Verdict]:
+    def steps_for(self, finder: Job, cases: Sequence[FoundCase]) -> list[Job | Verdict]:
         """Group the cases that a process found but did not run, by what they need."""
         test, roster = finder.test, self.rosters[finder.test]
         if finder.cases:
             may_add = not finder.again and roster.is_first_with(finder.need)
             cases = [case for case in cases if may_add and case.id not in roster.stamps]
         steps: list[Job | Verdict] = []
-        groups: dict[Terms, list[str]] = defaultdict(list)
+        groups: dict[Requirements, list[str]] = defaultdict(list)
         for case in self.selection.among(test, cases):
             if case.id in roster.queued:
                 continue
             try:
-                terms = self._terms(test, case)
+                requirements = self._requirements(test, case)
             except UsageError as error:
                 steps.append(Verdict(case.id, Status.ERROR, message=error.message))
             else:
                 # Cases may be made for each visible card, and so exist only on these terms.
-                if finder.cases and terms.need != finder.need:
+                if finder.cases and requirements.need != finder.need:
                     continue
-                groups[terms].append(case.id)
+                groups[requirements].append(case.id)
             roster.queue(case)
-        for terms, names in groups.items():
-            if skip := "listed" if self._only_list else terms.skip:
+        for requirements, names in groups.items():
+            if skip := "listed" if self._only_list else requirements.skip:
                 steps += [Verdict(name, Status.SKIPPED, message=skip) for name in names]
             else:
-                steps.append(Job(test, terms.need, terms.timeout, tuple(names)))
+                steps.append(Job(test, requirements.need, requirements.timeout, tuple(names)))
         named = (name for name in test.only if not finder.cases)
         for name in named:
             if not any(case.is_under(name) for case in cases):
@@ -97,7 +97,7 @@ class Plan:
         return steps
 
     def _first_step(self, test: Test) -> Job | Verdict:
-        need, timeout, skip = self._terms(test)
+        need, timeout, skip = self._requirements(test)
         if self._only_list:
             need, skip = Need(), None if test.has_cases else "listed"
         if skip:
@@ -110,12 +110,14 @@ class Plan:
         )
         return Job(test, need, timeout, () if look_first else None)
 
-    def _terms(self, test: Test, case: Case | None = None) -> Terms:
-        terms = self._rules.terms(test, case)
-        timeout = terms.timeout or self.settings.timeout or math.inf
+    def _requirements(self, test: Test, case: FoundCase | None = None) -> Requirements:
+        requirements = self._rules.requirements(test, case)
+        timeout = requirements.timeout or self.settings.timeout or math.inf
         if self.is_new(test, case.id if case else test.id):
             timeout = min(timeout, self.settings.new_test_timeout)
-        return Terms(terms.need, timeout if timeout < math.inf else None, terms.skip)
+        return Requirements(
+            requirements.need, timeout if timeout < math.inf else None, requirements.skip
+        )
 
     def _known_seconds(self, test: Test) -> float | None:
         return self._remembered.get(test.id) or test.cost

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from opvet.processes.scheduler import Lease
 from opvet.report.text import inert, one_line
-from opvet.run.dispatcher import Runner
+from opvet.run.dispatcher import RunDispatcher
 from opvet.run.plan import Job
 
 _LIVE_SECONDS = 0.1
@@ -32,7 +32,7 @@ class Progress:
             self._write("\x1b[A\x1b[2K" * len(self._lines))
             self._drawn = False
 
-    def update(self, runner: Runner) -> None:
+    def update(self, runner: RunDispatcher) -> None:
         if runner.clock >= self._due:
             began = runner.clock
             lines = [
@@ -60,7 +60,7 @@ class Progress:
         sys.stderr.flush()
 
 
-def describe(runner: Runner) -> list[str]:
+def describe(runner: RunDispatcher) -> list[str]:
     now, scheduler, total = runner.clock, runner.scheduler, len(runner.plan.tests)
     left = runner.seconds_left()
     outlook = "" if left is None else f", about {_duration(left)} left"
@@ -74,7 +74,7 @@ def describe(runner: Runner) -> list[str]:
         )
 
     for card in (card for host in runner.hosts.values() for card in host.machine.cards):
-        leases = [lease for lease in scheduler.running if card in lease.claim.shares]
+        leases = [lease for lease in scheduler.running if card in lease.allocation.shares]
         state = activity(leases) or ("idle" if card in scheduler.cards else "retired")
         label = "cpu" if card.id == "cpu" else f"{card.kind}:{card.id}"[:17]
         where = f"on {card.host}: " * bool(card.host)

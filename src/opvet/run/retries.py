@@ -10,11 +10,11 @@ from opvet.processes.logs import Log
 from opvet.report.text import some
 from opvet.results import Result, Status
 from opvet.run.health import Health
-from opvet.run.model import Outcome, Test, Verdict
+from opvet.run.model import ProcessReport, Test, Verdict
 from opvet.run.settings import Settings, output_pattern
 
 
-class Try(NamedTuple):
+class AttemptRecord(NamedTuple):
     verdict: Verdict
     cards: Sequence[Card]
     start: float
@@ -35,9 +35,9 @@ class Try(NamedTuple):
         return details
 
 
-class Ledger:
+class RetryLedger:
     def __init__(self, settings: Settings, tests: Sequence[Test]) -> None:
-        self.open: dict[str, list[Try]] = {}
+        self.open: dict[str, list[AttemptRecord]] = {}
         """The attempts at each id that has no result yet."""
         self._settings = settings
         self._failed_retries = 0
@@ -58,7 +58,7 @@ class Ledger:
                 f" looks broken; {self._retries_withheld} were not retried"
             )
 
-    def read_output(self, outcome: Outcome, log: Log) -> None:
+    def read_output(self, outcome: ProcessReport, log: Log) -> None:
         """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
         find = functools.cache(lambda p, span: log.search([p], span)) if self._forbidden else None
         for verdict in outcome.verdicts:
@@ -72,7 +72,7 @@ class Ledger:
             if verdict.status.fails and (tail := log.tail(verdict.span)):
                 verdict.message += f"\n{tail}"
 
-    def note(self, attempt: Try) -> list[Try]:
+    def note(self, attempt: AttemptRecord) -> list[AttemptRecord]:
         """Record an attempt, and return all at its id."""
         tries = self.open.setdefault(attempt.verdict.id, [])
         tries.append(attempt)
@@ -89,9 +89,9 @@ class Ledger:
             last.message = f"{last.message}\n{note}".lstrip()
         else:
             verdict = Verdict(name, Status.ERROR, message=f"cannot be run: {cause}")
-            self.note(Try(verdict, (), now, None, warm=False, ran=False))
+            self.note(AttemptRecord(verdict, (), now, None, warm=False, ran=False))
 
-    def add(self, attempt: Try, new: bool, may_repeat: bool) -> bool:
+    def add(self, attempt: AttemptRecord, new: bool, may_repeat: bool) -> bool:
         """Record an attempt, and tell whether another is due."""
         verdict, settings = attempt.verdict, self._settings
         tries = self.note(attempt)
@@ -143,7 +143,7 @@ class Ledger:
         tries = (attempt for name in names for attempt in self.open.get(name, ()))
         return frozenset(card for run in tries if run.verdict.status.fails for card in run.cards)
 
-    def _weigh_cards(self, tries: list[Try]) -> None:
+    def _weigh_cards(self, tries: list[AttemptRecord]) -> None:
         *earlier, last = tries
         passed = last.verdict.status is Status.PASS
         if not passed and not last.verdict.status.fails:

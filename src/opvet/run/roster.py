@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from opvet.processes.needs import Need
-from opvet.run.model import Case, Outcome, Recall
+from opvet.run.model import CaseHistory, FoundCase, ProcessReport
 
 
-class Roster:
+class CaseRoster:
     def __init__(self) -> None:
         self.stamps: dict[str, str] = {}
         """Each case that is known, with the stamp of its parameters."""
@@ -17,7 +17,7 @@ class Roster:
         self._surveyed: set[Need] = set()
         self._needs_pytest = False
 
-    def learn(self, outcome: Outcome) -> None:
+    def learn(self, outcome: ProcessReport) -> None:
         self._needs_pytest |= outcome.needs_pytest
         for name in outcome.replaced:
             self.stamps.pop(name, None)
@@ -27,15 +27,15 @@ class Roster:
         self.queued.update(outcome.planned)
         self._ran |= {v.id: v.status.fails for v in outcome.verdicts if v.id in self.stamps}
 
-    def queue(self, case: Case) -> None:
+    def queue(self, case: FoundCase) -> None:
         self.queued.add(case.id)
         self.stamps.setdefault(case.id, case.stamp)
 
-    def recall(self, cases: Sequence[str] | None) -> Recall:
+    def history(self, cases: Sequence[str] | None) -> CaseHistory:
         if not cases:
-            return Recall(needs_pytest=self._needs_pytest)
+            return CaseHistory(needs_pytest=self._needs_pytest)
         failed = [name for name in cases if self._ran.get(name)]
-        return Recall(dict(self.stamps), list(self._ran), failed, self._needs_pytest)
+        return CaseHistory(dict(self.stamps), list(self._ran), failed, self._needs_pytest)
 
     def is_first_with(self, need: Need) -> bool:
         """Tell whether a process may still add cases, which only the first with a need may."""

@@ -12,7 +12,7 @@ from opvet.processes.needs import Need
 from opvet.redaction import Secrets
 from opvet.run.cmake_regex import Regex
 from opvet.run.guest.matching import family
-from opvet.run.model import Case, Test, leaders
+from opvet.run.model import FoundCase, Test, connected_components
 from opvet.run.settings import Rule, Wants
 from opvet.wildcards import Wildcards
 
@@ -72,7 +72,7 @@ class Selection:
     def takes_whole(self, file: Test) -> bool:
         return not self.filters and not file.only and self._is_kept(file.id)
 
-    def among(self, file: Test, cases: Sequence[Case]) -> list[Case]:
+    def among(self, file: Test, cases: Sequence[FoundCase]) -> list[FoundCase]:
         """Return the chosen ones of a file's cases."""
         return [
             case
@@ -84,7 +84,7 @@ class Selection:
     def _is_kept(self, name: str) -> bool:
         return self.ids is None or self._hide(name) in self.ids
 
-    def _kept_cases(self, cases: Sequence[Case]) -> list[Case]:
+    def _kept_cases(self, cases: Sequence[FoundCase]) -> list[FoundCase]:
         """Go by parameters, as an id may mean others now. If none has them, take the family."""
         kept = {(family(name), stamp) for name, stamp in (self.ids or {}).items() if stamp}
         keys = [(family(self._hide(case.id)), case.stamp) for case in cases]
@@ -116,11 +116,13 @@ def _shard(name: str, count: int) -> int:
 def _shard_groups(tests: Sequence[Test]) -> dict[Test, str]:
     """Give one name to tests that DEPENDS joins. Fixtures are run by each shard that needs them."""
     fixtures = {step for test in tests for step in (*test.setups, *test.cleanups)}
-    joined = leaders(tests, lambda test: () if test in fixtures else set(test.after) - fixtures)
+    joined = connected_components(
+        tests, lambda test: () if test in fixtures else set(test.after) - fixtures
+    )
     return {test: leader.id for test, leader in joined.items()}
 
 
-class Terms(NamedTuple):
+class Requirements(NamedTuple):
     need: Need
     timeout: float | None
     skip: str | None
@@ -132,7 +134,7 @@ class Rules:
         self._vendors = vendors
         self._used: set[int] = set()
 
-    def terms(self, test: Test, case: Case | None = None) -> Terms:
+    def requirements(self, test: Test, case: FoundCase | None = None) -> Requirements:
         """Apply a case's marker, then each rule that names it or its file, the last winning."""
         wishes: list[Wants] = [self._marker(case)] if case and case.wants else []
         names, labels = ((test.id, case.id), case.labels) if case else ((test.name,), test.labels)
@@ -146,7 +148,7 @@ class Rules:
         need, timeout = test.need, test.timeout
         for wants in wishes:
             need, timeout = wants.applied_to(need), wants.timeout or timeout
-        return Terms(need, timeout, skip)
+        return Requirements(need, timeout, skip)
 
     def may_single_out(self, file: Test) -> bool:
         """Tell whether a rule could name some of a file's cases, and not the file."""
@@ -161,7 +163,7 @@ class Rules:
     def unused(self) -> list[str]:
         return [rule.match for i, rule in enumerate(self._rules) if i not in self._used]
 
-    def _marker(self, case: Case) -> Wants:
+    def _marker(self, case: FoundCase) -> Wants:
         try:
             wants = msgspec.convert(case.wants, Wants)
         except msgspec.ValidationError as error:

@@ -17,7 +17,7 @@ from opvet.processes.pool import interrupts
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
-from opvet.run.dispatcher import Runner
+from opvet.run.dispatcher import RunDispatcher
 from opvet.run.executor import LocalSite, Site
 from opvet.run.guest.cases import clean
 from opvet.run.model import Test
@@ -32,7 +32,7 @@ _OUTER_FILTERS = {
 """Variables that hide tests from opvet, and the values by which they do."""
 
 
-class Session:
+class SuiteRun:
     def __init__(
         self,
         paths: Sequence[str],
@@ -49,7 +49,7 @@ class Session:
         """For the command that reproduces a failure."""
         self.excuse: Callable[[Result], Result] = lambda result: result
         self.show: Callable[[Result], None] = lambda result: None
-        self.watch: Callable[[Runner], None] = lambda runner: None
+        self.watch: Callable[[RunDispatcher], None] = lambda runner: None
         self._ids: Counter[str] = Counter()
         self._any_tests = False
         self._journal: state.Journal | None = None
@@ -125,7 +125,7 @@ class Session:
             if seconds and (not test.has_cases or self._selection.takes_whole(test)):
                 self._history.record(test.id, seconds, not failed)
 
-    def tick(self, runner: Runner) -> None:
+    def tick(self, runner: RunDispatcher) -> None:
         self.watch(runner)
 
     @contextmanager
@@ -161,7 +161,7 @@ class Session:
 
     def _run(self, plan: Plan, logs: Path) -> None:
         self._site.expect(plan.tests)
-        runner = Runner(plan, self._site, self._hosts, logs, self)
+        runner = RunDispatcher(plan, self._site, self._hosts, logs, self)
         with interrupts(runner.interrupt), closing(self._site):
             runner.run()
         self._take_notes()

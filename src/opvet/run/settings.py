@@ -48,7 +48,11 @@ class Wants(Table, kw_only=True):
             memory=parse_size(self.memory) if self.memory else need.memory,
             vendor=self.vendors or need.vendor,
             arch=_listed(self.arch) or need.arch,
-            asks=tuple(ask for ask in need.asks if self.cards is None or not ask.takes_a_card),
+            resources=tuple(
+                request
+                for request in need.resources
+                if self.cards is None or not request.takes_a_card
+            ),
         )
 
 

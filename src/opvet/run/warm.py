@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opvet.processes.guest.forking import FRAMEWORKS
-from opvet.processes.pool import Launch, Warm
+from opvet.processes.pool import Launch, WarmStart
 from opvet.run.settings import Settings
 
 _HARMLESS_CALLS = re.compile(
@@ -62,7 +62,7 @@ def plan_command(launch: Launch, settings: Settings) -> None:
         return
     if modules := early_imports(paths[0], runner == "pytest", first, launch, settings):
         launch.argv = argv
-        launch.warm = Warm(tuple(argv[:count]), first, (*filter(None, [runner]), *modules))
+        launch.warm = WarmStart(tuple(argv[:count]), first, (*filter(None, [runner]), *modules))
 
 
 def early_imports(

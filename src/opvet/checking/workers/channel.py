@@ -17,7 +17,7 @@ from opvet.config import Config
 from opvet.devices.cards import CPU, Changes, Host, Machine
 from opvet.processes.guest.wire import Wire
 from opvet.processes.pool import Launch, Pool
-from opvet.run.executor import Turnover
+from opvet.run.executor import HostChanges
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:];"
@@ -54,7 +54,7 @@ class Workshop(Protocol):
 
     def wait(self, seconds: float) -> list[Event]: ...
 
-    def turnover(self) -> Turnover | None: ...
+    def host_changes(self) -> HostChanges | None: ...
 
     def wake(self) -> None: ...
 
@@ -122,7 +122,7 @@ class LocalWorkers:
             link.close()
         return events
 
-    def turnover(self) -> None:
+    def host_changes(self) -> None:
         return None
 
     def wake(self) -> None:

@@ -16,12 +16,12 @@ from opvet.checking.workers.request import Batch, CellListing, Collector, Reques
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
 from opvet.processes.needs import Need
-from opvet.processes.pool import Exit, describe, interrupts
+from opvet.processes.pool import ProcessExit, describe, interrupts
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.report.streams import relay
 from opvet.results import Result, Status
-from opvet.run.executor import MOST_LOSSES, Turnover
+from opvet.run.executor import MOST_LOSSES, HostChanges
 
 TIMEOUT = 300.0
 _SECOND_WORKER_DELAY = 0.3
@@ -198,9 +198,9 @@ class CheckDispatcher:
             details = {} if "" in self._hosts else {"worker": None}
             self._collector.add(Result(name, Status.ERROR, 0, f"not run: {cause}", details))
 
-    def _change_hosts(self, turnover: Turnover) -> None:
+    def _change_hosts(self, host_changes: HostChanges) -> None:
         """Go on with each batch of a lost host from its first cell that has no result."""
-        lost = turnover.lost
+        lost = host_changes.lost
         self._hosts = {name: host for name, host in self._hosts.items() if name not in lost}
         self._worker_limits = {
             card: most for card, most in self._worker_limits.items() if card.host not in lost
@@ -208,7 +208,7 @@ class CheckDispatcher:
         served = {worker.lease for worker in self._workers.values()}
         self._workers = {n: w for n, w in self._workers.items() if w.card.host not in lost}
         self._unserved = [lease for lease in self._unserved if lease.host not in lost]
-        joined = self._add_hosts(turnover.joined)
+        joined = self._add_hosts(host_changes.joined)
         if self._ids is None:
             if not self._workers:
                 self._start_first()
@@ -271,8 +271,8 @@ class CheckDispatcher:
                 del self._workers[number]
             else:
                 self._take_result(worker, value, last=verb == "last result")
-        if turnover := self._shop.turnover():
-            self._change_hosts(turnover)
+        if host_changes := self._shop.host_changes():
+            self._change_hosts(host_changes)
 
     def _take_listing(self, worker: _Worker, listing: CellListing) -> None:
         if self._ids is None:
@@ -305,7 +305,7 @@ class CheckDispatcher:
         else:
             self._failed_to_start(worker, error.message)
 
-    def _take_end(self, worker: _Worker, ended: Exit, last: Activity) -> None:
+    def _take_end(self, worker: _Worker, ended: ProcessExit, last: Activity) -> None:
         cell, reproduce, step, findings = last
         if worker.dismissed:
             if ended.code and ended.timed_out is None and worker.has_result:
@@ -332,7 +332,7 @@ class CheckDispatcher:
         else:
             self._failed_to_start(worker, f"{_describe_end(ended)} {step}".rstrip())
 
-    def _note_end(self, cell: str, ended: Exit) -> None:
+    def _note_end(self, cell: str, ended: ProcessExit) -> None:
         self._notes.append(f"a worker ended after {cell}: {_describe_end(ended)}")
 
     def _note(self, note: str) -> None:
@@ -374,5 +374,5 @@ def _kinds(device: str) -> tuple[str, ...]:
     return _KINDS.get(name, (name,))
 
 
-def _describe_end(ended: Exit) -> str:
+def _describe_end(ended: ProcessExit) -> str:
     return describe(ended)[1] or "exit code 0"

@@ -26,7 +26,7 @@ _LINGER = 1.0
 """How long a job's children may go on writing before the job counts as over."""
 
 
-class Job:
+class Child:
     def __init__(self, mark: int, log: str, pipe: int) -> None:
         self.mark, self.log, self.pipe = mark, log, pipe
         self.pid = -1
@@ -35,15 +35,15 @@ class Job:
         self.ended: float | None = None
         self.code: int | None = None
         self.error = ""
-        self.ending: tree.Ending | None = None
+        self.ending: tree.Termination | None = None
 
 
 class Launcher:
     def __init__(self, wire: Wire, start: Callable[[Request, int], int]) -> None:
         """`start` takes a request and the output pipe, and returns a pid, or 0 in a fork."""
         self._wire, self._start = wire, start
-        self._jobs: dict[int, Job] = {}
-        self._pipes: dict[int, Job] = {}
+        self._children: dict[int, Child] = {}
+        self._pipes: dict[int, Child] = {}
         self._poll = select.poll()
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
@@ -52,14 +52,14 @@ class Launcher:
 
     @property
     def groups(self) -> set[int]:
-        return {job.pid for job in self._jobs.values()}
+        return {child.pid for child in self._children.values()}
 
     def serve(self) -> Request | None:
         """Work until opvet goes away. In a forked job, return its request instead."""
         handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         wakeup = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         while True:
-            waiting = any(job.ending or job.ended for job in self._jobs.values())
+            waiting = any(child.ending or child.ended for child in self._children.values())
             for fd, _ in self._poll.poll(20 if waiting else None):
                 if fd == self._woken:
                     os.read(fd, 4096)
@@ -84,17 +84,17 @@ class Launcher:
         """Start a job. Return True in the job itself, if it is a fork of this process."""
         pipe, output = os.pipe()
         os.set_blocking(pipe, False)
-        job = self._jobs[mark] = self._pipes[pipe] = Job(mark, request["log"], pipe)
+        child = self._children[mark] = self._pipes[pipe] = Child(mark, request["log"], pipe)
         self._poll.register(pipe, select.POLLIN)
         own_mark = tree.set_mark(mark)
         try:
-            job.pid = self._start(request, output)
-            if not job.pid:
+            child.pid = self._start(request, output)
+            if not child.pid:
                 return True
         except (OSError, ValueError) as error:
-            job.ended = time.monotonic()
+            child.ended = time.monotonic()
             name = getattr(error, "filename", None)
-            job.error = (
+            child.error = (
                 f"cannot start: {name}: {error.args[1]}" if name else f"cannot start: {error}"
             )
         finally:
@@ -104,59 +104,59 @@ class Launcher:
 
     def _stop(self, mark: int, request: Request) -> None:
         self._reap()
-        job = self._jobs.get(mark)
+        child = self._children.get(mark)
         # opvet may be late, as after Ctrl-Z, and a job that has ended keeps its own verdict.
-        if job and not job.ending and job.ended is None:
+        if child and not child.ending and child.ended is None:
             marks = range(mark, mark + 1)
-            job.ending = tree.Ending(marks, {job.pid}, request["grace"], request["signal"])
+            child.ending = tree.Termination(marks, {child.pid}, request["grace"], request["signal"])
 
     def _reap(self) -> None:
-        for job in self._jobs.values():
-            if job.ended is None:
-                pid, status = os.waitpid(job.pid, os.WNOHANG)
+        for child in self._children.values():
+            if child.ended is None:
+                pid, status = os.waitpid(child.pid, os.WNOHANG)
                 if pid:
                     killed = os.WIFSIGNALED(status)
-                    job.code = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
-                    job.ended = time.monotonic()
+                    child.code = -os.WTERMSIG(status) if killed else os.WEXITSTATUS(status)
+                    child.ended = time.monotonic()
 
-    def _copy(self, job: Job) -> None:
+    def _copy(self, child: Child) -> None:
         try:
-            data = os.read(job.pipe, 1 << 16)
+            data = os.read(child.pipe, 1 << 16)
         except BlockingIOError:
             return
         if not data:
-            self._poll.unregister(job.pipe)
-            self._close(job)
+            self._poll.unregister(child.pipe)
+            self._close(child)
         try:
             # Most passing jobs print nothing, and then need no file.
-            if data and job.log_fd is None:
-                job.log_fd = os.open(job.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
-            while data and job.log_fd is not None:
-                data = data[os.write(job.log_fd, data) :]
+            if data and child.log_fd is None:
+                child.log_fd = os.open(child.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            while data and child.log_fd is not None:
+                data = data[os.write(child.log_fd, data) :]
         except OSError as error:
-            job.error = f"cannot write {job.log}: {error.strerror}"
+            child.error = f"cannot write {child.log}: {error.strerror}"
 
     def _report(self) -> None:
-        for job in [job for job in self._jobs.values() if job.ended or job.ending]:
+        for child in [child for child in self._children.values() if child.ended or child.ending]:
             now = time.monotonic()
-            if job.ending and not job.ending.done():
+            if child.ending and not child.ending.done():
                 continue
-            job.ended = job.ended or now
-            if job.pipe < 0 or now - job.ended > _LINGER:
-                del self._jobs[job.mark]
-                seconds, cut = job.ended - job.started, job.ending is not None
-                self._wire.send("exit", job.mark, job.code, seconds, job.error, cut)
+            child.ended = child.ended or now
+            if child.pipe < 0 or now - child.ended > _LINGER:
+                del self._children[child.mark]
+                seconds, cut = child.ended - child.started, child.ending is not None
+                self._wire.send("exit", child.mark, child.code, seconds, child.error, cut)
 
-    def _close(self, job: Job) -> None:
-        del self._pipes[job.pipe]
-        os.close(job.pipe)
-        job.pipe = -1
-        if job.log_fd is not None:
-            os.close(job.log_fd)
+    def _close(self, child: Child) -> None:
+        del self._pipes[child.pipe]
+        os.close(child.pipe)
+        child.pipe = -1
+        if child.log_fd is not None:
+            os.close(child.log_fd)
 
     def _close_files(self) -> None:
-        for job in list(self._pipes.values()):
-            self._close(job)
+        for child in list(self._pipes.values()):
+            self._close(child)
         os.close(self._woken)
         os.close(self._wake)
 
@@ -203,5 +203,5 @@ def main(fd: str, first_mark: str, grace: str) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         marks = range(int(first_mark), int(first_mark) + tree.JOBS_PER_RUN)
-        tree.Ending(marks, launcher.groups, float(grace)).wait()
+        tree.Termination(marks, launcher.groups, float(grace)).wait()
         os._exit(0)

@@ -97,7 +97,7 @@ class Template:
         request = launcher.serve()
         if request is None:
             if launcher.groups:
-                tree.Ending(range(0), launcher.groups, grace=2).wait()
+                tree.Termination(range(0), launcher.groups, grace=2).wait()
             os._exit(0)
         os.write(2, printed)
         self._seeds.renew()

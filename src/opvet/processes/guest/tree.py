@@ -51,7 +51,7 @@ def members(marks: range, groups: set[int]) -> list[int]:
     return list(set(found))
 
 
-class Ending:
+class Termination:
     """Asks a tree to stop, and kills it if it has not after `grace` seconds."""
 
     def __init__(

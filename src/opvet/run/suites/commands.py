@@ -10,8 +10,8 @@ from opvet import files
 from opvet.errors import UsageError
 from opvet.processes.logs import Log
 from opvet.processes.needs import Need
-from opvet.processes.pool import Exit, Launch, describe
-from opvet.run.model import Attempt, Outcome, Test, Verdict
+from opvet.processes.pool import Launch, ProcessExit, describe
+from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 
 HEADER = "# opvet: one command per line"
 _SETTING = r"(cd|pushd|export|set|unset|source|\.|ulimit|umask)(\s[^;&|]*)?"
@@ -39,9 +39,9 @@ class Command(Test):
     def launch(self, attempt: Attempt) -> Launch:
         return Launch(self.argv, os.getcwd(), attempt.masks, attempt.log, attempt.timeout)
 
-    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+    def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport:
         status, message = describe(ended)
-        return Outcome([Verdict(self.id, status, ended.seconds, message)])
+        return ProcessReport([Verdict(self.id, status, ended.seconds, message)])
 
 
 def load(path: Path) -> list[Command]:

@@ -16,11 +16,11 @@ from opvet.devices.cards import Changes, Machine, tokens
 from opvet.errors import UsageError
 from opvet.processes.logs import OVERLAP, Log
 from opvet.processes.needs import Need
-from opvet.processes.pool import Exit, Launch, describe
+from opvet.processes.pool import Launch, ProcessExit, describe
 from opvet.redaction import Secrets
 from opvet.results import Status
 from opvet.run import cmake_regex
-from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, Verdict
 from opvet.run.settings import Settings
 from opvet.run.suites import ctest_environment, ctest_listing, ctest_resources, gtest
 
@@ -52,12 +52,12 @@ class CTest(Test):
             self.command = listing[self.index].command
         if self.command is None:
             several = "; with a multi-config generator, pass -C" * (not self.settings.build_config)
-            raise NotRun(f"its executable is missing{several}")
+            raise LaunchError(f"its executable is missing{several}")
         if not os.path.isdir(cwd):
-            raise NotRun(f"its working directory {cwd} is missing")
+            raise LaunchError(f"its working directory {cwd} is missing")
         for name in get("REQUIRED_FILES", ()):
             if not os.path.exists(os.path.join(cwd, name)):
-                raise NotRun(f"the required file {name} is missing")
+                raise LaunchError(f"the required file {name} is missing")
         argv, env = self.resolved()
         env |= attempt.masks | ctest_resources.variables(
             self.groups, attempt, self.settings.resource_ids
@@ -96,7 +96,7 @@ class CTest(Test):
         argv, prefix = ctest_environment.unwrap(self.command or [""])
         return argv, env | prefix
 
-    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+    def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport:
         status, message = describe(ended)
         code = ended.code
         unstarted = ended.error.startswith("cannot start")
@@ -117,7 +117,7 @@ class CTest(Test):
             log.redact(
                 Secrets({name: value for name, value in self.resolved()[1].items() if value})
             )
-        return Outcome([verdict])
+        return ProcessReport([verdict])
 
     def _apply_properties(self, code: int | None, fault: str, log: Log) -> tuple[Status, str]:
         get = self.properties.get
@@ -216,7 +216,7 @@ def _with_own_mask(need: Need, test: CTest, machine: Machine) -> Need:
     """A test that sets a mask itself gets that many cards, so that it stays off the others'."""
     kind = machine.cards[0].kind
     if kind != "cpu" and need.cards == 1:
-        with suppress(NotRun):
+        with suppress(LaunchError):
             env = test.resolved()[1]
             for variable in machine.masks[kind].show([]):
                 if "VISIBLE" in variable and (value := env.get(variable)) is not None:

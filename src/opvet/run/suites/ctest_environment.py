@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from opvet.devices.cards import Changes
-from opvet.run.model import NotRun
+from opvet.run.model import LaunchError
 
 _SEPARATORS = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}
 
@@ -28,7 +28,7 @@ def from_properties(assignments: Sequence[str], modifications: Sequence[str]) ->
             parts = [old, value] if old else [value]
             modified[name] = _SEPARATORS[kind].join(parts if side == "append" else parts[::-1])
         else:
-            raise NotRun(f'ENVIRONMENT_MODIFICATION "{modification}" has no known operation')
+            raise LaunchError(f'ENVIRONMENT_MODIFICATION "{modification}" has no known operation')
     return {name: value for name, value in (assigned | modified).items() if name}
 
 

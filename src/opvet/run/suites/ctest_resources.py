@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from opvet import files
 from opvet.devices.cards import Card, Changes, Machine
 from opvet.errors import UsageError
-from opvet.processes.needs import COUNTED, KIND_OF_ARCH, Ask, Need
+from opvet.processes.needs import COUNTED, KIND_OF_ARCH, Need, ResourceRequest
 from opvet.run.model import Attempt
 
 Groups = list[list[tuple[str, int]]]
@@ -68,12 +68,14 @@ class Resources:
     def need(self, groups: Groups, need: Need) -> Need:
         wanted = [requirement for group in groups for requirement in group]
         if self._spec and wanted:
-            asks = tuple(
-                Ask(kind, slots, tuple(self._offers.get(kind, {}).items()), _is_arch(kind))
+            resources = tuple(
+                ResourceRequest(
+                    kind, slots, tuple(self._offers.get(kind, {}).items()), _is_arch(kind)
+                )
                 for kind, slots in wanted
             )
             names_cards = any(_is_card(kind) for kind, _ in wanted)
-            return replace(need, asks=asks, cards=0 if names_cards else need.cards)
+            return replace(need, resources=resources, cards=0 if names_cards else need.cards)
         if not (wanted := [(kind, slots) for kind, slots in wanted if _is_card(kind)]):
             return need
         arch = tuple(dict.fromkeys(kind for kind, _ in wanted if _is_arch(kind)))

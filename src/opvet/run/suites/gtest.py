@@ -9,9 +9,9 @@ from pathlib import Path
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
 from opvet.processes.logs import Log
-from opvet.processes.pool import Exit, Launch, describe, run_alone
+from opvet.processes.pool import Launch, ProcessExit, describe, run_alone
 from opvet.results import Status
-from opvet.run.model import Attempt, Outcome, Test, Verdict
+from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 
 # Inherited values would drop cases, or hide the lines that show that one ran.
 _PLAIN: Changes = dict.fromkeys(
@@ -40,7 +40,7 @@ class GoogleTest(Test):
     def inputs(self) -> list[str]:
         return [self.program]
 
-    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+    def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport:
         status, message = describe(ended)
         name = re.escape(self.name).encode()
         if status is Status.PASS:
@@ -54,7 +54,7 @@ class GoogleTest(Test):
                 status, message = Status.ERROR, "the program exited with 0 before the case ended"
         elif status is Status.FAIL and (where := log.search([_FAILURE])):
             message = " ".join(b": ".join(where.groups()).decode(errors="replace").split())[:300]
-        return Outcome([Verdict(self.id, status, ended.seconds, message)])
+        return ProcessReport([Verdict(self.id, status, ended.seconds, message)])
 
 
 def came_to_an_end(log: Log) -> bool:

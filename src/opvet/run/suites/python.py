@@ -13,10 +13,10 @@ from pathlib import Path
 from opvet import files
 from opvet.errors import UsageError
 from opvet.processes.logs import Log
-from opvet.processes.pool import BOOT, Exit, Launch, Warm, describe
+from opvet.processes.pool import BOOT, Launch, ProcessExit, WarmStart, describe
 from opvet.results import Status
 from opvet.run import guest, warm
-from opvet.run.model import Attempt, NotRun, Outcome, Test, Verdict
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, Verdict
 from opvet.run.settings import Settings
 from opvet.run.suites import pytest_config, pytest_listing
 from opvet.run.suites.python_events import Events, events_path, heartbeat
@@ -33,9 +33,9 @@ class PythonFile(Test):
 
     def launch(self, attempt: Attempt) -> Launch:
         if not (python := _interpreter(self.settings)):  # Each machine has its own.
-            raise NotRun(_no_interpreter(self.settings))
-        recall = attempt.recall
-        runner, needs_pytest = ("pytest", True) if recall.needs_pytest else self._choose_runner()
+            raise LaunchError(_no_interpreter(self.settings))
+        history = attempt.history
+        runner, needs_pytest = ("pytest", True) if history.needs_pytest else self._choose_runner()
         cwd = os.getcwd()
         first = cwd if runner == "pytest" else str(self.path.parent)
         prefix = len(self.id) + 2
@@ -47,9 +47,9 @@ class PythonFile(Test):
             "needs_pytest": needs_pytest,
             "arguments": self.settings.pytest_args,
             "cases": None if attempt.cases is None else [case[prefix:] for case in attempt.cases],
-            "known": {case[prefix:]: stamp for case, stamp in recall.known.items()},
-            "ran": [case[prefix:] for case in recall.ran],
-            "failed": [case[prefix:] for case in recall.failed],
+            "known": {case[prefix:]: stamp for case, stamp in history.known.items()},
+            "ran": [case[prefix:] for case in history.ran],
+            "failed": [case[prefix:] for case in history.failed],
             "may_switch": self.settings.runner == "auto",
             "only_doctests": self.only_doctests,
         }
@@ -59,7 +59,7 @@ class PythonFile(Test):
         launch = Launch(argv, cwd, dict(attempt.masks), attempt.log, attempt.timeout)
         # Sets of strings then have one order, so an id means the same in every run. A new
         # test's repeats are there to find what it depends on, so they keep a random order.
-        repeats = attempt.cases and attempt.cases[0] in recall.ran and not recall.failed
+        repeats = attempt.cases and attempt.cases[0] in history.ran and not history.failed
         if not repeats and not os.environ.get("PYTHONHASHSEED"):
             launch.env["PYTHONHASHSEED"] = "0"
         if attempt.timeout:
@@ -72,7 +72,7 @@ class PythonFile(Test):
             if runner == "pytest":
                 root, late = pytest_config.root(self.path.parent), warm.loads_late(self.path.parent)
                 host = ("with_pytest", str(root), "late" * late, *self.settings.pytest_args)
-            launch.warm = Warm(
+            launch.warm = WarmStart(
                 (python,), first, (f"_opvet.with_{runner}", *modules), host, guest.FOLDER
             )
         return launch
@@ -80,23 +80,23 @@ class PythonFile(Test):
     def inputs(self) -> list[str]:
         return list(map(str, (self.path, *warm.conftests(self.path.parent))))
 
-    def so_far(self, attempt: Attempt, log: Log) -> Outcome:
+    def so_far(self, attempt: Attempt, log: Log) -> ProcessReport:
         events = Events(self.id, attempt, log)
         cases = (verdict for verdict in events.verdicts if verdict.id != self.id)
         # A part that reaches the end of the log may not be whole yet.
         if events.planned is None:
-            return Outcome([])
+            return ProcessReport([])
         whole = takewhile(lambda case: 0 < (case.span or (0, 0))[1] < log.size, cases)
-        return Outcome(list(whole), events.found, planned=events.planned)
+        return ProcessReport(list(whole), events.found, planned=events.planned)
 
-    def judge(self, attempt: Attempt, ended: Exit, log: Log) -> Outcome:
+    def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport:
         events = Events(self.id, attempt, log)
         Path(events_path(attempt)).unlink(missing_ok=True)  # Its messages may hold secrets.
         verdicts, planned, spans = events.verdicts, events.planned, events.spans
         if ended.stopped:
-            return Outcome(self._one_for_the_file(verdicts), planned=planned or {})
+            return ProcessReport(self._one_for_the_file(verdicts), planned=planned or {})
         if events.needs_pytest:
-            return Outcome([], needs_pytest=True)
+            return ProcessReport([], needs_pytest=True)
         status, cause = describe(ended)
         failed = any(verdict.status.fails for verdict in verdicts)
         judged = {verdict.id for verdict in verdicts}
@@ -120,7 +120,7 @@ class PythonFile(Test):
         elif not (verdicts or events.found or unreached or attempt.cases):
             verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
         accounted = {*expected, *events.lost}
-        return Outcome(
+        return ProcessReport(
             self._one_for_the_file(verdicts),
             events.found,
             unreached,

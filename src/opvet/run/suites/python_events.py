@@ -10,7 +10,7 @@ from pathlib import Path
 from opvet.processes.logs import Log, Span
 from opvet.results import Status
 from opvet.run.guest.cases import MARK
-from opvet.run.model import Attempt, Case, Verdict
+from opvet.run.model import Attempt, FoundCase, Verdict
 
 _MARK = re.compile(rb"\n" + re.escape(MARK.encode()) + rb"(.*)\n")
 _REDRAWN = "cannot be repeated with the same parameters, so repeated with newly drawn ones"
@@ -19,7 +19,7 @@ _REDRAWN = "cannot be repeated with the same parameters, so repeated with newly 
 class Events:
     def __init__(self, file: str, attempt: Attempt, log: Log) -> None:
         self.verdicts: list[Verdict] = []
-        self.found: list[Case] = []
+        self.found: list[FoundCase] = []
         self.planned: dict[str, str] | None = None
         self.lost: list[str] = []
         self.needs_pytest = False
@@ -47,7 +47,7 @@ class Events:
         for verb, name, *details in map(json.loads, lines):
             case = f"{file}::{name}" if name else file
             if verb == "found":
-                self.found.append(Case(case, *details))
+                self.found.append(FoundCase(case, *details))
             elif verb == "plan":
                 self.planned = {f"{file}::{name}": stamp for name, stamp in details[0].items()}
                 self.lost, redrawn = [f"{file}::{name}" for name in details[1]], set(details[2])

@@ -8,11 +8,11 @@ import pytest
 
 from opvet.devices.cards import Card, Host, Machine
 from opvet.processes.needs import Need
-from opvet.processes.pool import Exit
+from opvet.processes.pool import ProcessExit
 from opvet.results import Status
 from opvet.run import model
-from opvet.run.dispatcher import Runner
-from opvet.run.executor import Ended, Turnover
+from opvet.run.dispatcher import RunDispatcher
+from opvet.run.executor import Ended, HostChanges
 from opvet.run.plan import Plan
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
@@ -29,11 +29,13 @@ def host(name):
 
 def suite(draw):
     tests = [Plain(id=f"free{n}", need=Need(draw.choice([0, 1, 2]))) for n in range(5)]
-    for team in "pq":
-        base = Plain(id=f"{team}_base")
-        up = Plain(id=f"{team}_up", after=[base], setups=[base])
-        down = Plain(id=f"{team}_down")
-        users = [Plain(id=f"{team}{n}", after=[up], setups=[up], cleanups=[down]) for n in range(4)]
+    for group in "pq":
+        base = Plain(id=f"{group}_base")
+        up = Plain(id=f"{group}_up", after=[base], setups=[base])
+        down = Plain(id=f"{group}_down")
+        users = [
+            Plain(id=f"{group}{n}", after=[up], setups=[up], cleanups=[down]) for n in range(4)
+        ]
         down.after += users
         tests += [base, up, *users, down]
     return tests
@@ -59,9 +61,14 @@ class Stormy:
         status = Status.FAIL if self.draw.random() < self.failures else Status.PASS
         if status is Status.PASS:
             self.made[host].add(test)
-        return [(number, Ended(Exit(0, 1), model.Outcome([model.Verdict(test.id, status)])))]
+        return [
+            (
+                number,
+                Ended(ProcessExit(0, 1), model.ProcessReport([model.Verdict(test.id, status)])),
+            )
+        ]
 
-    def turnover(self):
+    def host_changes(self):
         if not self.losses or not self.made or self.draw.random() < 0.7:
             return None
         self.losses -= 1
@@ -69,7 +76,7 @@ class Stormy:
         self.running = {n: each for n, each in self.running.items() if each[0] != name}
         joined = [host(name)] * self.draw.randrange(2)
         self.made |= {each.name: set() for each in joined}
-        return Turnover([name], joined)
+        return HostChanges([name], joined)
 
     def result(self, job, result):
         self.results.append(result)
@@ -88,7 +95,7 @@ def test_each_test_gets_one_result_and_runs_beside_its_setups(tmp_path, failures
         draw = random.Random(seed)
         tests, site = suite(draw), Stormy(draw, failures)
         plan = Plan(tests, Selection(), Rules([], ()), Settings(), {})
-        Runner(plan, site, list(map(host, "abc")), tmp_path, site).run()
+        RunDispatcher(plan, site, list(map(host, "abc")), tmp_path, site).run()
         assert sorted(result.id for result in site.results) == sorted(test.id for test in tests)
         for result in site.results:
             assert (
