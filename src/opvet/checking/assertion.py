@@ -8,13 +8,13 @@ import numpy as np
 
 from opvet import backends
 from opvet.checking.cases.planner import Case, Problem, Role
-from opvet.checking.compare.expected import Expectation, Standard
+from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.judge import Judge
 from opvet.checking.declare.references import detect, interleave, numpy_reference
 from opvet.checking.declare.target import names_of_tensors
 from opvet.checking.declare.user_operator import main_dtype, owner_of, take_apart
 from opvet.checking.engine.result import explained
-from opvet.checking.execute.observation import Observation, Seen, read
+from opvet.checking.execute.observation import HostTensor, KernelRun, read
 from opvet.dtypes import Array
 from opvet.errors import UsageError, require_known
 from opvet.inputs.specs import Form, Slot
@@ -82,7 +82,7 @@ def assert_matches(
         if owner := owner_of(output):
             properties = sorted({*properties, *owner.arithmetic(None, owner.device_of(output))})
 
-    def seen(tensor: Any) -> Seen:
+    def seen(tensor: Any) -> HostTensor:
         return read(owner_of(tensor) or backend, tensor)
 
     outputs = [seen(output) for output in as_outputs(result)]
@@ -90,25 +90,25 @@ def assert_matches(
     # With only token ids as its inputs, a model computes in the type of its results.
     dtype = main_dtype([*given.dtypes, *made])
     if operator:
-        standard = Standard(
+        rules = ComparisonRules(
             numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
         )
         for name in form.attributes:
             require_known("attribute", name, operator.signature.parameters)
-        expectation = Expectation(standard, problem)
+        expected = Expected(rules, problem)
     else:
-        expectation = detect(
+        expected = detect(
             bound, problem, dtype, backend.name, given.device, properties=properties, strict=strict
         )
     if got:
-        expectation.upstream = _matched(take_apart(upstream, "upstream").values, expectation)
-    observation = Observation(
+        expected.upstream = _matched(take_apart(upstream, "upstream").values, expected)
+    observation = KernelRun(
         outputs, {i: g if g is None else seen(g) for i, g in got.items()} if got else None
     )
     count = len(given.values) + len(given.constants)
     judge = Judge(names_of_tensors(function, count, given.constants), device=None)
     with np.errstate(all="ignore"):
-        findings = judge.findings(Case(problem), expectation, observation)
+        findings = judge.findings(Case(problem), expected, observation)
     if findings:
         raise AssertionError("\n".join(f"{each.name}: {each.summary}" for each in findings))
     if blindness := judge.blindness():
@@ -120,11 +120,11 @@ def assert_matches(
             )
 
 
-def _matched(upstream: Sequence[Array], expectation: Expectation) -> list[Array | None]:
+def _matched(upstream: Sequence[Array], expected: Expected) -> list[Array | None]:
     """Pair upstream gradients with the outputs that can have one."""
-    real = [output.value.dtype.kind in "fc" for output in expectation.outputs]
-    takers = real if sum(real) == len(upstream) else expectation.tight.differentiable
-    shapes = [o.value.shape for o, takes in zip(expectation.outputs, takers, strict=True) if takes]
+    real = [output.value.dtype.kind in "fc" for output in expected.outputs]
+    takers = real if sum(real) == len(upstream) else expected.tight.differentiable
+    shapes = [o.value.shape for o, takes in zip(expected.outputs, takers, strict=True) if takes]
     if (given := [values.shape for values in upstream]) != shapes:
         raise UsageError(f"upstream has the shapes {given}, want {shapes}")
     pending = iter(upstream)

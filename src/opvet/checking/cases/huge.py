@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.checking.cases.planner import Case, Problem, Role, make_problem
 from opvet.checking.cases.sampling import judge_part
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import describe_error, exception_finding
 from opvet.checking.engine.result import Record
 from opvet.checking.workers import heartbeat
@@ -42,7 +42,7 @@ def _repeatable(record: Record, problem: Problem) -> list[int]:
     tiled = [position for position, slot in enumerate(form.slots) if slot.axes[:1] == (lead,)]
     inputs = [np.concatenate([v, v]) if i in tiled else v for i, v in enumerate(problem.inputs)]
     once, twice = (
-        Expectation(record.standard, replace(problem, inputs=each, upstream=None)).outputs
+        Expected(record.rules, replace(problem, inputs=each, upstream=None)).outputs
         for each in (problem.inputs, inputs)
     )
     repeats = all(
@@ -56,7 +56,7 @@ def _repeatable(record: Record, problem: Problem) -> list[int]:
 
 def _run(record: Record, problem: Problem, tiled: list[int]) -> None:
     backend, target = record.direct, record.target
-    expectation = Expectation(record.standard, problem)
+    expected = Expected(record.rules, problem)
     period = problem.inputs[0].size
     repeats = LIMIT // period + 2
     wanted = [position for position in problem.differentiable if position in tiled]
@@ -77,17 +77,17 @@ def _run(record: Record, problem: Problem, tiled: list[int]) -> None:
         inputs = [backend.track(x) if i in wanted else x for i, x in enumerate(inputs)]
         config = (target.options.configs or [{}])[0]
         outputs = as_outputs(record.runner.call(inputs, {**problem.form.attributes, **config}))
-        if wanted and expectation.differentiable:
-            parts = zip(outputs, expectation.upstream, expectation.dtypes, strict=True)
+        if wanted and expected.differentiable:
+            parts = zip(outputs, expected.upstream, expected.dtypes, strict=True)
             roots = [(out, upload(g, types[0], True)) for out, g, types in parts if g is not None]
             ends, upstream = zip(*roots, strict=True)
             gradients = backend.backward(ends, upstream, [inputs[i] for i in wanted])
         for number in (0, repeats - 2, repeats - 1):
             place = f"{where} {number * period:,}"
-            judge_part(record, expectation, place, blocks(outputs, number))
+            judge_part(record, expected, place, blocks(outputs, number))
             if gradients and not record.groups:
                 parts_of = dict(zip(wanted, blocks(gradients, number), strict=True))
-                judge_part(record, expectation, place, gradients=parts_of)
+                judge_part(record, expected, place, gradients=parts_of)
     except Exception as error:
         if isinstance(error, MemoryError) or ("memory" in str(error) and "alloc" in str(error)):
             record.unfinished = f"the huge case was not run: {describe_error(error)}"

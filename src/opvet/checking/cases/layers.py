@@ -14,10 +14,10 @@ import numpy as np
 from opvet.checking.cases.layouts import PLAIN
 from opvet.checking.cases.planner import UPSTREAM, Case, Problem, Role
 from opvet.checking.cases.sampling import judge_part
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, Kind, exception_finding
 from opvet.checking.engine.result import Record
-from opvet.checking.execute.observation import Operand, Placed
+from opvet.checking.execute.observation import GuardedTensor, Operand
 from opvet.checking.workers import heartbeat
 from opvet.convolution import Convolution
 from opvet.dtypes import Array
@@ -51,7 +51,7 @@ def examine(record: Record, layer: Convolution) -> None:
 @dataclass
 class _Sample:
     where: str
-    expectation: Expectation
+    expected: Expected
     parts: Sequence[tuple[Any, ...]]
     """For the result, or for each gradient: the positions on its first axis, then the rest."""
 
@@ -86,13 +86,13 @@ class _Layer:
         others = self._rng.permutation(range(1, total - 1))[: max(_BUDGET // cost - 2, 1)]
         return sorted({0, total - 1, *others.tolist()})
 
-    def _expect(self, x: Array, weight: Array, backward: bool, **attributes: Any) -> Expectation:
+    def _expect(self, x: Array, weight: Array, backward: bool, **attributes: Any) -> Expected:
         slots = tuple(Slot(values.shape, (None,) * 4) for values in (x, weight))
         form, dtypes = Form(slots, self._attributes | attributes), [self._record.dtype] * 2
         problem = Problem(
             form, [x, weight], dtypes, "given" if backward else None, 0, Role.ORDINARY
         )
-        return Expectation(self._record.standard, problem)
+        return Expected(self._record.rules, problem)
 
     def _result_samples(self, group: int) -> Iterator[_Sample]:
         """Every filter of the group, on all rows or on a band at the top and one at the bottom."""
@@ -120,18 +120,20 @@ class _Layer:
         images, filters = self._images, range(group * self._count, (group + 1) * self._count)
         offsets = self._some(self._width, self._unfolded * len(images))
         channels = [group * self._width + offset for offset in offsets]
-        expectation = self._expect(
+        expected = self._expect(
             self._x[images][:, channels], self._weight[filters][:, offsets], True
         )
-        expectation.upstream = [self._upstream[images][:, filters]]
+        expected.upstream = [self._upstream[images][:, filters]]
         where = f"in images {_listed(images)}, channels {_listed(channels)}"
-        return _Sample(where, expectation, [(images, channels), (list(filters), offsets)])
+        return _Sample(where, expected, [(images, channels), (list(filters), offsets)])
 
-    def _place(self, values: Array, layout: str) -> Placed:
+    def _place(self, values: Array, layout: str) -> GuardedTensor:
         record = self._record
-        return Placed(record.direct, record.device, Operand(values, record.dtype, layout, np.nan))
+        return GuardedTensor(
+            record.direct, record.device, Operand(values, record.dtype, layout, np.nan)
+        )
 
-    def _watch(self, buffers: Mapping[int, Placed], backward: bool) -> None:
+    def _watch(self, buffers: Mapping[int, GuardedTensor], backward: bool) -> None:
         for position, placed in buffers.items():
             for outside, changed in enumerate(placed.changes()):
                 if changed:
@@ -154,7 +156,7 @@ class _Layer:
                 return
             for sample in self._results:
                 (part,) = _parts([out], sample)
-                judge_part(record, sample.expectation, f"{where}, {sample.where}", [part])
+                judge_part(record, sample.expected, f"{where}, {sample.where}", [part])
             if self._gradients and not record.groups:
                 buffers[UPSTREAM] = self._place(self._upstream, layout)
                 found = backend.backward([out], [buffers[UPSTREAM].tensor], inputs)
@@ -164,9 +166,7 @@ class _Layer:
                 ]
                 for sample in self._gradients:
                     parts = dict(enumerate(_parts(whole, sample)))
-                    judge_part(
-                        record, sample.expectation, f"{where}, {sample.where}", gradients=parts
-                    )
+                    judge_part(record, sample.expected, f"{where}, {sample.where}", gradients=parts)
         except Exception as error:
             self._failed(error, backward=out is not None)
 
@@ -184,7 +184,7 @@ class _Layer:
             record.refusal = error
 
     def _add(self, finding: Finding) -> None:
-        self._record.add(Case(self._results[0].expectation.problem), replace(finding, sampled=True))
+        self._record.add(Case(self._results[0].expected.problem), replace(finding, sampled=True))
 
 
 def _parts(tensors: Sequence[Any], sample: _Sample) -> list[Any]:

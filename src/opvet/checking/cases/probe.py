@@ -6,7 +6,7 @@ import numpy as np
 
 from opvet.checking.cases.domain import Restriction
 from opvet.checking.cases.planner import Case, make_problem
-from opvet.checking.compare.expected import Expectation, before_the_mask
+from opvet.checking.compare.expected import Expected, before_the_mask
 from opvet.checking.compare.findings import describe_error
 from opvet.checking.engine.result import Record, verdict
 from opvet.checking.execute.observation import is_refusal
@@ -27,8 +27,8 @@ def probe(record: Record) -> Result:
         return Result(record.cell, Status.SKIPPED, message=text)
     recipe = replace(samples.recipes[0], upstream=None)
     problem = make_problem(samples.typical[0], recipe, usual, np.random.default_rng(record.seed))
-    expect = before_the_mask if operator.chance else Expectation
-    expectation = expect(replace(record.standard, dtype=usual), problem)
+    expect = before_the_mask if operator.chance else Expected
+    expected = expect(replace(record.rules, dtype=usual), problem)
     slots = problem.form.slots
     inputs = [
         values if slot.dtype else np.ones(values.shape, dtype.holder)
@@ -37,7 +37,7 @@ def probe(record: Record) -> Result:
     retyped = replace(problem, inputs=inputs, dtypes=[slot.dtype or dtype for slot in slots])
     heartbeat.note(f"on a tensor of ones in {dtype}")
     config = (target.options.configs or [{}])[0]
-    seen = record.runner.observe(Case(retyped, config=config), expectation)
+    seen = record.runner.observe(Case(retyped, config=config), expected)
     if seen.error and not is_refusal(seen.error):
         message = f"{text}, and the kernel raises {describe_error(seen.error)}"
         return Result(record.cell, Status.SKIPPED, message=message)

@@ -6,26 +6,26 @@ from typing import Any
 
 from opvet.backends.modes import Tensor
 from opvet.checking.cases.planner import Case
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.checking.engine.result import Record
-from opvet.checking.execute.observation import Observation, read
+from opvet.checking.execute.observation import KernelRun, read
 
 
 def judge_part(
     record: Record,
-    expectation: Expectation,
+    expected: Expected,
     where: str,
     outputs: Sequence[Tensor] | None = None,
     gradients: Mapping[int, Tensor] | None = None,
 ) -> None:
     """Judge slices of the kernel's tensors against the smaller problem that they answer."""
     backend, judge = record.target.backend, record.judge
-    case = Case(expectation.problem, measured=True)
+    case = Case(expected.problem, measured=True)
     if gradients is None:
-        seen = Observation([read(backend, output) for output in outputs or ()])
-        findings = judge.findings(case, expectation, seen)
+        seen = KernelRun([read(backend, output) for output in outputs or ()])
+        findings = judge.findings(case, expected, seen)
     else:
         parts: dict[int, Any] = {i: read(backend, each) for i, each in gradients.items()}
-        findings = judge.gradients(case, expectation, parts)
+        findings = judge.gradients(case, expected, parts)
     for finding in findings:
         record.add(case, replace(finding, summary=f"{where}: {finding.summary}", sampled=True))

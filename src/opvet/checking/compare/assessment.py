@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from opvet.checking.cases.planner import Role
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, beyond_rounding, wrong_elements
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
@@ -43,7 +43,7 @@ class Assessor:
     """The radius comes first. The sampled model may then overrule it either way: fail what a wide
     radius lets through, or pass what another algorithm puts outside a narrow one."""
 
-    expectation: Expectation
+    expected: Expected
     part: Part
     got: Array
     dtype: DType
@@ -54,14 +54,14 @@ class Assessor:
 
     @cached_property
     def tight(self) -> Bounds:
-        return self.expectation.tight.bounds(self.part, self.dtype)
+        return self.expected.tight.bounds(self.part, self.dtype)
 
     @cached_property
     def _widest(self) -> Bounds:
         """The radius that a kernel is finally held to."""
-        expectation = self.expectation
-        loose = expectation.standard.has_loose_budget and expectation.has_radius
-        return expectation.loose.bounds(self.part, self.dtype) if loose else self.tight
+        expected = self.expected
+        loose = expected.rules.has_loose_budget and expected.has_radius
+        return expected.loose.bounds(self.part, self.dtype) if loose else self.tight
 
     @np.errstate(all="ignore")
     def assess(self, measure: bool) -> Assessment:
@@ -76,7 +76,7 @@ class Assessor:
 
     def _inside_radius(self, bounds: Bounds, measure: bool) -> Assessment:
         if self._radius_suffices(bounds, measure):
-            if not (self.dtype.inexact or bounds.judged) and self.expectation.standard.specified:
+            if not (self.dtype.inexact or bounds.judged) and self.expected.rules.from_catalogue:
                 # The operator leaves these open, as it does the order of equal values in topk.
                 return Assessment()
             if not (measure or bounds.judged):
@@ -88,7 +88,7 @@ class Assessor:
         if findings := self._findings(ruling):
             return Assessment(findings, bounds.judged)
         resolution, judged = ruling.resolution, max(bounds.judged, ruling.judged)
-        if resolution is not None and self.expectation.has_radius:
+        if resolution is not None and self.expected.has_radius:
             # An error that leaves the radius is sure to fail only if it cannot pass in norm.
             if ruling.blind or not self._may_pass_in_norm():
                 resolution = min(resolution, self._by_radius(bounds) or np.inf)
@@ -103,12 +103,12 @@ class Assessor:
         return met.resolution() if widest is not None and widest >= 1 else widest
 
     def _radius_suffices(self, bounds: Bounds, measure: bool) -> bool:
-        standard, problem = self.expectation.standard, self.expectation.problem
+        rules, problem = self.expected.rules, self.expected.problem
         if not self.got.size or (self.part.backward and not is_finite(problem.upstream)):
             return True
         if not self.dtype.differentiable:
-            return standard.specified or bounds.judged == self.got.size
-        if not standard.specified or bounds is not self.tight:
+            return rules.from_catalogue or bounds.judged == self.got.size
+        if not rules.from_catalogue or bounds is not self.tight:
             return False
         if measure and (self._widest.resolution() or 0) > _BLUNT:
             return False
@@ -120,28 +120,28 @@ class Assessor:
     def _comparable(self) -> Array:
         """The elements whose precise value is the only right one."""
         finite = np.isfinite(self.tight.value)
-        return finite & self.tight.decided if self.expectation.has_radius else finite
+        return finite & self.tight.decided if self.expected.has_radius else finite
 
     @cached_property
     def _plainly_right(self) -> bool:
         """Whether the kernel is so near the precise values that no imitation need excuse it."""
-        expectation, want = self.expectation, self.tight.value
+        expected, want = self.expected, self.tight.value
         undecided = np.isfinite(want) & ~self._comparable
         if not self.dtype.differentiable or (
-            undecided.any() and expectation.problem.role is not Role.HARD
+            undecided.any() and expected.problem.role is not Role.HARD
         ):
             return False
         # Without a radius, nothing else would see a mask of -inf that the kernel lost.
-        if not expectation.has_radius and np.isfinite(self.got[np.isinf(want)]).any():
+        if not expected.has_radius and np.isfinite(self.got[np.isinf(want)]).any():
             return False
         leeway = self._leeway(excusing=False)
         return plainly_close(self.got, want, self.dtype, leeway, self._comparable)
 
     def _leeway(self, excusing: bool) -> Leeway:
-        standard, dtype = self.expectation.standard, self.dtype
-        if standard.has_loose_budget and dtype.precision > standard.dtype.precision:
-            dtype = standard.dtype
-        working, role = standard.arithmetic(loose=False).working, self.expectation.problem.role
+        rules, dtype = self.expected.rules, self.dtype
+        if rules.has_loose_budget and dtype.precision > rules.dtype.precision:
+            dtype = rules.dtype
+        working, role = rules.arithmetic(loose=False).working, self.expected.problem.role
         leeway = replace(
             leeway_for(dtype, self.part.backward, excusing), cancelling=16 * working.unit
         )
@@ -150,7 +150,7 @@ class Assessor:
         leeway = replace(leeway, extreme=role is Role.HARD)
         if excusing:
             return replace(leeway, generated=role is not Role.GIVEN)
-        if self.expectation.has_radius:
+        if self.expected.has_radius:
             # It knows which functions are accurate only absolutely, and has judged them.
             leeway = replace(leeway, absolute=leeway_for(working, False, False).floor)
         if role is not Role.HARD:
@@ -159,8 +159,8 @@ class Assessor:
         return replace(leeway.times(4 if dtype.half else 16), cancelling=leeway.floor)
 
     def _sampled(self, leeway: Leeway, among: Array, outright: Array | None = None) -> Ruling:
-        expectation = self.expectation
-        imitations = expectation.imitations()
+        expected = self.expected
+        imitations = expected.imitations()
         test = SampledTest(imitations, self.part, self.got, self.dtype, leeway, among, outright)
         test.failed_before = self.failed_before
         ruling = test.rule()
@@ -169,23 +169,23 @@ class Assessor:
             gross = (
                 excess and excess.broad and excess.ratio > _DEFECT and excess.size > excess.limit
             )
-            if excess and not (gross and expectation.problem.role is not Role.HARD):
+            if excess and not (gross and expected.problem.role is not Role.HARD):
                 ruling = replace(test, theirs=theirs).rule()
-        if ruling.passes and ruling.blind and expectation.standard.has_loose_budget:
+        if ruling.passes and ruling.blind and expected.rules.has_loose_budget:
             # Half-precision steps would lose the answer, so only float32 inside can be judged.
-            finer = replace(test, imitations=expectation.imitations(loose=False)).rule()
+            finer = replace(test, imitations=expected.imitations(loose=False)).rule()
             ruling = finer if finer.passes else ruling
         return ruling
 
     def _may_pass_in_norm(self) -> bool:
-        standard = self.expectation.standard
-        sums = self.expectation.imitations().traits(self.part).sums
-        return sums and not (standard.specified or standard.strict)
+        rules = self.expected.rules
+        sums = self.expected.imitations().traits(self.part).sums
+        return sums and not (rules.from_catalogue or rules.strict)
 
     @cached_property
     def _native(self) -> Array | None:
         """What the reference's own framework gives, in the cell's own types."""
-        theirs = self.expectation.native.get(self.part)
+        theirs = self.expected.native.get(self.part)
         return theirs if theirs is not None and theirs.shape == self.got.shape else None
 
     def _as_native(self) -> Array:
@@ -203,8 +203,8 @@ class Assessor:
             ruling.non_finite is not None
             and (wrong := ruling.non_finite & ~self._as_native()).any()
         ):
-            want = self.expectation.precise.tensors[part]
-            bounds = Bounds(Estimate(want, None), self.dtype, self.expectation.demands)
+            want = self.expected.precise.tensors[part]
+            bounds = Bounds(Estimate(want, None), self.dtype, self.expected.demands)
             findings += wrong_elements(self.got, bounds, wrong, self.subject, part)
         if ruling.excess:
             findings.append(beyond_rounding(self.got, self.dtype, ruling, self.subject, part))
@@ -218,13 +218,13 @@ class Assessor:
             findings = wrong_elements(self.got, bounds, wrong, self.subject, self.part)
             return Assessment(findings, bounds.judged)
 
-        expectation, finite = self.expectation, np.isfinite(self.got)
-        if expectation.standard.specified or (wrong & bounds.wrong_signs(self.got)).any():
+        expected, finite = self.expected, np.isfinite(self.got)
+        if expected.rules.from_catalogue or (wrong & bounds.wrong_signs(self.got)).any():
             return failed(wrong)
-        precise = expectation.precise.tensors[self.part]
+        precise = expected.precise.tensors[self.part]
         if precise.shape != self.got.shape:
             return failed(wrong)
-        special = expectation.is_special(self.part)
+        special = expected.is_special(self.part)
         accepted = self._as_native() & (special | ~finite)
         if not (wrong := wrong & ~accepted).any():
             return Assessment(judged=bounds.judged)
@@ -236,18 +236,18 @@ class Assessor:
         excusable = differs & special & (finite | ~np.isfinite(precise))
         if (wrong & ~excusable).any() and self._takes_other_algorithms():
             excusable |= finite & np.isfinite(precise) & ~differs & ~bounds.miscounted(self.got)
-            wrong = wrong & (finite | ~expectation.imitations().spoiled(self.part))
+            wrong = wrong & (finite | ~expected.imitations().spoiled(self.part))
         if (wrong & ~excusable).any():
             return failed(wrong)
         ruling = self._sampled(self._leeway(excusing=True), ~accepted, wrong)
         # Where the samples cannot tell, the radius has the last word, except on extreme values.
-        blind = ruling.blind and expectation.problem.role is not Role.HARD
+        blind = ruling.blind and expected.problem.role is not Role.HARD
         if ruling.excess or (wrong & ~differs & (blind | np.isnan(ruling.want))).any():
             return failed(wrong)
         judged, in_norm = max(bounds.judged, ruling.judged), bool((wrong & ~differs).any())
         return Assessment([], judged, None if ruling.blind else ruling.resolution, in_norm=in_norm)
 
     def _takes_other_algorithms(self) -> bool:
-        if self.expectation.standard.strict or not self.dtype.differentiable:
+        if self.expected.rules.strict or not self.dtype.differentiable:
             return False
-        return self.expectation.imitations().combines(self.part)
+        return self.expected.imitations().combines(self.part)

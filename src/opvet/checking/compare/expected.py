@@ -33,14 +33,14 @@ _MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
 
 
 @dataclass(frozen=True)
-class Standard:
+class ComparisonRules:
     """What a cell's results are held to."""
 
     prepare: Callable[[Problem, Mapping[str, Any]], Reference]
     """Gives the reference for a problem and its attributes."""
     dtype: DType
     properties: Sequence[str] = ()
-    specified: bool = False
+    from_catalogue: bool = False
     """Whether a specification stands behind the reference's NaN, infinities and integer types.
     In a user's formula they are mostly accidents of the algebra."""
     signed_zeros: bool = False
@@ -52,7 +52,7 @@ class Standard:
         return self.dtype.half and not self.strict
 
     def arithmetic(self, loose: bool) -> Arithmetic:
-        return arithmetic_for(self.dtype, self.properties, loose, self.specified)
+        return arithmetic_for(self.dtype, self.properties, loose, self.from_catalogue)
 
 
 class Budget:
@@ -60,14 +60,14 @@ class Budget:
 
     def __init__(
         self,
-        expectation: "Expectation",
+        expected: "Expected",
         outputs: Sequence[Estimate],
         differentiable: Sequence[bool],
         pull_back: Callable[[Sequence[Array | None]], Gradients],
     ) -> None:
-        self._expectation = weakref.proxy(expectation)
+        self._expected = weakref.proxy(expected)
         self.estimates, self.differentiable = outputs, differentiable
-        self._pull_back = pull_back if expectation.problem.differentiable else None
+        self._pull_back = pull_back if expected.problem.differentiable else None
         self._bounds: dict[tuple[Part, DType], Bounds] = {}
 
     def bounds(self, part: Part, dtype: DType) -> Bounds:
@@ -77,7 +77,7 @@ class Budget:
                 assert estimate
                 bounds = Bounds(self._judgeable(estimate), dtype, _GRADIENT_DEMANDS)
             else:
-                bounds = Bounds(self.estimates[part.position], dtype, self._expectation.demands)
+                bounds = Bounds(self.estimates[part.position], dtype, self._expected.demands)
             self._bounds[part, dtype] = bounds
         return self._bounds[part, dtype]
 
@@ -85,14 +85,14 @@ class Budget:
     def gradients(self) -> Gradients:
         assert self._pull_back
         # The intermediates take far more memory than the answer, so let them go.
-        gradients, self._pull_back = self._pull_back(self._expectation.upstream), None
+        gradients, self._pull_back = self._pull_back(self._expected.upstream), None
         return gradients
 
     def _judgeable(self, estimate: Estimate) -> Estimate:
         """Keep the part of a gradient on which all valid formulas agree."""
         finite = np.isfinite(estimate.value)
         radius = np.zeros(finite.shape) if estimate.radius is None else estimate.radius
-        if not is_finite(self._expectation.problem.upstream):
+        if not is_finite(self._expected.problem.upstream):
             # A mask may be applied by selecting or by multiplying, so only this much is certain:
             # what was spoiled stays spoiled.
             spoiled = ~finite & np.isfinite(radius)
@@ -105,16 +105,16 @@ class Budget:
 _GRADIENT_DEMANDS = Demands(nan=False, infinities=False)
 
 
-class Expectation:
+class Expected:
     """All that is known of one problem's answer. Each part is worked out when first needed.
 
     A reference that is deep, or has a step with no rule, has no radius. Its `tight` budget then
     holds the precise values and decides nothing, which leaves everything to the imitations.
     """
 
-    def __init__(self, standard: Standard, problem: Problem, **observed: Any) -> None:
-        self.standard, self.problem = standard, problem
-        self.reference = standard.prepare(problem, {**problem.form.attributes, **observed})
+    def __init__(self, rules: ComparisonRules, problem: Problem, **observed: Any) -> None:
+        self.rules, self.problem = rules, problem
+        self.reference = rules.prepare(problem, {**problem.form.attributes, **observed})
         self._imitations: dict[bool, Imitations] = {}
         self._forward: Run | None = None
         self.has_radius = True
@@ -133,18 +133,18 @@ class Expectation:
     def _budget(self, loose: bool) -> Budget:
         inputs, wanted = self.problem.inputs, self.problem.differentiable
         most = np.inf
-        if self.reference.runs_without_rules and not self.standard.strict:
+        if self.reference.runs_without_rules and not self.rules.strict:
             most = _MOST_PRODUCTS if self._finite else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
         evaluation = Evaluation(
             self.reference.program(inputs, most),
             inputs,
-            self.standard.arithmetic(loose),
+            self.rules.arithmetic(loose),
             [position in wanted for position in range(len(inputs))],
         )
         return Budget(self, evaluation.outputs, evaluation.differentiable, evaluation.gradients)
 
     def _without_radius(self) -> Budget:
-        noise = Noise(self.standard.arithmetic(loose=False))
+        noise = Noise(self.rules.arithmetic(loose=False))
         self._forward = run = self.reference.imitate(self.problem.inputs, None, noise)
         me = weakref.proxy(self)
 
@@ -176,17 +176,17 @@ class Expectation:
         """The reference's own steps in a wider type."""
         if self._forward and not self._pulled_back:
             return self._forward
-        noise = Noise(self.standard.arithmetic(self.standard.has_loose_budget))
+        noise = Noise(self.rules.arithmetic(self.rules.has_loose_budget))
         return self.reference.imitate(self.problem.inputs, self._pulled_back, noise)
 
     def imitations(self, loose: bool = True) -> Imitations:
-        loose = loose and self.standard.has_loose_budget
+        loose = loose and self.rules.has_loose_budget
         if loose not in self._imitations:
             self._imitations[loose] = Imitations(
                 self.reference.imitate,
                 self.problem.inputs,
                 self._pulled_back,
-                self.standard.arithmetic(loose),
+                self.rules.arithmetic(loose),
                 self.precise,
             )
         return self._imitations[loose]
@@ -210,12 +210,12 @@ class Expectation:
 
     @cached_property
     def demands(self) -> Demands:
-        standard = self.standard
-        if standard.specified:
-            return Demands(standard.signed_zeros)
+        rules = self.rules
+        if rules.from_catalogue:
+            return Demands(rules.signed_zeros)
         reals = [values for values in self.problem.inputs if values.dtype.kind == "f"]
         spread = any(np.isnan(v).any() for v in reals) and not any(np.isinf(v).any() for v in reals)
-        return Demands(standard.signed_zeros, nan=spread, infinities=False, contained=not spread)
+        return Demands(rules.signed_zeros, nan=spread, infinities=False, contained=not spread)
 
     @cached_property
     def upstream(self) -> list[Array | None]:
@@ -233,15 +233,15 @@ class Expectation:
         return [draw(o.value.shape, dtypes[0]) if has else None for o, dtypes, has in parts]
 
     def _dtypes_for(self, output: Estimate) -> tuple[DType, ...]:
-        cell, kind = self.standard.dtype, output.value.dtype.kind
+        cell, kind = self.rules.dtype, output.value.dtype.kind
         # NumPy code casts to float64 for accuracy, without meaning that a kernel should.
-        if output.declared and (self.standard.specified or output.declared.real is not FLOAT64):
+        if output.declared and (self.rules.from_catalogue or output.declared.real is not FLOAT64):
             return (output.declared,)
         if kind == "b":
             return (BOOL,)
         if kind in "iu":
             natural = as_dtype(output.value.dtype)
-            if self.standard.specified:
+            if self.rules.from_catalogue:
                 # Sums of unsigned integers are uint64 in NumPy and int64 in the frameworks.
                 return (natural, INT64) if natural.name == "uint64" else (natural,)
             return (natural, *(dtype for dtype in DTYPES.values() if dtype.kind in "iu"))
@@ -253,26 +253,26 @@ class Expectation:
         return (cell.real, *filter(None, [output.declared]))
 
 
-def before_the_mask(standard: Standard, problem: Problem) -> Expectation:
+def before_the_mask(rules: ComparisonRules, problem: Problem) -> Expected:
     """A random operator's answer while its draw is unknown: right in shapes and types."""
-    return Expectation(standard, problem, keep=np.True_)
+    return Expected(rules, problem, keep=np.True_)
 
 
-class Answers:
+class ExpectedCache:
     """The answers for one operator and dtype, kept while its backends and modes take turns."""
 
     def __init__(self) -> None:
         self._subject: Hashable = None
-        self._known: dict[Hashable, Expectation] = {}
+        self._known: dict[Hashable, Expected] = {}
 
-    def expect(self, operator: Hashable, standard: Standard, problem: Problem) -> Expectation:
-        if self._subject != (operator, standard.dtype):
-            self._subject, self._known = (operator, standard.dtype), {}
+    def expect(self, operator: Hashable, rules: ComparisonRules, problem: Problem) -> Expected:
+        if self._subject != (operator, rules.dtype):
+            self._subject, self._known = (operator, rules.dtype), {}
         key = (
-            (*standard.properties, standard.strict, standard.signed_zeros),
+            (*rules.properties, rules.strict, rules.signed_zeros),
             (problem.seed, problem.upstream, repr(problem.form.attributes)),
             *((values.shape, values.tobytes()) for values in problem.inputs),
         )
         if key not in self._known:
-            self._known[key] = Expectation(standard, problem)
+            self._known[key] = Expected(rules, problem)
         return self._known[key]

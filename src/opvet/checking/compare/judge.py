@@ -7,10 +7,10 @@ import numpy as np
 
 from opvet.checking.cases.planner import UPSTREAM, Case, Role
 from opvet.checking.compare.assessment import Assessment, Assessor
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, Kind, exception_finding, number, wrong_elements
 from opvet.checking.compare.tally import Miss, Tally
-from opvet.checking.execute.observation import Observation, Seen
+from opvet.checking.execute.observation import HostTensor, KernelRun
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Estimate
@@ -33,20 +33,20 @@ class Judge:
     """Whether the kernel is known to be wrong, and a smaller case that shows it is sought."""
     forward: Tally = field(default_factory=Tally)
     backward: Tally = field(default_factory=Tally)
-    _expectation: Expectation | None = None
+    _expected: Expected | None = None
     _passed: dict[Part, tuple[Array, Assessment]] = field(default_factory=dict)
 
     def aside(self, shrinking: bool = False) -> "Judge":
         """A judge for runs that must not count as evidence."""
         return Judge(self.names, self.device, self.own, shrinking=shrinking)
 
-    def findings(self, case: Case, expectation: Expectation, seen: Observation) -> list[Finding]:
+    def findings(self, case: Case, expected: Expected, seen: KernelRun) -> list[Finding]:
         if seen.error:
             return [exception_finding(seen.error)]
-        findings = list(self._outputs(case, expectation, seen.outputs))
+        findings = list(self._outputs(case, expected, seen.outputs))
         # A gradient that is computed from a wrong result has the same cause.
         if seen.gradients is not None and not findings:
-            findings += self.gradients(case, expectation, seen.gradients)
+            findings += self.gradients(case, expected, seen.gradients)
         if seen.overwrote_result and not seen.writes:
             test = "np.array_equal(array(results[0]), array(forward(inputs)[0]), equal_nan=True)"
             findings.append(
@@ -55,25 +55,25 @@ class Judge:
         return findings + [self.write(*write) for write in seen.writes]
 
     def _outputs(
-        self, case: Case, expectation: Expectation, outputs: Sequence[Seen]
+        self, case: Case, expected: Expected, outputs: Sequence[HostTensor]
     ) -> Iterator[Finding]:
-        expected = expectation.outputs
-        if len(outputs) != len(expected):
-            summary = f"got {len(outputs)} results, want {len(expected)}"
-            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(expected)}", -1)
+        wanted = expected.outputs
+        if len(outputs) != len(wanted):
+            summary = f"got {len(outputs)} results, want {len(wanted)}"
+            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(wanted)}", -1)
             return
         self.forward.cases += 1
         for position, seen in enumerate(outputs):
             subject = f"result {position}" if len(outputs) > 1 else "the result"
-            shape, dtypes = expected[position].value.shape, expectation.dtypes[position]
+            shape, dtypes = wanted[position].value.shape, expected.dtypes[position]
             if mismatch := self._mismatch(seen, shape, dtypes, subject):
                 yield Finding(mismatch[0], False, *mismatch[1:], position)
             elif dtype := seen.dtype:
                 part = Part(False, position)
-                yield from self._values(case, expectation, part, seen.values, dtype, subject)
+                yield from self._values(case, expected, part, seen.values, dtype, subject)
 
     def _mismatch(
-        self, seen: Seen, shape: tuple[int, ...], dtypes: Sequence[DType], subject: str
+        self, seen: HostTensor, shape: tuple[int, ...], dtypes: Sequence[DType], subject: str
     ) -> tuple[Kind, str, str] | None:
         if seen.dtype not in dtypes:
             summary = f"{subject} is {seen.type_name}, want {dtypes[0]}"
@@ -87,7 +87,7 @@ class Judge:
         return None
 
     def gradients(
-        self, case: Case, expectation: Expectation, gradients: dict[int, Seen | None]
+        self, case: Case, expected: Expected, gradients: dict[int, HostTensor | None]
     ) -> list[Finding]:
         self.backward.cases += 1
         findings: list[Finding] = []
@@ -99,29 +99,27 @@ class Judge:
             dtypes = [case.problem.dtypes[position]]
             if seen and (mismatch := self._mismatch(seen, given.shape, dtypes, subject)):
                 return [Finding(mismatch[0], True, *mismatch[1:], position)]
-            spoiled = not (expectation.standard.specified or is_finite(case.problem.upstream))
+            spoiled = not (expected.rules.from_catalogue or is_finite(case.problem.upstream))
             if spoiled and not np.isfinite(values[position]).all():
                 # How far NaN spreads through a user's formula depends on its algebra.
                 continue
             part = Part(True, position)
-            findings += self._values(case, expectation, part, values[position], dtypes[0], subject)
-        if not expectation.has_radius and (error := expectation.precise.backward_error):
+            findings += self._values(case, expected, part, values[position], dtypes[0], subject)
+        if not expected.has_radius and (error := expected.precise.backward_error):
             self.backward.reference_error = error
         if (
             not findings
             and len(values) == len(case.problem.differentiable)
-            and expectation.tight.gradients.evenly_split
+            and expected.tight.gradients.evenly_split
         ):
-            budget = (
-                expectation.loose if expectation.standard.has_loose_budget else expectation.tight
-            )
-            findings += _ties(case, expectation, budget.gradients.evenly_split, values)
+            budget = expected.loose if expected.rules.has_loose_budget else expected.tight
+            findings += _ties(case, expected, budget.gradients.evenly_split, values)
         return findings
 
     def _values(
         self,
         case: Case,
-        expectation: Expectation,
+        expected: Expected,
         part: Part,
         got: Array,
         dtype: DType,
@@ -130,11 +128,11 @@ class Judge:
         tally, problem = self.backward if part.backward else self.forward, case.problem
         sharpness = tally.sharpness[subject]
         measured = sharpness.resolutions
-        enough = len(measured) >= (1 if expectation.standard.specified else _MOST_MEASURED)
+        enough = len(measured) >= (1 if expected.rules.from_catalogue else _MOST_MEASURED)
         due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
         measure = self.measures and due and problem.seed not in measured
         assessor = Assessor(
-            expectation, part, got, dtype, subject, self.own, sharpness.failed or self.shrinking
+            expected, part, got, dtype, subject, self.own, sharpness.failed or self.shrinking
         )
         assessment = self._assess(assessor, measure)
         sharpness.add(problem, assessment)
@@ -157,8 +155,8 @@ class Judge:
 
     def _assess(self, assessor: Assessor, measure: bool) -> Assessment:
         """Cases that differ only in layout mostly give the same bits, and need no second look."""
-        if assessor.expectation is not self._expectation:
-            self._expectation, self._passed = assessor.expectation, {}
+        if assessor.expected is not self._expected:
+            self._expected, self._passed = assessor.expected, {}
         got, assessment = self._passed.get(assessor.part, (None, None))
         if assessment and got is not None and got.tobytes() == assessor.got.tobytes():
             return assessment
@@ -192,7 +190,7 @@ class Judge:
 
 def _ties(
     case: Case,
-    expectation: Expectation,
+    expected: Expected,
     even: Sequence[Estimate | None] | None,
     got: dict[int, Array],
 ) -> Iterator[Finding]:
@@ -216,9 +214,9 @@ def _ties(
         counts = np.bincount(group)
         allowed = radii + sizes * (4 * dtype.unit + counts * 2.0**-53) + counts * dtype.smallest
         wrong = np.abs(have - want) > allowed
-        if wrong.any() and expectation.native:
+        if wrong.any() and expected.native:
             # The reference's own framework may break a tie with its padding, say, in another way.
-            theirs = pooled([expectation.native[Part(True, position)] for position in got])
+            theirs = pooled([expected.native[Part(True, position)] for position in got])
             wrong &= np.abs(have - theirs) > allowed
     for worst in np.flatnonzero(wrong)[:1]:
         level = levels[worst]

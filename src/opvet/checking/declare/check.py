@@ -174,7 +174,9 @@ def _sheet(target: Target, device: str) -> Sheet | None:
     claims, name = target.options.claims, target.operator.name
     if not (sheet := claims and claims.sheet(target.backend.name, device)):
         return None
-    return sheet if sheet.about(name) or (target.specified and name not in sheet.silent) else None
+    return (
+        sheet if sheet.about(name) or (target.from_catalogue and name not in sheet.silent) else None
+    )
 
 
 def _promised(target: Target, sheet: Sheet | None) -> list[DType]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opvet.checking.compare.expected import Answers
+from opvet.checking.compare.expected import ExpectedCache
 from opvet.checking.declare.claims import Claims, Promise, Sheet, refusal
 from opvet.checking.engine.cell import Cell
 from opvet.errors import UsageError
@@ -29,10 +29,10 @@ class ClaimedCell(Cell):
     def run(
         self,
         scripts: Path | None = None,
-        told: Mapping[str, str] | None = None,
-        answers: Answers | None = None,
+        earlier_findings: Mapping[str, str] | None = None,
+        cache: ExpectedCache | None = None,
     ) -> Result:
-        result, promises = super().run(scripts, told, answers), self._promises
+        result, promises = super().run(scripts, earlier_findings, cache), self._promises
         result.details["claimed"] = [place for promise in promises for place in promise.places]
         kernel = self.sheet.kernels.get(self.target.operator.name)
         for promise in promises:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from opvet.checking.cases.planner import Problem
-from opvet.checking.compare.expected import Expectation, Standard
+from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.findings import describe_error
 from opvet.dtypes import DType
 from opvet.errors import UsageError
@@ -51,7 +51,7 @@ def detect(
     backend: str,
     device: str,
     **demands: Any,
-) -> Expectation:
+) -> Expected:
     """Find the language that a reference is written in, by trying each on a problem."""
     makers: dict[str, Callable[[], Prepare]] = {"NumPy": lambda: numpy_reference(reference)}
     if "torch" in sys.modules:
@@ -60,15 +60,15 @@ def detect(
     errors: dict[str, Exception] = {}
     for language, make in makers.items():
         try:
-            expectation = Expectation(Standard(make(), dtype, **demands), problem)
+            expected = Expected(ComparisonRules(make(), dtype, **demands), problem)
         except Exception as error:
             errors[language] = error
             continue
-        if not expectation.outputs:
+        if not expected.outputs:
             raise UsageError(
                 "the reference returns nothing", "mark inputs that it fills as written"
             )
-        return expectation
+        return expected
     from_oracle = [error for error in errors.values() if isinstance(error, CannotFollow)]
     if from_oracle:
         # A NumPy reference always trips the guard against leaving PyTorch, so that says least.

@@ -36,7 +36,7 @@ class Target:
     """Positional arguments that are not tensors."""
     demands_gradients: bool = False
     default_device: str = "cpu"
-    shown: DType | None = None
+    example_dtype: DType | None = None
     """The dtype of the user's example."""
     notes: Sequence[str] = ()
     """What every result should say, such as which sizes never vary."""
@@ -53,7 +53,7 @@ class Target:
         return f"{name}@{_layer_name(self.layer)}" if self.layer else name
 
     @property
-    def specified(self) -> bool:
+    def from_catalogue(self) -> bool:
         return CATALOGUE.get(self.operator.name) is self.operator
 
     @property
@@ -93,18 +93,20 @@ class Target:
     def is_thorough_in(self, dtype: DType) -> bool:
         """A user's kernel for a catalogue operator has one leading dtype, to save time."""
         leading = dtype is self.leading_dtype
-        return leading or self.options.exhaustive or not (self.label and self.specified)
+        return leading or self.options.exhaustive or not (self.label and self.from_catalogue)
 
     def refuses(self, error: BaseException, dtype: DType) -> bool:
         """Whether an error means that the kernel does not take the dtype, and is no fault."""
         if not self.label:
             return is_refusal(error)
         # A kernel cannot refuse a dtype that its author listed, or gave the example in.
-        promised = dtype is self.shown or (self.options.dtypes and dtype in self.default_dtypes)
+        promised = dtype is self.example_dtype or (
+            self.options.dtypes and dtype in self.default_dtypes
+        )
         return not promised and declines_the_type(error)
 
     def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
-        if not (self.options.backend or self.shown):
+        if not (self.options.backend or self.example_dtype):
             return f"hint: the kernel was given {self.backend.name} arrays; set backend= otherwise"
         cure = "take it out of" if self.options.dtypes else "list its own with"
         return f"hint: if the kernel is not meant for {dtype}, {cure} dtypes="
@@ -121,7 +123,7 @@ class Target:
     @cached_property
     def assumed_attributes(self) -> dict[str, Any]:
         """The operator's attributes that the kernel does not take, with their defaults."""
-        taken = parameters_of(self.kernel) if self.label and self.specified else None
+        taken = parameters_of(self.kernel) if self.label and self.from_catalogue else None
         if taken is None or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
             return {}
         assumed = {}

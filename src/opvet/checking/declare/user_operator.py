@@ -119,7 +119,7 @@ def custom_target(
             'as in example=(x, weight) or inputs={"x": "batch n", "weight": "n"}',
         )
     if options.inputs is None:
-        return _shown_by_example(reference, kernel, options)
+        return _from_tensors(reference, kernel, options)
     return _described(reference, kernel, options, options.inputs)
 
 
@@ -132,21 +132,21 @@ def _described(reference: Any, kernel: Any, options: Options, inputs: Mapping[st
     samples = description.family(dtype)
     form = (Restriction(options.domain, {}).apply(samples).typical or samples.typical)[0]
     found = detect(pair.reference, _problem(form, dtype), dtype, backend.name, "cpu")
-    description.measure(functools.partial(_cost, found.standard.prepare, dtype))
+    description.measure(functools.partial(_cost, found.rules.prepare, dtype))
     return Target(
         Operator(pair.name, pair.reference, description.family, ANY if options.dtypes else "f"),
         pair.kernel,
         backend,
         options,
         [*inputs, *pair.parameters],
-        found.standard.prepare,
+        found.rules.prepare,
         pair.label,
         demands_gradients=bool(options.gradients),
         notes=list(filter(None, [pair.note])),
     )
 
 
-def _shown_by_example(reference: Any, kernel: Any, options: Options) -> Target:
+def _from_tensors(reference: Any, kernel: Any, options: Options) -> Target:
     given = take_apart(options.example, "example")
     count = len(given.values) + len(given.constants)
     names = names_of_tensors(reference, count, given.constants)
@@ -173,7 +173,7 @@ def _shown_by_example(reference: Any, kernel: Any, options: Options) -> Target:
         pair.label,
         given.constants,
         demands_gradients=any(given.tracked) if options.gradients is None else options.gradients,
-        shown=main,
+        example_dtype=main,
         notes=list(filter(None, [pair.note, _fixed_sizes(names, description.forms[0])])),
         default_device=given.device if given.backend == backend.name else "cpu",
     )
@@ -231,7 +231,7 @@ def _from_example(
     )
     prepare = detect(
         reference, _problem(completed(own), main), main, backend, given.device
-    ).standard.prepare
+    ).rules.prepare
 
     def accepts(form: Form) -> bool:
         try:

@@ -15,10 +15,10 @@ from threadpoolctl import ThreadpoolController
 
 from opvet.checking.cases import layers
 from opvet.checking.cases.probe import probe
-from opvet.checking.compare.expected import Answers
+from opvet.checking.compare.expected import ExpectedCache
 from opvet.checking.declare.target import Target
 from opvet.checking.engine.result import Record, refused, verdict
-from opvet.checking.engine.search import Examination
+from opvet.checking.engine.search import CellSearch
 from opvet.checking.workers.request import kinds_of
 from opvet.dtypes import DType
 from opvet.results import Result, Status
@@ -64,8 +64,8 @@ class Cell:
     def run(
         self,
         scripts: Path | None = None,
-        told: Mapping[str, str] | None = None,
-        answers: Answers | None = None,
+        earlier_findings: Mapping[str, str] | None = None,
+        cache: ExpectedCache | None = None,
     ) -> Result:
         """Check the cell. With `scripts`, write a standalone script there for each finding.
 
@@ -73,12 +73,15 @@ class Cell:
         Given that, a cell that has failed stops once it is unlikely to say anything new.
         """
         start = time.perf_counter()
-        result = self.obstacle() or self._examine(scripts, told, answers)
+        result = self.obstacle() or self._examine(scripts, earlier_findings, cache)
         result.seconds = time.perf_counter() - start
         return result
 
     def _examine(
-        self, scripts: Path | None, told: Mapping[str, str] | None, answers: Answers | None
+        self,
+        scripts: Path | None,
+        earlier_findings: Mapping[str, str] | None,
+        cache: ExpectedCache | None,
     ) -> Result:
         target = self.target
         record = Record(self.id, target, self.device, self.dtype, self.mode)
@@ -95,7 +98,7 @@ class Cell:
             elif target.layer:
                 layers.examine(record, target.layer)
             else:
-                Examination(record, told, answers, self.unshown).run()
+                CellSearch(record, earlier_findings, cache, self.unshown).run()
             if not target.backend.healthy(self.device):
                 _poisoned[target.backend.name, self.device] = self.id
             return tried or verdict(record, scripts)
@@ -150,16 +153,18 @@ def run_cells(
 
     `done` gives the kinds of finding in the cells that another process has run.
     """
-    told: dict[tuple[str, ...], dict[str, str]] = {}
-    cells, answers = list(cells), Answers()
+    earlier_findings: dict[tuple[str, ...], dict[str, str]] = {}
+    cells, cache = list(cells), ExpectedCache()
     turns = Counter((cell.target.operator, cell.dtype) for cell in cells)
     for cell in cells:
         target = cell.target
-        known = told.setdefault((target.name, target.backend.name, cell.device, cell.mode), {})
+        known = earlier_findings.setdefault(
+            (target.name, target.backend.name, cell.device, cell.mode), {}
+        )
         brief = target.label and not (exhaustive or target.options.exhaustive)
         shared = turns[target.operator, cell.dtype] > 1 and not target.options.seconds
         if (kinds := done.get(cell.id)) is None:
-            result = cell.run(scripts, known if brief else None, answers if shared else None)
+            result = cell.run(scripts, known if brief else None, cache if shared else None)
             kinds = kinds_of(result)
             yield result
         for kind in kinds:

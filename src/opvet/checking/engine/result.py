@@ -7,14 +7,14 @@ from typing import Any
 
 from opvet.backends.base import DirectBackend
 from opvet.checking.cases.planner import Case
-from opvet.checking.compare.expected import Standard
+from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.compare.findings import Finding, describe_error, describe_input, percent
 from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.tally import Tally
 from opvet.checking.declare.target import Target
-from opvet.checking.execute.eager import DirectRunner
-from opvet.checking.execute.modes import StagedRunner
-from opvet.checking.execute.observation import Runner, is_refusal
+from opvet.checking.execute.eager import EagerExecutor
+from opvet.checking.execute.modes import ModeExecutor
+from opvet.checking.execute.observation import Executor, is_refusal
 from opvet.checking.workers import heartbeat
 from opvet.dtypes import FLOAT64, DType
 from opvet.results import Result, Status
@@ -41,19 +41,19 @@ class Record:
     def __init__(self, cell: str, target: Target, device: str, dtype: DType, mode: str) -> None:
         self.cell, self.target, self.device, self.dtype = cell, target, device, dtype
         self.mode, options = mode, target.options
-        self.standard = Standard(
+        self.rules = ComparisonRules(
             target.prepare,
             dtype,
             sorted({*options.arithmetic, *target.declared_arithmetic(device)}),
-            target.specified,
+            target.from_catalogue,
             target.operator.signed_zeros or options.signed_zeros,
             options.strict,
         )
         make = target.backend.modes[mode]
-        self.runner: Runner = (
-            StagedRunner(target, device, make(device))
+        self.runner: Executor = (
+            ModeExecutor(target, device, make(device))
             if callable(make)
-            else DirectRunner(target.backend, device, target.call_kernel, not target.label)
+            else EagerExecutor(target.backend, device, target.call_kernel, not target.label)
         )
         self.judge = Judge(target.input_names, device, own=not target.label, measures=True)
         self.groups: dict[str, Group] = {}
@@ -97,7 +97,7 @@ def verdict(record: Record, scripts: Path | None) -> Result:
         return Result(record.cell, Status.UNSUPPORTED, message=message, details=refused(message))
     if record.not_run:
         message = f"not run: {record.not_run}"
-        fell_back = isinstance(record.runner, StagedRunner) and record.runner.mode.disqualified
+        fell_back = isinstance(record.runner, ModeExecutor) and record.runner.mode.disqualified
         cause = refused(message) if fell_back or _LACKS_KERNEL.search(message) else {}
         return Result(record.cell, Status.UNSUPPORTED, message=message, details=cause)
     evidence = _evidence(record)
@@ -207,7 +207,7 @@ def _evidence(record: Record) -> dict[str, Any]:
     evidence: dict[str, Any] = {
         "version": backend.version,
         **backend.evidence(record.device),
-        "arithmetic": list(record.standard.properties),
+        "arithmetic": list(record.rules.properties),
         "seeds": [record.target.options.seed, record.seed],
         "cases": record.runs,
         "ran": sorted(record.runner.ran),

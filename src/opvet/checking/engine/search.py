@@ -11,12 +11,12 @@ from opvet.backends.base import DirectBackend
 from opvet.checking.cases import huge
 from opvet.checking.cases.domain import Restriction
 from opvet.checking.cases.planner import Case, Planner, Role
-from opvet.checking.compare.expected import Answers, Expectation
+from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, Kind, describe_error, exception_finding
 from opvet.checking.engine.result import Record
-from opvet.checking.engine.trial import Outcome, OutsideReference, Poisoned, Trials
-from opvet.checking.execute.modes import StagedRunner
-from opvet.checking.execute.observation import Observation, is_refusal
+from opvet.checking.engine.trial import CaseRunner, Outcome, OutsideReference, Poisoned
+from opvet.checking.execute.modes import ModeExecutor
+from opvet.checking.execute.observation import KernelRun, is_refusal
 from opvet.checking.workers import heartbeat
 from opvet.dtypes import Float8
 
@@ -30,23 +30,21 @@ def _is_too_ill_conditioned(case: Case, outcome: Outcome) -> bool:
     return refused and all(finding.kind is Kind.EXCEPTION for finding in outcome.findings)
 
 
-class Examination:
+class CellSearch:
     def __init__(
         self,
         record: Record,
-        told: Mapping[str, str] | None,
-        answers: Answers | None,
+        earlier_findings: Mapping[str, str] | None,
+        cache: ExpectedCache | None,
         unshown: Collection[str] = (),
     ) -> None:
-        self._record, self._told = record, told
+        self._record, self._earlier_findings = record, earlier_findings
         self._target = target = record.target
-        self._mode = record.runner.mode if isinstance(record.runner, StagedRunner) else None
+        self._mode = record.runner.mode if isinstance(record.runner, ModeExecutor) else None
         self._unshrunk = unshown if self._mode and self._mode.edges is not None else ()
         # A mode may see all cases before it runs any, so their answers must be kept.
-        answers = answers or (Answers() if self._mode and not target.options.seconds else None)
-        self._trials = Trials(
-            target.operator, record.standard, record.runner, record.judge, answers
-        )
+        cache = cache or (ExpectedCache() if self._mode and not target.options.seconds else None)
+        self._trials = CaseRunner(target.operator, record.rules, record.runner, record.judge, cache)
         self._restriction = restriction = Restriction(
             target.options.domain, target.assumed_attributes
         )
@@ -108,7 +106,7 @@ class Examination:
         record, options = self._record, self._target.options
         deadline = time.perf_counter() + options.seconds
         while self._samples.typical:
-            if isinstance(record.runner, StagedRunner):
+            if isinstance(record.runner, ModeExecutor):
                 record.runner.prepare(self._with_answers(self._round()))
             for case in self._round():
                 yield from [case] * options.repeat
@@ -146,7 +144,7 @@ class Examination:
                     continue
                 yield replace(case, config=config, variant=variant) if config or variant else case
 
-    def _with_answers(self, cases: Iterator[Case]) -> Iterator[tuple[Case, Expectation]]:
+    def _with_answers(self, cases: Iterator[Case]) -> Iterator[tuple[Case, Expected]]:
         for case in cases:
             with suppress(OutsideReference):
                 yield case, self._trials.expect(case.problem)
@@ -177,18 +175,18 @@ class Examination:
                     counted.add(finding.name)
 
     def _enough(self, case: Case) -> bool:
-        record, told = self._record, self._told
-        if told is None:
+        record, earlier_findings = self._record, self._earlier_findings
+        if earlier_findings is None:
             return False
-        if all(kind in told for kind in record.groups):
+        if all(kind in earlier_findings for kind in record.groups):
             record.stopped = (
-                f"stopped here, as {told[next(iter(record.groups))]} fails the same way"
+                f"stopped here, as {earlier_findings[next(iter(record.groups))]} fails the same way"
             )
         elif case.problem.elements > _LARGE:
             record.stopped = "the largest cases will run once these pass"
         return bool(record.stopped)
 
-    def _refused(self, case: Case, seen: Observation) -> bool:
+    def _refused(self, case: Case, seen: KernelRun) -> bool:
         if seen.error and is_refusal(seen.error):
             # Few frameworks have the float8 types on every device.
             lacked = [a for a in case.problem.form.attributes.values() if isinstance(a, Float8)]

@@ -6,13 +6,18 @@ import numpy as np
 
 from opvet.checking.cases.planner import Case, Problem
 from opvet.checking.compare import randomness
-from opvet.checking.compare.expected import Answers, Expectation, Standard, before_the_mask
+from opvet.checking.compare.expected import (
+    ComparisonRules,
+    Expected,
+    ExpectedCache,
+    before_the_mask,
+)
 from opvet.checking.compare.findings import Finding, Kind, describe_call, exception_finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.engine.shrink import Fit, shrink
-from opvet.checking.execute.eager import DirectRunner
-from opvet.checking.execute.modes import StagedRunner
-from opvet.checking.execute.observation import Observation, Runner, is_refusal
+from opvet.checking.execute.eager import EagerExecutor
+from opvet.checking.execute.modes import ModeExecutor
+from opvet.checking.execute.observation import Executor, KernelRun, is_refusal
 from opvet.checking.workers import heartbeat
 from opvet.ops import Operator
 from opvet.oracle import CannotFollow
@@ -40,25 +45,25 @@ class Poisoned(Exception):
 @dataclass
 class Outcome:
     findings: list[Finding]
-    observation: Observation
+    observation: KernelRun
 
 
-class Trials:
+class CaseRunner:
     def __init__(
         self,
         operator: Operator,
-        standard: Standard,
-        runner: Runner,
+        rules: ComparisonRules,
+        runner: Executor,
         judge: Judge,
-        answers: Answers | None = None,
+        cache: ExpectedCache | None = None,
     ) -> None:
-        self._operator, self._standard, self._runner = operator, standard, runner
-        self.judge, self._answers = judge, answers
-        self._last: tuple[Problem, Expectation] | None = None
+        self._operator, self._rules, self._runner = operator, rules, runner
+        self.judge, self._cache = judge, cache
+        self._last: tuple[Problem, Expected] | None = None
         self._plain: tuple[Case, list[Finding]] | None = None
         self._confirmed: set[str] = set()
 
-    def expect(self, problem: Problem) -> Expectation:
+    def expect(self, problem: Problem) -> Expected:
         if self._last is None or self._last[0] is not problem:
             try:
                 self._last = problem, self._work_out(problem)
@@ -68,34 +73,34 @@ class Trials:
                 raise OutsideReference(error) from error
         return self._last[1]
 
-    def _work_out(self, problem: Problem) -> Expectation:
+    def _work_out(self, problem: Problem) -> Expected:
         if self._operator.chance:
-            return before_the_mask(self._standard, problem)
-        if self._answers:
-            return self._answers.expect(self._operator, self._standard, problem)
-        return Expectation(self._standard, problem)
+            return before_the_mask(self._rules, problem)
+        if self._cache:
+            return self._cache.expect(self._operator, self._rules, problem)
+        return Expected(self._rules, problem)
 
     def run(self, case: Case, counted: bool = False, shrinking: bool = False) -> Outcome:
         """Only `counted` runs add to the cell's evidence; the others explain a failure."""
         if heartbeat.watched:
             scenario = f"; {case.scenario}" if case.scenario else ""
             heartbeat.note_case(describe_call(case, self.judge.names) + scenario, counted)
-        expectation = self.expect(case.problem)
-        seen = self._runner.observe(case, expectation)
+        expected = self.expect(case.problem)
+        seen = self._runner.observe(case, expected)
         if seen.not_run:
             return Outcome([], seen)
         if (seen.error or seen.backward_error) and not self._runner.own:
-            self._excuse_what_the_reference_raises(case, expectation, seen)
+            self._excuse_what_the_reference_raises(case, expected, seen)
         judge = self.judge if counted else self.judge.aside(shrinking)
         findings = []
         if self._operator.chance and len(seen.outputs) == 1:
             keep = seen.outputs[0].values != 0
             if keep.shape == case.problem.inputs[0].shape:
                 findings = self._mask_findings(case, keep)
-                expectation = Expectation(self._standard, case.problem, keep=keep)
-        findings += judge.findings(case, expectation, seen)
+                expected = Expected(self._rules, case.problem, keep=keep)
+        findings += judge.findings(case, expected, seen)
         if seen.plain and not (findings or self._operator.chance):
-            findings = judge.aside().findings(case, expectation, Observation(seen.plain))
+            findings = judge.aside().findings(case, expected, KernelRun(seen.plain))
             for finding in findings:
                 finding.summary += "; only when no gradient is asked for"
         if seen.backward_error and not self._runner.has_no_gradient(seen.backward_error):
@@ -106,9 +111,9 @@ class Trials:
             finding.summary += "; the device no longer works"
             raise Poisoned(case, finding)
         runner, names = self._runner, {finding.name for finding in findings}
-        if names and isinstance(runner, StagedRunner):
+        if names and isinstance(runner, ModeExecutor):
             # Each confirmation costs a compilation, so the search confirms each kind only once.
-            if not (counted and names <= self._confirmed) and runner.isolate(case, expectation):
+            if not (counted and names <= self._confirmed) and runner.isolate(case, expected):
                 return self.run(case)
             self._confirmed |= names
         if not (case.layouts or case.scenario or shrinking):
@@ -116,16 +121,16 @@ class Trials:
         return Outcome(findings, seen)
 
     def _excuse_what_the_reference_raises(
-        self, case: Case, expectation: Expectation, seen: Observation
+        self, case: Case, expected: Expected, seen: KernelRun
     ) -> None:
         """It may `view` a strided input, trip an assertion, or overwrite what autograd saved."""
-        function, backend = expectation.reference.in_torch, self._runner.backend
+        function, backend = expected.reference.in_torch, self._runner.backend
         if not (function and backend.name == "torch" and backend.healthy(self._runner.device)):
             return
-        runner = DirectRunner(
+        runner = EagerExecutor(
             backend, self._runner.device, lambda given, _: function(*given), False
         )
-        theirs = runner.observe(case, expectation)
+        theirs = runner.observe(case, expected)
         if seen.error and str(seen.error) == str(theirs.error) and not is_refusal(seen.error):
             raise OutsideReference(seen.error)
         if (
@@ -141,7 +146,7 @@ class Trials:
         again = self._runner.observe(
             Case(case.problem, config=case.config, variant=case.variant), self.expect(case.problem)
         )
-        findings = randomness.mask_findings(keep, odds, self._standard.dtype)
+        findings = randomness.mask_findings(keep, odds, self._rules.dtype)
         for output in again.outputs[:1]:
             findings += randomness.repeat_findings(keep, output.values != 0, odds)
         # A user's kernel may draw from a generator that the framework's seed does not reach.
@@ -194,7 +199,7 @@ class Trials:
                     return replace(other, kind=finding.kind)
             return None
 
-        costly = isinstance(self._runner, StagedRunner) and self._runner.mode.edges is not None
+        costly = isinstance(self._runner, ModeExecutor) and self._runner.mode.edges is not None
         smaller, found = shrink(case, finding, retry, fit, _TRIES_IF_COMPILED if costly else None)
         if smaller is case and not self.run(case).findings:
             cause = "the same call passed when repeated, so look for a race or stale memory"

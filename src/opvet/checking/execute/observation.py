@@ -14,7 +14,7 @@ from opvet.backends.base import Backend, DirectBackend, NoGradient
 from opvet.backends.modes import Tensor
 from opvet.checking.cases.layouts import place
 from opvet.checking.cases.planner import UPSTREAM, Case, Problem
-from opvet.checking.compare.expected import Expectation
+from opvet.checking.compare.expected import Expected
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 from opvet.oracle import as_outputs
@@ -65,7 +65,7 @@ def lacks_backward(error: BaseException) -> bool:
 
 
 @dataclass
-class Seen:
+class HostTensor:
     """A tensor that the kernel gave back."""
 
     values: Array
@@ -75,27 +75,27 @@ class Seen:
     device: str
 
 
-def read(backend: Backend, tensor: Any) -> Seen:
+def read(backend: Backend, tensor: Any) -> HostTensor:
     if not backend.owns(tensor):
-        return Seen(np.empty(0), None, f"a {type(tensor).__name__}", "")
+        return HostTensor(np.empty(0), None, f"a {type(tensor).__name__}", "")
     device = backend.device_of(tensor)
     try:
         dtype = backend.dtype_of(tensor)
     except UsageError:
-        return Seen(np.empty(0), None, str(tensor.dtype), device)
-    return Seen(np.array(dtype.decode(backend.download(tensor))), dtype, dtype.name, device)
+        return HostTensor(np.empty(0), None, str(tensor.dtype), device)
+    return HostTensor(np.array(dtype.decode(backend.download(tensor))), dtype, dtype.name, device)
 
 
 @dataclass
-class Observation:
-    outputs: list[Seen] = field(default_factory=list)
-    gradients: dict[int, Seen | None] | None = None
+class KernelRun:
+    outputs: list[HostTensor] = field(default_factory=list)
+    gradients: dict[int, HostTensor | None] | None = None
     error: Exception | None = None
     backward_error: Exception | None = None
     writes: list[tuple[bool, int, bool]] = field(default_factory=list)
     """For each buffer that changed: in the backward pass?, its position, outside the tensor?"""
     overwrote_result: bool = False
-    plain: list[Seen] = field(default_factory=list)
+    plain: list[HostTensor] = field(default_factory=list)
     """The outputs when no gradient is asked for, if they are others."""
     not_run: str = ""
     """What the framework would have run in place of the cell's mode, dtype or device."""
@@ -121,9 +121,9 @@ def input_operands(case: Case, problem: Problem) -> list[Operand]:
     ]
 
 
-def upstream_operands(case: Case, expectation: Expectation) -> dict[int, Operand]:
+def upstream_operands(case: Case, expected: Expected) -> dict[int, Operand]:
     """The upstream gradients, by output."""
-    parts = enumerate(zip(expectation.upstream, expectation.dtypes, strict=True))
+    parts = enumerate(zip(expected.upstream, expected.dtypes, strict=True))
     return {
         i: Operand(values, dtypes[0], case.layout(UPSTREAM), _junk(case.problem, dtypes[0], False))
         for i, (values, dtypes) in parts
@@ -139,7 +139,7 @@ def _junk(problem: Problem, dtype: DType, slot_is_index: bool) -> float:
     return 0 if slot_is_index else 77
 
 
-class Placed:
+class GuardedTensor:
     """One tensor in its own buffer on the device."""
 
     def __init__(self, backend: DirectBackend, device: str, operand: Operand) -> None:
@@ -152,7 +152,7 @@ class Placed:
             self.buffer, values.shape, self.placement.strides, self.placement.offset
         )
 
-    def take_values_of(self, other: "Placed") -> None:
+    def take_values_of(self, other: "GuardedTensor") -> None:
         self._backend.overwrite(self.buffer, other.buffer)
         self.raw = other.raw
 
@@ -172,7 +172,7 @@ class Placed:
 Kernel = Callable[[Sequence[Tensor], dict[str, Any]], Any]
 
 
-class Runner(ABC):
+class Executor(ABC):
     """Puts cases to a kernel."""
 
     def __init__(self, backend: Backend, device: str, kernel: Kernel, own: bool) -> None:
@@ -183,7 +183,7 @@ class Runner(ABC):
         """What the framework was seen to run."""
 
     @abstractmethod
-    def observe(self, case: Case, expectation: Expectation) -> Observation: ...
+    def observe(self, case: Case, expected: Expected) -> KernelRun: ...
 
     def has_no_gradient(self, error: Exception) -> bool:
         # A framework may have a gradient in fewer dtypes than the operator itself.

@@ -13,10 +13,10 @@ import numpy as np
 from opvet import files
 from opvet.checking.cases.layouts import PLAIN, place
 from opvet.checking.cases.planner import Case
-from opvet.checking.compare.expected import Expectation, before_the_mask
+from opvet.checking.compare.expected import Expected, before_the_mask
 from opvet.checking.compare.findings import Finding
 from opvet.checking.engine.result import Record
-from opvet.checking.execute.modes import StagedRunner
+from opvet.checking.execute.modes import ModeExecutor
 from opvet.checking.execute.observation import Operand, input_operands, upstream_operands
 from opvet.checking.reproduce.quoting import kernel_source
 from opvet.dtypes import Array, DType
@@ -51,13 +51,13 @@ def obstacle(record: Record, finding: Finding) -> str | None:
 
 def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
     target = record.target
-    expect = before_the_mask if target.operator.chance else Expectation
-    expectation = expect(record.standard, case.problem)
+    expect = before_the_mask if target.operator.chance else Expected
+    expected = expect(record.rules, case.problem)
     template = _TEMPLATES.get_template(f"{target.backend.name}.py.jinja")
     runner = record.runner
-    model = runner.model(case, expectation) if isinstance(runner, StagedRunner) else None
+    model = runner.model(case, expected) if isinstance(runner, ModeExecutor) else None
     text = template.render(
-        _call(record, case, expectation, finding),
+        _call(record, case, expected, finding),
         heading=textwrap.wrap(printable(f"{record.cell}: {finding.name}: {finding.summary}"), 96),
         backend=target.backend,
         device=record.device,
@@ -74,7 +74,7 @@ def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
     return path
 
 
-def _call(record: Record, case: Case, expectation: Expectation, finding: Finding) -> dict[str, Any]:
+def _call(record: Record, case: Case, expected: Expected, finding: Finding) -> dict[str, Any]:
     """The code of the call and of its tensors, and what that code needs."""
     target, problem = record.target, case.problem
     guarded = finding.test == "untouched()" or bool(case.layouts or case.scenario)
@@ -87,8 +87,8 @@ def _call(record: Record, case: Case, expectation: Expectation, finding: Finding
         at = place(values, layout)
         return f"placed({arguments}, {at.strides}, {at.offset}, {at.size}, {junk!r})"
 
-    backward = finding.backward and expectation.differentiable
-    gradients = upstream_operands(case, expectation) if backward else {}
+    backward = finding.backward and expected.differentiable
+    gradients = upstream_operands(case, expected) if backward else {}
     upstream = {position: tensor(operand) for position, operand in gradients.items()}
     inputs = list(map(tensor, input_operands(case, problem)))
     others = list(map(tensor, input_operands(case, case.other))) if case.other else []
@@ -101,7 +101,7 @@ def _call(record: Record, case: Case, expectation: Expectation, finding: Finding
     arguments = [*map(repr, positional), *(f"{name}={value!r}" for name, value in keywords.items())]
     want = "" if finding.want is None else f"np.array({_listed(finding.want)})"
     code = " ".join([want, *inputs, *upstream.values(), *others, *arguments, finding.test])
-    dtypes = [*problem.dtypes, *(allowed[0] for allowed in expectation.dtypes)]
+    dtypes = [*problem.dtypes, *(allowed[0] for allowed in expected.dtypes)]
     return {
         "call": ", ".join(arguments),
         "inputs": inputs,
