@@ -11,7 +11,7 @@ from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAS
 from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import INEXACT, ORDERED, operator
 from opvet.ops.unary import SHAPES, pointwise
-from opvet.oracle.conventions import optional, slope_cancels, special, unspecified
+from opvet.oracle.conventions import derivative_cancels, optional, special, unspecified
 
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
@@ -65,8 +65,8 @@ def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
 @operator(_tuned({"negative_slope": 0.01}, {"negative_slope": 2.5}, {"negative_slope": -0.5}))
 def leaky_relu(x: Any, *, negative_slope: float = 0.01) -> Any:
     out, infinite = _two_sided(x, x * negative_slope), np.asarray(np.isinf(x))
-    # The two sides of maximum(x, x * negative_slope) tie at infinity, which leaves the slope open.
-    return slope_cancels(out, x, np.where(infinite, np.inf, 0)) if infinite.any() else out
+    # The sides of maximum(x, x * negative_slope) tie at infinity, leaving the derivative open.
+    return derivative_cancels(out, x, np.where(infinite, np.inf, 0)) if infinite.any() else out
 
 
 def _two_sided(x: Any, below: Any) -> Any:

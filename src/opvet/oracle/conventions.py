@@ -39,29 +39,29 @@ def below_maximum(x: Any, axis: int) -> Any:
         return out
     axes = (axis % out.ball.ndim,)
 
-    def pull(gradient: Ball, below: Ball) -> Ball:
+    def vjp(gradient: Ball, below: Ball) -> Ball:
         return through_the_maximum(gradient, below.value == 0, axes)
 
-    return Traced(detach(out.ball).depends((out.ball, pull)))
+    return Traced(detach(out.ball).depends((out.ball, vjp)))
 
 
-def slope_cancels(out: Any, x: Any, size: Any) -> Any:
-    """Allow the slope of `out` by `x` to be reached by adding and subtracting a number this big."""
+def derivative_cancels(out: Any, x: Any, size: Any) -> Any:
+    """Allow a kernel to reach d(out)/dx by adding and subtracting a number this big."""
     if not isinstance(out, Traced):
         return out
 
-    def pull(gradient: Ball, _: Ball) -> Ball:
+    def vjp(gradient: Ball, _: Ball) -> Ball:
         error = gradient.size * (size * 2 * BASIC_COST * gradient.arithmetic.coarseness)
         return Ball(np.zeros_like(gradient.value), gradient.arithmetic, error)
 
-    return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (x.ball, pull)))
+    return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (x.ball, vjp)))
 
 
 def huber(error: Any, delta: float) -> Any:
     size = np.abs(error)
     out = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
     # Kernels also write q * q / 2 + delta * (size - q), with q = min(size, delta).
-    return slope_cancels(out, error, delta)
+    return derivative_cancels(out, error, delta)
 
 
 def optional(term: Any) -> Any:

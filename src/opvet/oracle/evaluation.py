@@ -110,9 +110,9 @@ class Evaluation:
         return ball
 
     def gradients(self, upstream: Sequence[Array | None]) -> Gradients:
-        """Pull one upstream gradient for each output back to the inputs."""
+        """The vector-Jacobian product, given one upstream gradient for each output."""
         with sweeping(Sweep(backward=True)) as sweep:
-            estimates = self._pull(upstream)
+            estimates = self._backward(upstream)
         if self._sweep.met_doubtful_index:
             unknown = [e and Estimate(e.value, np.full(e.value.shape, np.inf)) for e in estimates]
             return Gradients(unknown, at_a_kink=True)
@@ -124,7 +124,7 @@ class Evaluation:
         if not sweep.met_tie:
             return Gradients(estimates)
         with sweeping(Sweep(backward=True, split_ties=True)):
-            return Gradients(estimates, self._pull(upstream), at_a_kink=True)
+            return Gradients(estimates, self._backward(upstream), at_a_kink=True)
 
     def imitated_gradients(
         self, upstream: Sequence[Array | None]
@@ -133,9 +133,9 @@ class Evaluation:
         assert self._sweep.noise
         self._sweep.noise.backward = True
         with sweeping(Sweep(backward=True, noise=self._sweep.noise, split_ties=True)) as sweep:
-            return self._pull(upstream), sweep.traits
+            return self._backward(upstream), sweep.traits
 
-    def _pull(self, upstream: Sequence[Array | None]) -> list[Estimate | None]:
+    def _backward(self, upstream: Sequence[Array | None]) -> list[Estimate | None]:
         gradients: dict[Ball, Ball] = {}
 
         def give(ball: Ball, gradient: Ball) -> None:
@@ -147,13 +147,13 @@ class Evaluation:
             if values is not None and output.tracked:
                 seed = self._leaf(values)
                 largest = max(largest, seed.size.max(initial=0))
-                give(output, undecided_where(self._has_no_slope(output), seed))
+                give(output, undecided_where(self._has_no_derivative(output), seed))
         # A saved result may have underflowed, and the upstream gradient scales what it lost.
         lost = 2 * largest * max(self._arithmetic.stored.smallest, self._arithmetic.tiny)
         for ball in _in_reverse(self._outputs):
             if ball.parents and (gradient := gradients.pop(ball, None)) is not None:
-                for parent, pull in ball.parents:
-                    give(parent, pull(gradient, ball))
+                for parent, vjp in ball.parents:
+                    give(parent, vjp(gradient, ball))
 
         def estimate(ball: Ball) -> Estimate:
             if (gradient := gradients.get(ball)) is None:
@@ -162,7 +162,7 @@ class Evaluation:
 
         return [estimate(ball) if ball.tracked else None for ball in self._inputs]
 
-    def _has_no_slope(self, output: Ball) -> Any:
+    def _has_no_derivative(self, output: Ball) -> Any:
         """Where an output is NaN or overflows. -inf is a mask, around which gradients matter."""
         largest = (output.declared or self._arithmetic.stored).largest
         return ~(np.abs(output.value) <= largest) & (output.value != -np.inf)
@@ -184,7 +184,7 @@ class Evaluation:
         if [o.value.shape for o in beside.outputs] != [o.value.shape for o in self.outputs]:
             return [None] * len(inputs)
         with sweeping(Sweep(backward=True)):
-            return beside._pull(upstream)
+            return beside._backward(upstream)
 
 
 def _hull(at: Estimate, *sides: Estimate | None) -> Estimate:

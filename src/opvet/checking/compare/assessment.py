@@ -236,7 +236,7 @@ class Assessor:
         excusable = differs & special & (finite | ~np.isfinite(precise))
         if (wrong & ~excusable).any() and self._takes_other_algorithms():
             excusable |= finite & np.isfinite(precise) & ~differs & ~bounds.miscounted(self.got)
-            wrong = wrong & (finite | ~expected.imitations().spoiled(self.part))
+            wrong = wrong & (finite | ~expected.imitations().may_be_non_finite(self.part))
         if (wrong & ~excusable).any():
             return failed(wrong)
         ruling = self._sampled(self._leeway(excusing=True), ~accepted, wrong)

@@ -17,8 +17,8 @@ from opvet.oracle.core.noise import Noise, Traits
 
 Radius = Array | None
 """Per element; None where all are exact. An element whose radius is not finite is undecided."""
-Pull = Callable[["Ball", "Ball"], "Ball"]
-"""Takes a result's gradient and the result, and gives one operand's gradient."""
+Vjp = Callable[["Ball", "Ball"], "Ball"]
+"""A vector-Jacobian product: from a result's gradient and the result to one operand's gradient."""
 
 PRIMITIVES: dict[str, Callable[..., Ball]] = {}
 """The elementwise rules, by the name of their NumPy or SciPy ufunc."""
@@ -136,7 +136,7 @@ class Ball:
         self.serial = next(_serials)
         sweep.traits.steps += 1
         sweep.traits.elements += self.value.size
-        self.parents: Sequence[tuple[Ball, Pull]] = ()
+        self.parents: Sequence[tuple[Ball, Vjp]] = ()
         self.tracked = False
         """Whether it depends on an input that needs a gradient."""
         self.verbatim = False
@@ -195,7 +195,7 @@ class Ball:
     def complex(self) -> bool:
         return self.value.dtype.kind == "c"
 
-    def depends(self, *parents: tuple[Ball, Pull]) -> Ball:
+    def depends(self, *parents: tuple[Ball, Vjp]) -> Ball:
         """Record how this new ball's gradient reaches its operands."""
         if not SWEEP.get().backward:
             self.parents = [link for link in parents if link[0].tracked]

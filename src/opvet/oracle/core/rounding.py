@@ -11,8 +11,8 @@ from opvet.oracle.core.arithmetic import FLUSH, LIBRARY_COST
 from opvet.oracle.core.ball import (
     SWEEP,
     Ball,
-    Pull,
     Radius,
+    Vjp,
     coarsest,
     every,
     magnitude,
@@ -105,19 +105,20 @@ def rounded(
     return Ball(value, arithmetic, finish=finish, carry=carry)
 
 
-def chain(rule: Pull) -> Pull:
-    """Make a pull give exact zeros for elements that nothing uses, whatever the slope is there.
+def chain(rule: Vjp) -> Vjp:
+    """Make a vector-Jacobian product exactly zero for elements that nothing uses.
 
-    So the branch that `where` did not take cannot spoil a gradient.
+    So the branch that `where` did not take cannot make a gradient non-finite, whatever its
+    derivative is.
     """
 
-    def pull(gradient: Ball, out: Ball) -> Ball:
+    def vjp(gradient: Ball, out: Ball) -> Ball:
         result = rule(gradient, out)
         if not some(gradient.size == 0):
             return result
         return zero_where(gradient.exactly_zero, result)
 
-    return pull
+    return vjp
 
 
 def widened(ball: Ball, extra: Array) -> Ball:

@@ -12,8 +12,8 @@ from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
     Ball,
-    Pull,
     Radius,
+    Vjp,
     call,
     coarsest,
     inexact,
@@ -108,12 +108,12 @@ def multiply(x: Ball, y: Ball) -> Ball:
             masked = ((x.value == 0) | (y.value == 0)) & np.isnan(value)
             inherited = plus(inherited, np.where(masked, np.inf, 0))
 
-    def times(other: Ball) -> Pull:
-        def pull(gradient: Ball, _: Ball) -> Ball:
+    def times(other: Ball) -> Vjp:
+        def vjp(gradient: Ball, _: Ball) -> Ball:
             return gradient * conjugate(other)
 
         # Autograd makes NaN of a masked -inf times its zero gradient, and so may a kernel.
-        return chain(pull) if other.ordinary or x.arithmetic.from_catalogue else pull
+        return chain(vjp) if other.ordinary or x.arithmetic.from_catalogue else vjp
 
     out = rounded(value, (x, y), inherited, BASIC_COST, correctly=True)
     return out.depends((x, times(y)), (y, times(x)))
@@ -214,12 +214,12 @@ def _quantised(x: Ball, dtype: Float8) -> Ball:
         # Overflow saturates in some libraries and not in others.
         return plus(radius, np.where(np.isinf(value), np.inf, 0))
 
-    def pull(gradient: Ball, _: Ball) -> Ball:
+    def vjp(gradient: Ball, _: Ball) -> Ball:
         # Frameworks round the gradient to the type too, and kernels pass it straight through.
         beyond = ~(np.abs(gradient.value) <= dtype.largest)
         return widened(gradient, np.where(beyond, np.inf, gradient.rounding(dtype)))
 
-    return Ball(value, x.arithmetic, finish=lambda _: radius, carry=carry).depends((x, pull))
+    return Ball(value, x.arithmetic, finish=lambda _: radius, carry=carry).depends((x, vjp))
 
 
 def _to_float(x: Ball, dtype: DType) -> Ball:
@@ -256,14 +256,14 @@ def _to_float(x: Ball, dtype: DType) -> Ball:
             return x.carried
         return np.where(beyond, np.inf, radius_or_zero(x.carried, out) + out.rounding(dtype))
 
-    def pull(gradient: Ball, _: Ball) -> Ball:
+    def vjp(gradient: Ball, _: Ball) -> Ball:
         narrower = dtype.precision < source.precision and not gradient.complex
         return cast(cast(gradient, dtype.real), source.real) if narrower else gradient
 
     complex_value = value + 0j if dtype.kind == "c" and not x.complex else value
     out = Ball(complex_value, arithmetic, finish=finish, carry=carry)
     out.verbatim = x.verbatim and arithmetic is x.arithmetic
-    return out.depends((x, pull))
+    return out.depends((x, vjp))
 
 
 def unit_direction(x: Ball) -> Ball:

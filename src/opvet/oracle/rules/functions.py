@@ -1,4 +1,4 @@
-"""Library functions. Each needs only its values and its slope, written in other rules."""
+"""Library functions. Each needs only its values and its derivative, written in other rules."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,8 @@ from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
     Ball,
-    Pull,
     Radius,
+    Vjp,
     call,
     coarsest,
     lift,
@@ -24,7 +24,7 @@ from opvet.oracle.core.rounding import chain, rounded, spread, undecided_where, 
 from opvet.oracle.rules.basic import conjugate, primitive
 from opvet.oracle.rules.movement import choose, detach, zero_where
 
-Slope = Callable[..., Ball]
+Derivative = Callable[..., Ball]
 """Takes the operands and then the result, and gives the derivative by one operand."""
 
 _LN2, _LN10 = np.log(np.longdouble(2)), np.log(np.longdouble(10))
@@ -33,7 +33,7 @@ _PI = np.arccos(np.longdouble(-1))
 _SPECIAL_COST = 2 * LIBRARY_COST
 # The usual Chebyshev series for i1 cancels as x nears 8.
 _I1_COST = 3 * _SPECIAL_COST
-_ERF_SLOPE = 2 / np.sqrt(_PI)
+_ERF_SCALE = 2 / np.sqrt(_PI)
 _ROOT_TAU = np.sqrt(2 * _PI)
 # Compilers build these from a few other functions, and store each of those in the half type.
 _COMPOSED = {
@@ -45,7 +45,7 @@ _COMPOSED = {
 def library(
     name: str,
     function: Callable[..., Any],
-    *slopes: Slope,
+    *derivatives: Derivative,
     cost: float = LIBRARY_COST,
     extra: Callable[..., Radius] | None = None,
 ) -> None:
@@ -58,21 +58,21 @@ def library(
         if extra:
             inherited = plus(inherited, extra(*operands, value))
 
-        def pull(slope: Slope) -> Pull:
-            return chain(lambda gradient, out: gradient * conjugate(slope(*operands, out)))
+        def vjp(derivative: Derivative) -> Vjp:
+            return chain(lambda gradient, out: gradient * conjugate(derivative(*operands, out)))
 
         arithmetic = coarsest(operands)
         if arithmetic.loose and name in _COMPOSED:
             steps = magnitude(value) * arithmetic.coarseness + arithmetic.stored.smallest / 4
             inherited = plus(inherited, np.where(np.isfinite(steps), steps * LIBRARY_COST, 0))
         out = rounded(value, operands, inherited, cost)
-        return out.depends(*zip(operands, map(pull, slopes), strict=False))
+        return out.depends(*zip(operands, map(vjp, derivatives), strict=False))
 
 
 def in_float64(
     name: str,
     function: Callable[..., Any],
-    *slopes: Slope,
+    *derivatives: Derivative,
     cost: float = _SPECIAL_COST,
     extra: Callable[..., Radius] | None = None,
 ) -> None:
@@ -87,7 +87,7 @@ def in_float64(
         own = np.where(np.isfinite(size), size, 0) * (LIBRARY_COST * FLOAT64.unit)
         return plus(own, extra(*arguments) if extra else None)
 
-    library(name, evaluate, *slopes, extra=own_error, cost=cost)
+    library(name, evaluate, *derivatives, extra=own_error, cost=cost)
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -158,7 +158,7 @@ def _from_the_result(share: Ball, gap: Ball, total: Ball) -> Ball:
     return widened(share, share.size * np.expm1(error))
 
 
-def _log_expit_slope(x: Ball, y: Ball) -> Ball:
+def _log_expit_derivative(x: Ball, y: Ball) -> Ball:
     return _from_the_result(1 - call("expit", x), x, y)
 
 
@@ -224,7 +224,7 @@ def _rsqrt(x: Ball) -> Ball:
     return 1 / call("sqrt", x)
 
 
-# Slopes are taken from the result where frameworks take them so. That makes them accurate only
+# Derivatives are taken from the result where frameworks take them so. That makes them accurate only
 # absolutely where the function levels off, and the gradient's radius says so.
 library("exp", np.exp, lambda x, y: y)
 library("real_exp2", np.exp2)
@@ -248,7 +248,7 @@ library("arcsinh", np.arcsinh, lambda x, y: _rsqrt(x * x + 1))
 library("arccosh", np.arccosh, lambda x, y: _rsqrt(x - 1) * _rsqrt(x + 1))
 library("arctanh", np.arctanh, lambda x, y: 1 / (1 - x * x))
 library("real_expit", _expit, lambda x, y: y * (1 - y), extra=_flushed)
-library("log_expit", lambda x: -np.logaddexp(-x, 0), _log_expit_slope)
+library("log_expit", lambda x: -np.logaddexp(-x, 0), _log_expit_derivative)
 library("hypot", np.hypot, lambda a, b, y: a / y, lambda a, b, y: b / y)
 library(
     "arctan2",
@@ -263,12 +263,12 @@ library(
     lambda a, b, y: _from_the_result(call("expit", b - a), a - b, y),
     extra=_logarithm_error,
 )
-in_float64("erf", _scipy("erf"), lambda x, y: _ERF_SLOPE * _gaussian(x))
+in_float64("erf", _scipy("erf"), lambda x, y: _ERF_SCALE * _gaussian(x))
 in_float64(
-    "erfc", _scipy("erfc"), lambda x, y: -_ERF_SLOPE * _gaussian(x), extra=_through_square(1, 4)
+    "erfc", _scipy("erfc"), lambda x, y: -_ERF_SCALE * _gaussian(x), extra=_through_square(1, 4)
 )
 in_float64(
-    "erfcx", _scipy("erfcx"), lambda x, y: 2 * x * y - _ERF_SLOPE, extra=_through_square(-1, 4)
+    "erfcx", _scipy("erfcx"), lambda x, y: 2 * x * y - _ERF_SCALE, extra=_through_square(-1, 4)
 )
 in_float64("ndtr", _scipy("ndtr"), lambda x, y: _normal_density(x), extra=_through_erf)
 in_float64(
@@ -277,7 +277,7 @@ in_float64(
     lambda x, y: call("exp", x * x * -0.5 - y) / _ROOT_TAU,
     extra=_through_square(1, 8),
 )
-in_float64("erfinv", _scipy("erfinv"), lambda x, y: call("exp", y * y) / _ERF_SLOPE)
+in_float64("erfinv", _scipy("erfinv"), lambda x, y: call("exp", y * y) / _ERF_SCALE)
 in_float64("ndtri", _scipy("ndtri"), lambda x, y: call("exp", y * y / 2) * _ROOT_TAU)
 in_float64("gammaln", _log_gamma, lambda x, y: call("psi", x), extra=_gamma_error)
 in_float64("psi", _scipy("psi"), lambda x, y: call("trigamma", x), extra=_digamma_error)
@@ -315,8 +315,8 @@ def exp2(x: Ball) -> Ball:
 
 @primitive("rsqrt")
 def rsqrt(x: Ball) -> Ball:
-    slope = chain(lambda gradient, y: gradient * conjugate(y * y * y * -0.5))
-    return _rsqrt(detach(x)).depends((x, slope))
+    derivative = chain(lambda gradient, y: gradient * conjugate(y * y * y * -0.5))
+    return _rsqrt(detach(x)).depends((x, derivative))
 
 
 @primitive("entr")
@@ -367,10 +367,10 @@ def power(x: Ball, y: Ball) -> Ball:
         whole = (y.value == np.rint(y.value)) & (radius_or_zero(y.carried, y) == 0)
         whole &= y.size <= 2.0**y.arithmetic.stored.precision - 1
         lower = choose(whole, Ball(lower.value, y.arithmetic), lower)
-        slope = zero_where(y.value == 0, y * call("power", x, lower))
+        derivative = zero_where(y.value == 0, y * call("power", x, lower))
         # As a function of both, the power jumps at 0 ** 0.
-        slope = undecided_where(y.tracked & (x.value == 0) & (y.value == 0), slope)
-        return gradient * conjugate(slope)
+        derivative = undecided_where(y.tracked & (x.value == 0) & (y.value == 0), derivative)
+        return gradient * conjugate(derivative)
 
     def by_exponent(gradient: Ball, out: Ball) -> Ball:
         flat = (x.value == 0) & (y.value.real > 0) & (not out.complex)

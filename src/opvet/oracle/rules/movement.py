@@ -8,7 +8,7 @@ import numpy as np
 
 from opvet.dtypes import Array
 from opvet.oracle.core.accumulation import accumulate
-from opvet.oracle.core.ball import Ball, Pull, Radius, coarsest, inexact, radius_or_zero, some
+from opvet.oracle.core.ball import Ball, Radius, Vjp, coarsest, inexact, radius_or_zero, some
 
 _MOST_PENDING_MOVES = 40
 
@@ -51,7 +51,7 @@ def move(mover: Callable[..., Any], *sources: Ball) -> Ball:
     starts = np.cumsum([0, *map(math.prod, shapes)]).tolist() if len(shapes) > 1 else [0]
     origins: list[Array] = []
 
-    def pull(start: int, shape: tuple[int, ...]) -> Pull:
+    def vjp(start: int, shape: tuple[int, ...]) -> Vjp:
         def scatter_back(gradient: Ball, _: Ball) -> Ball:
             if not origins:
                 numbers = (s + positions(each) for s, each in zip(starts, shapes, strict=False))
@@ -60,8 +60,8 @@ def move(mover: Callable[..., Any], *sources: Ball) -> Ball:
 
         return scatter_back
 
-    pulls = map(pull, starts, shapes)
-    return _moved(mover, sources).depends(*zip(sources, pulls, strict=True))
+    vjps = map(vjp, starts, shapes)
+    return _moved(mover, sources).depends(*zip(sources, vjps, strict=True))
 
 
 def positions(shape: tuple[int, ...]) -> Array:

@@ -11,8 +11,8 @@ from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
     Ball,
-    Pull,
     Radius,
+    Vjp,
     call,
     coarsest,
     inexact,
@@ -77,7 +77,7 @@ def _extreme_of_two(function: np.ufunc, sign: int) -> None:
                 radius = radius + np.where(alike, x.size + y.size, 0)
             return np.asarray(radius)
 
-        def pull(operand: Ball) -> Pull:
+        def vjp(operand: Ball) -> Vjp:
             def share(gradient: Ball, _: Ball) -> Ball:
                 close = overlap(x, y)
                 contested = tied if close is None else tied | close
@@ -93,7 +93,7 @@ def _extreme_of_two(function: np.ufunc, sign: int) -> None:
             finish=lambda _: reach(x.radius, y.radius),
             carry=lambda _: reach(x.carried, y.carried),
         )
-        return out.depends((x, pull(x)), (y, pull(y)))
+        return out.depends((x, vjp(x)), (y, vjp(y)))
 
 
 def _reach(candidate: Ball, radius: Radius, best: Array, sign: int) -> Array:
@@ -130,7 +130,7 @@ def extreme(x: Ball, axes: tuple[int, ...], sign: int) -> Ball:
             return None
         return np.asarray(np.max(_reach(x, radius, value, sign), axes, keepdims=True))
 
-    def pull(gradient: Ball, out: Ball) -> Ball:
+    def vjp(gradient: Ball, out: Ball) -> Ball:
         close = overlap(x, out)
         chosen = np.asarray(x.value == value)
         candidates = chosen if close is None else chosen | close
@@ -143,7 +143,7 @@ def extreme(x: Ball, axes: tuple[int, ...], sign: int) -> Ball:
         value, x.arithmetic, finish=lambda _: reach(x.radius), carry=lambda _: reach(x.carried)
     )
     out.verbatim = x.verbatim
-    return out.depends((x, pull))
+    return out.depends((x, vjp))
 
 
 def position_of_extreme(x: Ball, axis: int, sign: int) -> Ball:

@@ -23,7 +23,7 @@ from opvet.oracle.rules.basic import discrete, note_boundary, primitive, unit_di
 
 
 def _step(function: Callable[..., Any], *operands: Ball) -> Ball:
-    """Apply an exact function with no slope. It is in doubt where a radius spans a jump."""
+    """Apply an exact function with no derivative. It is in doubt where a radius spans a jump."""
     SWEEP.get().traits.jumps = True
     value = np.asarray(function(*(operand.value for operand in operands)))
     return Ball(value, operands[0].arithmetic, spread(function, operands, value))
@@ -56,7 +56,7 @@ def sign(x: Ball) -> Ball:
 
 @primitive("copysign")
 def copysign(x: Ball, y: Ball) -> Ball:
-    # With both at zero, the slope on either side of x's kink depends on y's side too.
+    # With both at zero, the derivative on either side of x's kink depends on y's side too.
     corner = (x.value == 0) & (y.value == 0)
     out = call("absolute", x) * _step(lambda values: np.copysign(1, values), y)
     if not some(corner):

@@ -88,13 +88,13 @@ def log_sum_exp(x: Ball, axes: tuple[int, ...]) -> Ball:
     else:
         out = call("log", total(rows, axes))
 
-    def pull(gradient: Ball, out: Ball) -> Ball:
-        # Frameworks take the slope from the saved result, and so inherit its rounding.
+    def vjp(gradient: Ball, out: Ball) -> Ball:
+        # Frameworks take the derivative from the saved result, and so inherit its rounding.
         shares = gradient * call("exp", subtract(x, out, regroups=False))
         highest = x.value == x.value.max(axes, keepdims=True, initial=-np.inf)
         return through_the_maximum(shares, highest, axes)
 
-    return out.depends((x, chain(pull)))
+    return out.depends((x, chain(vjp)))
 
 
 def through_the_maximum(gradient: Ball, highest: Array, axes: tuple[int, ...]) -> Ball:
@@ -121,7 +121,7 @@ def running_log_sum_exp(x: Ball, axis: int) -> Ball:
         highest = scan(x.value + x.carried)
         radius = radius + np.where(highest == value, 0, highest - value).astype(float)
 
-    def pull(gradient: Ball, out: Ball) -> Ball:
+    def vjp(gradient: Ball, out: Ball) -> Ball:
         def weighed(sizes: Array) -> Ball:
             # Frameworks add these up as logarithms too, from the saved result.
             terms = subtract(call("log", Ball(sizes, x.arithmetic)), out, regroups=False)
@@ -137,7 +137,7 @@ def running_log_sum_exp(x: Ball, axis: int) -> Ball:
             return result
         return widened(result, weighed(gradient.carried.astype(value.dtype)).value.astype(float))
 
-    return rounded(value, (x,), radius, LIBRARY_COST).depends((x, pull))
+    return rounded(value, (x,), radius, LIBRARY_COST).depends((x, vjp))
 
 
 def _reversed(x: Ball, axis: int) -> Ball:

@@ -158,7 +158,7 @@ class Imitations:
         """Whether the reference sums or recurs, so that a kernel may take another way."""
         return self.traits(part).sums or bool(self.mixed(part))
 
-    def spoiled(self, part: Part) -> Array:
+    def may_be_non_finite(self, part: Part) -> Array:
         """Marks the elements that an infinity in an input may reach in another algorithm."""
         lost = ~np.isfinite(self.precise.tensors[part])
         if self.finite_inputs:

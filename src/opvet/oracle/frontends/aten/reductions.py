@@ -139,9 +139,9 @@ def _kthvalue(x: Any, k: int, dim: int = -1, keepdim: bool = False) -> list[Any]
 @rule("median.dim")
 def _median(x: Any, dim: int, keepdim: bool = False) -> Any:
     value, position = _kthvalue(x, (np.atleast_1d(x).shape[dim] + 1) // 2, dim)
-    spoiled = np.any(np.isnan(np.atleast_1d(x)), dim)
-    return np.where(spoiled, np.nan, value), Traced(
-        undecided_where(np.asarray(spoiled), position.ball)
+    has_nan = np.any(np.isnan(np.atleast_1d(x)), dim)
+    return np.where(has_nan, np.nan, value), Traced(
+        undecided_where(np.asarray(has_nan), position.ball)
     )
 
 

@@ -37,7 +37,7 @@ def _mover(function: Any) -> Callable[..., Any]:
         )
         for index in others:
             if (doubt := index.ball.carried) is not None:
-                # Doubt about one index spoils only its own result, where those correspond.
+                # Doubt about one index affects only its own result, where those correspond.
                 mask = doubt != 0 if function is np.take_along_axis else np.any(doubt)
                 out = Traced(undecided_where(mask, out.ball))
         return out
