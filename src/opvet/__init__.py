@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from opvet.checking.cases.from_spec import Input
     from opvet.checking.declare.check import Check, check
     from opvet.errors import UsageError
-    from opvet.oracle.extension import register
+    from opvet.oracle.frontends import register
     from opvet.support.sheets import read_claims
 
 __version__ = "0.1.0"
@@ -32,7 +32,7 @@ _HOMES = {
     "Input": "checking.cases.from_spec",
     "assert_matches": "checking.assertion",
     "read_claims": "support.sheets",
-    "register": "oracle.extension",
+    "register": "oracle.frontends",
     "UsageError": "errors",
 }
 

@@ -13,7 +13,9 @@ from opvet.checking.cases.planner import make_problem
 from opvet.dtypes import FLOAT64
 from opvet.ops import CATALOGUE
 
-FAMILIES = "activations attention convolutions indexing linear losses normalisation resampling"
+FAMILIES = (
+    "activations attention composites convolutions indexing linear losses normalisation resampling"
+)
 LAYERS = [
     name
     for name, operator in CATALOGUE.items()

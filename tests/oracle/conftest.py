@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from opvet.dtypes import FLOAT32
-from opvet.oracle import Evaluation, arithmetic_for, numpy_program
+from opvet.oracle import Evaluation, arithmetic_for
+from opvet.oracle.frontends.numpy import numpy_program
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +14,6 @@ def evaluate():
         ]
         arithmetic = arithmetic_for(dtype, properties, loose)
         tracked = [x.dtype.kind in "fc" for x in inputs]
-        return Evaluation(numpy_program(reference, {}), inputs, arithmetic, tracked)
+        return Evaluation(numpy_program(reference), inputs, arithmetic, tracked)
 
     return run

@@ -11,6 +11,7 @@ from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAS
 from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.operator import INEXACT, ORDERED, operator
 from opvet.ops.unary import SHAPES, pointwise
+from opvet.oracle.composites import gelu, gelu_tanh
 from opvet.oracle.conventions import derivative_cancels, optional, special, unspecified
 
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
@@ -34,9 +35,8 @@ def relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
-@operator(pointwise)
-def gelu(x: Any) -> Any:
-    return x * special("ndtr", x)
+operator(pointwise)(gelu)
+operator(pointwise)(gelu_tanh)
 
 
 @operator(pointwise)
@@ -129,12 +129,6 @@ def log_sigmoid(x: Any) -> Any:
 @operator(pointwise)
 def mish(x: Any) -> Any:
     return unspecified(np.isinf(x) & (x < 0), x * np.tanh(softplus(x)))
-
-
-@operator(pointwise)
-def gelu_tanh(x: Any) -> Any:
-    pi = np.arccos(np.longdouble(-1))
-    return x * 0.5 * (1 + np.tanh(np.sqrt(2 / pi) * (x + 0.044715 * (x * x * x))))
 
 
 def per_channel(values: Any, x: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 from opvet.dtypes import BOOL, DType
 from opvet.inputs.recipes import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, named
-from opvet.ops.normalisation import softmax
 from opvet.ops.operator import operator
+from opvet.oracle.composites import softmax
 from opvet.oracle.conventions import unspecified
 
 _SCORES = [

@@ -13,7 +13,7 @@ from opvet.inputs.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forwa
 from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned, named
 from opvet.ops.manipulation import AXES, MOVED, joined, moves
 from opvet.ops.operator import ANY, NUMBERS, operator
-from opvet.oracle import stop_gradient
+from opvet.oracle.composites import embedding
 
 _NORMAL = Recipe("normal")
 _REPEATS = Recipe("normal", "tied")
@@ -43,13 +43,7 @@ def tables(dtype: DType) -> Samples:
     )
 
 
-@operator(tables, signed_zeros=True)
-def embedding(table: Any, indices: Any, *, padding_index: int | None = None) -> Any:
-    """The row at `padding_index` is read like any other, but gets no gradient."""
-    rows = np.take(table, indices, 0)
-    if padding_index is None:
-        return rows
-    return np.where((np.asarray(indices) == padding_index)[..., None], stop_gradient(rows), rows)
+operator(tables, signed_zeros=True)(embedding)
 
 
 def _indexed(shape: Shape, indices: Shape, axis: int) -> tuple[Slot, Slot]:

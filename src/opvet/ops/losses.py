@@ -11,7 +11,8 @@ from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAS
 from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.operator import operator
 from opvet.oracle import stop_gradient
-from opvet.oracle.conventions import huber, special, unspecified
+from opvet.oracle.composites import huber
+from opvet.oracle.conventions import special, unspecified
 
 _REDUCTIONS = ("mean", "sum", "none")
 _IGNORED = -100

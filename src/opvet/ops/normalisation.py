@@ -13,7 +13,7 @@ from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
 from opvet.ops.activations import per_channel
 from opvet.ops.operator import operator
 from opvet.ops.reductions import logit_rows
-from opvet.oracle import below_maximum
+from opvet.oracle.composites import log_softmax, softmax
 
 _SHAPES: list[Shape] = [(5,), (3, 1), (3, 2), (0, 5), (1, 7), (2, 3, 4), (2, 1, 3, 8), (5, 64)]
 
@@ -51,16 +51,8 @@ def _weighted_rows(parameters: int, usual: float) -> Callable[[DType], Samples]:
     return family
 
 
-@operator(logit_rows)
-def softmax(x: Any, *, axis: int = -1) -> Any:
-    weights = np.exp(below_maximum(x, axis))
-    return weights / weights.sum(axis, keepdims=True)
-
-
-@operator(logit_rows)
-def log_softmax(x: Any, *, axis: int = -1) -> Any:
-    logits = below_maximum(x, axis)
-    return logits - np.log(np.exp(logits).sum(axis, keepdims=True))
+operator(logit_rows)(softmax)
+operator(logit_rows)(log_softmax)
 
 
 @operator(_weighted_rows(1, usual=1e-6))

@@ -57,13 +57,6 @@ def derivative_cancels(out: Any, x: Any, size: Any) -> Any:
     return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (x.ball, vjp)))
 
 
-def huber(error: Any, delta: float) -> Any:
-    size = np.abs(error)
-    out = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
-    # Kernels also write q * q / 2 + delta * (size - q), with q = min(size, delta).
-    return derivative_cancels(out, error, delta)
-
-
 def optional(term: Any) -> Any:
     """Mark a term that a kernel may leave out, with its gradient."""
     if not isinstance(term, Traced):

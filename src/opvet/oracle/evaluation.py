@@ -12,7 +12,6 @@ from opvet.oracle.core.arithmetic import FLUSH, Arithmetic
 from opvet.oracle.core.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
 from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.core.rounding import undecided_where
-from opvet.oracle.frontends.numpy.traced import Traced, ball_of
 from opvet.oracle.rules.basic import real
 from opvet.oracle.rules.sums import sum_to_shape
 
@@ -32,28 +31,14 @@ class Estimate:
 
 @dataclass
 class Gradients:
+    """The estimates of one backward pass."""
+
     estimates: list[Estimate | None]
     """One for each input; None for those that need no gradient."""
     evenly_split: list[Estimate | None] | None = None
     """If inputs were tied, the gradients under one valid split, for sums over equal inputs."""
     at_a_kink: bool = False
     """Whether some value lay just on a kink or a tie, where frameworks have conventions."""
-
-
-def numpy_program(
-    reference: Callable[..., Any], attributes: dict[str, Any], written: Sequence[int] = ()
-) -> Program:
-    """Wrap a NumPy function. The inputs at the `written` positions become further outputs."""
-
-    def program(inputs: Sequence[Ball]) -> list[Ball]:
-        arguments = [Traced(ball) for ball in inputs]
-        results = [
-            *as_outputs(reference(*arguments, **attributes)),
-            *(arguments[i] for i in written),
-        ]
-        return [ball_of(result, inputs[0].arithmetic) for result in results]
-
-    return program
 
 
 def as_outputs(result: Any) -> list[Any]:
@@ -76,7 +61,11 @@ def sweeping(sweep: Sweep) -> Iterator[Sweep]:
 
 
 class Evaluation:
-    """One reference on one set of inputs."""
+    """One reference on one set of inputs, in one arithmetic.
+
+    Making it runs the forward pass and fills `outputs`. It keeps the graph of balls, which
+    `gradients` walks backward without changing it, so any number of upstream gradients may follow.
+    """
 
     def __init__(
         self,

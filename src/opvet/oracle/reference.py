@@ -1,29 +1,47 @@
-"""A reference as both error models need it, and the front end for NumPy functions."""
+"""A reference as both error models need it, whatever its language."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import Array
+from opvet.dtypes import Array, DType
 from opvet.oracle.core.noise import Noise
-from opvet.oracle.evaluation import Evaluation, Program, numpy_program
+from opvet.oracle.evaluation import Evaluation, Program
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 
+@dataclass(eq=False)
 class Reference(ABC):
-    """A formula with its attributes, for inputs of one problem's shapes and types."""
+    """A formula with its attributes, for inputs of one problem's shapes and types.
+
+    Each front end subclasses it. `program` serves the radius, and `imitate` the sampled model.
+    Neither changes the arrays that it is given, so one reference serves every run of a problem.
+    """
+
+    function: Callable[..., Any]
+    """Takes the tensors alone."""
+    dtypes: Sequence[DType]
+    differentiable: Sequence[int]
+    """The positions of the inputs that need a gradient."""
+    written: Sequence[int]
+    """The positions of the inputs that it may write, which become further outputs."""
+    device: str
 
     runs_without_rules = False
     """Whether `imitate` works where `program` does not."""
 
-    in_torch: Callable[..., Any] | None = None
-    """The function itself, if it takes PyTorch's tensors."""
+    @property
+    def in_torch(self) -> Callable[..., Any] | None:
+        """The function, if it takes PyTorch's tensors."""
+        return None
 
-    def __init__(self, differentiable: Sequence[int]) -> None:
-        self.differentiable = differentiable
-        """The positions of the inputs that need a gradient."""
+    @staticmethod
+    @abstractmethod
+    def add_rule(call: Any, rule: Callable[..., Any]) -> None:
+        """From now on, follow a NumPy function in place of one of this language's calls."""
 
     @abstractmethod
     def program(self, inputs: Sequence[Array], most_products: float) -> Program:
@@ -50,18 +68,3 @@ class Reference(ABC):
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         """What its own framework returns in its own types, if that framework defines it."""
         return None
-
-
-class NumPyReference(Reference):
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        attributes: dict[str, Any],
-        differentiable: Sequence[int],
-        written: Sequence[int],
-    ) -> None:
-        super().__init__(differentiable)
-        self._program = numpy_program(function, attributes, written)
-
-    def program(self, inputs: Sequence[Array], most_products: float) -> Program:
-        return self._program

@@ -1,6 +1,5 @@
-"""A user's reference, in NumPy or in PyTorch, as the oracle takes it."""
+"""A user's reference, in any of the oracle's languages, as the checker needs it."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,9 @@ from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.findings import describe_error
 from opvet.dtypes import DType
 from opvet.errors import UsageError
-from opvet.oracle import CannotFollow, NumPyReference, Reference
+from opvet.oracle import CannotFollow, Reference
+from opvet.oracle.core.ball import OtherLanguage
+from opvet.oracle.frontends import NUMPY, Language, candidates
 
 Prepare = Callable[[Problem, Mapping[str, Any]], Reference]
 
@@ -22,26 +23,19 @@ def interleave(tensors: Sequence[Any], constants: Mapping[int, Any]) -> list[Any
     return arguments
 
 
-def _written(problem: Problem) -> list[int]:
-    return [position for position, slot in enumerate(problem.form.slots) if slot.written]
-
-
-def numpy_reference(reference: Callable[..., Any]) -> Prepare:
-    return lambda problem, attributes: NumPyReference(
-        reference, dict(attributes), problem.differentiable, _written(problem)
-    )
-
-
-def torch_reference(reference: Callable[..., Any], device: str) -> Prepare:
-    from opvet.oracle.frontends.aten import TorchReference
-
-    return lambda problem, attributes: TorchReference(
+def prepared(language: Language, reference: Callable[..., Any], device: str) -> Prepare:
+    front_end = language.front_end
+    return lambda problem, attributes: front_end(
         lambda *tensors: reference(*tensors, **attributes),
         problem.dtypes,
         problem.differentiable,
-        _written(problem),
+        [position for position, slot in enumerate(problem.form.slots) if slot.written],
         device,
     )
+
+
+def numpy_reference(reference: Callable[..., Any]) -> Prepare:
+    return prepared(NUMPY, reference, "cpu")
 
 
 def detect(
@@ -52,17 +46,15 @@ def detect(
     device: str,
     **demands: Any,
 ) -> Expected:
-    """Find the language that a reference is written in, by trying each on a problem."""
-    makers: dict[str, Callable[[], Prepare]] = {"NumPy": lambda: numpy_reference(reference)}
-    if "torch" in sys.modules:
-        in_torch = {"PyTorch": lambda: torch_reference(reference, device)}
-        makers = in_torch | makers if backend == "torch" else makers | in_torch
+    """Evaluate a problem in the first of the reference's possible languages that works."""
     errors: dict[str, Exception] = {}
-    for language, make in makers.items():
+    for language in candidates(reference, backend):
+        rules = ComparisonRules(prepared(language, reference, device), dtype, **demands)
         try:
-            expected = Expected(ComparisonRules(make(), dtype, **demands), problem)
+            expected = Expected(rules, problem)
         except Exception as error:
-            errors[language] = error
+            # A function may raise anything on another library's arrays.
+            errors[language.name] = error
             continue
         if not expected.outputs:
             raise UsageError(
@@ -71,8 +63,7 @@ def detect(
         return expected
     from_oracle = [error for error in errors.values() if isinstance(error, CannotFollow)]
     if from_oracle:
-        # A NumPy reference always trips the guard against leaving PyTorch, so that says least.
-        raise min(from_oracle, key=lambda error: "Tensor.__array__" in error.message)
+        raise min(from_oracle, key=lambda error: isinstance(error, OtherLanguage))
     shapes = ", ".join(str(values.shape) for values in problem.inputs)
     causes = "".join(f"\n  as {name}: {describe_error(error)}" for name, error in errors.items())
     hint = "a reference must be written in numpy, not in jax.numpy" if backend == "jax" else None

@@ -24,6 +24,11 @@ LIBRARY_COST = 8
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
+    """The roundings that a sound kernel may make in one dtype. Every ball holds one.
+
+    `arithmetic_for` gives the same object for the same arguments, so they compare by identity.
+    """
+
     stored: DType
     """The real type of inputs and results."""
     working: DType

@@ -32,6 +32,10 @@ class NoRadius(CannotFollow):
     """No radius can be worked out for a reference, which may still be run with noise."""
 
 
+class OtherLanguage(CannotFollow):
+    """The reference hands its values to another library, so another front end may follow it."""
+
+
 @dataclass
 class Sweep:
     """What one pass over a reference is doing, and what it has met."""

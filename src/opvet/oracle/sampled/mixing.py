@@ -18,6 +18,8 @@ _MOST_PROBED = 6
 
 @dataclass
 class Mixing:
+    """For each tensor, the axes along which the reference combines elements."""
+
     parts: dict[Part, Axes]
     operands: dict[int, Axes]
     """Of the operands that were probed."""

@@ -22,6 +22,8 @@ _MOST_CANCELLATION = 1e4
 
 @dataclass
 class Ruling:
+    """What a `SampledTest` found."""
+
     want: Array
     """The right values, with NaN where the model has no opinion."""
     judged: int

@@ -17,6 +17,8 @@ class Part(NamedTuple):
 
 @dataclass
 class Run:
+    """The results and gradients of one run, and what each of its passes met."""
+
     tensors: dict[Part, Array]
     declared: Sequence[DType | None]
     """For each result, the type that the reference gave it."""

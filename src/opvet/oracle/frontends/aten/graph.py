@@ -20,6 +20,8 @@ from opvet.oracle.rules.movement import broadcast, reshape
 
 @dataclass
 class Step:
+    """One call of a primitive."""
+
     rule: Callable[..., Any]
     arguments: Any
     """The positional and the keyword arguments, with a Place for each tensor."""
@@ -30,6 +32,8 @@ class Step:
 
 @dataclass
 class Graph:
+    """The primitives of one call, in order. It is a `Program`, and holds no state between calls."""
+
     inputs: list[Place] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     outputs: list[Place] = field(default_factory=list)

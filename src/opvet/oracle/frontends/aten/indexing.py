@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opvet.dtypes import Array, DType, as_dtype
-from opvet.oracle.conventions import stop_gradient
+from opvet.oracle.composites import embedding
 from opvet.oracle.core.arithmetic import LIBRARY_COST, Arithmetic
 from opvet.oracle.core.ball import Ball, NoRadius, in_doubt, lift, radius_or_zero, some
 from opvet.oracle.core.rounding import undecided_where, widened
@@ -157,8 +157,7 @@ def _embedding(table: Any, indices: Any, padding_idx: int = -1, *options: bool) 
         raise NoRadius("the oracle has no rule for aten::embedding with scale_grad_by_freq")
     if np.any(np.asarray(indices) < 0):
         raise IndexError("an embedding's index is negative")
-    rows = np.take(table, indices, 0)
-    return np.where((indices == padding_idx)[..., None], stop_gradient(rows), rows)
+    return embedding(table, indices, padding_index=None if padding_idx < 0 else padding_idx)
 
 
 def _add_at(x: Any, targets: Any, terms: Any) -> Any:

@@ -40,6 +40,8 @@ class Place:
 
 
 class Memory:
+    """The latest ball of each storage, during one evaluation of a graph."""
+
     def __init__(self) -> None:
         self._contents: dict[int, tuple[Place, Ball]] = {}
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.oracle.conventions import huber, optional, special
+from opvet.oracle.composites import gelu, gelu_tanh, huber
+from opvet.oracle.conventions import optional, special
 from opvet.oracle.core.ball import PRIMITIVES
 from opvet.oracle.frontends.aten.table import RULES, rule
 from opvet.oracle.frontends.numpy.traced import Traced, balls_of
@@ -49,6 +50,7 @@ rule("clamp_min")(lambda x, low: np.maximum(x, low))
 rule("clamp_max")(lambda x, high: np.minimum(x, high))
 rule("hardtanh")(lambda x, low=-1, high=1: np.clip(x, low, high))
 rule("relu")(lambda x: np.maximum(x, 0))
+rule("gelu")(lambda x, approximate="none": gelu(x) if approximate == "none" else gelu_tanh(x))
 rule("silu")(lambda x: x * special("expit", x))
 rule("log_sigmoid_forward")(lambda x: [special("log_expit", x)])
 rule("complex")(lambda x, y: x + y * 1j)
@@ -61,13 +63,6 @@ def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
         whole = all(ball.discrete for ball in balls_of(x, y))
         return (x - np.fmod(x, y)) // y if whole else np.trunc(x / y)
     return x // y if rounding_mode else x / y
-
-
-@rule("gelu")
-def _gelu(x: Any, approximate: str = "none") -> Any:
-    if approximate == "none":
-        return x * special("ndtr", x)
-    return x * 0.5 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * (x * x * x))))
 
 
 @rule("softplus")

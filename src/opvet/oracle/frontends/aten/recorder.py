@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opvet.dtypes import as_dtype
-from opvet.oracle.core.ball import CannotFollow, NoRadius
+from opvet.oracle.core.ball import NoRadius, OtherLanguage
 from opvet.oracle.evaluation import as_outputs
 from opvet.oracle.frontends.aten import indexing
 from opvet.oracle.frontends.aten.graph import Graph, Step
@@ -34,10 +34,6 @@ from opvet.oracle.rules.movement import detach
 _ESCAPES = {Tensor.numpy, Tensor.__array__, Tensor.data_ptr}
 _PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm", "convolution"}
 _STEPS_PER_PRODUCT, _ELEMENTS_PER_PRODUCT = 100, 10_000
-
-
-class UsesNumPy(CannotFollow):
-    """The reference takes values out of PyTorch, so it may be a NumPy reference."""
 
 
 def trace(
@@ -107,7 +103,7 @@ class Guard(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ESCAPES and self._varies(args[0]):
-            raise UsesNumPy(
+            raise OtherLanguage(
                 f"the oracle cannot follow Tensor.{func.__name__}, which drops the error bounds",
                 "write the reference in PyTorch alone, or in NumPy alone",
             )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import as_dtype
-from opvet.oracle.conventions import below_maximum, unspecified
+from opvet.oracle.composites import log_softmax, softmax
+from opvet.oracle.conventions import unspecified
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.frontends.aten.table import rule
 from opvet.oracle.frontends.numpy.traced import Traced
@@ -97,16 +98,8 @@ rule("cummax")(_running(np.maximum))
 rule("cummin")(_running(np.minimum))
 
 
-@rule("_softmax")
-def _softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    weights = np.exp(below_maximum(np.atleast_1d(x), dim))
-    return weights / weights.sum(dim, keepdims=True)
-
-
-@rule("_log_softmax")
-def _log_softmax(x: Any, dim: int, half_to_float: bool) -> Any:
-    logits = below_maximum(np.atleast_1d(x), dim)
-    return logits - np.log(np.exp(logits).sum(dim, keepdims=True))
+rule("_softmax")(lambda x, dim, half_to_float: softmax(np.atleast_1d(x), axis=dim))
+rule("_log_softmax")(lambda x, dim, half_to_float: log_softmax(np.atleast_1d(x), axis=dim))
 
 
 def log_softmax_on_the_way(x: Any, dim: int, half_to_float: bool) -> Any:

@@ -1,5 +1,6 @@
 """A PyTorch function, on the inputs of one problem, for both error models."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opvet.dtypes import Array, DType, as_dtype
+from opvet.dtypes import Array, as_dtype
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.evaluation import Program
+from opvet.oracle.frontends.aten import table
 from opvet.oracle.frontends.aten.imitation import Imitation, Notes
 from opvet.oracle.frontends.aten.native import OnTheCpu
 from opvet.oracle.frontends.aten.recorder import Guard, results_of, trace
@@ -18,28 +20,32 @@ from opvet.oracle.sampled.run import Part, Run, Upstream
 
 
 class TorchReference(Reference):
-    runs_without_rules = True
+    """Records the function's primitives once, on the first inputs, and keeps that graph."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        dtypes: Sequence[DType],
-        differentiable: Sequence[int],
-        written: Sequence[int],
-        device: str,
-    ) -> None:
-        super().__init__(differentiable)
-        self._function, self._dtypes, self._written = function, dtypes, written
-        self.in_torch = function
-        self._device, self._notes = device, Notes()
-        self._program: Program | None = None
-        self._has_rules_of_the_user = False
+    runs_without_rules = True
+    _program: Program | None = None
+    _has_rules_of_the_user = False
+
+    @functools.cached_property
+    def _notes(self) -> Notes:
+        return Notes()
+
+    @property
+    def in_torch(self) -> Callable[..., Any]:
+        return self.function
+
+    @staticmethod
+    def add_rule(call: Any, rule: Callable[..., Any]) -> None:
+        # The attribute depends on whether it is an operator, an overload or a custom_op.
+        names = ("_qualified_op_name", "_qualname", "_name")
+        name = next((getattr(call, each) for each in names if hasattr(call, each)), call)
+        table.REGISTERED.add(table.rule(name)(rule))
 
     def program(self, inputs: Sequence[Array], most_products: float) -> Program:
         if self._program is None:
-            given = map(OnTheCpu().tensor, inputs, self._dtypes)
-            tensors = self._copies(self._tracked([x.to(self._device) for x in given]))
-            self._program = graph = trace(self._function, tensors, self._written, most_products)
+            given = map(OnTheCpu().tensor, inputs, self.dtypes)
+            tensors = self._copies(self._tracked([x.to(self.device) for x in given]))
+            self._program = graph = trace(self.function, tensors, self.written, most_products)
             self._has_rules_of_the_user = graph.has_rules_of_the_user
         return self._program
 
@@ -64,9 +70,9 @@ class TorchReference(Reference):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _run(self, mode: OnTheCpu, inputs: Sequence[Array], upstream: Upstream | None) -> Run:
-        leaves = self._tracked(list(map(mode.tensor, inputs, self._dtypes)))
+        leaves = self._tracked(list(map(mode.tensor, inputs, self.dtypes)))
         with Guard(mode.varies), mode.running():
-            results = results_of(self._function, self._copies(leaves), self._written)
+            results = results_of(self.function, self._copies(leaves), self.written)
         mode.returned(results)
         declared = [as_dtype(result.dtype) for result in results]
         tracked = [

@@ -35,6 +35,8 @@ class _Twin:
 
 
 class Twins:
+    """The twins of one run. Each lives as long as its storage."""
+
     def __init__(self, unwritten: "Twins | None" = None) -> None:
         """The twins of tensors from outside, such as weights, are shared through `unwritten`."""
         self._twins: weakref.WeakKeyDictionary[Any, _Twin] = weakref.WeakKeyDictionary()

@@ -1,0 +1,41 @@
+"""Formulas that the catalogue and the front ends share. They take traced or plain arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from opvet.oracle.conventions import below_maximum, derivative_cancels, special, stop_gradient
+
+
+def softmax(x: Any, *, axis: int = -1) -> Any:
+    weights = np.exp(below_maximum(x, axis))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def log_softmax(x: Any, *, axis: int = -1) -> Any:
+    logits = below_maximum(x, axis)
+    return logits - np.log(np.exp(logits).sum(axis, keepdims=True))
+
+
+def gelu(x: Any) -> Any:
+    return x * special("ndtr", x)
+
+
+def gelu_tanh(x: Any) -> Any:
+    pi = np.arccos(np.longdouble(-1))
+    return x * 0.5 * (1 + np.tanh(np.sqrt(2 / pi) * (x + 0.044715 * (x * x * x))))
+
+
+def embedding(table: Any, indices: Any, *, padding_index: int | None = None) -> Any:
+    """The row at `padding_index` is read like any other, but gets no gradient."""
+    rows = np.take(table, indices, 0)
+    if padding_index is None:
+        return rows
+    return np.where((np.asarray(indices) == padding_index)[..., None], stop_gradient(rows), rows)
+
+
+def huber(error: Any, delta: float) -> Any:
+    size = np.abs(error)
+    out = np.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta))
+    # Kernels also write q * q / 2 + delta * (size - q), with q = min(size, delta).
+    return derivative_cancels(out, error, delta)
