@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.cluster import gcda
 from opvet.cluster.counters import CoverageFile, CoverageReceiver
+from opvet.cover.formats import gcda
 from opvet.errors import UsageError
 
 SOURCE = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from opvet.cover import units
+from opvet.cover.formats import units
 from opvet.errors import UsageError
 
 GOOGLETEST = Path("/usr/src/googletest/googletest")

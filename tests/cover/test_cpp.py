@@ -2,7 +2,7 @@
 
 import pytest
 
-from opvet.cover.cpp import Outline
+from opvet.cover.source.cpp import Outline
 
 KERNELS = """\
     __device__ float twice(float x) {

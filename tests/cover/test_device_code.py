@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from opvet.cover import kernels
+from opvet.cover.source import kernels
 
 TRITON = """\
     import torch

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from opvet import compression
-from opvet.cover import export, parallel, tracefile
+from opvet.cover import export, parallel
+from opvet.cover.formats import tracefile
 from opvet.errors import UsageError
 
 RECORD = "SF:{}\nDA:1,{}\nend_of_record\n"

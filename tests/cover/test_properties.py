@@ -5,9 +5,10 @@ import json
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from opvet.cover import approval, cobertura, lcov, owed
+from opvet.cover import approval, owed
+from opvet.cover.formats import cobertura, lcov
 from opvet.cover.record import combine
-from opvet.cover.source import Source
+from opvet.cover.source.file import Source
 
 RECORD = (
     b"\nFN:1,f\nFN:5,g\nFNDA:2,f\nFNDA:0,g\nDA:1,2\nDA:2,2\nBRDA:2,0,0,2\nBRDA:2,e0,1,0"

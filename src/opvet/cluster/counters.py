@@ -113,7 +113,7 @@ class CoverageReceiver:
         return [f"counters for {len(self._dropped)} .gcda files were left out, such as {first}"]
 
     def _keep_counters(self, path: str, content: bytes, notes: str, host: str) -> None:
-        from opvet.cluster import gcda
+        from opvet.cover.formats import gcda
 
         try:
             if os.path.exists(notes):

@@ -10,13 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from opvet.cover import gcov, parallel, units
+from opvet.cover import parallel
 from opvet.cover.branches import NOT_EVALUATED, Branches
 from opvet.cover.edits import Edits
-from opvet.cover.gcov import Counts, Decoded
+from opvet.cover.formats import gcov, units
+from opvet.cover.formats.gcov import Counts, Decoded
+from opvet.cover.formats.units import Unit
 from opvet.cover.paths import is_system, normalise
 from opvet.cover.record import Entry, Record, checked
-from opvet.cover.units import Unit
 
 _SAMPLE = 16
 _AHEAD = 8

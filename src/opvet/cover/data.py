@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from opvet import compression, files
-from opvet.cover import tracefile
 from opvet.cover.edits import Edits
+from opvet.cover.formats import tracefile
 from opvet.cover.paths import Repository, Resolver, file_name
 from opvet.cover.record import REMEASURE, Entry, Record, combine
 from opvet.errors import UsageError
@@ -166,13 +166,13 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
             raise UsageError(f"{label}: its lines end in CR alone", "save it with LF or CRLF")
         entries = tracefile.Tracefile(path, label, coverage.notes).entries(coverage.wanted)
     elif head.startswith(b"SQLite format 3"):
-        from opvet.cover import coveragepy
+        from opvet.cover.formats import coveragepy
 
         root = coverage.repository.root
         # A process that ran none of the project leaves a file with no entries.
         return coveragepy.read(path, label, coverage.wanted, coverage.notes, root)
     elif head.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n").startswith(b"<"):
-        from opvet.cover import cobertura
+        from opvet.cover.formats import cobertura
 
         entries = cobertura.read(path, label, coverage.wanted, coverage.notes)
     elif head.strip():

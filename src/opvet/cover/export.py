@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from opvet import compression, files
-from opvet.cover import data, lcov, whole
+from opvet.cover import data, whole
 from opvet.cover.data import Coverage
+from opvet.cover.formats import lcov
 from opvet.cover.patterns import Patterns
 from opvet.cover.project import Project
-from opvet.cover.source import Source
+from opvet.cover.source.file import Source
 from opvet.cover.wording import some
 from opvet.errors import UsageError
 

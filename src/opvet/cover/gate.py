@@ -8,7 +8,7 @@ from opvet.cover.project import Project
 from opvet.cover.record import REMEASURE
 from opvet.cover.review import Review, review
 from opvet.cover.settings import DEFAULT, Component
-from opvet.cover.source import language
+from opvet.cover.source.file import language
 from opvet.cover.wording import percent, some
 from opvet.report.facts import spans
 from opvet.results import Report, Result, Status

@@ -19,7 +19,7 @@ from opvet.cover.paths import is_absolute, is_system
 from opvet.cover.project import Project
 from opvet.cover.record import Record
 from opvet.cover.review import review
-from opvet.cover.source import Source, language
+from opvet.cover.source.file import Source, language
 from opvet.cover.wording import percent
 from opvet.errors import UsageError
 from opvet.redaction import Secrets

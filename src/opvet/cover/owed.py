@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from opvet.cover import kernels
-from opvet.cover.cpp import Outline
 from opvet.cover.record import Record
-from opvet.cover.source import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
+from opvet.cover.source import kernels
+from opvet.cover.source.cpp import Outline
+from opvet.cover.source.file import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
 
 DEVICE_CODE = "GPU device code, which the host's counters cannot see"
 BOTH_SIDES = "code for host and device, which this build does not use on the host"
@@ -89,7 +89,7 @@ def may_hold_device_code(path: str, source: Source) -> bool:
 def _judge_python(
     owed: Owed, silent: list[int], source: Source, counts: dict[int, int], root: Path
 ) -> None:
-    from opvet.cover import python
+    from opvet.cover.source import python
 
     parser, functions, bodies = python.parse(source.text, root)
     # The data has a statement under its first line alone.

@@ -11,7 +11,7 @@ from opvet import files, git
 from opvet.config import Config
 from opvet.cover.paths import Repository
 from opvet.cover.settings import Settings
-from opvet.cover.source import Source
+from opvet.cover.source.file import Source
 from opvet.errors import UsageError
 from opvet.git import diff
 from opvet.git.diff import Change

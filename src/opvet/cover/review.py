@@ -6,11 +6,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from opvet import git
-from opvet.cover import comments, data
+from opvet.cover import data
 from opvet.cover.owed import Owed, judge
 from opvet.cover.paths import MAP_HINT, file_name, is_absolute
 from opvet.cover.project import Project
-from opvet.cover.source import Source, language
+from opvet.cover.source import comments
+from opvet.cover.source.file import Source, language
 from opvet.cover.wording import some
 from opvet.errors import UsageError
 from opvet.git.diff import Change

@@ -8,7 +8,7 @@ import msgspec
 
 from opvet.config import Config, Table
 from opvet.cover.patterns import Patterns
-from opvet.cover.source import language
+from opvet.cover.source.file import language
 
 DEFAULT = "default"
 

@@ -7,7 +7,7 @@ from opvet import git
 from opvet.cover.data import Coverage
 from opvet.cover.project import Project
 from opvet.cover.record import Entry, Record
-from opvet.cover.source import language
+from opvet.cover.source.file import language
 from opvet.cover.wording import some
 from opvet.errors import UsageError
 
@@ -35,7 +35,7 @@ def complete(project: Project, coverage: Coverage) -> None:
 
 
 def _never_run(root: Path, notes: list[str], path: Path) -> Record | None:
-    from opvet.cover import coveragepy
+    from opvet.cover.formats import coveragepy
 
     try:
         record = coveragepy.record_of([], None, root, notes, path)

@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from opvet import files, git
-from opvet.cover.source import language
+from opvet.cover.source.file import language
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
 from opvet.git import diff

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from opvet import git
 from opvet.baseline import Baseline
-from opvet.cover.source import language
+from opvet.cover.source.file import language
 from opvet.errors import UsageError
 from opvet.gate.cmake import Traits
 from opvet.results import Report

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 
-from opvet.cover.cpp import COMMENT, LITERAL
-from opvet.cover.source import Source, language
+from opvet.cover.source.cpp import COMMENT, LITERAL
+from opvet.cover.source.file import Source, language
 from opvet.git.diff import Change
 
 _PYTHON_STRING = b"|".join(

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from opvet.cover import units
+from opvet.cover.formats import units
+from opvet.cover.formats.units import Header, Unit
 from opvet.cover.record import REMEASURE
-from opvet.cover.units import Header, Unit
 from opvet.errors import UsageError
 
 # gcov would date a build from elsewhere too, and a fresh checkout is newer than any of those.

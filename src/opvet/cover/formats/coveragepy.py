@@ -8,10 +8,10 @@ from pathlib import Path
 import coverage
 
 from opvet import compression, files
-from opvet.cover import python
 from opvet.cover.branches import NOT_EVALUATED
 from opvet.cover.record import Entry, Record
-from opvet.cover.source import Source
+from opvet.cover.source import python
+from opvet.cover.source.file import Source
 from opvet.errors import UsageError
 
 Arcs = list[tuple[int, int]]

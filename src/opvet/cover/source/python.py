@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 import coverage
 from coverage.parser import PythonParser
 
-from opvet.cover import kernels
+from opvet.cover.source import kernels
 from opvet.errors import UsageError
 
 

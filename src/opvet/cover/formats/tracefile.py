@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from opvet import files
-from opvet.cover import lcov
-from opvet.cover.lcov import END
+from opvet.cover.formats import lcov
+from opvet.cover.formats.lcov import END
 from opvet.cover.record import Entry, Record
 from opvet.errors import UsageError
 

@@ -5,7 +5,7 @@ import os
 import struct
 from operator import add, or_
 
-from opvet.cover.units import Header
+from opvet.cover.formats.units import Header
 from opvet.errors import UsageError
 
 _FUNCTION, _ARCS = 0x01000000, 0x01A10000
