@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import pytest
 
 from opvet.devices.cards import Card, Host, Machine
+from opvet.processes.executor import HostChanges
 from opvet.processes.needs import Need
 from opvet.processes.pool import ProcessExit
 from opvet.results import Status
 from opvet.run import model
 from opvet.run.dispatcher import RunDispatcher
-from opvet.run.executor import Ended, HostChanges
+from opvet.run.executor import Judged
 from opvet.run.plan import Plan
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
@@ -42,31 +43,29 @@ def suite(draw):
 
 
 class Stormy:
-    """Both the site and the listener. A test passes only where its setups have."""
+    """Both the executor and the listener. A test passes only where its setups have."""
 
-    def __init__(self, draw, failures):
+    def __init__(self, draw, failures, tests):
         self.draw, self.failures = draw, failures
+        self.tests = {test.id: test for test in tests}
         self.made = {name: set() for name in "abc"}
         self.running, self.counted, self.results = {}, Counter(), []
         self.losses = draw.randrange(6)
 
-    def start(self, number, host, test, attempt):
+    def send(self, host, number, order):
+        test, attempt = self.tests[order.test.id], order.attempt
         assert self.made[host] >= set(test.setups)
         self.running[number] = host, test, attempt
 
     def wait(self, seconds):
         number = self.draw.choice(list(self.running))
         host, test, attempt = self.running.pop(number)
-        self.counted[test.id] += attempt.counts
+        self.counted[test.id] += attempt.keep_coverage
         status = Status.FAIL if self.draw.random() < self.failures else Status.PASS
         if status is Status.PASS:
             self.made[host].add(test)
-        return [
-            (
-                number,
-                Ended(ProcessExit(0, 1), model.ProcessReport([model.Verdict(test.id, status)])),
-            )
-        ]
+        report = model.ProcessReport([model.Verdict(test.id, status)])
+        return [(number, Judged(ProcessExit(0, 1), report))]
 
     def host_changes(self):
         if not self.losses or not self.made or self.draw.random() < 0.7:
@@ -82,10 +81,10 @@ class Stormy:
         self.results.append(result)
         return result
 
-    def so_far(self, *_):
-        return ()
+    def over(self, *_):
+        pass
 
-    over = tick = stop_all = so_far
+    tick = stop_all = over
 
 
 @pytest.mark.parametrize("failures", [0, 0.2])
@@ -93,13 +92,16 @@ def test_each_test_gets_one_result_and_runs_beside_its_setups(tmp_path, failures
     causes = Counter()
     for seed in range(100):
         draw = random.Random(seed)
-        tests, site = suite(draw), Stormy(draw, failures)
+        tests = suite(draw)
+        executor = Stormy(draw, failures, tests)
         plan = Plan(tests, Selection(), Rules([], ()), Settings(), {})
-        RunDispatcher(plan, site, list(map(host, "abc")), tmp_path, site).run()
-        assert sorted(result.id for result in site.results) == sorted(test.id for test in tests)
-        for result in site.results:
+        RunDispatcher(plan, executor, list(map(host, "abc")), tmp_path, executor).run()
+        assert sorted(result.id for result in executor.results) == sorted(test.id for test in tests)
+        for result in executor.results:
             assert (
-                site.counted[result.id] == result.details["attempts"] >= (not result.status.fails)
+                executor.counted[result.id]
+                == result.details["attempts"]
+                >= (not result.status.fails)
             )
             causes[result.message.partition(" p_")[0].partition(" q_")[0]] += 1
     expected = {"", "a worker was lost, and it has nowhere to run", "not run: its setup"}

@@ -107,7 +107,7 @@ def check(
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
     from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
-    from opvet.checking.workers.launch import run_locally
+    from opvet.checking.workers.launch import run_request
     from opvet.checking.workers.request import (
         Collector,
         Problems,
@@ -173,12 +173,7 @@ def check(
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
-    if cluster is not None:
-        from opvet.cluster.checks import run_checks
-
-        run_checks(cluster, request, collector, jobs, timeout)
-    else:
-        run_locally(request, collector, jobs, timeout)
+    run_request(request, collector, jobs, timeout, cluster)
     if not first_run:
         close_baseline(baseline, report, written)
     elif Status.KNOWN in report.counts():

@@ -103,10 +103,12 @@ def run(
     from opvet.config import PROFILE, STAND_IN, Config
     from opvet.devices import discovery
     from opvet.errors import UsageError
+    from opvet.processes.executor import Executor
     from opvet.report.text import printable
     from opvet.results import Exit, Status
     from opvet.run import cmake_regex, paddle, state
     from opvet.run import settings as run_settings
+    from opvet.run.executor import LocalTests, StartTest
     from opvet.run.selection import Rules, Selection
     from opvet.run.session import SuiteRun
 
@@ -128,12 +130,16 @@ def run(
     baseline = open_baseline(quarantine, write_baseline, lambda result: [result.status.value])
     rules = Rules(settings.rule, run_settings.known_vendors(config))
     selection = Selection(filters[0], filters[1], filters[2], filters[3], shard, ids)
+    executor: Executor[StartTest]
     if cluster is None:
-        session = SuiteRun(paths, settings, discovery.usable(config, choices), rules, selection)
+        # With fail-on, later output could yet fail a file's finished cases.
+        executor = LocalTests(discovery.discover(config, choices), live=not settings.fail_on)
     else:
-        from opvet.cluster.suites import open_session
+        from opvet.cluster.executor import RemoteExecutor
 
-        session = open_session(cluster, config, choices, paths, settings, rules, selection)
+        discovery.check_choices(config, choices)
+        executor = RemoteExecutor(cluster, config, choices, LocalTests)
+    session = SuiteRun(paths, settings, executor, rules, selection)
     session.same_options = same_options
     if shard:
         # By this, opvet report sees that a shard is missing. Folders differ between machines.

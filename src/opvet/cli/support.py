@@ -154,7 +154,7 @@ def _is_one_device(backends: list[str], devices: list[str]) -> bool:
 
 
 def _run_checks(request: Request, jobs: int | None, timeout: float | None, quiet: bool) -> Report:
-    from opvet.checking.workers.launch import run_locally
+    from opvet.checking.workers.launch import run_request
     from opvet.checking.workers.request import Collector, share_the_machine
     from opvet.results import Result
 
@@ -167,5 +167,5 @@ def _run_checks(request: Request, jobs: int | None, timeout: float | None, quiet
 
     share_the_machine(request.words)
     collector = Collector(lambda cell: cell, show, lambda report: None)
-    run_locally(request, collector, jobs, timeout)
+    run_request(request, collector, jobs, timeout)
     return collector.report

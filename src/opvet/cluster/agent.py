@@ -12,63 +12,40 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NoReturn
 
-from opvet.cluster import environment, manifest
+from opvet.cluster import environment, manifest, messages
 from opvet.cluster.counters import CoverageSpool
-from opvet.config import Config
 from opvet.devices import discovery
-from opvet.devices.cards import Machine
 from opvet.errors import UsageError
+from opvet.processes.executor import Event, Executor, Exited
 from opvet.processes.guest.wire import Wire
 
-Event = tuple[int, str, Any]
-"""The number of a process, or 0, with a verb and a value."""
-
-
-class Desk(Protocol):
-    """The work of one command. The client calls its other methods by name."""
-
-    notes: list[str]
-
-    def wait(self, seconds: float) -> Iterator[Iterable[Event]]:
-        """Yield runs of events, which another thread goes through in order."""
-
-    def wake(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class AgentSetup(NamedTuple):
-    cwd: str
-    argv: Sequence[str]
-    environ: dict[str, str]
-    coverage_settings: dict[str, bytes]
-    config: Config
-    choices: Sequence[str]
-    desk: Callable[[Machine, CoverageSpool, Path], Desk]
+_PIECE = 1 << 20
 
 
 class _Agent:
     def __init__(self, wire: Wire, patience: float, folder: Path) -> None:
         self._wire, self._patience, self._folder = wire, patience, folder
-        self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[Iterable[Event]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Iterable[object]] = queue.SimpleQueue()
+        """Runs of messages. They may be lazy, so that files are read only as they are sent."""
         self._pinged = threading.Event()
         self._writing = threading.Lock()
-        self._desk: Desk | None = None
+        self._executor: Executor[Any] | None = None
 
     def run(self) -> NoReturn:
         # Each has a thread, so that neither a slow disk nor a large log looks like a lost worker.
-        for job in (self._listen, self._answer_pings, self._send):
-            threading.Thread(target=self._or_quit, args=[job], daemon=True).start()
+        for function in (self._listen, self._answer_pings, self._send):
+            threading.Thread(target=self._or_quit, args=[function], daemon=True).start()
         self._or_quit(self._work)
 
-    def _or_quit(self, job: Callable[[], None]) -> NoReturn:
+    def _or_quit(self, function: Callable[[], None]) -> NoReturn:
         try:
-            job()
+            function()
         except BaseException:
             traceback.print_exc()
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -76,15 +53,15 @@ class _Agent:
 
     def _listen(self) -> None:
         while select.select([self._wire.fd], [], [], self._patience)[0]:
-            if (messages := self._wire.receive()) is None:
+            if (received := self._wire.receive()) is None:
                 return
-            for verb, *value in messages:
-                if verb == "ping":
+            for (message,) in received:
+                if message == "ping":
                     self._pinged.set()
                 else:
-                    self._inbox.put((verb, value[0]))
-                    if self._desk:
-                        self._desk.wake()
+                    self._inbox.put(message)
+                    if self._executor:
+                        self._executor.wake()
         print(f"the client was silent for {self._patience:g} s", file=sys.stderr)
 
     def _answer_pings(self) -> None:
@@ -95,21 +72,18 @@ class _Agent:
 
     def _send(self) -> None:
         while True:
-            for event in self._outbox.get():
+            for message in self._outbox.get():
                 with self._writing:
-                    self._wire.send("event", pickle.dumps(event))
-
-    def _say(self, verb: str, value: Any) -> None:
-        self._outbox.put([(0, verb, value)])
+                    self._wire.send(pickle.dumps(message))
 
     def _work(self) -> None:
         try:
-            self._serve(pickle.loads(self._inbox.get()[1]))
+            self._serve(pickle.loads(self._inbox.get()))
         except UsageError as error:
-            self._say("unfit", UsageError(error.message, error.hint))
+            self._outbox.put([messages.Unusable(UsageError(error.message, error.hint))])
         threading.Event().wait()  # Until the client has read all, and hangs up.
 
-    def _serve(self, setup: AgentSetup) -> None:
+    def _serve(self, setup: messages.AgentSetup) -> None:
         try:
             os.chdir(setup.cwd)
         except OSError as error:
@@ -117,25 +91,41 @@ class _Agent:
             raise UsageError(cause, manifest.CURE) from error
         os.environ["PWD"], sys.argv = setup.cwd, list(setup.argv)
         environment.adopt(setup.environ)
-        gatherer = CoverageSpool(self._folder / "coverage", setup.coverage_settings)
+        spool = CoverageSpool(self._folder, setup.coverage_settings)
         machine = discovery.of_worker(setup.config, setup.choices)
-        desk = self._desk = setup.desk(machine, gatherer, self._folder)
-        self._say("host", (machine, Path("/proc/sys/kernel/random/boot_id").read_text()))
+        executor = setup.make_executor(machine, spool)
+        executor.open()
+        self._executor = executor
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
+        self._outbox.put([messages.Described(machine, boot_id)])
         while True:
             while not self._inbox.empty():
-                verb, value = self._inbox.get()
-                arguments = pickle.loads(value)
-                if verb == "compare":
-                    self._say("compared", manifest.digest_changed(*arguments))
-                elif verb == "leave":
-                    desk.close()
-                    self._outbox.put((0, "coverage", data) for data in gatherer.take_rest())
-                    self._say("left", desk.notes)
-                    return
-                else:
-                    getattr(desk, verb)(*arguments)
-            for events in desk.wait(1):
-                self._outbox.put(events)
+                match pickle.loads(self._inbox.get()):
+                    case messages.CompareFiles(stamps):
+                        self._outbox.put([messages.Compared(manifest.digest_changed(stamps))])
+                    case messages.StopAll():
+                        executor.stop_all()
+                    case messages.Leave():
+                        executor.close()
+                        self._outbox.put(spool.take_rest())
+                        self._outbox.put([messages.Left(executor.notes)])
+                        return
+                    case (number, order):
+                        executor.send("", number, order)
+            for number, event in executor.wait(1):
+                self._outbox.put(self._with_files(number, event, spool))
+
+    def _with_files(self, number: int, event: Event, spool: CoverageSpool) -> Iterator[object]:
+        for source, target in event.files.items():
+            # One descriptor for all pieces: on a shared disk, the client replaces this very file.
+            with suppress(FileNotFoundError), open(source, "rb") as stream:
+                for offset in range(0, os.fstat(stream.fileno()).st_size, _PIECE):
+                    yield messages.FilePiece(target, offset, stream.read(_PIECE))
+                if Path(source).is_relative_to(self._folder):
+                    os.unlink(source)
+        if isinstance(event, Exited):
+            yield from spool.take(number)
+        yield number, event
 
 
 def main(fd: str, patience: str, folder: str) -> None:

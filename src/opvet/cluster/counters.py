@@ -39,39 +39,37 @@ class _Places(NamedTuple):
 
 
 class CoverageSpool:
-    """The worker's side."""
+    """On a worker, gives each process a folder for its coverage data, until that is sent."""
 
     def __init__(self, folder: Path, settings: Mapping[str, bytes]) -> None:
-        self._folder = folder
+        self.folder, self._coverage = folder, folder / "coverage"
         self._places: dict[int, _Places] = {}
         for name, content in settings.items():
-            copy = folder / name / os.path.basename(os.environ[name])
+            copy = self._coverage / name / os.path.basename(os.environ[name])
             files.write(copy, content)
             os.environ[name] = str(copy)
 
-    def adapt(self, number: int, launch: Launch) -> None:
+    def redirect(self, number: int, launch: Launch, keep: bool) -> None:
         def given(name: str) -> str:
             return launch.env.get(name, os.environ.get(name)) or ""
 
         python, prefix, strip = map(given, ("COVERAGE_FILE", "GCOV_PREFIX", "GCOV_PREFIX_STRIP"))
-        folder, depth = self._folder / str(number), int(strip) if strip.isdecimal() else 0
-        self._places[number] = _Places(
-            os.path.join(launch.cwd, python) if python else None,
-            os.path.join(launch.cwd, prefix) if prefix or depth else "/",
-            depth,
-        )
+        folder, depth = self._coverage / str(number), int(strip) if strip.isdecimal() else 0
+        if keep:
+            self._places[number] = _Places(
+                os.path.join(launch.cwd, python) if python else None,
+                os.path.join(launch.cwd, prefix) if prefix or depth else "/",
+                depth,
+            )
         launch.own_env |= {"GCOV_PREFIX": str(folder / "gcov"), "GCOV_PREFIX_STRIP": "0"}
         if python:
             (folder / "python").mkdir(parents=True)
             launch.own_env["COVERAGE_FILE"] = str(folder / "python" / os.path.basename(python))
 
-    def forget(self, number: int) -> None:
-        self._places.pop(number, None)
-
     def take(self, number: int) -> Iterator[CoverageFile]:
         if not (places := self._places.get(number)):
             return
-        folder = self._folder / str(number)
+        folder = self._coverage / str(number)
         for path in sorted((folder / "gcov").rglob("*.gcda")):
             parts = path.relative_to(folder / "gcov").parts
             kept = parts[min(places.strip, len(parts) - 1) :]
@@ -86,12 +84,12 @@ class CoverageSpool:
 
     def take_rest(self) -> Iterator[CoverageFile]:
         """Take what daemons wrote after the processes that started them had ended."""
-        for folder in self._folder.glob("[0-9]*"):
+        for folder in self._coverage.glob("[0-9]*"):
             yield from self.take(int(folder.name))
 
 
 class CoverageReceiver:
-    """The client's side."""
+    """On the client, adds the workers' coverage data to the files that a local run would write."""
 
     def __init__(self) -> None:
         self._names: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""A cluster's workers as hosts: who is fit to work, who has joined, and who is lost."""
+"""The client's side of a cluster: an executor whose hosts are Dask's workers."""
 
 import math
 import os
@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from opvet.cluster import address, counters, environment
-from opvet.cluster.agent import AgentSetup, Desk, Event
+from opvet import files
+from opvet.cluster import address, counters, environment, messages
 from opvet.cluster.manifest import Manifest
 from opvet.config import Config
 from opvet.devices.cards import Host, Machine
 from opvet.errors import UsageError
+from opvet.processes.executor import MOST_LOSSES, Event, HostChanges
 from opvet.processes.pool import GRACE
-from opvet.run.executor import MOST_LOSSES, HostChanges
 
 if TYPE_CHECKING:
     from opvet.cluster.transport import Connection, Transport
@@ -40,31 +40,43 @@ class _Member:
     opened: bool = False
     host: Host | None = None
     boot: str = ""
-    """Tells its machine from others."""
+    """The kernel's boot id, which workers on one machine share."""
     has_files: bool = False
-    quiet_at: float | None = None
+    dead_at: float | None = None
     """Once it is lost, the time by which its children are dead."""
     notes: list[str] | None = None
-    """What it had to say when it left."""
-    coverage: dict[int, list[counters.CoverageFile]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    """Its executor's notes, once it has left."""
+    coverage: list[counters.CoverageFile] = field(default_factory=list)
+    """Held until the event that ends its process, so that lost work is not counted."""
 
 
-class Fleet:
+class RemoteExecutor:
+    """Passes orders to an agent on each worker, which has a local executor, and events back.
+
+    It owns the membership: a worker becomes a host once it has listed its cards and has the
+    client's files. An event is delivered only after its files and its coverage data are in place.
+    """
+
     def __init__(
         self,
         scheduler: str,
         config: Config,
         choices: Sequence[str],
-        desk: Callable[[Machine, counters.CoverageSpool, Path], Desk],
+        make_executor: messages.ExecutorFactory,
     ) -> None:
-        """`desk` is called on each worker."""
+        """`make_executor` is pickled, and called on each worker."""
         self.notes: list[str] = []
-        self.hurried = False
-        """Whether to wait for no lost worker's return."""
+        self._stopping = False
         self._scheduler, self._patience = address.of_scheduler(scheduler), _patience()
-        self._config, self._choices, self._desk = config, choices, desk
+        self._setup = messages.AgentSetup(
+            os.getcwd(),
+            sys.argv,
+            environment.to_send(),
+            counters.settings(),
+            config,
+            choices,
+            make_executor,
+        )
         self._members: dict[Connection, _Member] = {}
         self._working: dict[str, _Member] = {}
         """Those that the caller knows as hosts, lost ones included until it is told."""
@@ -72,27 +84,17 @@ class Fleet:
         self._barred: set[str] = set()
         self._manifest: Manifest | None = None
         self._receiver = counters.CoverageReceiver()
-        self._events: list[Event] = []
+        self._events: list[tuple[int, Event]] = []
         self._starting, self._listed, self._closed = True, False, False
         self._transport: Transport
 
-    @property
-    def hosts(self) -> list[Host]:
+    def hosts(self, with_cards: bool = True) -> list[Host]:
         return [member.host for member in self._working.values() if member.host]
 
     def open(self) -> None:
         """Wait until each worker has told its cards. One that is unfit is an error."""
         from opvet.cluster.transport import Transport
 
-        self._setup = AgentSetup(
-            os.getcwd(),
-            sys.argv,
-            environment.to_send(),
-            counters.settings(),
-            self._config,
-            self._choices,
-            self._desk,
-        )
         self._transport = Transport(self._scheduler, self._patience)
         try:
             self._wait_until(lambda: self._listed)
@@ -109,7 +111,7 @@ class Fleet:
             self._transport.close()
             raise
         for member in sorted(self._members.values(), key=lambda member: member.connection.name):
-            self._employ(member)
+            self._admit(member)
 
     def require(self, paths: Iterable[str]) -> None:
         """Make sure that every worker, now and later, has these files as they are here."""
@@ -119,10 +121,15 @@ class Fleet:
         self._wait_until(lambda: all(m.has_files for m in self._members.values() if m.host))
         self._starting = False
 
-    def call(self, host: str, method: str, *arguments: Any) -> None:
-        self._tell(self._working[host], method, *arguments)
+    def send(self, host: str, number: int, order: object) -> None:
+        self._tell(self._working[host], (number, order))
 
-    def wait(self, seconds: float) -> list[Event]:
+    def stop_all(self) -> None:
+        self._stopping = True
+        for member in self._working.values():
+            self._tell(member, messages.StopAll())
+
+    def wait(self, seconds: float) -> list[tuple[int, Event]]:
         self._listen(0 if self._events else seconds)
         events, self._events = self._events, []
         return events
@@ -138,7 +145,7 @@ class Fleet:
         for name in lost:
             del self._working[name]
         joined = [
-            self._employ(member)
+            self._admit(member)
             for member in list(self._members.values())
             if member.has_files and member.connection.name not in self._working
         ]
@@ -151,27 +158,27 @@ class Fleet:
             return
         self._closed, self._starting = True, False
         try:
-            leaving = [member for member in self._working.values() if member.quiet_at is None]
+            leaving = [member for member in self._working.values() if member.dead_at is None]
             for member in leaving:
-                self._tell(member, "leave")
-            self._wait_until(lambda: all(m.notes is not None or m.quiet_at for m in leaving))
+                self._tell(member, messages.Leave())
+            self._wait_until(lambda: all(m.notes is not None or m.dead_at for m in leaving))
         finally:
             self._transport.close()
-        speakers = defaultdict(list)
+        workers_by_note = defaultdict(list)
         for member in leaving:
             for note in member.notes or ():
-                speakers[note].append(member.connection.name)
-        self.notes += [f"on {', '.join(names)}: {note}" for note, names in speakers.items()]
+                workers_by_note[note].append(member.connection.name)
+        self.notes += [f"on {', '.join(names)}: {note}" for note, names in workers_by_note.items()]
         self.notes += self._receiver.notes()
 
     def _is_gone(self, member: _Member) -> bool:
-        if member.quiet_at is None or (late := time.monotonic() - member.quiet_at) < 0:
+        if member.dead_at is None or (late := time.monotonic() - member.dead_at) < 0:
             return False
         others = (other.host for other in self._members.values() if other.has_files)
         replaced = any(not _cards(member.host) - _cards(other) for other in others)
-        return replaced or self.hurried or late > min(TO_RETURN, self._patience)
+        return replaced or self._stopping or late > min(TO_RETURN, self._patience)
 
-    def _employ(self, member: _Member) -> Host:
+    def _admit(self, member: _Member) -> Host:
         assert member.host
         for other in self._working.values():
             if other.boot == member.boot and _ids(other.host) & _ids(member.host):
@@ -179,12 +186,12 @@ class Fleet:
         self._working[member.host.name] = member
         return member.host
 
-    def _tell(self, member: _Member, verb: str, *arguments: Any) -> None:
-        self._transport.send(member.connection, verb, pickle.dumps(arguments))
+    def _tell(self, member: _Member, message: object) -> None:
+        self._transport.send(member.connection, pickle.dumps(message))
 
     def _compare(self, member: _Member) -> None:
         if member.host and self._manifest:
-            self._tell(member, "compare", self._manifest.stamps)
+            self._tell(member, messages.CompareFiles(self._manifest.stamps))
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -226,42 +233,47 @@ class Fleet:
         if verb == "opened":
             member.opened = True
             self._dialled[member.connection.worker] += 1
-            self._transport.send(member.connection, "terms", pickle.dumps(self._setup))
+            self._tell(member, self._setup)
         elif verb == "unfit":
             raise _Unfit(value)
         elif verb == "closed":
             self._lose(member, *value)
         else:
-            for _, event in value:
-                self._take(member, *pickle.loads(event))
+            for (message,) in value:
+                self._take(member, pickle.loads(message))
 
-    def _take(self, member: _Member, number: int, verb: str, value: Any) -> None:
-        name = member.connection.name
-        if verb == "unfit":
-            raise _Unfit(value)
-        if verb == "host":
-            self._meet(member, *value)
-        elif verb == "compared":
-            assert self._manifest
-            try:
-                self._manifest.require_same(value)
-            except UsageError as error:
-                raise _Unfit(error) from error
-            member.has_files = True
-        elif verb == "coverage":
-            member.coverage[number].append(value)
-        else:
-            for data in member.coverage.pop(number, ()):
-                self._receiver.keep(data, name)
-            if verb == "left":
-                member.notes = value
-            else:
-                self._events.append((number, verb, value))
+    def _take(self, member: _Member, message: Any) -> None:
+        match message:
+            case messages.Unusable(error):
+                raise _Unfit(error)
+            case messages.Described(machine, boot_id):
+                self._meet(member, machine, boot_id)
+            case messages.Compared(digests):
+                assert self._manifest
+                try:
+                    self._manifest.require_same(digests)
+                except UsageError as error:
+                    raise _Unfit(error) from error
+                member.has_files = True
+            case messages.FilePiece():
+                _write(message)
+            case counters.CoverageFile():
+                member.coverage.append(message)
+            case messages.Left(notes):
+                self._keep_coverage(member)
+                member.notes = notes
+            case (number, event):
+                self._keep_coverage(member)
+                self._events.append((number, event))
+
+    def _keep_coverage(self, member: _Member) -> None:
+        while member.coverage:
+            self._receiver.keep(member.coverage.pop(0), member.connection.name)
 
     def _meet(self, member: _Member, machine: Machine, boot: str) -> None:
         connection = member.connection
-        if self._choices and not machine.cards:
-            cause = UsageError(f"it has no card for --devices {' '.join(self._choices)}")
+        if self._setup.choices and not machine.cards:
+            cause = UsageError(f"it has no card for --devices {' '.join(self._setup.choices)}")
             raise _Unfit(cause, False)
         machine.cards = [replace(card, host=connection.name) for card in machine.cards]
         member.host, member.boot = Host(connection.name, machine, connection.threads), boot
@@ -277,7 +289,7 @@ class Fleet:
     def _lose(self, member: _Member, cause: str, silent: bool) -> None:
         del self._members[member.connection]
         # A silent agent gives up on us at most one ping later than we on it.
-        member.quiet_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
+        member.dead_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
         fate = "was lost" if member in self._working.values() else "was not used"
         # The scheduler lists a lost worker for a while, and to miss it again is no news.
         missed = not member.opened and self._dialled[member.connection.worker]
@@ -289,6 +301,17 @@ class Fleet:
 
 class _Unfit(Exception):
     """A worker cannot be used. It holds the cause, and whether that is an error at the start."""
+
+
+def _write(piece: messages.FilePiece) -> None:
+    if not piece.offset:
+        files.write(Path(piece.path), piece.content)
+        return
+    try:
+        with open(piece.path, "ab") as stream:
+            stream.write(piece.content)
+    except OSError as error:
+        raise UsageError(f"{piece.path}: cannot write: {error.strerror}") from error
 
 
 def _cards(host: Host | None) -> Counter[tuple[object, ...]]:

@@ -1,4 +1,4 @@
-"""The loop that takes jobs from the scheduler to a site, and their verdicts back."""
+"""The loop that takes jobs from the scheduler to an executor, and their verdicts back."""
 
 import graphlib
 import itertools
@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Protocol
 
 from opvet.devices.cards import Host
+from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
 from opvet.processes.logs import Log
 from opvet.processes.needs import Unmet
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.results import Result, Status
-from opvet.run.executor import MOST_LOSSES, Ended, HostChanges, Site
+from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
 from opvet.run.host_groups import HostGroup, HostGroups
-from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, Verdict
+from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 from opvet.run.plan import Job, Plan
 from opvet.run.retries import AttemptRecord, RetryLedger
 
@@ -42,10 +43,21 @@ class Listener(Protocol):
 
 
 class RunDispatcher:
+    """Owns a run's queue: it admits tests in dependency order, and queues retries and leftovers.
+
+    Each test counts its open jobs, and is over when none is left. After `run`, every chosen test
+    has had its results given to the listener once, or is in `unfinished` because of an interrupt.
+    """
+
     def __init__(
-        self, plan: Plan, site: Site, hosts: Sequence[Host], logs: Path, listener: Listener
+        self,
+        plan: Plan,
+        executor: Executor[StartTest],
+        hosts: Sequence[Host],
+        logs: Path,
+        listener: Listener,
     ) -> None:
-        self.plan, self._site = plan, site
+        self.plan, self._executor = plan, executor
         self.hosts = {host.name: host for host in hosts}
         self._settings, self._logs, self._listener = plan.settings, str(logs), listener
         cards = [card for host in hosts for card in host.machine.cards]
@@ -53,7 +65,6 @@ class RunDispatcher:
         self._intact = Scheduler[Job](cards, self._jobs(hosts))
         """Knows what could run, had no card or host been lost."""
         self._any_retired = False
-        self._groups = None if "" in self.hosts else HostGroups(plan, self.scheduler, self.hosts)
         self._processes: dict[int, _Running] = {}
         self._losses: Counter[Job] = Counter()
         self.notes: list[str] = []
@@ -64,11 +75,14 @@ class RunDispatcher:
         self._open_jobs: Counter[Test] = Counter()
         self._seconds: dict[Test, float] = defaultdict(float)
         self._failed: set[Test] = set()
-        self._expected = self._taken = 0.0
-        self._next_look = 0.0
+        self.finished_expected = self.finished_taken = 0.0
+        """The seconds that the finished tests should have taken, and did."""
         self._numbers = itertools.count(1)
         self._started = time.monotonic()
         self._secrets = Secrets()
+        self._groups: HostGroups | None = None
+        if "" not in self.hosts:
+            self._groups = HostGroups(plan, self.scheduler, self.hosts, self._failed, self._losses)
 
     @property
     def clock(self) -> float:
@@ -77,21 +91,7 @@ class RunDispatcher:
     def interrupt(self) -> None:
         """Stop the run. Safe in a signal handler."""
         self.interrupted = True
-        self._site.wake()
-
-    def seconds_left(self) -> float | None:
-        """Estimate from the remembered durations, scaled by how true they have proved so far."""
-        if not self._expected and not self.plan.informed:
-            return None
-        pace = self._taken / self._expected if self._expected else 1.0
-        spent = {
-            lease.task.work.test: self.clock - lease.started for lease in self.scheduler.running
-        }
-        return self.scheduler.lower_bound(
-            (job.need, max(0.0, pace * self.plan.seconds(test) - spent.get(test, 0.0)))
-            for test in self.unfinished
-            if isinstance(job := self.plan.first[test], Job)
-        )
+        self._executor.wake()
 
     def run(self) -> None:
         jobs = (step for step in self.plan.first.values() if isinstance(step, Job))
@@ -101,7 +101,7 @@ class RunDispatcher:
             self._work()
         finally:
             if self._processes:  # An error cut the run short.
-                self._site.close()
+                self._executor.close()
                 for path in Path(self._logs).glob("*"):
                     Log(str(path)).redact(self._secrets)
 
@@ -111,12 +111,12 @@ class RunDispatcher:
             self._listener.tick(self)
             if self.scheduler.running:
                 self._wait(0.1)
-            self._look_into_files()
-        self._site.stop_all()
+        self._executor.stop_all()
         while self.scheduler.running:
             self._wait(1)
         for task in self.scheduler.clear():
             self._close_open(task.work)
+        self.notes += self._groups.notes if self._groups else ()
         self.notes += self._ledger.notes()
 
     def _jobs(self, hosts: Sequence[Host]) -> dict[str, int]:
@@ -124,10 +124,15 @@ class RunDispatcher:
         return {h.name: jobs or max(h.cores, len(h.accelerators) * slots) for h in hosts}
 
     def _wait(self, seconds: float) -> None:
-        for number, ending in self._site.wait(seconds):
-            self._finish(self._processes[number], ending)
-            Log(self._processes.pop(number).attempt.log).redact(self._secrets)
-        if host_changes := self._site.host_changes():
+        for number, event in self._executor.wait(seconds):
+            process = self._processes[number]
+            match event:
+                case PartlyJudged(report, warm):
+                    self._settle(process, report, Log(process.attempt.log), warm)
+                case Judged() | NotStarted():
+                    self._finish(process, event)
+                    Log(self._processes.pop(number).attempt.log).redact(self._secrets)
+        if host_changes := self._executor.host_changes():
             self._change_hosts(host_changes)
 
     def _start_all(self) -> None:
@@ -145,12 +150,13 @@ class RunDispatcher:
                 job.timeout,
                 self._settings.warm and not job.again,
                 job.cases,
-                counts=not job.restores,
+                keep_coverage=not job.restores,
                 served=lease.served,
                 history=self.plan.rosters[job.test].history(job.cases),
             )
             self._processes[number] = _Running(lease, attempt)
-            self._site.start(number, lease.host, job.test, attempt)
+            test = job.test.unlinked() if lease.host else job.test
+            self._executor.send(lease.host, number, StartTest(test, attempt))
 
     def _admit(self, test: Test) -> None:
         self._open_jobs[test] += 1
@@ -186,7 +192,7 @@ class RunDispatcher:
         return self.scheduler.add(task)
 
     def _change_hosts(self, host_changes: HostChanges) -> None:
-        """Queue again what was lost, which has left no verdict, and what waited."""
+        """Queue again the jobs of lost hosts, which left no verdict, and those that waited."""
         lost, joined = host_changes
         for name in lost:
             del self.hosts[name]
@@ -215,60 +221,27 @@ class RunDispatcher:
             self._restore(group)
 
     def _restore(self, group: HostGroup) -> None:
-        """Make a team's next setup again on its new host or, with none left, let it go on."""
-        while group.to_restore:
-            first = self.plan.first[group.to_restore[0]]
-            assert isinstance(first, Job)
-            job = first._replace(again=True, restores=True)
-            if self._losses[job] >= MOST_LOSSES:
-                self._fail_setup(group, f"{MOST_LOSSES} workers were lost while it ran")
-            elif not self._failed.isdisjoint(job.test.setups):
-                self._fail_setup(group, "its own setup failed")
-            elif unmet := self._queue(job, group):
-                self._fail_setup(group, f"it {unmet.reason}")
-            else:
-                return
-        held, group.held = group.held, []
-        for job in held:
-            self._take(job, job)
-            self._release(job.test)
-
-    def _fail_setup(self, group: HostGroup, cause: str) -> None:
-        setup = group.to_restore.pop(0)
-        self._failed.add(setup)
-        self.notes.append(f"{setup.id} failed when it was run again for a lost worker: {cause}")
-
-    def _restored(self, process: _Running, ending: Ended | LaunchError) -> None:
+        """Run a group's next setup on its new host or, with none left, queue its held jobs."""
         assert self._groups
-        group = self._groups.of[process.lease.task.work.test]
-        if isinstance(ending, LaunchError):
-            self._fail_setup(group, str(ending))
-        elif failed := [verdict for verdict in ending.outcome.verdicts if verdict.status.fails]:
-            self._fail_setup(group, failed[0].message)
-        else:
-            del group.to_restore[0]
-        self._restore(group)
+        if not self._groups.queue_next_setup(group, self._queue):
+            held, group.held = group.held, []
+            for job in held:
+                self._take(job, job)
+                self._release(job.test)
 
-    def _look_into_files(self) -> None:
-        """Report the finished cases of running files, unless later output could yet fail them."""
-        began = self.clock
-        if began >= self._next_look and not self._settings.fail_on:
-            for number, outcome, log, warm in self._site.so_far():
-                self._settle(self._processes[number], outcome, log, warm)
-            self._next_look = began + max(0.5, 30 * (self.clock - began))
-
-    def _finish(self, process: _Running, ending: Ended | LaunchError) -> None:
+    def _finish(self, process: _Running, ending: Judged | NotStarted) -> None:
         self.scheduler.finish(process.lease)
         job = process.lease.task.work
         test = job.test
         if job.restores:
-            self._restored(process, ending)
+            assert self._groups
+            self._restore(self._groups.end_setup(test, ending))
             return
-        if isinstance(ending, LaunchError):
-            self._refuse(job, Status.ERROR, f"not run: {ending}")
+        if isinstance(ending, NotStarted):
+            self._refuse(job, Status.ERROR, f"not run: {ending.reason}")
             self._release(test)
             return
-        (ended, outcome), log = ending, Log(process.attempt.log)
+        ended, outcome, log = ending.exit, ending.report, Log(process.attempt.log)
         self._seconds[test] += 0 if job.again else ended.seconds
         self._settle(process, outcome, log, ended.warm)
         if ended.stopped:
@@ -369,7 +342,7 @@ class RunDispatcher:
             self._conclude(job, Verdict(name, status, message=reason))
 
     def _conclude(self, job: Job, verdict: Verdict, ran: bool = False) -> None:
-        """Give a final verdict that no process of its own stands behind."""
+        """Give a final verdict that does not come from running a process."""
         self._ledger.note(AttemptRecord(verdict, (), self.clock, None, False, ran))
         self._publish(job, verdict.id)
 
@@ -395,8 +368,8 @@ class RunDispatcher:
             del self.unfinished[test]
             self._order.done(test)
             if seconds := self._seconds.pop(test, 0.0):
-                self._expected += self.plan.seconds(test)
-                self._taken += seconds
+                self.finished_expected += self.plan.seconds(test)
+                self.finished_taken += seconds
                 if self._groups and test not in self._failed:
                     self._groups.note_pass(test)
             self._listener.over(test, seconds, test in self._failed)

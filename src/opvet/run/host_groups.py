@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from opvet.processes.needs import Need
+from opvet.processes.executor import MOST_LOSSES
+from opvet.processes.needs import Need, Unmet
 from opvet.processes.scheduler import Scheduler
+from opvet.run.executor import Judged, NotStarted
 from opvet.run.model import Test, connected_components
 from opvet.run.plan import Job, Plan
 
@@ -22,9 +24,20 @@ class HostGroup:
 
 
 class HostGroups:
-    def __init__(self, plan: Plan, scheduler: Scheduler[Job], hosts: Collection[str]) -> None:
-        """`hosts` is kept up to date by its owner."""
+    """Ties each group to one host. If that is lost, it runs the setups again on another."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        scheduler: Scheduler[Job],
+        hosts: Collection[str],
+        failed: set[Test],
+        losses: Counter[Job],
+    ) -> None:
+        """The dispatcher keeps the last three up to date. A failed rerun is added to `failed`."""
         self._plan, self._scheduler, self._hosts = plan, scheduler, hosts
+        self._failed, self._losses = failed, losses
+        self.notes: list[str] = []
         self._load: dict[str, float] = defaultdict(float)
         self._passed: dict[Test, int] = {}
         self.of: dict[Test, HostGroup] = {}
@@ -35,7 +48,7 @@ class HostGroups:
                 self.of |= dict.fromkeys(part.tests, part)
 
     def host_for(self, group: HostGroup) -> str | None:
-        """Keep a team where it is, or send it to the least busy host that suits it best."""
+        """Keep a group where it is, or send it to the least busy host that suits it best."""
         if group.host is None and self._hosts:
             group.host = min(
                 self._hosts, key=lambda host: (self._unmet_count(group, host), self._load[host])
@@ -47,7 +60,7 @@ class HostGroups:
         self._passed[test] = len(self._passed)
 
     def drop_hosts(self, lost: Container[str], unfinished: Container[Test]) -> list[HostGroup]:
-        """Return the teams whose hosts are lost, each with the setups that it still needs."""
+        """Return the groups whose hosts are lost, each with the setups that it still needs."""
         moved = [group for group in dict.fromkeys(self.of.values()) if group.host in lost]
         for group in moved:
             users = [
@@ -62,6 +75,40 @@ class HostGroups:
                 users += fresh
             group.host, group.to_restore = None, sorted(needed, key=self._passed.__getitem__)
         return moved
+
+    def queue_next_setup(
+        self, group: HostGroup, queue: Callable[[Job, HostGroup], Unmet | None]
+    ) -> bool:
+        """Queue the first setup that the group's new host lacks, and tell if there was one."""
+        while group.to_restore:
+            first = self._plan.first[group.to_restore[0]]
+            assert isinstance(first, Job)
+            job = first._replace(again=True, restores=True)
+            if self._losses[job] >= MOST_LOSSES:
+                self._fail_setup(group, f"{MOST_LOSSES} workers were lost while it ran")
+            elif not self._failed.isdisjoint(job.test.setups):
+                self._fail_setup(group, "its own setup failed")
+            elif unmet := queue(job, group):
+                self._fail_setup(group, f"it {unmet.reason}")
+            else:
+                return True
+        return False
+
+    def end_setup(self, setup: Test, ending: Judged | NotStarted) -> HostGroup:
+        """Take the end of a setup that ran again, and return its group."""
+        group = self.of[setup]
+        if isinstance(ending, NotStarted):
+            self._fail_setup(group, ending.reason)
+        elif failed := [verdict for verdict in ending.report.verdicts if verdict.status.fails]:
+            self._fail_setup(group, failed[0].message)
+        else:
+            del group.to_restore[0]
+        return group
+
+    def _fail_setup(self, group: HostGroup, cause: str) -> None:
+        setup = group.to_restore.pop(0)
+        self._failed.add(setup)
+        self.notes.append(f"{setup.id} failed when it was run again for a lost worker: {cause}")
 
     def are_on(self, host: str, unfinished: Iterable[Test]) -> bool:
         return any(test in self.of and self.of[test].host == host for test in unfinished)

@@ -36,8 +36,8 @@ class Attempt(NamedTuple):
     warm: bool
     cases: Sequence[str] | None = None
     """For a file of cases: which to run. None is all that need nothing special."""
-    counts: bool = True
-    """False for a setup that is made again on another host, whose coverage is already in."""
+    keep_coverage: bool = True
+    """False for a setup that runs again on another host, as its coverage is already counted."""
     served: Sequence[tuple[str, Card]] = ()
     """The name of each ask of its need, and the unit that serves it."""
     history: CaseHistory = CaseHistory()
@@ -123,7 +123,7 @@ class Test(ABC):
     @abstractmethod
     def judge(self, attempt: Attempt, ended: ProcessExit, log: Log) -> ProcessReport: ...
 
-    def alone(self) -> Self:
+    def unlinked(self) -> Self:
         """Copy it without the tests that it is linked to, to send it to another machine."""
         return replace(self, after=[], setups=[], cleanups=[])
 

@@ -62,7 +62,7 @@ class Progress:
 
 def describe(runner: RunDispatcher) -> list[str]:
     now, scheduler, total = runner.clock, runner.scheduler, len(runner.plan.tests)
-    left = runner.seconds_left()
+    left = _seconds_left(runner)
     outlook = "" if left is None else f", about {_duration(left)} left"
     lines = [
         f"{'Running':>11} [{now:6.2f}s] {total - len(runner.unfinished)}/{total} done{outlook}"
@@ -82,6 +82,20 @@ def describe(runner: RunDispatcher) -> list[str]:
     if cardless := [lease for lease in scheduler.running if not lease.cards]:
         lines.append(f"{'no card':>11} {activity(cardless)}")
     return lines
+
+
+def _seconds_left(runner: RunDispatcher) -> float | None:
+    """Estimate from the remembered durations, scaled by how true they have proved so far."""
+    plan, now, expected = runner.plan, runner.clock, runner.finished_expected
+    if not expected and not plan.informed:
+        return None
+    pace = runner.finished_taken / expected if expected else 1.0
+    spent = {lease.task.work.test: now - lease.started for lease in runner.scheduler.running}
+    return runner.scheduler.lower_bound(
+        (job.need, max(0.0, pace * plan.seconds(test) - spent.get(test, 0.0)))
+        for test in runner.unfinished
+        if isinstance(job := plan.first[test], Job)
+    )
 
 
 def _duration(seconds: float) -> str:

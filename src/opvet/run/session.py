@@ -11,14 +11,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from opvet.devices.cards import Host, Machine
+from opvet.devices.cards import Host
 from opvet.errors import UsageError
+from opvet.processes.executor import Executor
 from opvet.processes.pool import interrupts
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
 from opvet.run.dispatcher import RunDispatcher
-from opvet.run.executor import LocalSite, Site
+from opvet.run.executor import StartTest
 from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.plan import Job, Plan
@@ -33,16 +34,18 @@ _OUTER_FILTERS = {
 
 
 class SuiteRun:
+    """Owns the report, the journal and the durations of one run, and listens to its dispatcher."""
+
     def __init__(
         self,
         paths: Sequence[str],
         settings: Settings,
-        site: Machine | Site,
+        executor: Executor[StartTest],
         rules: Rules,
         selection: Selection,
     ) -> None:
         self._paths, self._settings = paths, settings
-        self._site = LocalSite(site) if isinstance(site, Machine) else site
+        self._executor = executor
         self._rules, self._selection = rules, selection
         self.report = Report(command="run")
         self.same_options: Sequence[str] = ()
@@ -130,9 +133,10 @@ class SuiteRun:
 
     @contextmanager
     def _open(self) -> Iterator[None]:
+        self._executor.open()
         # The fullest host stands for all, where a suite asks what the machine has.
-        self._hosts = sorted(self._site.open(), key=lambda host: -len(host.accelerators))
-        with closing(self._site):
+        self._hosts = sorted(self._executor.hosts(), key=lambda host: -len(host.accelerators))
+        with closing(self._executor):
             cards = [card for host in self._hosts for card in host.machine.cards]
             self.report.details["devices"] = list(map(str, cards))
             path = Path(self._settings.history or Path(self._settings.state, "durations.json"))
@@ -141,8 +145,8 @@ class SuiteRun:
             yield
 
     def _take_notes(self) -> None:
-        self.report.notes += self._site.notes
-        self._site.notes.clear()
+        self.report.notes += self._executor.notes
+        self._executor.notes.clear()
 
     def _plan(self, base: str | None, only_list: bool = False) -> Plan:
         is_new = None
@@ -160,9 +164,9 @@ class SuiteRun:
         return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)
 
     def _run(self, plan: Plan, logs: Path) -> None:
-        self._site.expect(plan.tests)
-        runner = RunDispatcher(plan, self._site, self._hosts, logs, self)
-        with interrupts(runner.interrupt), closing(self._site):
+        self._executor.require(path for test in plan.tests for path in test.inputs())
+        runner = RunDispatcher(plan, self._executor, self._hosts, logs, self)
+        with interrupts(runner.interrupt), closing(self._executor):
             runner.run()
         self._take_notes()
         self.report.notes += runner.notes

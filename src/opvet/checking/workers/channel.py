@@ -1,4 +1,4 @@
-"""The near end of a machine's workers: their pipes, their output and their clocks."""
+"""Starting `check`'s workers on one machine, and talking to them through named pipes."""
 
 import os
 import pickle
@@ -6,18 +6,27 @@ import resource
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
 
 from opvet.checking.workers import heartbeat
+from opvet.checking.workers.messages import (
+    CellFinished,
+    Dismiss,
+    Order,
+    Printed,
+    RunBatch,
+    StartWorker,
+    StopClock,
+    WorkerExited,
+)
 from opvet.checking.workers.request import Request
 from opvet.config import Config
 from opvet.devices.cards import CPU, Changes, Host, Machine
+from opvet.processes.executor import Event, LocalExecutor, Spool
 from opvet.processes.guest.wire import Wire
-from opvet.processes.pool import Launch, Pool
-from opvet.run.executor import HostChanges
+from opvet.processes.pool import Launch
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[2:];"
@@ -29,112 +38,75 @@ _TO_LEAVE = 10.0
 _PIPE = 1 << 20
 """At least what a pipe holds."""
 
-Event = tuple[int, str, Any]
-"""A worker's number, then one of its replies, its "output", or how it "ended"."""
 
-
-class Workshop(Protocol):
-    """Where workers run: this machine, or a cluster of such."""
-
-    notes: list[str]
-
-    def open(self) -> None: ...
-
-    def hosts(self, with_cards: bool) -> Collection[Host]:
-        """Without `with_cards`, the cards need not be looked for."""
-
-    def start(self, number: int, host: str, masks: Changes, timeout: float, first: bool) -> None:
-        """What users' files print as they load is passed on for the `first` worker only."""
-
-    def order(self, number: int, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None: ...
-
-    def rest(self, number: int) -> None: ...
-
-    def dismiss(self, number: int) -> None: ...
-
-    def wait(self, seconds: float) -> list[Event]: ...
-
-    def host_changes(self) -> HostChanges | None: ...
-
-    def wake(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class LocalWorkers:
+class LocalWorkers(LocalExecutor[Order]):
     """This machine's workers. An order for one that has ended is dropped."""
 
     def __init__(
-        self, request: Request, adapt: Callable[[int, Launch], None] | None = None
+        self, request: Request, machine: Machine | None = None, spool: Spool | None = None
     ) -> None:
-        """`adapt` may change each launch."""
-        self.notes: list[str] = []
-        self._request, self._adapt = request, adapt
-        self._links: dict[int, WorkerChannel] = {}
-        self._pool: Pool[int]
+        super().__init__(machine or Machine([CPU]), spool)
+        self._request = request
+        self._channels: dict[int, WorkerChannel] = {}
 
     def open(self) -> None:
-        self._pool = Pool()
+        super().open()
         # Each worker takes five descriptors here. The workers themselves keep the old limit.
         with suppress(ValueError, OSError):
             ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (ceiling, ceiling))
 
-    def hosts(self, with_cards: bool) -> list[Host]:
-        machine = Machine([CPU])
-        if with_cards:
-            from opvet.devices import discovery
+    def hosts(self, with_cards: bool = True) -> Sequence[Host]:
+        if not with_cards:
+            return [self._host]
+        from opvet.devices import discovery
 
-            machine = discovery.discover(Config.find())
-        return [Host("", machine, len(os.sched_getaffinity(0)))]
+        return [Host("", discovery.discover(Config.find()), self._host.cores)]
 
-    def start(self, number: int, host: str, masks: Changes, timeout: float, first: bool) -> None:
-        link = self._links[number] = WorkerChannel(self._request, timeout, first)
-        self._pool.watch(link.inputs)
-        launch = link.launch(masks)
-        if self._adapt:
-            self._adapt(number, launch)
-        self._pool.start(number, launch)
+    def send(self, host: str, number: int, order: Order) -> None:
+        match order, self._channels.get(number):
+            case StartWorker(masks, timeout, first), _:
+                started = self._channels[number] = WorkerChannel(self._request, timeout, first)
+                self._pool.watch(started.inputs)
+                self._launch(number, started.launch(masks))
+            case RunBatch(ids, done), WorkerChannel() as channel:
+                channel.busy = True
+                channel.orders.send(ids, done)
+            case StopClock(), WorkerChannel() as channel:
+                channel.busy = False
+            case Dismiss(), WorkerChannel() as channel:
+                channel.dismiss()
 
-    def order(self, number: int, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None:
-        if link := self._links.get(number):
-            link.order(ids, done)
-
-    def rest(self, number: int) -> None:
-        if link := self._links.get(number):
-            link.busy = False
-
-    def dismiss(self, number: int) -> None:
-        if link := self._links.get(number):
-            link.dismiss()
-
-    def wait(self, seconds: float) -> list[Event]:
+    def wait(self, seconds: float) -> list[tuple[int, Event]]:
         exits = dict(self._pool.wait(seconds))
         events = [
-            (number, *reply)
-            for number, link in self._links.items()
-            for reply in link.receive(last=number in exits)
+            (number, self._with_scripts(event))
+            for number, channel in self._channels.items()
+            for event in channel.receive(last=number in exits)
         ]
         for number, ended in exits.items():
-            link = self._links.pop(number)
-            events.append((number, "ended", (ended, link.activity)))
-            self._pool.unwatch(link.inputs)
-            link.close()
+            channel = self._channels.pop(number)
+            events.append((number, WorkerExited(ended, channel.activity)))
+            self._pool.unwatch(channel.inputs)
+            channel.close()
         return events
 
-    def host_changes(self) -> None:
-        return None
-
-    def wake(self) -> None:
-        self._pool.wake()
-
     def close(self) -> None:
-        self._pool.close()
-        while self._links:
-            self._links.popitem()[1].close()
+        super().close()
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    def _with_scripts(self, event: Event) -> Event:
+        if isinstance(event, CellFinished) and (folder := self._request.scripts):
+            for finding in event.result.details.get("findings", ()):
+                if script := finding.get("script"):
+                    event.files[script] = str(folder / Path(script).name)
+        return event
 
 
 class WorkerChannel:
+    """Owns one worker's pipes and heartbeat file, and tells the pool which time limit applies."""
+
     def __init__(self, request: Request, timeout: float, first: bool) -> None:
         self.ready = self.busy = self.dismissed = False
         self._timeout, self._first = timeout, first
@@ -148,7 +120,7 @@ class WorkerChannel:
         (folder / "request").write_bytes(pickle.dumps((request, sys.argv)))
         (folder / "activity").write_bytes(bytes(heartbeat.SIZE))
         self._activity = os.open(folder / "activity", os.O_RDONLY)
-        self._orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
+        self.orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
         self._streams = {pipe(name): name for name in ("stdout", "stderr")}
         self._partial_lines = dict.fromkeys(self._streams, b"")
         self._state: object = None
@@ -169,13 +141,9 @@ class WorkerChannel:
     def activity(self) -> heartbeat.Activity:
         return heartbeat.read(self._activity)
 
-    def order(self, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None:
-        self.busy = True
-        self._orders.send(ids, done)
-
-    def receive(self, last: bool) -> list[tuple[str, Any]]:
-        """Return what the worker has printed, and then its replies."""
-        replies: list[tuple[Any, ...]] = []
+    def receive(self, last: bool) -> list[Event]:
+        """Return what the worker has printed, and then its own events."""
+        replies: list[tuple[bytes]] = []
         with suppress(BlockingIOError):
             while True:
                 replies += self._replies.receive() or ()
@@ -184,12 +152,12 @@ class WorkerChannel:
             self.ready = True
             # Both ends have their files open, and a killed opvet must leave nothing behind.
             self._folder.cleanup()
-        return output + [(verb, pickle.loads(value)) for verb, value in replies]
+        return output + [pickle.loads(event) for (event,) in replies]
 
     def dismiss(self) -> None:
         if not self.dismissed:
             self.dismissed = True
-            os.close(self._orders.fd)
+            os.close(self.orders.fd)
 
     def close(self) -> None:
         self.dismiss()
@@ -197,8 +165,8 @@ class WorkerChannel:
             os.close(fd)
         self._folder.cleanup()
 
-    def _output(self, whole: bool) -> list[tuple[str, Any]]:
-        output = []
+    def _output(self, whole: bool) -> list[Event]:
+        output: list[Event] = []
         for fd, stream in self._streams.items():
             text = self._partial_lines[fd]
             with suppress(BlockingIOError):
@@ -207,7 +175,7 @@ class WorkerChannel:
             end = len(text) if whole or len(text) > _PIPE else text.rfind(b"\n") + 1
             self._partial_lines[fd] = text[end:]
             if end and (self.ready or self._first):
-                output.append(("output", (stream, text[:end].removesuffix(b"\n") + b"\n")))
+                output.append(Printed(stream, text[:end].removesuffix(b"\n") + b"\n"))
         return output
 
     def _restart_clock(self) -> float | None:

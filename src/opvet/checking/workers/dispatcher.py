@@ -1,4 +1,4 @@
-"""Running a request's cells in reused workers, on the runner's scheduler and pool."""
+"""Running a request's cells in reused workers, so that a crash costs one cell."""
 
 import itertools
 import sys
@@ -10,18 +10,29 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from opvet.checking.workers.channel import LocalWorkers, Workshop
 from opvet.checking.workers.heartbeat import Activity
+from opvet.checking.workers.messages import (
+    BadInput,
+    CellFinished,
+    Dismiss,
+    Order,
+    Printed,
+    Ready,
+    RunBatch,
+    StartWorker,
+    StopClock,
+    WorkerExited,
+)
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request, kinds_of
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
+from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
 from opvet.processes.needs import Need
 from opvet.processes.pool import ProcessExit, describe, interrupts
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
 from opvet.report.streams import relay
 from opvet.results import Result, Status
-from opvet.run.executor import MOST_LOSSES, HostChanges
 
 TIMEOUT = 300.0
 _SECOND_WORKER_DELAY = 0.3
@@ -61,25 +72,31 @@ class _Worker:
     since: float = 0.0
     """When its current cell began."""
     has_result: bool = False
-    """Whether it has given a result."""
     ready: bool = False
     dismissed: bool = False
 
 
 class CheckDispatcher:
+    """Owns the workers and the queue of batches, and gives their results to the collector.
+
+    The first worker lists the cells. A worker that crashes or times out fails the cell that it was
+    on, and the rest of its batch goes to another. After `run`, every listed cell has exactly one
+    result, unless the report is marked as interrupted.
+    """
+
     def __init__(
         self,
         request: Request,
         collector: Collector,
         jobs: int | None,
         timeout: float | None,
-        shop: Workshop | None = None,
+        executor: Executor[Order],
     ) -> None:
         """`jobs` is for each host."""
         self._request, self._collector = request, collector
         self._jobs, self._timeout = jobs, timeout
         self._notes = collector.report.notes
-        self._shop = shop or LocalWorkers(request)
+        self._executor = executor
         self._accelerators: set[str] = set()
         """The devices other than the CPU, as the user named them."""
         self._hosts: dict[str, Host] = {}
@@ -103,23 +120,26 @@ class CheckDispatcher:
         return [worker for worker in self._workers.values() if not worker.dismissed]
 
     def run(self) -> None:
-        self._shop.open()
-        with interrupts(self._interrupt), closing(self._shop):
-            self._work()
-        self._notes += self._shop.notes
+        self._executor.open()
+        with closing(self._executor):
+            self._executor.require(word for word in self._request.words if word.endswith(".py"))
+            # Closing can take seconds, which a second Ctrl-C must not cut short.
+            with interrupts(self._interrupt), closing(self._executor):
+                self._work()
+        self._notes += self._executor.notes
         if self._interrupted and (self._ids is None or self._collector.awaited):
             self._collector.interrupt()
 
     def _interrupt(self) -> None:
         self._interrupted = True
-        self._shop.wake()
+        self._executor.wake()
 
     def _work(self) -> None:
         self._choose_hosts(self._request.devices)
         self._start_first()
         while (self._ids is None or self._collector.awaited) and not self._interrupted:
             self._listen()
-            # Of several mistakes, the first in the listing is told, whichever was met first.
+            # Of several errors, the first in the listing is raised, whichever happened first.
             if error := self._usage_errors.get(self._collector.awaited):
                 raise error
             self._dispatch()
@@ -131,7 +151,7 @@ class CheckDispatcher:
 
     def _choose_hosts(self, devices: Collection[str]) -> None:
         self._accelerators = {name for name in devices if name.partition(":")[0] != "cpu"}
-        hosts = self._shop.hosts(with_cards=self._to_spread() is not None)
+        hosts = self._executor.hosts(with_cards=self._to_spread() is not None)
         # If none is seen to have the devices, the framework has the last word.
         self._require_devices = any(map(self._has_devices, hosts))
         self._hosts.clear()
@@ -236,7 +256,7 @@ class CheckDispatcher:
             if lease and worker.ready and not worker.lease:
                 self._unserved.remove(lease)
                 worker.lease, worker.since = lease, now
-                self._shop.order(worker.number, lease.task.work.batch.ids, lease.task.work.done)
+                self._send(worker, RunBatch(lease.task.work.batch.ids, lease.task.work.done))
         present = Counter(worker.card for worker in active)
         for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
             most, cause = self._worker_limits.get(card, (wanted, ""))
@@ -248,30 +268,34 @@ class CheckDispatcher:
 
     def _start(self, card: Card) -> None:
         number = next(self._numbers)
-        self._workers[number] = _Worker(number, card)
+        worker = self._workers[number] = _Worker(number, card)
         masks = {} if card.kind == "cpu" else self._hosts[card.host].machine.environment([card])
-        self._shop.start(number, card.host, masks, self._timeout or TIMEOUT, self._ids is None)
+        self._send(worker, StartWorker(masks, self._timeout or TIMEOUT, first=self._ids is None))
+
+    def _send(self, worker: _Worker, order: Order) -> None:
+        self._executor.send(worker.card.host, worker.number, order)
 
     def _dismiss(self, worker: _Worker) -> None:
         worker.dismissed = True
-        self._shop.dismiss(worker.number)
+        self._send(worker, Dismiss())
 
     def _listen(self) -> None:
-        for number, verb, value in self._shop.wait(0.1):
+        for number, event in self._executor.wait(0.1):
             worker = self._workers[number]
-            if verb == "output":
-                relay(value[1], getattr(sys, value[0]), self._secrets)
-            elif verb == "ready":
-                worker.ready = True
-                self._take_listing(worker, value)
-            elif verb == "mistake":
-                self._take_usage_error(worker, value)
-            elif verb == "ended":
-                self._take_end(worker, *value)
-                del self._workers[number]
-            else:
-                self._take_result(worker, value, last=verb == "last result")
-        if host_changes := self._shop.host_changes():
+            match event:
+                case Printed(stream, lines):
+                    relay(lines, getattr(sys, stream), self._secrets)
+                case Ready(listing):
+                    worker.ready = True
+                    self._take_listing(worker, listing)
+                case CellFinished(result, retiring):
+                    self._take_result(worker, result, retiring)
+                case BadInput(error):
+                    self._take_usage_error(worker, error)
+                case WorkerExited(ended, activity):
+                    self._take_end(worker, ended, activity)
+                    del self._workers[number]
+        if host_changes := self._executor.host_changes():
             self._change_hosts(host_changes)
 
     def _take_listing(self, worker: _Worker, listing: CellListing) -> None:
@@ -280,7 +304,7 @@ class CheckDispatcher:
         elif set(listing.ids) != self._ids:
             self._failed_to_start(worker, "it lists other cells than the first worker did")
 
-    def _take_result(self, worker: _Worker, result: Result, last: bool) -> None:
+    def _take_result(self, worker: _Worker, result: Result, retiring: bool) -> None:
         assert worker.lease
         progress = worker.lease.task.work
         progress.done[result.id], progress.losses = kinds_of(result), 0
@@ -289,9 +313,9 @@ class CheckDispatcher:
             result.details["cards"] = [worker.card.id]
         if worker.card.host:
             result.details["worker"] = worker.card.host
-        if last:
+        if retiring:
             self._dismiss(worker)
-        if last or not progress.left:
+        if retiring or not progress.left:
             self._release(worker)
         self._collector.add(result)
 
@@ -323,7 +347,7 @@ class CheckDispatcher:
             if findings:
                 details["findings"] = [{"kind": kind, "summary": text} for kind, text in findings]
             result = Result(cell, status, time.monotonic() - worker.since, message, details)
-            self._take_result(worker, result, last=True)
+            self._take_result(worker, result, retiring=True)
             return
         self._dismiss(worker)
         self._release(worker)
@@ -342,7 +366,7 @@ class CheckDispatcher:
     def _release(self, worker: _Worker, again: bool = True) -> None:
         if lease := worker.lease:
             worker.lease = None
-            self._shop.rest(worker.number)
+            self._send(worker, StopClock())
             self._end(lease, again)
 
     def _end(self, lease: Lease[_BatchProgress], again: bool) -> None:

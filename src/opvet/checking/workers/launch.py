@@ -1,23 +1,41 @@
-"""Running a request on this machine."""
+"""Choosing where a request runs: on a cluster, in local workers or in this process."""
 
 import os
 import sys
 from contextlib import chdir
+from functools import partial
 
 from opvet.checking.workers.request import Collector, Request
+from opvet.config import Config
 from opvet.errors import UsageError
 from opvet.report.streams import relayed
 
 
-def run_locally(
-    request: Request, collector: Collector, jobs: int | None, timeout: float | None
+def run_request(
+    request: Request,
+    collector: Collector,
+    jobs: int | None,
+    timeout: float | None,
+    cluster: str | None = None,
 ) -> None:
-    """Use workers where there can be any, and otherwise this process."""
-    if jobs != 0 and sys.platform == "linux":
-        from opvet.checking.workers.dispatcher import CheckDispatcher
-
-        CheckDispatcher(request, collector, jobs, timeout).run()
+    if cluster is None and (jobs == 0 or sys.platform != "linux"):
+        _run_in_process(request, collector, timeout)
         return
+    from opvet.checking.workers.channel import LocalWorkers
+    from opvet.checking.workers.dispatcher import CheckDispatcher
+
+    if cluster is None:
+        CheckDispatcher(request, collector, jobs, timeout, LocalWorkers(request)).run()
+    elif jobs == 0:
+        raise UsageError("-j 0 runs the cells in this process, and --cluster in others")
+    else:
+        from opvet.cluster.executor import RemoteExecutor
+
+        remote = RemoteExecutor(cluster, Config.find(), (), partial(LocalWorkers, request))
+        CheckDispatcher(request, collector, jobs, timeout, remote).run()
+
+
+def _run_in_process(request: Request, collector: Collector, timeout: float | None) -> None:
     from opvet.checking.workers.worker import CellWorker
 
     if timeout:

@@ -10,17 +10,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from opvet.checking.workers import heartbeat
+from opvet.checking.workers.messages import BadInput, CellFinished, Ready
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request
 from opvet.errors import UsageError
+from opvet.processes.executor import Event
 from opvet.processes.guest.wire import Wire
 from opvet.results import Result, Status
 
 
 class CellWorker:
-    """A request's cells. The numeric libraries load here, once a crash can be reported."""
+    """Owns a request's cells, listed in batches, and runs them.
+
+    The numeric libraries and the user's files load only here, where a crash can be reported.
+    """
 
     def __init__(self, request: Request) -> None:
         from opvet.checking.workers.selection import select_cells
@@ -73,19 +77,19 @@ class CellWorker:
                 message = f"the check itself raised {describe_error(error)}\nreproduce: {reproduce}"
                 result = Result(cell.id, Status.ERROR, 0, message, {"reproduce": reproduce})
                 fit = False
-            _send(replies, "result" if fit else "last result", result)
+            _send(replies, CellFinished(result, retiring=not fit))
             if not fit:
                 return False
         return True
 
 
-def _send(replies: Wire, verb: str, value: Any) -> None:
+def _send(replies: Wire, event: Event) -> None:
     sys.stdout.flush()
-    replies.send(verb, pickle.dumps(value))
+    replies.send(pickle.dumps(event))
 
 
 def main(folder: str) -> None:
-    """Answer the orders of a `link.Link` until it hangs up."""
+    """Answer the orders of a `WorkerChannel` until it hangs up."""
     for stream, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(fd := os.open(f"{folder}/{name}", os.O_WRONLY), stream)
         os.close(fd)
@@ -100,7 +104,7 @@ def main(folder: str) -> None:
         # Paddle installs a handler of its own, which hangs if the heap is what was damaged.
         faulthandler.disable()
         faulthandler.enable(all_threads=False)
-        _send(replies, "ready", work.listing)
+        _send(replies, Ready(work.listing))
         while (batches := orders.receive()) is not None:
             if not all(work.serve(ids, done, replies) for ids, done in batches):
                 break
@@ -108,7 +112,7 @@ def main(folder: str) -> None:
             return
     except UsageError as error:
         # Its own class may live beside NumPy, which the command does not load.
-        _send(replies, "mistake", UsageError(error.message, error.hint))
+        _send(replies, BadInput(UsageError(error.message, error.hint)))
     except SystemExit as exit:
         os._exit(exit.code if isinstance(exit.code, int) else int(exit.code is not None))
     # A framework's clean-up can hang on a broken device.
