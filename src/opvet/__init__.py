@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from opvet.checking.declare.check import Check, check
     from opvet.errors import UsageError
     from opvet.oracle.frontends import register
-    from opvet.support.sheets import read_claims
+    from opvet.support.chip_claims import read_claims
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,7 +31,7 @@ _HOMES = {
     "Domain": "checking.cases.domain",
     "Input": "checking.cases.from_spec",
     "assert_matches": "checking.assertion",
-    "read_claims": "support.sheets",
+    "read_claims": "support.chip_claims",
     "register": "oracle.frontends",
     "UsageError": "errors",
 }

@@ -94,7 +94,7 @@ def _items(module: Any) -> Iterator[CellItem]:
 
 def _claims(config: pytest.Config) -> Claims | None:
     if _CLAIMS not in config.stash and (sources := config.getoption("--opvet-claims")):
-        from opvet.support.sheets import read_claims
+        from opvet.support.chip_claims import read_claims
 
         config.stash[_CLAIMS] = read_claims(*sources, chip=config.getoption("--opvet-chip"))
     return config.stash.get(_CLAIMS, None)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from opvet.optest.ledger import SESSION
+from opvet.optest.ledger import LEDGER
 
 paddle = pytest.importorskip("paddle")
 
@@ -19,7 +19,7 @@ functional = paddle.nn.functional
 
 @pytest.fixture(autouse=True)
 def own_ledger(monkeypatch):
-    monkeypatch.setattr(SESSION, "entries", None)
+    monkeypatch.setattr(LEDGER, "entries", None)
 
 
 def run(body, base=op_test.OpTest, **attributes):
@@ -105,7 +105,7 @@ def test_flags_that_do_nothing_are_reported():
 
 
 def test_strictness_fails_a_check_that_could_not_run(monkeypatch):
-    monkeypatch.setattr(SESSION, "strict", True)
+    monkeypatch.setattr(LEDGER, "strict", True)
     assert run(output(check_cinn=True), **softmax()).status == "fail"
 
 

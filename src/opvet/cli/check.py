@@ -143,7 +143,7 @@ def check(
     baseline, written = open_baselines(paths, write_baseline, kinds_of)
     claims, timeout = None, settings.timeout
     if settings.claims:
-        from opvet.support.sheets import read_claims
+        from opvet.support.chip_claims import read_claims
 
         claims = read_claims(*settings.claims, chip=settings.chip)
     elif settings.chip:

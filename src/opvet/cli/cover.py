@@ -136,12 +136,14 @@ def gate(
 
 
 def _export(
-    job: str, output: Path, include: tuple[str, ...], exclude: tuple[str, ...], **options: Any
+    action: str, output: Path, include: tuple[str, ...], exclude: tuple[str, ...], **options: Any
 ) -> None:
-    from opvet.cover.export import Job, export
+    from opvet.cover.export import Action, export
 
     require_usable("tracefile", output)
-    _say(export(_project(search=False, **options), output, Job(job), include, exclude), output)
+    _say(
+        export(_project(search=False, **options), output, Action(action), include, exclude), output
+    )
 
 
 for _name, _help in {

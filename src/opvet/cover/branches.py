@@ -8,7 +8,7 @@ from msgspec import Struct
 NOT_EVALUATED = -1
 """The count of a branch whose condition was never reached."""
 
-Site = tuple[int, bytes, bytes]
+BranchSite = tuple[int, bytes, bytes]
 """A line, and what lcov calls the block and the branch."""
 
 
@@ -27,7 +27,7 @@ class Branches(Struct):
     def taken(self) -> int:
         return len(self.counts) - self.counts.count(0) - self.counts.count(NOT_EVALUATED)
 
-    def sites(self) -> Iterator[Site]:
+    def sites(self) -> Iterator[BranchSite]:
         return zip(self.lines, self.blocks, self.arms, strict=True)
 
     def add(self, line: int, block: bytes, arm: bytes, count: int) -> None:
@@ -55,18 +55,18 @@ class Branches(Struct):
         """Return the branches with each site once, by line."""
         if self.lines == sorted(self.lines) and len(set(self.sites())) == len(self):
             return self
-        totals: dict[Site, int] = {}
+        totals: dict[BranchSite, int] = {}
         for site, count in zip(self.sites(), self.counts, strict=True):
             totals[site] = _sums([totals[site]], [count])[0] if site in totals else count
         return self._of(sorted(totals.items(), key=lambda row: row[0][0]))
 
-    def where(self, keep: Callable[[Site], bool]) -> Self:
+    def where(self, keep: Callable[[BranchSite], bool]) -> Self:
         return self._of(
             [row for row in zip(self.sites(), self.counts, strict=True) if keep(row[0])]
         )
 
     @classmethod
-    def _of(cls, rows: list[tuple[Site, int]]) -> Self:
+    def _of(cls, rows: list[tuple[BranchSite, int]]) -> Self:
         if not rows:
             return cls()
         sites, counts = zip(*rows, strict=True)

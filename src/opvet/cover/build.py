@@ -17,7 +17,7 @@ from opvet.cover.formats import gcov, units
 from opvet.cover.formats.gcov import Counts, Decoded
 from opvet.cover.formats.units import Unit
 from opvet.cover.paths import is_system, normalise
-from opvet.cover.record import Entry, Record, checked
+from opvet.cover.record import Entry, FileCoverage, checked
 
 _SAMPLE = 16
 _AHEAD = 8
@@ -33,7 +33,7 @@ class _Sum:
         self._check = partial(checked, where=path, notes=notes)
         self._lines: dict[int, int] = {}
         self._branches: dict[int, list[int]] = {}
-        self._record = Record(code_only=True)
+        self._record = FileCoverage(code_only=True)
 
     def add(self, counts: Counts) -> None:
         lines, functions, from_gcc, exact = counts
@@ -58,7 +58,7 @@ class _Sum:
                 record.ends.add(function.end_line)
             record.calls[name] = record.calls.get(name, 0) + (count and check(count))
 
-    def load(self, source: Path) -> Record:
+    def load(self, source: Path) -> FileCoverage:
         record = self._record
         record.lines, record.counts = list(self._lines), list(self._lines.values())
         record.branches = Branches()

@@ -11,7 +11,7 @@ from opvet import compression, files
 from opvet.cover.edits import Edits
 from opvet.cover.formats import tracefile
 from opvet.cover.paths import Repository, Resolver, file_name
-from opvet.cover.record import REMEASURE, Entry, Record, combine
+from opvet.cover.record import REMEASURE, Entry, FileCoverage, combine
 from opvet.errors import UsageError
 
 _UNIT_FILES = (".gcno", ".gcda")
@@ -62,12 +62,12 @@ class Coverage:
         """Name some data of a file's, if all of it is from before the file's last edit."""
         return min((entry.outdated for entry in self.files.get(name, [])), default="")
 
-    def load(self, name: str, even_outdated: bool = False) -> Record | None:
+    def load(self, name: str, even_outdated: bool = False) -> FileCoverage | None:
         older = self.outdated(name)
         if older and not even_outdated:
             raise UsageError(f"{name}: stale data: it was edited after {older}", REMEASURE)
         source = self.repository.root / name
-        records: list[Record] = []
+        records: list[FileCoverage] = []
         for entry in self.files.get(name, []):
             if entry.outdated and not older:
                 # A target that is no longer built leaves data behind, which no rebuild renews.

@@ -23,7 +23,7 @@ _MOST_PROCESSES = 4
 _NO_SOURCE = "found no source for some files, so no marker applies there; give --root or --map"
 
 
-class Job(StrEnum):
+class Action(StrEnum):
     CAPTURE = "capture"
     """Also reads the sources, to check the data, apply their markers and find the unmeasured."""
     MERGE = "merge"
@@ -39,7 +39,7 @@ class Written(NamedTuple):
 def export(
     project: Project,
     output: Path,
-    job: Job,
+    action: Action,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
 ) -> Written:
@@ -47,15 +47,15 @@ def export(
     options = project.options
     files.require_apart(output, [options.config], "write to another name")
     with data.read(options.data, project.repository, gcov=options.gcov, output=output) as coverage:
-        if job is Job.CAPTURE:
+        if action is Action.CAPTURE:
             whole.complete(project, coverage)
         names, notes = _select(coverage, Patterns(include), Patterns(exclude))
-        if job is not Job.CAPTURE and (stale := set(filter(coverage.outdated, names))):
+        if action is not Action.CAPTURE and (stale := set(filter(coverage.outdated, names))):
             # In a new file, these counts would look newer than the edits.
             names = [name for name in names if name not in stale]
             notes.append(f"left out, as they were edited after their data: {some(sorted(stale))}")
         with files.writing(output) as raw, compression.packing(raw, output) as stream:
-            written = _write_all(coverage, job, names, stream)
+            written = _write_all(coverage, action, names, stream)
             if not written:
                 causes = "; ".join([*notes, *coverage.remarks()])
                 raise UsageError(
@@ -64,24 +64,26 @@ def export(
     return Written(written, notes + coverage.remarks())
 
 
-def _write_all(coverage: Coverage, job: Job, names: list[str], stream: BinaryIO) -> int:
+def _write_all(coverage: Coverage, action: Action, names: list[str], stream: BinaryIO) -> int:
     size = sum(entry.size for name in names for entry in coverage.files[name])
     if size < 2 * _SHARE:
-        return _write(coverage, job, names, stream)[0]
+        return _write(coverage, action, names, stream)[0]
     from opvet.cover import parallel
 
     count = min(parallel.cores(), _MOST_PROCESSES, size // _SHARE)
     shares = [names[len(names) * n // count : len(names) * (n + 1) // count] for n in range(count)]
-    done = parallel.write(shares, partial(_write, coverage, job), stream)
+    done = parallel.write(shares, partial(_write, coverage, action), stream)
     coverage.notes += [note for _, notes in done for note in notes]
     return sum(written for written, _ in done)
 
 
-def _write(coverage: Coverage, job: Job, names: list[str], out: BinaryIO) -> tuple[int, list[str]]:
+def _write(
+    coverage: Coverage, action: Action, names: list[str], out: BinaryIO
+) -> tuple[int, list[str]]:
     """Return how many records were written, and the notes so far."""
     written = 0
     for name in names:
-        if (lines := _lines(coverage, name, job)) is not None:
+        if (lines := _lines(coverage, name, action)) is not None:
             out.write(lcov.frame(coverage.place(name), lines))
             written += 1
     return written, list(dict.fromkeys(coverage.notes))
@@ -110,15 +112,20 @@ def _select(
     return names, [f'pattern "{pattern}" matches no file in the data' for pattern in idle]
 
 
-def _lines(coverage: Coverage, name: str, job: Job) -> bytes | None:
+def _lines(coverage: Coverage, name: str, action: Action) -> bytes | None:
     entry, *others = coverage.files[name]
-    if job is Job.EXTRACT and entry.text and not others and lcov.is_plain(text := entry.text()):
+    if (
+        action is Action.EXTRACT
+        and entry.text
+        and not others
+        and lcov.is_plain(text := entry.text())
+    ):
         return text
     if not (record := coverage.load(name)):
         return None
-    if job is Job.CAPTURE and (source := Source.read(coverage.repository.root / name)):
+    if action is Action.CAPTURE and (source := Source.read(coverage.repository.root / name)):
         source.fit(record, name)
         source.apply_markers(record, name)
-    elif job is Job.CAPTURE:
+    elif action is Action.CAPTURE:
         coverage.notes.append(_NO_SOURCE)
     return lcov.render(record)

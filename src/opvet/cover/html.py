@@ -17,7 +17,7 @@ from opvet.cover.gate import verdict
 from opvet.cover.owed import DEVICE_CODE, Owed, judge, may_hold_device_code
 from opvet.cover.paths import is_absolute, is_system
 from opvet.cover.project import Project
-from opvet.cover.record import Record
+from opvet.cover.record import FileCoverage
 from opvet.cover.review import review
 from opvet.cover.source.file import Source, language
 from opvet.cover.wording import percent
@@ -46,7 +46,9 @@ class Page(NamedTuple):
     remark: str
 
 
-class Site:
+class Pages:
+    """Writes a page for each file that is added, and then their index."""
+
     def __init__(self, project: Project, folder: Path) -> None:
         self._project, self._folder = project, folder
         self._templates = jinja2.Environment(
@@ -56,7 +58,7 @@ class Site:
             auto_reload=False,
         )
         self._templates.filters["percent"] = lambda pair: percent(*pair)
-        self.pages: list[Page] = []
+        self.written: list[Page] = []
         self._secrets = Secrets()
 
     def add(self, path: str, totals: Totals, rows: str, missed: list[int], remark: str) -> None:
@@ -64,13 +66,13 @@ class Site:
         digest = hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:12]
         name = re.sub(r"[^A-Za-z0-9.-]", "_", path.rpartition("/")[2])[:80]
         page = Page(path, f"files/{name}-{digest}.html", totals, remark)
-        self.pages.append(page)
+        self.written.append(page)
         self._write(page.link, "file.html", page=page, rows=rows, missed=min(missed, default=0))
 
     def finish(self, title: str, notes: list[str], results: Iterable[Result] = ()) -> Written:
         settings = self._project.settings
         groups: dict[str, list[Page]] = {}
-        for page in self.pages:
+        for page in self.written:
             gated = [] if settings.is_test(page.path) else settings.components_of(page.path)
             for name in [f"{one.name}/{language(page.path)}" for one in gated] or [_OUTSIDE]:
                 groups.setdefault(name, []).append(page)
@@ -85,7 +87,7 @@ class Site:
                 for name in sorted(groups, key=lambda name: (name == _OUTSIDE, name))
             ],
         )
-        return Written(len(self.pages), notes)
+        return Written(len(self.written), notes)
 
     def _write(self, link: str, template: str, **values: object) -> None:
         page = self._templates.get_template(template).render(values)
@@ -104,7 +106,7 @@ def withdraw(folder: Path, cause: str) -> None:
 
 def write_all(project: Project, folder: Path) -> Written:
     """Show every file of the repository that has data, and the Python that has none."""
-    site, repository = Site(project, folder), project.repository
+    pages, repository = Pages(project, folder), project.repository
     with data.read(project.options.data, repository, gcov=project.options.gcov) as coverage:
         whole.complete(project, coverage)
         paths = {name: repository.local(name) for name in sorted(coverage.files)}
@@ -119,22 +121,22 @@ def write_all(project: Project, folder: Path) -> Written:
                 source.fit(record, path)
                 source.apply_markers(record, path)
             unseen = _device_lines(project, path, source, record) if source else set()
-            _add_whole(site, path, source, record, unseen)
-    if not site.pages:
+            _add_whole(pages, path, source, record, unseen)
+    if not pages.written:
         raise UsageError("the data has no file to show", "; ".join(coverage.remarks()))
     notes = coverage.remarks()
     if left := len(paths) - len(shown):
         notes.append(f"left out {left} files from outside {repository.root}")
-    if absent := sum(bool(page.remark) for page in site.pages):
+    if absent := sum(bool(page.remark) for page in pages.written):
         notes.append(
             f"found no source for {absent} files; give the repository with --root or --map"
         )
     if project.settings.has_patterns:
         notes += project.settings.unmatched(repository.files)
-    return site.finish("Coverage", notes)
+    return pages.finish("Coverage", notes)
 
 
-def _device_lines(project: Project, path: str, source: Source, record: Record) -> set[int]:
+def _device_lines(project: Project, path: str, source: Source, record: FileCoverage) -> set[int]:
     if not may_hold_device_code(path, source):
         return set()
     owed = judge(path, list(range(1, len(source.lines) + 1)), source, record, project.root, [])
@@ -142,7 +144,7 @@ def _device_lines(project: Project, path: str, source: Source, record: Record) -
 
 
 def _add_whole(
-    site: Site, path: str, source: Source | None, record: Record, unseen: set[int]
+    pages: Pages, path: str, source: Source | None, record: FileCoverage, unseen: set[int]
 ) -> None:
     counts = {line: count for line, count in record.by_line().items() if line not in unseen}
     if unseen:
@@ -161,19 +163,19 @@ def _add_whole(
     remarks |= dict.fromkeys(unseen, "not measurable")
     rows = "".join(_rows(numbers, text, counts, remarks, dict.fromkeys(unseen, " class=unseen")))
     missed = [line for line, count in counts.items() if not count]
-    site.add(path, totals, rows, missed, "" if source else "source not found")
+    pages.add(path, totals, rows, missed, "" if source else "source not found")
 
 
 def write_changes(project: Project, folder: Path) -> Written:
     """Show the changed lines that the gate judges, with a few lines around them."""
-    site, found = Site(project, folder), review(project)
+    pages, found = Pages(project, folder), review(project)
     for path, owed in sorted(found.owed.items()):
-        _add_changed(site, project, path, owed)
+        _add_changed(pages, project, path, owed)
     report = verdict(project, found)
-    return site.finish("Coverage of changed lines", report.notes, report.results)
+    return pages.finish("Coverage of changed lines", report.notes, report.results)
 
 
-def _add_changed(site: Site, project: Project, path: str, owed: Owed) -> None:
+def _add_changed(pages: Pages, project: Project, path: str, owed: Owed) -> None:
     change = project.changes[path]
     source = project.source(change)
     text = _escaped(source)
@@ -195,7 +197,7 @@ def _add_changed(site: Site, project: Project, path: str, owed: Owed) -> None:
     reasons = ["no coverage data"] * owed.no_data
     reasons += sorted({f"some lines not measurable: {why}" for why in owed.unmeasurable.values()})
     rows = "".join(_rows(numbers, text, owed.counts, remarks, styles))
-    site.add(path, totals, rows, missed, "; ".join(reasons))
+    pages.add(path, totals, rows, missed, "; ".join(reasons))
 
 
 def _escaped(source: Source) -> list[str]:

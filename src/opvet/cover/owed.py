@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from opvet.cover.record import Record
+from opvet.cover.record import FileCoverage
 from opvet.cover.source import kernels
 from opvet.cover.source.cpp import Outline
 from opvet.cover.source.file import GPU_SUFFIXES, HEADER_SUFFIXES, Source, language, suffix
@@ -46,7 +46,7 @@ def judge(
     path: str,
     changed: list[int],
     source: Source,
-    record: Record | None,
+    record: FileCoverage | None,
     root: Path,
     notes: list[str],
 ) -> Owed:
@@ -67,7 +67,7 @@ def judge(
     elif language(path) == "cpp" and (silent or may_hold_device_code(path, source)):
         _judge_cpp(owed, silent, source, counts, suffix(path))
     owed.counts.update(dict.fromkeys(owed.uncompiled, 0))
-    marked = source.apply_markers(Record(), path)
+    marked = source.apply_markers(FileCoverage(), path)
     owed.excluded = sorted(
         {*owed.excluded, *marked.intersection([*owed.counts, *owed.unmeasurable])}
     )

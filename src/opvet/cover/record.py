@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
-from opvet.cover.branches import Branches, Site
+from opvet.cover.branches import Branches, BranchSite
 from opvet.errors import UsageError
 
 K = TypeVar("K")
@@ -17,7 +17,9 @@ REMEASURE = "rebuild, delete the old coverage data, and run the tests again"
 _OVERFLOW = 2**63
 
 
-class Record(Struct):
+class FileCoverage(Struct):
+    """The counts of one source file, in one run or added up over several."""
+
     lines: list[int] = []
     """Ascending and distinct once the record has been through `combine`."""
     counts: list[int] = []
@@ -27,7 +29,7 @@ class Record(Struct):
     ends: set[int] = set()
     """The last lines of the functions that have several, where the compiler vouches for them."""
     branches: Branches = field(default_factory=Branches)
-    throws: set[Site] = set()
+    throws: set[BranchSite] = set()
     """The branches that an exception takes, besides those whose block says so."""
     conditions: dict[tuple[int, bytes, bytes], int] = {}
     """MC/DC, by line and by the fields before and after the count."""
@@ -49,7 +51,7 @@ class Entry(Struct, gc=False):
 
     paths: tuple[str, ...]
     """The path as the input spells it; several where the input leaves it open."""
-    load: Callable[[Path], Record | None] | None
+    load: Callable[[Path], FileCoverage | None] | None
     """Takes the place of the source on this machine. None if the reader skipped this file."""
     text: Callable[[], bytes] | None = None
     """The entry's lines, if it comes from a tracefile."""
@@ -59,11 +61,11 @@ class Entry(Struct, gc=False):
     """The data file, if the source was edited after it was written."""
 
 
-def holding(record: Record) -> Callable[[Path], Record]:
+def holding(record: FileCoverage) -> Callable[[Path], FileCoverage]:
     return lambda source: record
 
 
-def combine(records: Sequence[Record], name: str) -> Record:
+def combine(records: Sequence[FileCoverage], name: str) -> FileCoverage:
     """Add the records of one file to the first of them."""
     total = records[0]
     for record in records[1:]:
@@ -78,7 +80,7 @@ def combine(records: Sequence[Record], name: str) -> Record:
     return total
 
 
-def absorb(total: Record, other: Record, name: str) -> None:
+def absorb(total: FileCoverage, other: FileCoverage, name: str) -> None:
     """Add one record to another, leaving the lines for `combine` to put in order."""
     if total.version and other.version and total.version != other.version:
         raise UsageError(f"{name}: stale data: its records are of different versions", REMEASURE)

@@ -6,7 +6,7 @@ from pathlib import Path
 from opvet import git
 from opvet.cover.data import Coverage
 from opvet.cover.project import Project
-from opvet.cover.record import Entry, Record
+from opvet.cover.record import Entry, FileCoverage
 from opvet.cover.source.file import language
 from opvet.cover.wording import some
 from opvet.errors import UsageError
@@ -34,7 +34,7 @@ def complete(project: Project, coverage: Coverage) -> None:
             coverage.files[path] = [Entry((path,), partial(_never_run, root, coverage.notes))]
 
 
-def _never_run(root: Path, notes: list[str], path: Path) -> Record | None:
+def _never_run(root: Path, notes: list[str], path: Path) -> FileCoverage | None:
     from opvet.cover.formats import coveragepy
 
     try:

@@ -13,7 +13,7 @@ import paddle
 from paddle.base import core, framework
 
 from opvet.backends.modes import NotRun, Tensor
-from opvet.optest.case import DTYPE_ATTRIBUTES, Case, dtype_named, is_paddles, layer_of
+from opvet.optest.case import DTYPE_ATTRIBUTES, OpCall, dtype_named, is_paddles, layer_of
 
 _ABSENT: Any = object()
 # These never stand for the signature's next argument.
@@ -23,7 +23,7 @@ _BY_NAME_ONLY = ("name", "dtype", "out", "output")
 class Call:
     """A function of the case's input tensors alone, as every mode takes it."""
 
-    def __init__(self, case: Case, api: Any, only: Sequence[str] | None = None) -> None:
+    def __init__(self, case: OpCall, api: Any, only: Sequence[str] | None = None) -> None:
         if api is None:
             raise NotRun("the class has no python_api")
         self._case, self._api, self._only = case, api, only
@@ -175,7 +175,7 @@ def _parameters(api: Any) -> list[Parameter] | None:
         return None
 
 
-def _signature(case: Case) -> tuple[list[str] | None, set[str], list[str]]:
+def _signature(case: OpCall) -> tuple[list[str] | None, set[str], list[str]]:
     """The kernel's arguments, those of them that are attributes, and its results."""
     if (proto := case.proto) is None:
         return None, set(), []

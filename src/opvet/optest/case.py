@@ -33,7 +33,9 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Case:
+class OpCall:
+    """What an OpTest class declares: one call of an operator, and its expected outputs."""
+
     op_type: str
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
@@ -44,7 +46,7 @@ class Case:
     """The slots of the function's results, where the class names them."""
 
     @classmethod
-    def of(cls, test: Any) -> "Case":
+    def of(cls, test: Any) -> "OpCall":
         api = _function(test, "python_api")
         op_type = getattr(test, "op_type", None) or ""
         if not (op_type or api):
@@ -65,7 +67,7 @@ class Case:
         """The legacy description of the operator. Newer and users' operators have none."""
         return framework.OpProtoHolder.instance().op_proto_map.get(self.op_type)
 
-    def widened(self, real: DType) -> "Case":
+    def widened(self, real: DType) -> "OpCall":
         """The same call with every float, and every attribute that names one, in this type."""
         complex_ = DTYPES["complex128" if real is FLOAT64 else "complex64"]
 

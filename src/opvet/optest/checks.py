@@ -13,10 +13,10 @@ from opvet.backends.paddle.evidence import NoKernel
 from opvet.backends.paddle.modes import WHOLE, Untraceable
 from opvet.errors import UsageError
 from opvet.optest import flags
-from opvet.optest.case import Case, Value, is_paddles, layer_of
+from opvet.optest.case import OpCall, Value, is_paddles, layer_of
 from opvet.optest.flags import Request
-from opvet.optest.ledger import SESSION, Entry, Verdict
-from opvet.optest.runner import LEGACY, Runner
+from opvet.optest.ledger import LEDGER, Entry, Verdict
+from opvet.optest.runner import LEGACY, CallRunner
 from opvet.optest.tolerances import Stated, compare_output
 
 OPERATOR = Request("op_type", LEGACY)
@@ -30,11 +30,11 @@ class Unlike(Wrong):
     """It differs in shape or in type, as the result of another function would."""
 
 
-class Check(ABC):
+class OpTestCheck(ABC):
     kind: str
 
     def __init__(self, test: Any, device: str) -> None:
-        self.test, self.device, self.case = test, device, Case.of(test)
+        self.test, self.device, self.case = test, device, OpCall.of(test)
         self.entries: list[Entry] = []
         self.error: Exception | None = None
         """The first exception that a mode raised, for its traceback."""
@@ -63,7 +63,7 @@ class Check(ABC):
             # Nobody asked for what the default would have to leave out.
             requests = [request for request in requests if request.flag != "check_dygraph"]
         only_prim = options.get("only_check_prim") and all(r.mode != "eager" for r in requests)
-        with BACKEND.checking(self.device, SESSION.seed):
+        with BACKEND.checking(self.device, LEDGER.seed):
             if any(request.mode in ("decomposed", "compiled") for request in requests):
                 self._vet_public_api()
             for request in requests:
@@ -93,7 +93,7 @@ class Check(ABC):
 
     def on(self, device: str) -> AbstractContextManager[None]:
         """Work on a device that may not be the check's own."""
-        return nullcontext() if device == self.device else BACKEND.checking(device, SESSION.seed)
+        return nullcontext() if device == self.device else BACKEND.checking(device, LEDGER.seed)
 
     def _vet_public_api(self) -> None:
         """Some classes name a public function that drops attributes, and so has other results."""
@@ -102,7 +102,7 @@ class Check(ABC):
             return
 
         def results(api: Any) -> dict[str, Value]:
-            return Runner(replace(case, api=api), self.device, "eager").run().outputs
+            return CallRunner(replace(case, api=api), self.device, "eager").run().outputs
 
         try:
             own = results(case.api)

@@ -12,7 +12,7 @@ from unittest import mock
 from opvet.backends.paddle.backend import paddle
 from opvet.errors import UsageError
 from opvet.optest import places
-from opvet.optest.ledger import SESSION
+from opvet.optest.ledger import LEDGER
 from opvet.support.lookup import Lookup
 from opvet.support.model import COMMON
 
@@ -22,12 +22,12 @@ _read = functools.cache(Lookup)
 
 
 def claims() -> Lookup:
-    if not SESSION.claims:
+    if not LEDGER.claims:
         raise UsageError(
             "this file takes its dtypes from a chip's claims",
             "add --opvet-claims with an op list, such as xpu3_op_list.cc",
         )
-    return _read(SESSION.claims, SESSION.chip, places.chosen())
+    return _read(LEDGER.claims, LEDGER.chip, places.chosen())
 
 
 def dtypes(operator: str) -> list[str]:

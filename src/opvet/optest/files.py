@@ -15,7 +15,7 @@ import pytest
 from opvet.backends.paddle import evidence
 from opvet.backends.paddle.backend import paddle
 from opvet.optest import chip, imports, places
-from opvet.optest.ledger import SESSION
+from opvet.optest.ledger import LEDGER
 from opvet.optest.op_test import set_mode
 
 # The legacy static graph and PIR each have default programs.
@@ -92,7 +92,7 @@ class Files:
         """Skip a test that calls Paddle itself, as a check is, if the place refuses its dtype."""
         report = yield
         error = call.excinfo.value if call.excinfo and report.failed else None
-        if error and not (SESSION.strict or isinstance(error, AssertionError)):
+        if error and not (LEDGER.strict or isinstance(error, AssertionError)):
             reason = evidence.missing_kernel(error, self._device)
             if reason and reason.dtype:
                 report.outcome = "skipped"

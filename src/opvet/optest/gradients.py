@@ -11,11 +11,11 @@ from opvet.backends.modes import NotRun
 from opvet.dtypes import FLOAT32, FLOAT64, Array
 from opvet.errors import UsageError
 from opvet.optest.case import Value, from_raw, select
-from opvet.optest.checks import Check, Wrong
+from opvet.optest.checks import OpTestCheck, Wrong
 from opvet.optest.differences import Differences
 from opvet.optest.flags import Request
-from opvet.optest.ledger import SESSION, Entry
-from opvet.optest.runner import LEGACY, Outcome, Runner
+from opvet.optest.ledger import LEDGER, Entry
+from opvet.optest.runner import LEGACY, CallResult, CallRunner
 from opvet.optest.tolerances import (
     Allowance,
     Stated,
@@ -28,7 +28,7 @@ from opvet.optest.tolerances import (
 )
 
 
-class GradientCheck(Check):
+class GradientCheck(OpTestCheck):
     kind = "gradient"
 
     def __init__(
@@ -56,11 +56,11 @@ class GradientCheck(Check):
         if not (self._inputs and self._outputs):
             raise UsageError("nothing to compare: name an output, and an input outside no_grad_set")
         self._given = upstream
-        self._random = np.random.default_rng(SESSION.seed % 2**32)
+        self._random = np.random.default_rng(LEDGER.seed % 2**32)
         self._route = "eager"
         self._upstreams: dict[str, list[Value]] = {}
         self._differences: dict[tuple[str, str], Differences] = {}
-        self._wide: tuple[Runner, str, Outcome] | None = None
+        self._wide: tuple[CallRunner, str, CallResult] | None = None
         self._no_random = ""
         """Why a random upstream gradient could not be checked beside the class's own."""
 
@@ -77,7 +77,7 @@ class GradientCheck(Check):
             # A class that turns eager mode off may have a function that only a graph can take.
             self._route = "graph"
         wanted = [value.name for value in self._inputs]
-        runner = Runner(
+        runner = CallRunner(
             self.case,
             self.device,
             request.mode,
@@ -123,7 +123,7 @@ class GradientCheck(Check):
             self.leave_out("random upstream", self._no_random)
 
     def _draw_upstreams(self) -> dict[str, list[Value]]:
-        forward = Runner(self.case, self.device, self._route, only=self._outputs).run()
+        forward = CallRunner(self.case, self.device, self._route, only=self._outputs).run()
         results = list(forward.outputs.values())
         upstreams: dict[str, list[Value]] = {}
         if given := _by_name(results, self._given, "user_defined_grad_outputs"):
@@ -157,7 +157,7 @@ class GradientCheck(Check):
             self._no_random = str(reason)
         return not self._no_random
 
-    def _gradient(self, outcome: Outcome, value: Value) -> Array:
+    def _gradient(self, outcome: CallResult, value: Value) -> Array:
         got = outcome.gradients.get(value.name)
         if got is None:
             return np.zeros_like(value.array)
@@ -214,7 +214,7 @@ class GradientCheck(Check):
             )
 
     def _measure(
-        self, runner: Runner, base: Outcome, name: str, upstream: Sequence[Value]
+        self, runner: CallRunner, base: CallResult, name: str, upstream: Sequence[Value]
     ) -> Differences:
         inputs = runner.case.inputs
         (moving,) = (value for value in inputs if value.name == name)
@@ -235,7 +235,7 @@ class GradientCheck(Check):
         dtype = runner.case.coarsest(*(value.dtype for value in base.outputs.values()))
         return Differences(function, _flat([moving.array]), result, weights, dtype, self._random)
 
-    def _widened(self) -> tuple[Runner, str, Outcome]:
+    def _widened(self) -> tuple[CallRunner, str, CallResult]:
         """The forward pass in the widest type that there is a kernel for."""
         if self._wide:
             return self._wide
@@ -246,7 +246,7 @@ class GradientCheck(Check):
             try:
                 with self.on(device):
                     case = self.case.widened(dtype)
-                    runner = Runner(case, device, self._route, only=self._outputs)
+                    runner = CallRunner(case, device, self._route, only=self._outputs)
                     base = runner.run()
             except Exception as error:
                 problem = error

@@ -32,7 +32,9 @@ class Entry:
 
 
 @dataclass
-class Session:
+class Ledger:
+    """The options of this process's tests, and the entries that their checks leave."""
+
     place: str | None = field(default_factory=lambda: os.environ.get("OPVET_OPTEST_PLACE") or None)
     seed: int = 0
     claims: tuple[str, ...] = ()
@@ -44,4 +46,4 @@ class Session:
     """A list while pytest collects them. Otherwise what was not checked becomes a warning."""
 
 
-SESSION = Session()
+LEDGER = Ledger()

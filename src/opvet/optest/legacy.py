@@ -16,7 +16,7 @@ from opvet.backends.base import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle import evidence, tensors
 from opvet.backends.paddle.evidence import NoKernel
-from opvet.optest.case import Case, Value, dtype_code, dtype_named, from_raw
+from opvet.optest.case import OpCall, Value, dtype_code, dtype_named, from_raw
 
 # What the backward pass adds around the operator's own gradient.
 _PLUMBING = ("assign", "fill_constant", "fill_any_like", "fill_zeros_like", "shape")
@@ -25,7 +25,7 @@ _PLUMBING = ("assign", "fill_constant", "fill_any_like", "fill_zeros_like", "sha
 class Program:
     def __init__(
         self,
-        case: Case,
+        case: OpCall,
         device: str,
         only: Sequence[str] | None = None,
         wanted: Sequence[str] = (),

@@ -10,14 +10,14 @@ from opvet.backends.modes import NotRun
 from opvet.dtypes import BFLOAT16, FLOAT32, DType
 from opvet.errors import UsageError
 from opvet.optest.case import DTYPE_ATTRIBUTES, Value, dtype_named, is_paddles, layer_of
-from opvet.optest.checks import OPERATOR, Check, Unlike, Wrong
+from opvet.optest.checks import OPERATOR, OpTestCheck, Unlike, Wrong
 from opvet.optest.flags import Request
 from opvet.optest.ledger import Entry
-from opvet.optest.runner import LEGACY, Runner
+from opvet.optest.runner import LEGACY, CallRunner
 from opvet.optest.tolerances import Stated, compare_output, output_defaults
 
 
-class OutputCheck(Check):
+class OutputCheck(OpTestCheck):
     kind = "output"
 
     def __init__(
@@ -43,7 +43,7 @@ class OutputCheck(Check):
         only = None
         if request is OPERATOR:
             only = [v.name for v in self._expected if v.name in self._unseen or not self._unseen]
-        outcome = Runner(self.case, self.device, request.mode, request.variant, only).run()
+        outcome = CallRunner(self.case, self.device, request.mode, request.variant, only).run()
         self.ran = outcome.ran
         pairs = [(outcome.outputs[v.name], v) for v in self._expected if v.name in outcome.outputs]
         if not pairs:
@@ -93,7 +93,7 @@ class OutputCheck(Check):
         name = want.name
         for mode in ("eager", LEGACY) if is_paddles(self.case.api) else (LEGACY,):
             with suppress(Exception), self.on("cpu"):
-                dtype = Runner(self.case, "cpu", mode, only=[name]).run().outputs[name].dtype
+                dtype = CallRunner(self.case, "cpu", mode, only=[name]).run().outputs[name].dtype
                 # Without a bfloat16 kernel, the legacy graph quietly gives float32.
                 widened = mode == LEGACY and want.dtype is BFLOAT16 and dtype is FLOAT32
                 return None if widened else dtype
@@ -111,7 +111,7 @@ class OutputCheck(Check):
             self.entries.append(Entry(self.kind, "the dtype in outputs", "no effect", reason))
 
 
-class CustomCheck(Check):
+class CustomCheck(OpTestCheck):
     """The class's own function judges the outputs."""
 
     kind = "output"
@@ -121,7 +121,7 @@ class CustomCheck(Check):
         self._checker = checker
 
     def judge(self, request: Request) -> str:
-        outcome = Runner(self.case, self.device, request.mode, request.variant).run()
+        outcome = CallRunner(self.case, self.device, request.mode, request.variant).run()
         self.ran = outcome.ran
         if not outcome.outputs:
             raise NotRun("it returns no output")

@@ -8,13 +8,13 @@ from unittest import mock
 
 from opvet.backends.paddle import tensors
 from opvet.backends.paddle.backend import BACKEND, paddle
-from opvet.optest.ledger import SESSION
+from opvet.optest.ledger import LEDGER
 
 _resolve = functools.cache(BACKEND.device)
 
 
 def chosen() -> str:
-    return _resolve(SESSION.place or paddle.get_device())
+    return _resolve(LEDGER.place or paddle.get_device())
 
 
 def device_of(place: Any) -> str:

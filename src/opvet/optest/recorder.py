@@ -10,7 +10,7 @@ import pytest
 
 from opvet import files
 from opvet.errors import UsageError
-from opvet.optest.ledger import SESSION, Session
+from opvet.optest.ledger import LEDGER, Ledger
 from opvet.optest.plugin import PROPERTY
 from opvet.optest.summary import gather, lines
 from opvet.redaction import Secrets
@@ -28,16 +28,16 @@ class Recorder:
         """The kinds of device that the files named, and did not get."""
         stack = ExitStack()
         config.add_cleanup(stack.close)
-        stack.callback(vars(SESSION).update, dict(vars(SESSION)))
+        stack.callback(vars(LEDGER).update, dict(vars(LEDGER)))
         place, devices = config.getoption("--opvet-optest"), config.getoption("opvet_device", [])
-        SESSION.place = place or next(iter(devices), None) or Session().place
-        SESSION.seed = config.getoption("opvet_seed", None) or 0
-        SESSION.strict, SESSION.entries = config.getoption("--opvet-optest-strict"), []
+        LEDGER.place = place or next(iter(devices), None) or Ledger().place
+        LEDGER.seed = config.getoption("opvet_seed", None) or 0
+        LEDGER.strict, LEDGER.entries = config.getoption("--opvet-optest-strict"), []
         here = config.invocation_params.dir
         # Files change the working folder, and a registry such as live:paddle has no path.
         claims = config.getoption("opvet_claims", [])
-        SESSION.claims = tuple(str(here / c) if (here / c).exists() else c for c in claims)
-        SESSION.chip = config.getoption("opvet_chip", None)
+        LEDGER.claims = tuple(str(here / c) if (here / c).exists() else c for c in claims)
+        LEDGER.chip = config.getoption("opvet_chip", None)
         if place is not None:
             self._take_over_files(place, stack)
 
@@ -55,9 +55,9 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        if SESSION.entries:
-            item.user_properties += [(PROPERTY, json.dumps(vars(e))) for e in SESSION.entries]
-            SESSION.entries.clear()
+        if LEDGER.entries:
+            item.user_properties += [(PROPERTY, json.dumps(vars(e))) for e in LEDGER.entries]
+            LEDGER.entries.clear()
         return (yield)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -71,7 +71,7 @@ class Recorder:
         report.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         if self._moved:
             kinds = ", ".join(sorted(self._moved))
-            report.notes.append(f"the files name {kinds}, and ran on {SESSION.place} instead")
+            report.notes.append(f"the files name {kinds}, and ran on {LEDGER.place} instead")
         # pytest would pass a run in which every test skipped.
         if session.exitstatus == pytest.ExitCode.OK and not report.ok:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED

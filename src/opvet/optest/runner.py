@@ -12,26 +12,26 @@ from opvet.backends.paddle.backend import BACKEND
 from opvet.backends.paddle.modes import Untraceable, WrongInference
 from opvet.optest import legacy
 from opvet.optest.binding import Call
-from opvet.optest.case import Case, Value, layer_of
-from opvet.optest.ledger import SESSION
+from opvet.optest.case import OpCall, Value, layer_of
+from opvet.optest.ledger import LEDGER
 
 LEGACY = "legacy"
 
 
 @dataclass
-class Outcome:
+class CallResult:
     outputs: dict[str, Value]
     gradients: dict[str, Value]
     """An input that the result does not depend on is absent."""
     ran: list[str]
 
 
-class Runner:
+class CallRunner:
     """Builds once, and then runs any values of the same shapes. Use it in `BACKEND.checking`."""
 
     def __init__(
         self,
-        case: Case,
+        case: OpCall,
         device: str,
         mode: str,
         variant: str = "",
@@ -55,7 +55,7 @@ class Runner:
                 raise Untraceable("a PyLayer runs only in eager mode")
             self._call = Call(case, api, only)
 
-    def run(self, inputs: Sequence[Value] = (), upstream: Sequence[Value] = ()) -> Outcome:
+    def run(self, inputs: Sequence[Value] = (), upstream: Sequence[Value] = ()) -> CallResult:
         inputs = inputs or self.case.inputs
         _reseed()
         try:
@@ -64,7 +64,7 @@ class Runner:
             self._program = self._program or legacy.Program(
                 self.case, self._device, self._only, self._wanted, self._free(), upstream
             )
-            return Outcome(*self._program.run(inputs, upstream), self._program.ran)
+            return CallResult(*self._program.run(inputs, upstream), self._program.ran)
         except WrongInference as error:
             # As when an axis is a tensor. No upstream gradient fits such a graph.
             raise NotRun(str(error)) from error
@@ -86,7 +86,7 @@ class Runner:
 
     def _run_function(
         self, call: Call, inputs: Sequence[Value], upstream: Sequence[Value]
-    ) -> Outcome:
+    ) -> CallResult:
         tensors, seeds = ([self._upload(value) for value in each] for each in (inputs, upstream))
         names = [value.name for value in inputs]
         wanted = tuple(names.index(name) for name in self._wanted)
@@ -97,7 +97,7 @@ class Runner:
             job = Job(call, tensors, asked, dict(enumerate(seeds)), self._variant, 0, call.own)
             done = self._mode.run(job)
             gradients = self._download(self._wanted, (done.gradients or ())[: len(wanted)])
-            return Outcome(self._download(call.names, done.outputs), gradients, list(done.ran))
+            return CallResult(self._download(call.names, done.outputs), gradients, list(done.ran))
         for position in (*wanted, *free):
             tensors[position] = BACKEND.track(tensors[position])
         ran: set[str] = set()
@@ -106,7 +106,7 @@ class Runner:
         results = self._download(call.names, outputs)
         leaves = [tensors[position] for position in (*wanted, *free)]
         found = BACKEND.backward(outputs, seeds, leaves)[: len(wanted)] if wanted else ()
-        return Outcome(results, self._download(self._wanted, found), sorted(ran))
+        return CallResult(results, self._download(self._wanted, found), sorted(ran))
 
     def _free(self, sizes: Collection[str] = ()) -> list[str]:
         """As in training, the backward kernel also works for the inputs that are not checked."""
@@ -137,4 +137,4 @@ class Runner:
 
 def _reseed() -> None:
     """A random operator must draw the same numbers each time to have a derivative."""
-    paddle.seed(SESSION.seed % 2**32 or 1)
+    paddle.seed(LEDGER.seed % 2**32 or 1)

@@ -14,12 +14,12 @@ from opvet.backends.paddle.backend import BACKEND
 from opvet.dtypes import Array
 from opvet.optest import places, unittest_main
 from opvet.optest.assertions import AssertionWatch
-from opvet.optest.case import Case, dtype_named
-from opvet.optest.checks import Check
+from opvet.optest.case import OpCall, dtype_named
+from opvet.optest.checks import OpTestCheck
 from opvet.optest.gradients import GradientCheck
-from opvet.optest.ledger import SESSION, Entry, NotCheckedWarning
+from opvet.optest.ledger import LEDGER, Entry, NotCheckedWarning
 from opvet.optest.outputs import CustomCheck, OutputCheck
-from opvet.optest.runner import LEGACY, Runner
+from opvet.optest.runner import LEGACY, CallRunner
 from opvet.optest.tolerances import Leeway, Stated
 
 # unittest and pytest leave this file's frames out of a failure's traceback.
@@ -123,10 +123,10 @@ class OpTest(unittest.TestCase):
 
     def calc_output(self, place: Any) -> list[Array]:
         """Compute the outputs, and compare nothing."""
-        case, device = Case.of(self), places.device_of(place)
+        case, device = OpCall.of(self), places.device_of(place)
         try:
-            with BACKEND.checking(device, SESSION.seed):
-                outcome = Runner(case, device, LEGACY if case.proto else "eager").run()
+            with BACKEND.checking(device, LEDGER.seed):
+                outcome = CallRunner(case, device, LEGACY if case.proto else "eager").run()
         except NotRun as reason:
             self._skip(str(reason))
         return [value.raw for value in outcome.outputs.values()]
@@ -157,7 +157,7 @@ class OpTest(unittest.TestCase):
             self._watch.stop()
         return places.device_of(place)
 
-    def _run(self, check: Check, flags: Mapping[str, Any]) -> None:
+    def _run(self, check: OpTestCheck, flags: Mapping[str, Any]) -> None:
         entries = check.run(flags)
         self._record(entries)
         failed = [
@@ -173,8 +173,8 @@ class OpTest(unittest.TestCase):
 
     def _record(self, entries: list[Entry]) -> None:
         self._entries += tuple(entries)
-        if SESSION.entries is not None:
-            SESSION.entries += entries
+        if LEDGER.entries is not None:
+            LEDGER.entries += entries
             return
         for entry in entries:
             if not entry.judged:
@@ -183,7 +183,7 @@ class OpTest(unittest.TestCase):
 
     def _demand_judgement(self, entries: Any) -> None:
         missed = [entry for entry in entries if entry.status == "not run"]
-        if missed and SESSION.strict:
+        if missed and LEDGER.strict:
             self.fail("\n".join(f"not run: {entry}" for entry in missed))
         if not any(entry.judged for entry in entries):
             reasons = dict.fromkeys(entry.message for entry in missed or entries)
@@ -202,7 +202,7 @@ class OpTest(unittest.TestCase):
         finally:
             watch.stop()
             self._in_test = False
-        if not (self._entries or watch.seen) and SESSION.entries is not None:
-            SESSION.entries.append(Entry("", "", "no effect", "the test made no check"))
+        if not (self._entries or watch.seen) and LEDGER.entries is not None:
+            LEDGER.entries.append(Entry("", "", "no effect", "the test made no check"))
         if self._entries or not watch.seen:
             self._demand_judgement(self._entries)

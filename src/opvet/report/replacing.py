@@ -24,7 +24,7 @@ _SOURCE = re.compile(
 """Names of files that mean something even when they are empty."""
 
 
-class _Form(NamedTuple):
+class _FileFormat(NamedTuple):
     title: str
     start: bytes
     """A pattern for how such a file begins."""
@@ -35,14 +35,14 @@ class _Form(NamedTuple):
 
 
 _FORMS = {
-    "json": _Form("a JSON report", rb'\{\s*"schema": ?1,\s*"command"', "json", rb"[{\[]"),
-    "junit": _Form("a JUnit report", rb"(<[?!][^>]*>\s*)*<testsuite", "xml", b"<"),
-    "html": _Form("a page", rb"(?i)<!doctype html", "html?"),
-    "markdown": _Form("a matrix", rb"\| op \| chip \||opvet support: ", "md"),
-    "csv": _Form("a matrix", rb"op,chip|opvet support: ", "csv"),
-    "claims": _Form("a file of claims", rb"(?s)(.*\n)?\[ops\]"),
-    "script": _Form("a tuning script", rb"#!.*\n# opvet: .*\n# Tunes ", "sh"),
-    "tracefile": _Form("a tracefile", rb"TN:|SF:", r"info|lcov|gz|bz2|(?<!Lists\.)txt"),
+    "json": _FileFormat("a JSON report", rb'\{\s*"schema": ?1,\s*"command"', "json", rb"[{\[]"),
+    "junit": _FileFormat("a JUnit report", rb"(<[?!][^>]*>\s*)*<testsuite", "xml", b"<"),
+    "html": _FileFormat("a page", rb"(?i)<!doctype html", "html?"),
+    "markdown": _FileFormat("a matrix", rb"\| op \| chip \||opvet support: ", "md"),
+    "csv": _FileFormat("a matrix", rb"op,chip|opvet support: ", "csv"),
+    "claims": _FileFormat("a file of claims", rb"(?s)(.*\n)?\[ops\]"),
+    "script": _FileFormat("a tuning script", rb"#!.*\n# opvet: .*\n# Tunes ", "sh"),
+    "tracefile": _FileFormat("a tracefile", rb"TN:|SF:", r"info|lcov|gz|bz2|(?<!Lists\.)txt"),
 }
 
 

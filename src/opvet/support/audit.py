@@ -5,29 +5,29 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from opvet.baseline import Baseline
-from opvet.checking.declare.claims import Claims, Promise, Sheet
+from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim
 from opvet.checking.workers.request import Request
 from opvet.errors import UsageError, require_known
 from opvet.results import Report, Result
 from opvet.support import names, registries, sources
-from opvet.support.chips import Fleet
+from opvet.support.chip_claims import claims_of
+from opvet.support.chips import Chips
 from opvet.support.drift import Drift
 from opvet.support.findings import OPTIONAL, conclude
 from opvet.support.model import COMMON, DTYPES
-from opvet.support.observed import Observation
+from opvet.support.observed import DeviceCells
 from opvet.support.settings import Settings
-from opvet.support.sheets import claims_of
 
 RunChecks = Callable[[Request], Report]
 
-_NO_CLAIMS = Sheet("", [])
+_NO_CLAIMS = ChipClaims("", [])
 
 
 class Audit:
     def __init__(self, settings: Settings, baseline: Baseline) -> None:
         self._settings, self._baseline = settings, baseline
         self.report = Report(command="support")
-        self.observations: list[Observation] = []
+        self.observations: list[DeviceCells] = []
         for kind in settings.fail_on:
             require_known("kind of mismatch", kind, OPTIONAL)
         for dtype in settings.dtypes:
@@ -42,22 +42,22 @@ class Audit:
     def run(self, run_checks: RunChecks) -> Report:
         settings, report = self._settings, self.report
         live = [registries.PREFIX + b for b in settings.backends if b in registries.FRAMEWORKS]
-        fleet = self._read(settings.claims or live)
+        all_chips = self._read(settings.claims or live)
         before = self._read(settings.against) if settings.against else None
-        drift = Drift(fleet, fleet.choose(settings.chips), before, settings.fail_on)
+        drift = Drift(all_chips, all_chips.choose(settings.chips), before, settings.fail_on)
         if not settings.backends:
             self._add(drift.results())
             report.missing += drift.gaps()
         else:
-            if before or any(chip.source and chip.kernels.ported for chip in fleet.chips):
+            if before or any(chip.source and chip.kernels.ported for chip in all_chips.chips):
                 agreed = (["right"], ["unchecked"])
                 self._add(each for each in drift.results() if each.details["kinds"] not in agreed)
-            self._observe(claims_of(fleet, settings.chips), run_checks)
+            self._observe(claims_of(all_chips, settings.chips), run_checks)
         if not report.interrupted:
             self._require_matches()
         return report
 
-    def _read(self, given: Sequence[str]) -> Fleet:
+    def _read(self, given: Sequence[str]) -> Chips:
         found = sources.read(given, self._settings.defines)
         self.report.notes += found.notes
         causes: dict[tuple[str, str], list[str]] = {}
@@ -66,7 +66,7 @@ class Audit:
         for (name, place), texts in causes.items():
             result = conclude((name, place, "?"), {"unreadable": "\n".join(texts)}, (), [place])
             self.report.results.append(self._baseline.apply(result))
-        return Fleet(found)
+        return Chips(found)
 
     def _add(self, results: Iterator[Result]) -> None:
         self.report.results += [
@@ -96,13 +96,15 @@ class Audit:
             for backend in (backends.names() if every else dict.fromkeys(wanted))
             for device in dict.fromkeys(settings.devices or ["cpu"])
         ]
-        sheets = [self._sheet(claims, *target) for target in targets]
-        if settings.claims and not any(sheet is not _NO_CLAIMS for sheet in sheets):
+        by_backend = [self._chip_claims(claims, *target) for target in targets]
+        if settings.claims and not any(chip_claims is not _NO_CLAIMS for chip_claims in by_backend):
             shown = ", ".join("/".join(target) for target in targets)
             raise UsageError(f"the claims are for another backend or device than {shown}")
-        promises = [promise for sheet in sheets for promise in self._promises(sheet)]
-        operators = {name for promise in promises for name in promise.operators}
-        patterns = settings.operators or ["*"] * (not settings.claims and _NO_CLAIMS in sheets)
+        dtype_claims = [
+            claim for chip_claims in by_backend for claim in self._dtype_claims(chip_claims)
+        ]
+        operators = {name for claim in dtype_claims for name in claim.operators}
+        patterns = settings.operators or ["*"] * (not settings.claims and _NO_CLAIMS in by_backend)
         operators |= {name for name in CATALOGUE for each in patterns if _matches(each, [name])}
         dtypes = [each for each in settings.dtypes or ["all"] if each in (*COMMON, "all")]
         cells: dict[tuple[str, str], list[Result]] = {}
@@ -111,37 +113,43 @@ class Audit:
             choices = wanted, settings.devices, dtypes, settings.modes
             # A finding in one pass must not keep the other's from being seen.
             request = Request(words, *choices, overrides, None, None, exhaustive=True)
-            checked = run_checks(replace(request, promised=_formless(promises)))
+            checked = run_checks(replace(request, promised=_formless(dtype_claims)))
             report.interrupted = checked.interrupted
             report.notes += checked.notes
             for cell in checked.results:
                 _, backend, device, *_ = cell.id.split("/")
                 cells.setdefault((backend, device), []).append(cell)
         for (backend, device), own in (cells or {target: [] for target in targets}).items():
-            self._compare(Observation(backend, device, own), claims)
+            self._compare(DeviceCells(backend, device, own), claims)
 
-    def _sheet(self, claims: Claims, backend: str, device: str) -> Sheet:
+    def _chip_claims(self, claims: Claims, backend: str, device: str) -> ChipClaims:
         # A framework's own registry, read for want of other claims, says nothing of another's.
-        if self._settings.claims or any(offer.backend == backend for offer in claims.offers):
-            return claims.sheet(backend, device) or _NO_CLAIMS
+        if self._settings.claims or any(
+            candidate.backend == backend for candidate in claims.candidates
+        ):
+            return claims.chip_claims(backend, device) or _NO_CLAIMS
         return _NO_CLAIMS
 
-    def _promises(self, sheet: Sheet) -> list[Promise]:
-        return [p for p in sheet.promises if self._wants([p.name, *p.operators], p.dtype)]
+    def _dtype_claims(self, chip_claims: ChipClaims) -> list[DtypeClaim]:
+        return [p for p in chip_claims.dtype_claims if self._wants([p.name, *p.operators], p.dtype)]
 
-    def _compare(self, observation: Observation, claims: Claims) -> None:
+    def _compare(self, observation: DeviceCells, claims: Claims) -> None:
         report, where = self.report, f"{observation.backend}/{observation.device}"
-        sheet = self._sheet(claims, observation.backend, observation.device)
-        promises = self._promises(sheet)
-        results = observation.results(sheet, promises, self._baseline, self._settings.fail_on)
+        chip_claims = self._chip_claims(claims, observation.backend, observation.device)
+        dtype_claims = self._dtype_claims(chip_claims)
+        results = observation.results(
+            chip_claims, dtype_claims, self._baseline, self._settings.fail_on
+        )
         if report.interrupted:
             results = [result for result in results if result.details["cells"]]
         report.results += results
         self.observations.append(observation)
-        if sheet is _NO_CLAIMS:
+        if chip_claims is _NO_CLAIMS:
             report.notes.append(f"{where} has no claims, so nothing there could break one")
-        elif sheet.doubt:
-            report.missing.append(f"{sheet.doubt}; if that is meant, add --chip {sheet.chip}")
+        elif chip_claims.doubt:
+            report.missing.append(
+                f"{chip_claims.doubt}; if that is meant, add --chip {chip_claims.chip}"
+            )
         elif not any(result.status.judged and result.details["claimed"] for result in results):
             report.missing.append(f"no claim was judged on {where}")
 
@@ -153,16 +161,16 @@ class Audit:
                 self.report.missing.append(f'--op "{pattern}" selects no claim and no mismatch')
 
 
-def _formless(promises: Sequence[Promise]) -> dict[str, list[str]]:
+def _formless(dtype_claims: Sequence[DtypeClaim]) -> dict[str, list[str]]:
     """By operator, the claimed dtypes whose values it cannot judge."""
     from opvet.dtypes import as_dtype
     from opvet.ops import CATALOGUE
 
     found: dict[str, list[str]] = {}
-    for promise in promises:
-        for name in promise.operators if promise.forward and promise.dtype in COMMON else ():
-            if name in CATALOGUE and not CATALOGUE[name].has_form(as_dtype(promise.dtype)):
-                found.setdefault(name, []).append(promise.dtype)
+    for claim in dtype_claims:
+        for name in claim.operators if claim.forward and claim.dtype in COMMON else ():
+            if name in CATALOGUE and not CATALOGUE[name].has_form(as_dtype(claim.dtype)):
+                found.setdefault(name, []).append(claim.dtype)
     return found
 
 

@@ -9,20 +9,20 @@ from pathlib import Path
 from opvet.checking.declare.claims import device_kind
 from opvet.errors import require_known
 from opvet.support import names
-from opvet.support.model import COMMON, EVERY, Claim, OpList, Registration, Sources
+from opvet.support.model import COMMON, EVERY, OpList, Registration, Sources, StatedClaim
 
 # These serve another device, and are no chips unless a list or the user says so.
 _HELPERS = ("onednn", "custom", "kps")
 _BUILT_IN = ("cpu", "gpu", "xpu", *_HELPERS)
 
 
-class Table(dict[str, dict[str, list[Claim]]]):
+class Table(dict[str, dict[str, list[StatedClaim]]]):
     """Claims by kernel and dtype."""
 
-    def add(self, kernel: str, claim: Claim) -> None:
+    def add(self, kernel: str, claim: StatedClaim) -> None:
         self.setdefault(kernel, {}).setdefault(claim.dtype, []).append(claim)
 
-    def claims(self, kernel: str, dtype: str) -> list[Claim]:
+    def claims(self, kernel: str, dtype: str) -> list[StatedClaim]:
         row = self.get(kernel)
         return (row.get(dtype) or row.get(EVERY, [])) if row else []
 
@@ -34,7 +34,7 @@ class Table(dict[str, dict[str, list[Claim]]]):
         return places(claim for claims in self.get(kernel, {}).values() for claim in claims)
 
 
-def places(claims: Iterable[Claim]) -> list[str]:
+def places(claims: Iterable[StatedClaim]) -> list[str]:
     return list(dict.fromkeys([claim.place for claim in claims]))
 
 
@@ -70,7 +70,7 @@ class Chip:
         return self.listed if self.source else self.kernels.table
 
 
-class Fleet:
+class Chips:
     """All the chips that some sources speak of."""
 
     def __init__(self, sources: Sources) -> None:

@@ -13,7 +13,7 @@ from opvet import files
 from opvet.config import Document, Table
 from opvet.errors import suggest
 from opvet.support.cpp_types import SPELLINGS
-from opvet.support.model import COMMON, DTYPES, Claim, OpList, in_order
+from opvet.support.model import COMMON, DTYPES, OpList, StatedClaim, in_order
 
 _ALIASES = {
     **{name: [name] for name in DTYPES},
@@ -49,7 +49,7 @@ def read(path: Path) -> OpList:
     for name, value in entries.items():
         place = f"{path}:{lines[name]}" if name in lines else str(path)
         dtypes = dict.fromkeys(_dtypes(document, [*prefix, name], value))
-        listed.claims += [Claim(name, dtype, place) for dtype in dtypes]
+        listed.claims += [StatedClaim(name, dtype, place) for dtype in dtypes]
     return listed
 
 

@@ -4,24 +4,28 @@ from collections.abc import Collection, Iterator, Sequence
 
 from opvet.results import Result
 from opvet.support import names
-from opvet.support.chips import Chip, Fleet, Kernels, Table, places
+from opvet.support.chips import Chip, Chips, Kernels, Table, places
 from opvet.support.conditions import compatible, describe, opposite
 from opvet.support.findings import conclude
-from opvet.support.model import Claim, in_order
+from opvet.support.model import StatedClaim, in_order
 
 
 class Drift:
     def __init__(
-        self, fleet: Fleet, chips: Sequence[Chip], before: Fleet | None, fail_on: Collection[str]
+        self,
+        all_chips: Chips,
+        chips: Sequence[Chip],
+        before: Chips | None,
+        fail_on: Collection[str],
     ) -> None:
-        self._fleet, self._chips, self._before, self._fail_on = fleet, chips, before, fail_on
+        self._fleet, self._chips, self._before, self._fail_on = all_chips, chips, before, fail_on
         self._unread = {
             kernel
-            for each in fleet.sources.unread
+            for each in all_chips.sources.unread
             for kernel in (each.name, names.kernel_of_legacy(each.name))
         }
         self._trees: dict[str, set[str]] = {}
-        for each in fleet.sources.registrations:
+        for each in all_chips.sources.registrations:
             self._trees.setdefault(each.claim.name, set()).add(each.tree)
 
     def results(self) -> Iterator[Result]:
@@ -131,7 +135,7 @@ class _Comparison:
                         **self._details(kernel, claims),
                     )
 
-    def _details(self, kernel: str, claims: Sequence[Claim]) -> dict[str, object]:
+    def _details(self, kernel: str, claims: Sequence[StatedClaim]) -> dict[str, object]:
         details: dict[str, object] = {"registered": self._registered.places(kernel)}
         if self._chip.source:
             details["listed"] = self._claimed.places(kernel)
@@ -147,7 +151,7 @@ class _Comparison:
         return not variant and kernel not in self._chip.kernels.borrowed
 
     def _hold(
-        self, kernel: str, dtype: str, claims: Sequence[Claim], fail_on: Collection[str]
+        self, kernel: str, dtype: str, claims: Sequence[StatedClaim], fail_on: Collection[str]
     ) -> dict[str, str]:
         """Judge what the chip claims."""
         chip, findings = self._chip, {}
@@ -177,7 +181,9 @@ class _Comparison:
             return "forward and gradient agree"
         return None
 
-    def _hold_to_kernel(self, kernel: str, dtype: str, claims: Sequence[Claim]) -> dict[str, str]:
+    def _hold_to_kernel(
+        self, kernel: str, dtype: str, claims: Sequence[StatedClaim]
+    ) -> dict[str, str]:
         chip, registered = self._chip, self._registered.claims(kernel, dtype)
         if all(_is_covered(claim, registered) for claim in claims):
             return {"right": "listed and registered"}
@@ -201,7 +207,7 @@ class _Comparison:
             return {"unregistered": text}
         return {"no-kernel": f"{listed}, but the sources have no {chip.device} kernel {kernel}"}
 
-    def _lacks(self, kernel: str, dtype: str) -> Iterator[tuple[str, str, list[Claim]]]:
+    def _lacks(self, kernel: str, dtype: str) -> Iterator[tuple[str, str, list[StatedClaim]]]:
         """What has this dtype though the chip does not: the kind, a sentence, and its claims."""
         chip, registered = self._chip, self._registered.claims(kernel, dtype)
         if found := chip.shadowed.claims(kernel, dtype):
@@ -231,7 +237,7 @@ def _forward(kernel: str) -> str:
     return kernel.removesuffix(names.GRAD) if kernel.endswith(names.GRAD) else ""
 
 
-def _is_covered(claim: Claim, registered: Sequence[Claim]) -> bool:
+def _is_covered(claim: StatedClaim, registered: Sequence[StatedClaim]) -> bool:
     """Whether every build that lists the dtype registers it."""
     open_terms = [
         each.when - claim.when for each in registered if compatible(each.when, claim.when)
@@ -251,5 +257,5 @@ def _is_covered(claim: Claim, registered: Sequence[Claim]) -> bool:
     return covers(open_terms, 0)
 
 
-def _at(claims: Sequence[Claim]) -> str:
+def _at(claims: Sequence[StatedClaim]) -> str:
     return ", ".join(places(claims))

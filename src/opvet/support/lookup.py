@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from opvet.checking.declare.claims import device_kind
 from opvet.errors import UsageError
 from opvet.support import names, sources
-from opvet.support.chips import Fleet, Table
+from opvet.support.chips import Chips, Table
 from opvet.support.model import in_order
 
 
 class Lookup:
     def __init__(self, paths: Sequence[str], chip: str | None, device: str) -> None:
         """Of several chips, take the one named, or else one with a list, or else `device`'s."""
-        chips = Fleet(sources.read_whole(paths)).choose([chip] if chip else [])
+        chips = Chips(sources.read_whole(paths)).choose([chip] if chip else [])
         chips = [each for each in chips if each.source] or chips
         chips = [each for each in chips if each.device == device_kind(device)] or chips
         if len(chips) > 1:

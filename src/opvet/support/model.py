@@ -14,7 +14,7 @@ EVERY = "*"
 """The dtype of a kernel that is registered for all of them."""
 
 
-class Claim(NamedTuple):
+class StatedClaim(NamedTuple):
     name: str
     """The operator or kernel, as the source writes it."""
     dtype: str
@@ -24,7 +24,7 @@ class Claim(NamedTuple):
 
 
 class Registration(NamedTuple):
-    claim: Claim
+    claim: StatedClaim
     device: str
     framework: str = "paddle"
     strided: bool = False
@@ -47,8 +47,8 @@ class OpList:
     """Whether it is a TOML file, whose names are the catalogue's."""
     named: bool = True
     """Whether the file itself says which chip it is about."""
-    claims: list[Claim] = field(default_factory=list)
-    shadowed: list[Claim] = field(default_factory=list)
+    claims: list[StatedClaim] = field(default_factory=list)
+    shadowed: list[StatedClaim] = field(default_factory=list)
     """Those in a second entry for the same name, which a C++ map drops."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from opvet.baseline import Baseline
-from opvet.checking.declare.claims import Promise, Sheet, refusal
+from opvet.checking.declare.claims import ChipClaims, DtypeClaim, refusal
 from opvet.results import Result, Status
 from opvet.support.findings import conclude
 from opvet.support.model import in_order
@@ -14,7 +14,7 @@ from opvet.support.names import GRAD
 _BACKWARD = "backward-"
 
 
-class Observation:
+class DeviceCells:
     """The cells of one backend and device."""
 
     def __init__(self, backend: str, device: str, cells: Iterable[Result]) -> None:
@@ -28,33 +28,35 @@ class Observation:
         """The dtypes of each operator that could be claimed, and the claim would hold."""
         found: dict[str, list[str]] = {}
         for (operator, dtype), cells in self._cells.items():
-            promise = Promise(operator, dtype, (), (operator,))
-            broken = any(cell.status.fails or refusal(cell, promise, None) for cell in cells)
+            claim = DtypeClaim(operator, dtype, (), (operator,))
+            broken = any(cell.status.fails or refusal(cell, claim, None) for cell in cells)
             if not broken and any(cell.status is Status.PASS for cell in cells):
                 found.setdefault(operator, []).append(dtype)
         return found
 
     def results(
         self,
-        sheet: Sheet,
-        promises: Sequence[Promise],
+        chip_claims: ChipClaims,
+        dtype_claims: Sequence[DtypeClaim],
         baseline: Baseline,
         fail_on: Collection[str],
     ) -> list[Result]:
-        """One for each of these promises, and for each cell that ran though `sheet` lacks it."""
-        results = [self._hold(promise, sheet, baseline, fail_on) for promise in promises]
-        results += map(baseline.apply, self._unclaimed(sheet, fail_on))
+        """One for each of these claims, and for each cell that ran without being claimed."""
+        results = [self._hold(claim, chip_claims, baseline, fail_on) for claim in dtype_claims]
+        results += map(baseline.apply, self._unclaimed(chip_claims, fail_on))
         return sorted(results, key=lambda r: (r.details["op"], in_order(r.details["dtype"])))
 
     def _hold(
-        self, promise: Promise, sheet: Sheet, baseline: Baseline, fail_on: Collection[str]
+        self,
+        claim: DtypeClaim,
+        chip_claims: ChipClaims,
+        baseline: Baseline,
+        fail_on: Collection[str],
     ) -> Result:
-        cells = [
-            c for name in promise.operators for c in self._cells.get((name, promise.dtype), ())
-        ]
-        parts = [baseline.apply(_part(cell, promise)) for cell in cells]
-        kind, text, blamed = self._verdict(promise, sheet, parts)
-        result = self._conclude(promise, {kind: text}, parts, fail_on)
+        cells = [c for name in claim.operators for c in self._cells.get((name, claim.dtype), ())]
+        parts = [baseline.apply(_part(cell, claim)) for cell in cells]
+        kind, text, blamed = self._verdict(claim, chip_claims, parts)
+        result = self._conclude(claim, {kind: text}, parts, fail_on)
         if kind != "wrong":
             return baseline.apply(result)
         assert blamed
@@ -65,47 +67,47 @@ class Observation:
         return replace(result, status=blamed.status)
 
     def _verdict(
-        self, promise: Promise, sheet: Sheet, parts: Sequence[Result]
+        self, claim: DtypeClaim, chip_claims: ChipClaims, parts: Sequence[Result]
     ) -> tuple[str, str, Result | None]:
-        claimed = f"claimed at {', '.join(promise.places)}"
+        claimed = f"claimed at {', '.join(claim.places)}"
         failed = [part for part in parts if part.status.fails]
         if part := next((part for part in failed if part.status is not Status.ERROR), None):
             return "wrong", f"{claimed}, but wrong in {part.id}\n{part.message}", part
         if failed:
             return "not-run", f"{failed[0].id}: {failed[0].message}", None
-        judged = [part for part in parts if _judges(part, promise)]
-        taking = judged + [part for part in parts if promise.forward and "taken" in part.details]
+        judged = [part for part in parts if _judges(part, claim)]
+        taking = judged + [part for part in parts if claim.forward and "taken" in part.details]
         for part in parts:
             # A kernel that serves several operators has the dtype if one of them takes it.
             if any(_mode(other) == _mode(part) for other in taking):
                 continue
-            kernel = sheet.kernels.get(part.id.partition("/")[0])
-            if (reason := refusal(part, promise, kernel)) and promise.only_if:
-                return "conditional", f"{claimed} only if {promise.only_if}; {reason}", None
+            kernel = chip_claims.kernels.get(part.id.partition("/")[0])
+            if (reason := refusal(part, claim, kernel)) and claim.only_if:
+                return "conditional", f"{claimed} only if {claim.only_if}; {reason}", None
             if reason:
                 return "refused", f"{claimed}, but refused in {part.id}\n{reason}", None
         if part := next((part for part in parts if part.status is Status.KNOWN), None):
             return "wrong", part.message, part
         if judged:
             return "right", f"claimed and right: {judged[0].message}".partition("\n")[0], None
-        return "unchecked", f"claimed, but no check judges it: {_why_not(promise, parts)}", None
+        return "unchecked", f"claimed, but no check judges it: {_why_not(claim, parts)}", None
 
-    def _unclaimed(self, sheet: Sheet, fail_on: Collection[str]) -> Iterator[Result]:
-        stated = {(promise.name, promise.dtype) for promise in sheet.promises}
-        groups: dict[Promise, list[Result]] = {}
+    def _unclaimed(self, chip_claims: ChipClaims, fail_on: Collection[str]) -> Iterator[Result]:
+        stated = {(claim.name, claim.dtype) for claim in chip_claims.dtype_claims}
+        groups: dict[DtypeClaim, list[Result]] = {}
         for (operator, dtype), cells in self._cells.items():
-            promises = [each for each in sheet.about(operator) if each.dtype == dtype]
-            written = (each.name for each in sheet.about(operator) if each.forward)
-            name = sheet.kernels.get(operator) or next(written, operator)
-            if not any(each.forward for each in promises):
-                groups.setdefault(Promise(name, dtype, (), ()), []).extend(cells)
-            elif not any(each.backward for each in promises):
+            dtype_claims = [each for each in chip_claims.about(operator) if each.dtype == dtype]
+            written = (each.name for each in chip_claims.about(operator) if each.forward)
+            name = chip_claims.kernels.get(operator) or next(written, operator)
+            if not any(each.forward for each in dtype_claims):
+                groups.setdefault(DtypeClaim(name, dtype, (), ()), []).extend(cells)
+            elif not any(each.backward for each in dtype_claims):
                 # The gradient may be made of other kernels, so only a fault in it is news.
-                promise = Promise(name + GRAD, dtype, (), (), forward=False)
-                parts = [_part(cell, promise) for cell in cells]
-                groups.setdefault(promise, []).extend(p for p in parts if p.status is Status.FAIL)
-        for promise, cells in groups.items():
-            if (promise.name, promise.dtype) in stated:
+                claim = DtypeClaim(name + GRAD, dtype, (), (), forward=False)
+                parts = [_part(cell, claim) for cell in cells]
+                groups.setdefault(claim, []).extend(p for p in parts if p.status is Status.FAIL)
+        for claim, cells in groups.items():
+            if (claim.name, claim.dtype) in stated:
                 continue
             if cell := next((cell for cell in cells if cell.status.fails), None):
                 kind = "not-run" if "poisoned_by" in cell.details else "unclaimed-wrong"
@@ -114,18 +116,18 @@ class Observation:
                 findings = {"unclaimed": "working but unclaimed"}
             else:
                 continue
-            yield self._conclude(promise, findings, cells, fail_on)
+            yield self._conclude(claim, findings, cells, fail_on)
 
     def _conclude(
         self,
-        promise: Promise,
+        claim: DtypeClaim,
         findings: dict[str, str],
         cells: Sequence[Result],
         fail_on: Collection[str],
     ) -> Result:
-        where = promise.name, f"{self.backend}/{self.device}", promise.dtype
+        where = claim.name, f"{self.backend}/{self.device}", claim.dtype
         statuses = {cell.id: cell.status.value for cell in cells}
-        result = conclude(where, findings, fail_on, promise.places, cells=statuses)
+        result = conclude(where, findings, fail_on, claim.places, cells=statuses)
         result.seconds = sum(cell.seconds for cell in cells)
         return result
 
@@ -134,15 +136,15 @@ def _mode(cell: Result) -> str:
     return cell.id.rpartition("/")[2]
 
 
-def _part(cell: Result, promise: Promise) -> Result:
-    """The cell as far as it bears on the promise: its forward pass, its backward pass or both."""
+def _part(cell: Result, claim: DtypeClaim) -> Result:
+    """The cell as far as it bears on the claim: its forward pass, its backward pass or both."""
     findings = cell.details.get("findings")
     if not findings:
         return cell
     own = [
         each
         for each in findings
-        if (promise.backward if each["kind"].startswith(_BACKWARD) else promise.forward)
+        if (claim.backward if each["kind"].startswith(_BACKWARD) else claim.forward)
     ]
     details = {**cell.details, "findings": own}
     if own:
@@ -150,19 +152,19 @@ def _part(cell: Result, promise: Promise) -> Result:
     return replace(cell, status=Status.PASS, message="its other pass is wrong", details=details)
 
 
-def _judges(part: Result, promise: Promise) -> bool:
+def _judges(part: Result, claim: DtypeClaim) -> bool:
     judged = part.status in (Status.PASS, Status.KNOWN)
-    return judged and (promise.forward or "backward" in part.details.get("evidence", {}))
+    return judged and (claim.forward or "backward" in part.details.get("evidence", {}))
 
 
-def _why_not(promise: Promise, parts: Sequence[Result]) -> str:
+def _why_not(claim: DtypeClaim, parts: Sequence[Result]) -> str:
     if not parts:
         from opvet.ops import CATALOGUE
 
-        known = [name for name in promise.operators if name in CATALOGUE]
+        known = [name for name in claim.operators if name in CATALOGUE]
         if not known:
-            return f"the catalogue has no operator for {promise.name}"
-        return f"{known[0]} has no {promise.dtype} form"
+            return f"the catalogue has no operator for {claim.name}"
+        return f"{known[0]} has no {claim.dtype} form"
     if not parts[0].status.judged:
         return parts[0].message
     return str(parts[0].details.get("evidence", {}).get("backward_not_judged", "no gradient ran"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opvet.support.conditions import Build, Condition, compatible
 from opvet.support.cpp_types import SPELLINGS
-from opvet.support.model import Claim, OpList, Sources, Unread
+from opvet.support.model import OpList, Sources, StatedClaim, Unread
 from opvet.support.preprocessor import Malformed, Token, Unit, arguments
 
 MARK = re.compile(r"XPUKernelSet\b|XPUOpMap\b")
@@ -133,7 +133,7 @@ class _Reader:
         try:
             for dtype, inner in dict.fromkeys(self._dtypes(value, key.when, ())):
                 if (left := self._build.settle(inner, listed.device or "")) is not None:
-                    claims.append(Claim(name, dtype, f"{self._path}:{key.line}", left))
+                    claims.append(StatedClaim(name, dtype, f"{self._path}:{key.line}", left))
         except Malformed as fault:
             self._unread(fault.line, fault.cause, name)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from opvet.support.conditions import Build, compatible
 from opvet.support.cpp_types import dtype_of, runs, types_in_classes
-from opvet.support.model import EVERY, Claim, Registration, Sources, Unread
+from opvet.support.model import EVERY, Registration, Sources, StatedClaim, Unread
 from opvet.support.names import kernel_of_legacy
 from opvet.support.preprocessor import Malformed, Token, Unit, arguments
 
@@ -115,5 +115,5 @@ def _registrations(
             continue
         for device in devices:
             if (left := build.settle(when | words[0].when if words else when, device)) is not None:
-                claim = Claim(kernel, dtype_of(words, code) if words else EVERY, place, left)
+                claim = StatedClaim(kernel, dtype_of(words, code) if words else EVERY, place, left)
                 yield Registration(claim, device, "paddle", strided, generic, tree)

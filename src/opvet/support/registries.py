@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 from opvet.errors import UsageError, require_known
-from opvet.support.model import Claim, Registration
+from opvet.support.model import Registration, StatedClaim
 
 PREFIX = "live:"
 FRAMEWORKS = ("paddle", "onnx")
@@ -42,7 +42,7 @@ def _paddle(source: str) -> Iterator[Registration]:
             if not (parts := _PADDLE_KEY.fullmatch(key)):
                 raise UsageError(f'{source}: cannot read the key "{key}" of {name}')
             device, layout, dtype = parts[1].lower(), parts[2], parts[3]
-            claim = Claim(name, "string" if dtype == "pstring" else dtype, source)
+            claim = StatedClaim(name, "string" if dtype == "pstring" else dtype, source)
             device = "gpu" if device == "gpudnn" else device
             yield Registration(claim, device, "paddle", layout == "STRIDED", tree=source)
 
@@ -63,5 +63,5 @@ def _onnx(source: str) -> Iterator[Registration]:
         leading = "T2" if name in _ONNX_MAKERS else "T" if "T" in types else min(types)
         for text in types.get(leading, ()):
             if found := re.fullmatch(r"tensor\((\w+)\)", text):
-                claim = Claim(name, _ONNX_TYPES.get(found[1], found[1]), source)
+                claim = StatedClaim(name, _ONNX_TYPES.get(found[1], found[1]), source)
                 yield Registration(claim, short_name(kernel.provider), "onnx", tree=source)

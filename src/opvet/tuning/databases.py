@@ -12,7 +12,7 @@ from opvet.tuning.selection import Selection
 _SOLVERS = re.compile(r"(?:^|;)([^:;]+):")
 
 
-class Finding(NamedTuple):
+class TuningState(NamedTuple):
     verdict: str
     solver: str
     """The quickest one listed, or empty."""
@@ -33,7 +33,7 @@ class Databases:
         self._find = [self._read_find(f) for f in (selection.user_find, selection.system_find) if f]
         self._perf = [self._read_perf(f) for f in (selection.user_perf, selection.system_perf) if f]
 
-    def look_up(self, key: str) -> Finding:
+    def look_up(self, key: str) -> TuningState:
         # The perf-db is asked solver by solver, so the user's and the system's records add up.
         tuned: list[str] = []
         for database in self._perf:
@@ -48,11 +48,11 @@ class Databases:
                 if items:
                     break
         else:
-            return Finding("unlisted", "", tuned, [])
+            return TuningState("unlisted", "", tuned, [])
         untuned = [s for _, s, _ in items if s not in tuned and self.is_tunable(s)]
         best = items[0][1]
         verdict = "tuned" if best in tuned else "missing" if best in untuned else "untunable"
-        return Finding(verdict, best, tuned, untuned)
+        return TuningState(verdict, best, tuned, untuned)
 
     def is_tunable(self, solver: str) -> bool | None:
         """None where neither opvet nor a record for any problem can tell."""

@@ -17,7 +17,7 @@ from typing import Any
 
 from opvet import backends
 from opvet.checking.declare.claimed import ClaimedCell, notes_on_claims
-from opvet.checking.declare.claims import Sheet
+from opvet.checking.declare.claims import ChipClaims
 from opvet.checking.declare.options import MODES, Options
 from opvet.checking.declare.target import Target, catalogue_target
 from opvet.checking.engine.cell import Cell, run_cells
@@ -157,39 +157,43 @@ def _cells(target: Target, selection: Selection) -> Iterator[Cell]:
     modes = selection.modes or options.modes or list(backend.modes)[:1]
     names = map(str, selection.devices or options.devices or [target.default_device])
     for device, name in {backend.device(name): name for name in names}.items():
-        sheet = _sheet(target, device)
-        promised = _promised(target, sheet)
-        for dtype in _dtypes(target, selection.dtypes, promised):
+        chip_claims = _chip_claims(target, device)
+        claimed = _claimed_dtypes(target, chip_claims)
+        for dtype in _dtypes(target, selection.dtypes, claimed):
             for mode in backend.modes if "all" in modes else dict.fromkeys(modes):
                 where = target, device, dtype, mode, name
                 yield (
-                    ClaimedCell(*where, sheet, promised=dtype in promised)
-                    if sheet
+                    ClaimedCell(*where, chip_claims, promised=dtype in claimed)
+                    if chip_claims
                     else Cell(*where)
                 )
 
 
-def _sheet(target: Target, device: str) -> Sheet | None:
+def _chip_claims(target: Target, device: str) -> ChipClaims | None:
     """The claims that this kernel is held to. None, if they cannot speak of its operator."""
     claims, name = target.options.claims, target.operator.name
-    if not (sheet := claims and claims.sheet(target.backend.name, device)):
+    if not (chip_claims := claims and claims.chip_claims(target.backend.name, device)):
         return None
     return (
-        sheet if sheet.about(name) or (target.from_catalogue and name not in sheet.silent) else None
+        chip_claims
+        if chip_claims.about(name) or (target.from_catalogue and name not in chip_claims.silent)
+        else None
     )
 
 
-def _promised(target: Target, sheet: Sheet | None) -> list[DType]:
-    promises = sheet.about(target.operator.name) if sheet and not target.layer else ()
-    names = {promise.dtype for promise in promises if promise.forward}
+def _claimed_dtypes(target: Target, chip_claims: ChipClaims | None) -> list[DType]:
+    dtype_claims = (
+        chip_claims.about(target.operator.name) if chip_claims and not target.layer else ()
+    )
+    names = {claim.dtype for claim in dtype_claims if claim.forward}
     return [dtype for dtype in DTYPES.values() if dtype.name in names]
 
 
-def _dtypes(target: Target, names: Sequence[str], promised: Sequence[DType]) -> list[DType]:
+def _dtypes(target: Target, names: Sequence[str], claimed: Sequence[DType]) -> list[DType]:
     if names and "all" not in names:
         return list(dict.fromkeys(map(as_dtype, names)))
     usual = filter(target.operator.has_form, target.claimed) if names else target.default_dtypes
-    return list(dict.fromkeys([*usual, *promised]))
+    return list(dict.fromkeys([*usual, *claimed]))
 
 
 def _flags(options: Mapping[str, Any]) -> list[str]:

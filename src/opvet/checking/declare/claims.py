@@ -11,7 +11,7 @@ from opvet.results import Result
 _SAME_DEVICE = {"cuda": "gpu", "rocm": "gpu", "hip": "gpu", "dcu": "gpu"}
 
 
-class Promise(NamedTuple):
+class DtypeClaim(NamedTuple):
     """One dtype of one kernel or operator."""
 
     name: str
@@ -27,11 +27,11 @@ class Promise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """One chip's promises."""
+class ChipClaims:
+    """All that one chip is claimed to support."""
 
     chip: str
-    promises: Sequence[Promise]
+    dtype_claims: Sequence[DtypeClaim]
     silent: Collection[str] = ()
     """Operators that the source has no name for, and so neither claims nor rules out."""
     kernels: Mapping[str, str] = field(default_factory=dict)
@@ -40,19 +40,19 @@ class Sheet:
     """Why it may be about another device than the one that it was chosen for."""
 
     @cached_property
-    def _by_operator(self) -> dict[str, list[Promise]]:
-        found: dict[str, list[Promise]] = {}
-        for promise in self.promises:
-            for operator in promise.operators:
-                found.setdefault(operator, []).append(promise)
+    def _by_operator(self) -> dict[str, list[DtypeClaim]]:
+        found: dict[str, list[DtypeClaim]] = {}
+        for claim in self.dtype_claims:
+            for operator in claim.operators:
+                found.setdefault(operator, []).append(claim)
         return found
 
-    def about(self, operator: str) -> Sequence[Promise]:
+    def about(self, operator: str) -> Sequence[DtypeClaim]:
         return self._by_operator.get(operator, ())
 
 
-class Offer(NamedTuple):
-    """A chip's sheets, and the cells that they may be for."""
+class ClaimsCandidate(NamedTuple):
+    """A chip's claims, and the cells that they may be for."""
 
     chip: str
     backend: str | None
@@ -61,50 +61,60 @@ class Offer(NamedTuple):
     """Whether the source rules out other backends and devices."""
     rank: int
     """Of those that fit, the highest is meant."""
-    sheets: Mapping[str, Sheet]
+    by_backend: Mapping[str, ChipClaims]
     """By backend, with "" for all others."""
 
 
 @dataclass(frozen=True)
 class Claims:
-    offers: Sequence[Offer]
+    candidates: Sequence[ClaimsCandidate]
     chosen: bool = False
     """Whether the user named the chips."""
     flags: Sequence[str] = ()
     """What gives `opvet check` the same claims."""
     notes: Sequence[str] = ()
-    _sheets: dict[tuple[str, str], Sheet | None] = field(default_factory=dict, compare=False)
+    _chosen: dict[tuple[str, str], ChipClaims | None] = field(default_factory=dict, compare=False)
 
-    def sheet(self, backend: str, device: str) -> Sheet | None:
-        """The promises for this device, or None if all are expressly for others."""
+    def chip_claims(self, backend: str, device: str) -> ChipClaims | None:
+        """The claims for this device, or None if all are expressly for others."""
         key = backend, device_kind(device)
-        if key not in self._sheets:
-            self._sheets[key] = self._choose(*key)
-        return self._sheets[key]
+        if key not in self._chosen:
+            self._chosen[key] = self._choose(*key)
+        return self._chosen[key]
 
-    def _choose(self, backend: str, kind: str) -> Sheet | None:
-        def fits(offer: Offer) -> bool:
-            return offer.backend in (None, backend) and offer.device in (None, kind)
+    def _choose(self, backend: str, kind: str) -> ChipClaims | None:
+        def fits(candidate: ClaimsCandidate) -> bool:
+            return candidate.backend in (None, backend) and candidate.device in (None, kind)
 
-        offers = [offer for offer in self.offers if fits(offer)]
-        offers = offers or [o for o in self.offers if not o.binding and o.device == kind]
-        offers = offers or [offer for offer in self.offers if not offer.binding]
-        if not offers:
+        candidates = [candidate for candidate in self.candidates if fits(candidate)]
+        candidates = candidates or [
+            o for o in self.candidates if not o.binding and o.device == kind
+        ]
+        candidates = candidates or [
+            candidate for candidate in self.candidates if not candidate.binding
+        ]
+        if not candidates:
             return None
-        rank = max(offer.rank for offer in offers)
-        first, *others = offers = [offer for offer in offers if offer.rank == rank]
-        if others and not all(offer.binding and not offer.chip for offer in offers):
-            names = " and ".join(offer.sheets[""].chip for offer in offers)
+        rank = max(candidate.rank for candidate in candidates)
+        first, *others = candidates = [
+            candidate for candidate in candidates if candidate.rank == rank
+        ]
+        if others and not all(candidate.binding and not candidate.chip for candidate in candidates):
+            names = " and ".join(candidate.by_backend[""].chip for candidate in candidates)
             raise UsageError(f"the claims of {names} all fit {backend}/{kind}", "add --chip NAME")
-        sheets = [offer.sheets.get(backend, offer.sheets[""]) for offer in offers]
+        chosen = [
+            candidate.by_backend.get(backend, candidate.by_backend[""]) for candidate in candidates
+        ]
         doubt = ""
         if first.device not in (None, kind) and not self.chosen:
             doubt = f"{first.chip}'s claims are for {first.device}, and were checked on {kind}"
-        promises: dict[tuple[str, str], Promise] = {}
-        for promise in (promise for sheet in sheets for promise in sheet.promises):
-            promises.setdefault((promise.name, promise.dtype), promise)
-        name = "+".join(sheet.chip for sheet in sheets)
-        return Sheet(name, list(promises.values()), sheets[0].silent, sheets[0].kernels, doubt)
+        dtype_claims: dict[tuple[str, str], DtypeClaim] = {}
+        for claim in (claim for each in chosen for claim in each.dtype_claims):
+            dtype_claims.setdefault((claim.name, claim.dtype), claim)
+        name = "+".join(each.chip for each in chosen)
+        return ChipClaims(
+            name, list(dtype_claims.values()), chosen[0].silent, chosen[0].kernels, doubt
+        )
 
 
 def device_kind(device: str) -> str:
@@ -112,15 +122,15 @@ def device_kind(device: str) -> str:
     return _SAME_DEVICE.get(name, name)
 
 
-def refusal(result: Result, promise: Promise, kernel: str | None) -> str | None:
-    """The reason, if the cell shows that the device refuses what was promised.
+def refusal(result: Result, claim: DtypeClaim, kernel: str | None) -> str | None:
+    """The reason, if the cell shows that the device refuses what was claimed.
 
-    `kernel` is the one that the promise is about, if it is about one.
+    `kernel` is the one that the claim is about, if it is about one.
     """
     cause = result.details.get("refused")
-    if not cause or cause["backward"] == promise.forward or result.status.fails:
+    if not cause or cause["backward"] == claim.forward or result.status.fails:
         return None
-    # The check may need a second kernel around the promised one.
-    if kernel and cause["kernel"] not in (None, promise.name, f"{promise.name}_raw"):
+    # The check may need a second kernel around the claimed one.
+    if kernel and cause["kernel"] not in (None, claim.name, f"{claim.name}_raw"):
         return None
     return str(cause["reason"])

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from xml.parsers import expat
 
 from opvet.cover.paths import is_absolute
-from opvet.cover.record import Entry, Record, holding, read_count, tally
+from opvet.cover.record import Entry, FileCoverage, holding, read_count, tally
 from opvet.errors import UsageError
 
 _CONDITIONS = re.compile(r"\((\d{1,4})/(\d{1,4})\)")
@@ -46,9 +46,9 @@ class _Reader:
         self, label: str, wanted: Callable[[str], bool], notes: list[str], size: int
     ) -> None:
         self.sources: list[str] = []
-        self.classes: list[tuple[str, Record | None]] = []
+        self.classes: list[tuple[str, FileCoverage | None]] = []
         self._label, self._wanted, self._notes = label, wanted, notes
-        self._record: Record | None = None
+        self._record: FileCoverage | None = None
         self._method: bytes | None = None
         self._depth = 1
         # A few bytes can claim thousands of branches.
@@ -85,7 +85,7 @@ class _Reader:
         elif tag == "class":
             if not (name := attributes["filename"].strip()) or "\n" in name:
                 raise ValueError("a class's filename is empty or has a line break")
-            self._record = Record() if self._wanted(name) else None
+            self._record = FileCoverage() if self._wanted(name) else None
             self.classes.append((name, self._record))
         elif tag == "method":
             self._method = (attributes["name"] + attributes.get("signature", "")).encode()
@@ -107,7 +107,7 @@ class _Reader:
         if len(self.sources[-1]) > _LONGEST_SOURCE:
             raise ValueError("a source folder is longer than 64 KiB")
 
-    def _add_line(self, record: Record, attributes: dict[str, str]) -> None:
+    def _add_line(self, record: FileCoverage, attributes: dict[str, str]) -> None:
         if not 0 <= (line := int(attributes["number"])) < 2**32:
             raise ValueError(f"line number {line}")
         count = read_count(attributes["hits"].encode(), self._label, self._notes)

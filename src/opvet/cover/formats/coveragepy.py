@@ -9,7 +9,7 @@ import coverage
 
 from opvet import compression, files
 from opvet.cover.branches import NOT_EVALUATED
-from opvet.cover.record import Entry, Record
+from opvet.cover.record import Entry, FileCoverage
 from opvet.cover.source import python
 from opvet.cover.source.file import Source
 from opvet.errors import UsageError
@@ -49,7 +49,7 @@ def _arcs(data: coverage.CoverageData, name: str) -> Arcs | None:
 
 def record_of(
     executed: list[int], arcs: Arcs | None, root: Path, notes: list[str], path: Path
-) -> Record | None:
+) -> FileCoverage | None:
     source = Source.read(path) if path.suffix in ("", ".py", ".pyw") else None
     if source is None:
         notes.append(f"{path}: left out: coverage.py's data needs the Python source")
@@ -64,7 +64,7 @@ def record_of(
     ran = parser.translate_lines(executed)
     source.require_lines(ran, str(path), code_only=True)
     lines = sorted(parser.statements)
-    record = Record(lines, [int(line in ran) for line in lines])
+    record = FileCoverage(lines, [int(line in ran) for line in lines])
     for function in module.functions:
         if function.first in parser.statements:
             name = function.name.encode()

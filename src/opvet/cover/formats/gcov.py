@@ -72,7 +72,7 @@ _lines = msgspec.json.Decoder(list[Line]).decode
 _functions = msgspec.json.Decoder(list[Function]).decode
 
 
-class _Job(NamedTuple):
+class _Invocation(NamedTuple):
     unit: Unit
     header: Header
     command: list[str]
@@ -91,7 +91,7 @@ def decode(
     places = (folder / str(number) for number in count())
     defaults = _HUGE_PAGES if huge_pages else {}
 
-    def run(jobs: list[_Job]) -> Iterator[Decoded]:
+    def run(jobs: list[_Invocation]) -> Iterator[Decoded]:
         # llvm-cov's reports do not say which unit they are about.
         if len(jobs) > 1 and jobs[0].clang:
             return chain(*(run([job]) for job in jobs))
@@ -108,7 +108,7 @@ def decode(
     return chain(*(run(list(jobs)) for _, jobs in alike))
 
 
-def _prepare(unit: Unit, given: str | None) -> _Job:
+def _prepare(unit: Unit, given: str | None) -> _Invocation:
     notes = Path(unit.notes).read_bytes()
     header, clang = units.check_notes(notes, unit.notes)
     if unit.counts:
@@ -121,15 +121,15 @@ def _prepare(unit: Unit, given: str | None) -> _Job:
     command = _command(given, header.version[0], clang)
     if clang:
         # llvm-cov's annotated text needs the source. Its intermediate format does not.
-        return _Job(unit, header, [*command, "-i", "-b"], clang, exact=False)
+        return _Invocation(unit, header, [*command, "-i", "-b"], clang, exact=False)
     options = ["--json-format", "--stdout", "--branch-probabilities"]
     # Where the project's paths share a top folder, gcov can skip the system's headers.
     if top := units.top_folder(notes, header):
         options += ["--relative-only", f"--source-prefix={top}"]
-    return _Job(unit, header, command + options, clang, exact=not _REWRITTEN.search(notes))
+    return _Invocation(unit, header, command + options, clang, exact=not _REWRITTEN.search(notes))
 
 
-def _read_json(folder: Path, jobs: list[_Job]) -> Iterator[Decoded]:
+def _read_json(folder: Path, jobs: list[_Invocation]) -> Iterator[Decoded]:
     place = jobs[0].unit.notes
     try:
         documents = _documents((folder / "output").read_bytes())
@@ -162,7 +162,7 @@ def _command(given: str | None, major: int, clang: bool) -> list[str]:
     return [os.path.abspath(program), *(words[1:] or ["gcov"] * ("llvm-cov" in Path(program).name))]
 
 
-def _run(jobs: list[_Job], folder: Path, defaults: dict[bytes, bytes]) -> None:
+def _run(jobs: list[_Invocation], folder: Path, defaults: dict[bytes, bytes]) -> None:
     # Links put a unit's two files side by side, and keep gcov out of the user's folders.
     folder.mkdir()
     for index, job in enumerate(jobs):

@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from opvet.cover.branches import NOT_EVALUATED, Branches
-from opvet.cover.record import Record, read_count, tally
+from opvet.cover.record import FileCoverage, read_count, tally
 
 END = b"\nend_of_record"
 
@@ -35,7 +35,7 @@ class BadLineError(Exception):
     """Its argument is the line."""
 
 
-def parse(text: bytes, label: str, notes: list[str]) -> Record:
+def parse(text: bytes, label: str, notes: list[str]) -> FileCoverage:
     """Read a record's lines, each of which starts with its line break. `label` is for notes."""
 
     def count(field: bytes) -> int:
@@ -43,7 +43,7 @@ def parse(text: bytes, label: str, notes: list[str]) -> Record:
             int(field) if len(field) < 19 and field.isdigit() else read_count(field, label, notes)
         )
 
-    record = Record()
+    record = FileCoverage()
     rest = _take_columns(text.replace(b"\r", b"") if b"\r" in text else text, record)
     groups: dict[bytes, int] = {}
     for line in rest.split(b"\n"):
@@ -58,7 +58,11 @@ def parse(text: bytes, label: str, notes: list[str]) -> Record:
 
 
 def _add_line(
-    record: Record, tag: bytes, text: bytes, groups: dict[bytes, int], read: Callable[[bytes], int]
+    record: FileCoverage,
+    tag: bytes,
+    text: bytes,
+    groups: dict[bytes, int],
+    read: Callable[[bytes], int],
 ) -> None:
     first, _, rest = text.partition(b",")
     match tag:
@@ -101,7 +105,7 @@ def _line_number(text: bytes) -> int:
     return line
 
 
-def _take_columns(text: bytes, record: Record) -> bytes:
+def _take_columns(text: bytes, record: FileCoverage) -> bytes:
     """Read at once all lines of each common tag, where their fields are plain. Return the rest."""
     # Searching costs as much as reading, so the rarest tag is looked for in what the others leave.
     for tag in (b"\nDA:", b"\nFNDA:", b"\nFN:", b"\nBRDA:"):
@@ -177,7 +181,7 @@ def frame(path: str, lines: bytes) -> bytes:
     return b"TN:\nSF:%b%b%b\n" % (os.fsencode(path), lines, END)
 
 
-def render(record: Record) -> bytes:
+def render(record: FileCoverage) -> bytes:
     """Write a record's lines. Functions take the old form, which every genhtml reads."""
     parts = [b"\nVER:" + record.version] if record.version else []
     if names := list(record.starts):

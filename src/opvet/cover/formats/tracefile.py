@@ -10,7 +10,7 @@ from pathlib import Path
 from opvet import files
 from opvet.cover.formats import lcov
 from opvet.cover.formats.lcov import END
-from opvet.cover.record import Entry, Record
+from opvet.cover.record import Entry, FileCoverage
 from opvet.errors import UsageError
 
 _WINDOW = 1 << 18
@@ -111,7 +111,7 @@ class Tracefile:
         )
         return UsageError(f"{self._label}:{line}: {message}", hint)
 
-    def _load(self, offset: int, size: int, source: Path) -> Record:
+    def _load(self, offset: int, size: int, source: Path) -> FileCoverage:
         text = self._read(offset, size)
         try:
             return lcov.parse(text, self._label, self._notes)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from opvet import files
-from opvet.cover.branches import Site
-from opvet.cover.record import REMEASURE, Record
+from opvet.cover.branches import BranchSite
+from opvet.cover.record import REMEASURE, FileCoverage
 from opvet.errors import UsageError
 
 GPU_SUFFIXES = {"cu", "cuh", "hip"}
@@ -70,7 +70,7 @@ class Source:
                 if number > 1 and self.is_blank(number, comment):
                     raise _stale(name, number, "it counts this line, which holds no code")
 
-    def fit(self, record: Record, name: str) -> None:
+    def fit(self, record: FileCoverage, name: str) -> None:
         """Raise an error if the record is of another version of this file."""
         if not self.whole:
             return
@@ -93,7 +93,7 @@ class Source:
             if len(checksum) in (22, 32) and line.isascii() and checksum not in _checksums(line):
                 raise _stale(name, number, "its checksum is not that of this line")
 
-    def apply_markers(self, record: Record, name: str) -> set[int]:
+    def apply_markers(self, record: FileCoverage, name: str) -> set[int]:
         """Drop from the record what the source excludes. Return the excluded lines."""
         if b"COV" not in self.text:
             return set()
@@ -107,7 +107,7 @@ class Source:
             key: count for key, count in record.conditions.items() if key[0] not in no_branches
         }
 
-        def is_kept(site: Site) -> bool:
+        def is_kept(site: BranchSite) -> bool:
             thrown = site[1].startswith(b"e") or site in record.throws
             return site[0] not in no_branches and not (thrown and site[0] in no_throws)
 

@@ -1,14 +1,20 @@
-"""A chip's claims as promises that checks can judge."""
+"""A chip's claims in the catalogue's terms, so that checks can judge them."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from opvet.checking.declare.claims import Claims, Offer, Promise, Sheet, device_kind
+from opvet.checking.declare.claims import (
+    ChipClaims,
+    Claims,
+    ClaimsCandidate,
+    DtypeClaim,
+    device_kind,
+)
 from opvet.errors import UsageError, require_known, suggest
 from opvet.support import names, sources
-from opvet.support.chips import Chip, Fleet, Table, places
+from opvet.support.chips import Chip, Chips, Table, places
 from opvet.support.conditions import describe
-from opvet.support.model import Claim, in_order
+from opvet.support.model import StatedClaim, in_order
 
 
 def read_claims(*paths: str | os.PathLike[str], chip: str | None = None) -> Claims:
@@ -19,17 +25,17 @@ def read_claims(*paths: str | os.PathLike[str], chip: str | None = None) -> Clai
     found = sources.read_whole(given)
     flags = [word for name in given for word in ("--claims", name)]
     return claims_of(
-        Fleet(found), [chip] if chip else [], flags + ["--chip", chip or ""] * bool(chip)
+        Chips(found), [chip] if chip else [], flags + ["--chip", chip or ""] * bool(chip)
     )
 
 
-def claims_of(fleet: Fleet, wanted: Sequence[str], flags: Sequence[str] = ()) -> Claims:
-    chips = fleet.choose(wanted)
+def claims_of(all_chips: Chips, wanted: Sequence[str], flags: Sequence[str] = ()) -> Claims:
+    chips = all_chips.choose(wanted)
     notes = [note for chip in chips if chip.source and chip.source.ours for note in _typos(chip)]
-    return Claims([_offer(chip) for chip in chips], bool(wanted), flags, notes)
+    return Claims([_candidate(chip) for chip in chips], bool(wanted), flags, notes)
 
 
-def _offer(chip: Chip) -> Offer:
+def _candidate(chip: Chip) -> ClaimsCandidate:
     from opvet import backends
     from opvet.ops import CATALOGUE
 
@@ -37,23 +43,25 @@ def _offer(chip: Chip) -> Offer:
         if listed.backend and listed.backend not in backends.names():
             hint = suggest(listed.backend, backends.names())
             raise UsageError(f'{listed.path}: unknown backend "{listed.backend}"', hint)
-        sheet = Sheet(chip.name, list(_own_promises(listed.claims)))
+        chip_claims = ChipClaims(chip.name, list(_own_claims(listed.claims)))
         device = listed.device and device_kind(listed.device)
-        return Offer(chip.name * listed.named, listed.backend, device, True, 2, {"": sheet})
+        return ClaimsCandidate(
+            chip.name * listed.named, listed.backend, device, True, 2, {"": chip_claims}
+        )
     framework = chip.kernels.framework
     kernels = names.KERNELS[require_known("framework", framework, names.KERNELS)]
     silent = CATALOGUE.keys() - kernels.keys()
-    sheets = {
-        backend: Sheet(
-            chip.name, list(_promises(chip.claimed, framework, backend)), silent, kernels
+    by_backend = {
+        backend: ChipClaims(
+            chip.name, list(_dtype_claims(chip.claimed, framework, backend)), silent, kernels
         )
         for backend in ("", framework)
     }
     rank = 2 if listed else int(chip.device != "cpu")
-    return Offer(chip.name, framework, chip.device, False, rank, sheets)
+    return ClaimsCandidate(chip.name, framework, chip.device, False, rank, by_backend)
 
 
-def _promises(table: Table, framework: str, backend: str) -> Iterator[Promise]:
+def _dtype_claims(table: Table, framework: str, backend: str) -> Iterator[DtypeClaim]:
     for kernel in sorted(table):
         stem = kernel.removesuffix(names.GRAD)
         # A plug-in may have only the variant, which Paddle's own function then calls.
@@ -63,7 +71,9 @@ def _promises(table: Table, framework: str, backend: str) -> Iterator[Promise]:
             claims = table.claims(kernel, dtype)
             only_if = describe(claims[0].when) if all(claim.when for claim in claims) else ""
             forward = stem == kernel
-            yield Promise(kernel, dtype, places(claims), operators, forward, not forward, only_if)
+            yield DtypeClaim(
+                kernel, dtype, places(claims), operators, forward, not forward, only_if
+            )
 
 
 def _judges(kernel: str, framework: str, backend: str) -> Sequence[str]:
@@ -77,10 +87,12 @@ def _judges(kernel: str, framework: str, backend: str) -> Sequence[str]:
     return () if kernel in CATALOGUE and other_meaning else (kernel,)
 
 
-def _own_promises(claims: Iterable[Claim]) -> Iterator[Promise]:
+def _own_claims(claims: Iterable[StatedClaim]) -> Iterator[DtypeClaim]:
     for claim in claims:
         stem = claim.name.removesuffix(names.GRAD)
-        yield Promise(claim.name, claim.dtype, [claim.place], _operators(stem), stem == claim.name)
+        yield DtypeClaim(
+            claim.name, claim.dtype, [claim.place], _operators(stem), stem == claim.name
+        )
 
 
 def _operators(name: str) -> Sequence[str]:
