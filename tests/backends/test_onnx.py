@@ -11,7 +11,7 @@ import pytest
 import opvet
 from opvet.backends.onnx import Operators, leave_out, model, op, runtime
 from opvet.baseline import Baseline
-from opvet.checking.engine.cell import kinds_of
+from opvet.cells import kinds_of
 from opvet.errors import UsageError
 
 # These come after the backend, which turns the runtime's telemetry off.

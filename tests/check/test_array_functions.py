@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from opvet.backends.torch.backend import BACKEND
-from opvet.checking.cases.planner import make_problem
+from opvet.checking.cases.case import make_problem
 from opvet.dtypes import FLOAT32
 from opvet.ops import CATALOGUE
 

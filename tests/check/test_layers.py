@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from opvet.backends.torch.backend import BACKEND
-from opvet.checking.cases.planner import make_problem
+from opvet.checking.cases.case import make_problem
 from opvet.dtypes import FLOAT64
 from opvet.ops import CATALOGUE
 

@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from opvet.backends.errors import Cause, NoGradient, usual_cause
 from opvet.backends.modes import Mode, Tensor
 from opvet.dtypes import DTYPES, Array, DType, as_dtype
 
 
-class NoGradient(Exception):
-    """The kernel has no backward pass."""
-
-
 class Backend(ABC):
+    """One framework: its devices, its tensors, its modes and the meaning of its errors.
+
+    It judges nothing. Tensors cross to and from the checker as encoded NumPy arrays.
+    """
+
     name: str
     version: str
     modes: Mapping[str, Callable[[str], Mode] | str | None]
@@ -76,6 +78,14 @@ class Backend(ABC):
 
     def device_of(self, tensor: Tensor) -> str:
         return "cpu"
+
+    def classify(self, error: BaseException, own: bool, backward: bool = False) -> Cause:
+        """Say what an error from one pass means. `own` is for the framework's own kernels."""
+        return usual_cause(error, own, backward)
+
+    def missing_kernel(self, error: BaseException) -> str | None:
+        """The framework's name for the kernel that a refusal is about, if the error has it."""
+        return None
 
     def healthy(self, device: str) -> bool:
         """Whether the device still works after an error."""

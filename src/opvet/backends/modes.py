@@ -15,6 +15,14 @@ class NotRun(Exception):
     """The framework would have run something other than what was asked. The text says what."""
 
 
+class NoKernel(NotRun):
+    """The device has no kernel for this dtype, which breaks a claim that it has."""
+
+    def __init__(self, reason: str, kernel: str | None = None) -> None:
+        super().__init__(reason)
+        self.kernel = kernel
+
+
 @dataclass(frozen=True)
 class Job:
     """One call, on tensors that are already on the device."""

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases.planner import Case, Problem, Role
+from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.judge import Judge
 from opvet.checking.declare.references import detect, interleave, numpy_reference
 from opvet.checking.declare.target import names_of_tensors
 from opvet.checking.declare.user_operator import main_dtype, owner_of, take_apart
 from opvet.checking.engine.result import explained
-from opvet.checking.execute.observation import HostTensor, KernelRun, read
+from opvet.checking.execute.buffers import read
+from opvet.checking.execute.outcome import WHOLE, HostTensor, KernelRun, Ran
 from opvet.dtypes import Array
 from opvet.errors import UsageError, require_known
 from opvet.inputs.specs import Form, Slot
@@ -102,13 +103,13 @@ def assert_matches(
         )
     if got:
         expected.upstream = _matched(take_apart(upstream, "upstream").values, expected)
-    observation = KernelRun(
-        outputs, {i: g if g is None else seen(g) for i, g in got.items()} if got else None
-    )
+    run = KernelRun(Ran(dict(enumerate(outputs))))
+    if got:
+        run.backward = Ran({i: g if g is None else seen(g) for i, g in got.items()})
     count = len(given.values) + len(given.constants)
     judge = Judge(names_of_tensors(function, count, given.constants), device=None)
     with np.errstate(all="ignore"):
-        findings = judge.findings(Case(problem), expected, observation)
+        findings = judge.findings(Case(problem), expected.results, {WHOLE: expected}, run)
     if findings:
         raise AssertionError("\n".join(f"{each.name}: {each.summary}" for each in findings))
     if blindness := judge.blindness():

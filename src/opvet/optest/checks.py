@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from opvet.backends.base import NoGradient
+from opvet.backends.errors import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle.backend import BACKEND
 from opvet.backends.paddle.evidence import NoKernel

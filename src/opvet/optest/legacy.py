@@ -12,7 +12,7 @@ import numpy as np
 import paddle
 from paddle.base import backward, core, framework
 
-from opvet.backends.base import NoGradient
+from opvet.backends.errors import NoGradient
 from opvet.backends.modes import NotRun
 from opvet.backends.paddle import evidence, tensors
 from opvet.backends.paddle.evidence import NoKernel

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
-from opvet.backends.base import NoGradient
+from opvet.backends.errors import NoGradient
 from opvet.backends.jax import devices
 from opvet.backends.jax.devices import SETTINGS
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun, Tensor

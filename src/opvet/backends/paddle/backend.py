@@ -13,7 +13,8 @@ with warnings.catch_warnings():
     import paddle
 from paddle.base import core, framework
 
-from opvet.backends.base import DirectBackend, NoGradient
+from opvet.backends.base import DirectBackend
+from opvet.backends.errors import NoGradient
 from opvet.backends.modes import Tensor
 from opvet.backends.paddle import evidence, tensors
 from opvet.backends.paddle.modes import Compiled, Decomposed, Graph, primitives
@@ -81,6 +82,10 @@ class Paddle(DirectBackend):
 
     def device_of(self, tensor: Tensor) -> str:
         return tensors.name_of(tensor.place)
+
+    def missing_kernel(self, error: BaseException) -> str | None:
+        missing = evidence.missing_kernel(error, "")
+        return missing.kernel if missing else None
 
     def healthy(self, device: str) -> bool:
         try:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import paddle
 from paddle.base import core
 
-from opvet.backends.modes import NotRun, Tensor
+from opvet.backends.modes import NoKernel, NotRun, Tensor
 
 BOOKKEEPING = frozenset(
     """data feed fetch shadow_feed shadow_feed_tensors shadow_output full
@@ -39,11 +39,9 @@ _NO_KERNEL = (
 _LOWERED = re.compile(r'kernel_key:<backend:([^|]+)\|[^|]*\|dtype:([^>]+)>,kernel_name:"(\w+)"')
 
 
-class NoKernel(NotRun):
-    """There is no kernel for this dtype on this device."""
-
+class Unregistered(NoKernel):
     dtype = ""
-    """That dtype, if Paddle's error names it."""
+    """The dtype that has no kernel, if Paddle's error names it."""
 
 
 class Kernel(NamedTuple):
@@ -65,11 +63,13 @@ def essential(names: Collection[str]) -> set[str]:
     return real or set(names) - BOOKKEEPING
 
 
-def missing_kernel(error: BaseException, device: str) -> NoKernel | None:
+def missing_kernel(error: BaseException, device: str) -> Unregistered | None:
     for pattern in _NO_KERNEL:
         if found := pattern.search(str(error)):
             kernel = f"{found['dtype'].lower()} {found['name']}".strip()
-            reason = NoKernel(f"Paddle has no {kernel} kernel on {device}")
+            reason = Unregistered(
+                f"Paddle has no {kernel} kernel on {device}", found["name"] or None
+            )
             reason.dtype = found["dtype"]
             return reason
     return None
@@ -89,7 +89,8 @@ def demand_device(kernels: Collection[Kernel], device: str) -> None:
     """The executor moves an operator to the CPU whatever FLAGS_enable_api_kernel_fallback says."""
     on_host = {k.name for k in kernels if k.backend in ("CPU", "ONEDNN")} - BOOKKEEPING
     if on_host and device != "cpu":
-        raise NotRun(f"Paddle falls back from {device} to the CPU for {', '.join(sorted(on_host))}")
+        names = ", ".join(sorted(on_host))
+        raise NoKernel(f"Paddle falls back from {device} to the CPU for {names}")
 
 
 @contextmanager

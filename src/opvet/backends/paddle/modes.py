@@ -9,7 +9,7 @@ import paddle
 from paddle.autograd import ir_backward
 from paddle.base import core, framework
 
-from opvet.backends.base import NoGradient
+from opvet.backends.errors import NoGradient
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun, Tensor
 from opvet.backends.paddle import evidence, tensors
 from opvet.backends.paddle.evidence import Kernel

@@ -1,6 +1,7 @@
 """PyTorch, on any device that it names."""
 
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import _engine_run_backward
 
-from opvet.backends.base import DirectBackend, NoGradient
+from opvet.backends.base import DirectBackend
+from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import Mode, NotRun
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
@@ -35,6 +37,8 @@ _KEEP_COMPILING = {
     "fail_on_recompile_limit_hit": True,
     "suppress_errors": False,
 }
+
+_NO_BACKWARD = re.compile(r"derivative for .* not implemented|no autograd formula")
 
 _PRODUCTS = "matmul linear einsum attention masked_attention biased_attention"
 _CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d"
@@ -103,6 +107,15 @@ class Torch(DirectBackend):
 
     def device_of(self, tensor: Tensor) -> str:
         return "cpu" if tensor.is_cpu else str(tensor.device)
+
+    def classify(self, error: BaseException, own: bool, backward: bool = False) -> Cause:
+        if isinstance(error, torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+            return Cause.ILL_CONDITIONED
+        if backward and _NO_BACKWARD.search(str(error)):
+            return Cause.REFUSAL
+        if not backward and re.search("requires? grad", str(error)):
+            return Cause.OUTSIDE_AUTOGRAD
+        return super().classify(error, own, backward)
 
     def healthy(self, device: str) -> bool:
         try:

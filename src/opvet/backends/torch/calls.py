@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from opvet.backends.base import NoGradient
+from opvet.backends.errors import NoGradient
 from opvet.backends.modes import Done, Job, NotRun
 
 

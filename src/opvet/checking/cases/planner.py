@@ -1,109 +1,20 @@
 """Turning a family's samples into seeded cases that cover values, layouts and call sequences."""
 
-import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opvet.checking.cases.layouts import EXPANDED, OFFSET, PLAIN, REVERSED, STRIDED
-from opvet.dtypes import BOOL, DTYPES, Array, DType
-from opvet.inputs.patterns import generate, is_finite
+from opvet.checking.cases.case import UPSTREAM, Case, Problem, Role, Scenario, make_problem
+from opvet.checking.cases.layouts import EXPANDED, OFFSET, REVERSED, STRIDED
+from opvet.dtypes import DTYPES, DType
+from opvet.inputs.patterns import is_finite
 from opvet.inputs.specs import Form, Recipe, Samples
 from opvet.ops import Operator
 
-
-class Scenario(StrEnum):
-    """Calls around the judged one, which must not change its result."""
-
-    INTERLEAVED = "other calls came before its backward pass and before its result was read"
-    REFILLED = "the same tensors held other values in an earlier call"
-    AFTER_OTHER_DTYPE = "an earlier call had the same shapes in another dtype"
-    SECOND_BACKWARD = "this was the second backward pass through one result"
-
-
-class Role(Enum):
-    """What a problem's values stand for."""
-
-    HARD = auto()
-    """Extreme ones, on which the reference itself may lose its answer to rounding."""
-    ORDINARY = auto()
-    GIVEN = auto()
-    """The user's own."""
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """Inputs and attributes: all that the right answer depends on."""
-
-    form: Form
-    inputs: Sequence[Array]
-    dtypes: Sequence[DType]
-    upstream: str | None
-    """The pattern of the upstream gradient, if the backward pass is judged."""
-    seed: int
-    role: Role = Role.HARD
-
-    @property
-    def elements(self) -> int:
-        return sum(values.size for values in self.inputs)
-
-    @property
-    def empty(self) -> bool:
-        return any(values.size == 0 for values in self.inputs)
-
-    @property
-    def differentiable(self) -> tuple[int, ...]:
-        if self.upstream is None:
-            return ()
-        pairs = enumerate(zip(self.form.slots, self.dtypes, strict=True))
-        return tuple(i for i, (s, d) in pairs if d.differentiable and s.gradient and not s.written)
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """One way to put a problem to the kernel."""
-
-    problem: Problem
-    layouts: Mapping[int, str] = field(default_factory=dict)
-    """By input, and UPSTREAM for the upstream gradient. Those left out are contiguous."""
-    only: int | None = None
-    """The one input whose gradient is asked for, if not all."""
-    scenario: Scenario | None = None
-    other: Problem | None = None
-    """The inputs of the scenario's other calls."""
-    config: Mapping[str, Any] = field(default_factory=dict)
-    variant: str = ""
-    """Of the mode."""
-    measured: bool = False
-    """Whether it counts toward the reported accuracy."""
-
-    @property
-    def wanted(self) -> tuple[int, ...]:
-        return self.problem.differentiable if self.only is None else (self.only,)
-
-    def layout(self, position: int) -> str:
-        return self.layouts.get(position, PLAIN)
-
-
-UPSTREAM = -1
 _MOST_ALONE = 8
-
-
-def make_problem(form: Form, recipe: Recipe, dtype: DType, rng: np.random.Generator) -> Problem:
-    dtypes = [slot.dtype or dtype for slot in form.slots]
-    inputs = []
-    # The recipe's first pattern is for the first input that holds values, and not positions.
-    numbers = itertools.count()
-    for slot, slot_dtype in zip(form.slots, dtypes, strict=True):
-        position = 1 if slot.index or slot.dtype is BOOL else next(numbers)
-        size = form.sizes[slot.index] if slot.index else None
-        inputs.append(generate(recipe.pattern(position), slot, slot_dtype, rng, position, size))
-    return Problem(form, inputs, dtypes, recipe.upstream, int(rng.integers(2**32)))
 
 
 def _possible(form: Form) -> bool:

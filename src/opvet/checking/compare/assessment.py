@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opvet.checking.cases.planner import Role
+from opvet.checking.cases.case import Role
 from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, beyond_rounding, wrong_elements
 from opvet.dtypes import Array, DType

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opvet.checking.cases.planner import Problem
+from opvet.checking.cases.case import Problem
+from opvet.checking.execute.buffers import ResultSpec
 from opvet.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
 from opvet.inputs.patterns import generate, is_finite
 from opvet.inputs.specs import Slot
@@ -220,6 +221,8 @@ class Expected:
     @cached_property
     def upstream(self) -> list[Array | None]:
         """A random gradient for each output that has one. A constant one would hide faults."""
+        if self.problem.given_upstream:
+            return list(self.problem.given_upstream)
         rng = np.random.default_rng(self.problem.seed)
 
         def draw(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -231,6 +234,11 @@ class Expected:
 
         parts = zip(self.outputs, self.dtypes, self.tight.differentiable, strict=True)
         return [draw(o.value.shape, dtypes[0]) if has else None for o, dtypes, has in parts]
+
+    @cached_property
+    def results(self) -> list[ResultSpec]:
+        shapes = [output.value.shape for output in self.outputs]
+        return list(map(ResultSpec, shapes, self.dtypes, self._pulled_back or [None] * len(shapes)))
 
     def _dtypes_for(self, output: Estimate) -> tuple[DType, ...]:
         cell, kind = self.rules.dtype, output.value.dtype.kind
@@ -251,11 +259,6 @@ class Expected:
         if not cell.inexact:
             return FLOAT32, FLOAT64
         return (cell.real, *filter(None, [output.declared]))
-
-
-def before_the_mask(rules: ComparisonRules, problem: Problem) -> Expected:
-    """A random operator's answer while its draw is unknown: right in shapes and types."""
-    return Expected(rules, problem, keep=np.True_)
 
 
 class ExpectedCache:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from opvet.cells import BACKWARD
+from opvet.checking.cases.case import UPSTREAM, Case
 from opvet.checking.cases.layouts import PLAIN
-from opvet.checking.cases.planner import UPSTREAM, Case
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Bounds
@@ -19,6 +20,8 @@ _BEYOND_DOUBT = 16
 
 
 class Kind(StrEnum):
+    """Baselines store these names. docs/check.md explains each."""
+
     VALUE = "value"
     NON_FINITE = "non-finite"
     SPURIOUS = "spurious-non-finite"
@@ -41,6 +44,8 @@ class Kind(StrEnum):
 
 @dataclass
 class Finding:
+    """One symptom in one case."""
+
     kind: Kind
     backward: bool
     summary: str
@@ -51,16 +56,17 @@ class Finding:
     worst: dict[str, Any] = field(default_factory=dict)
     clarity: float = _BEYOND_DOUBT
     """How many times over its allowance the error is. A marginal example convinces nobody."""
-    sampled: bool = False
-    """Whether it concerns a part of a case that is too large to shrink or to print."""
+    where: str = ""
+    """Which excerpt of a large case it lies in."""
     want: Array | None = None
     """The right values of a part of the tensor, if `test` needs them."""
     size: dict[str, float] = field(default_factory=dict)
     """The largest errors of a wrong value, as `baseline.Size` defines them."""
+    error_type: type | None = None
 
     @property
     def name(self) -> str:
-        return f"backward-{self.kind}" if self.backward else str(self.kind)
+        return f"{BACKWARD}{self.kind}" if self.backward else str(self.kind)
 
 
 def describe_error(error: BaseException) -> str:
@@ -70,7 +76,9 @@ def describe_error(error: BaseException) -> str:
 
 
 def exception_finding(error: Exception, backward: bool = False) -> Finding:
-    return Finding(Kind.EXCEPTION, backward, describe_error(error), "True", -1)
+    return Finding(
+        Kind.EXCEPTION, backward, describe_error(error), "True", -1, error_type=type(error)
+    )
 
 
 def number(value: Any, dtype: DType) -> str:

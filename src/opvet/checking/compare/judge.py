@@ -1,18 +1,20 @@
 """Comparing what the kernel did with the right answer."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opvet.checking.cases.planner import UPSTREAM, Case, Role
+from opvet.checking.cases.case import UPSTREAM, Case, Role
 from opvet.checking.compare.assessment import Assessment, Assessor
 from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, Kind, exception_finding, number, wrong_elements
 from opvet.checking.compare.tally import Miss, Tally
-from opvet.checking.execute.observation import HostTensor, KernelRun
+from opvet.checking.execute.buffers import ResultSpec
+from opvet.checking.execute.outcome import HostTensor, KernelRun, Raised, Ran, Write
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
+from opvet.inputs.specs import Shape
 from opvet.oracle import Estimate
 from opvet.oracle.sampled import Part
 
@@ -21,6 +23,11 @@ _MOST_MEASURED = 3
 
 @dataclass
 class Judge:
+    """Turns a kernel's run into findings, and keeps the tally of what it has judged.
+
+    A gradient is judged only where the results were right, since it would have the same cause.
+    """
+
     names: Sequence[str]
     """Of the inputs."""
     device: str | None
@@ -40,80 +47,98 @@ class Judge:
         """A judge for runs that must not count as evidence."""
         return Judge(self.names, self.device, self.own, shrinking=shrinking)
 
-    def findings(self, case: Case, expected: Expected, seen: KernelRun) -> list[Finding]:
-        if seen.error:
-            return [exception_finding(seen.error)]
-        findings = list(self._outputs(case, expected, seen.outputs))
-        # A gradient that is computed from a wrong result has the same cause.
-        if seen.gradients is not None and not findings:
-            findings += self.gradients(case, expected, seen.gradients)
-        if seen.overwrote_result and not seen.writes:
+    def findings(
+        self,
+        case: Case,
+        results: Sequence[ResultSpec],
+        answers: Mapping[int, Expected],
+        run: KernelRun,
+    ) -> list[Finding]:
+        """`answers` has the WHOLE case's, or else each excerpt's by its number."""
+        if not isinstance(run.forward, Ran):
+            return [exception_finding(run.error)] if run.error else []
+        findings = list(self._outputs(case, results, answers, run.forward)) if answers else []
+        if isinstance(run.backward, Ran) and not findings:
+            findings += self._gradients(case, answers, run.backward)
+        if run.overwrote_result and not run.writes:
             test = "np.array_equal(array(results[0]), array(forward(inputs)[0]), equal_nan=True)"
             findings.append(
                 Finding(Kind.MUTATION, True, "the kernel overwrote its result", test, -1)
             )
-        return findings + [self.write(*write) for write in seen.writes]
+        findings += map(self._write, run.writes)
+        if isinstance(run.backward, Raised):
+            findings.append(exception_finding(run.backward.error, backward=True))
+        return findings
 
     def _outputs(
-        self, case: Case, expected: Expected, outputs: Sequence[HostTensor]
+        self, case: Case, results: Sequence[ResultSpec], answers: Mapping[int, Expected], ran: Ran
     ) -> Iterator[Finding]:
-        wanted = expected.outputs
-        if len(outputs) != len(wanted):
-            summary = f"got {len(outputs)} results, want {len(wanted)}"
-            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(wanted)}", -1)
+        if len(ran.tensors) != len(results):
+            summary = f"got {len(ran.tensors)} results, want {len(results)}"
+            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(results)}", -1)
             return
         self.forward.cases += 1
-        for position, seen in enumerate(outputs):
-            subject = f"result {position}" if len(outputs) > 1 else "the result"
-            shape, dtypes = wanted[position].value.shape, expected.dtypes[position]
-            if mismatch := self._mismatch(seen, shape, dtypes, subject):
-                yield Finding(mismatch[0], False, *mismatch[1:], position)
-            elif dtype := seen.dtype:
-                part = Part(False, position)
-                yield from self._values(case, expected, part, seen.values, dtype, subject)
+        for position, got in ran.tensors.items():
+            subject = f"result {position}" if len(results) > 1 else "the result"
+            part, (shape, dtypes, _) = Part(False, position), results[position]
+            assert got
+            if mismatch := self._mismatch(got, shape, dtypes, subject, part):
+                yield mismatch
+                continue
+            assert got.dtype
+            for piece, values in got.pieces.items():
+                found = self._values(case, answers[piece], part, values, got.dtype, subject)
+                yield from _located(found, case, piece)
 
     def _mismatch(
-        self, seen: HostTensor, shape: tuple[int, ...], dtypes: Sequence[DType], subject: str
-    ) -> tuple[Kind, str, str] | None:
-        if seen.dtype not in dtypes:
-            summary = f"{subject} is {seen.type_name}, want {dtypes[0]}"
-            return Kind.OUTPUT_DTYPE, summary, f"str(tensor.dtype).split('.')[-1] == '{dtypes[0]}'"
-        if seen.values.shape != shape:
-            summary = f"{subject} has shape {seen.values.shape}, want {shape}"
-            return Kind.SHAPE, summary, f"got.shape == {shape}"
-        if self.device and seen.device != self.device:
-            summary = f"{subject} is on {seen.device}, want {self.device}"
-            return Kind.DEVICE, summary, f"str(tensor.device) == {self.device!r}"
-        return None
+        self, got: HostTensor, shape: Shape, dtypes: Sequence[DType], subject: str, part: Part
+    ) -> Finding | None:
+        if got.dtype not in dtypes:
+            kind, text = Kind.OUTPUT_DTYPE, f"is {got.type_name}, want {dtypes[0]}"
+            test = f"str(tensor.dtype).split('.')[-1] == '{dtypes[0]}'"
+        elif got.shape != shape:
+            kind, text = Kind.SHAPE, f"has shape {got.shape}, want {shape}"
+            test = f"got.shape == {shape}"
+        elif self.device and got.device != self.device:
+            kind, text = Kind.DEVICE, f"is on {got.device}, want {self.device}"
+            test = f"str(tensor.device) == {self.device!r}"
+        else:
+            return None
+        return Finding(kind, part.backward, f"{subject} {text}", test, part.position)
 
-    def gradients(
-        self, case: Case, expected: Expected, gradients: dict[int, HostTensor | None]
-    ) -> list[Finding]:
+    def _gradients(self, case: Case, answers: Mapping[int, Expected], ran: Ran) -> list[Finding]:
         self.backward.cases += 1
-        findings: list[Finding] = []
-        values = {}
-        for position, seen in gradients.items():
-            given = case.problem.inputs[position]
-            values[position] = np.zeros_like(given) if seen is None else seen.values
-            subject = f"the gradient of {self.names[position]}"
-            dtypes = [case.problem.dtypes[position]]
-            if seen and (mismatch := self._mismatch(seen, given.shape, dtypes, subject)):
-                return [Finding(mismatch[0], True, *mismatch[1:], position)]
-            spoiled = not (expected.rules.from_catalogue or is_finite(case.problem.upstream))
-            if spoiled and not np.isfinite(values[position]).all():
-                # How far NaN spreads through a user's formula depends on its algebra.
-                continue
-            part = Part(True, position)
-            findings += self._values(case, expected, part, values[position], dtypes[0], subject)
+        subjects = {position: f"the gradient of {self.names[position]}" for position in ran.tensors}
+        for position, got in ran.tensors.items():
+            wanted = case.shape(position), [case.problem.dtypes[position]], subjects[position]
+            if got and (mismatch := self._mismatch(got, *wanted, Part(True, position))):
+                return [mismatch]
+        findings = []
+        for piece, expected in answers.items():
+            if expected.problem.differentiable:
+                values = {
+                    i: got.pieces[piece] if got else np.zeros_like(expected.problem.inputs[i])
+                    for i, got in ran.tensors.items()
+                }
+                found = self._gradient_values(case, expected, values, subjects)
+                findings += _located(found, case, piece)
+        return findings
+
+    def _gradient_values(
+        self, case: Case, expected: Expected, got: dict[int, Array], subjects: Mapping[int, str]
+    ) -> list[Finding]:
+        findings, problem, rules = [], expected.problem, expected.rules
+        for position, values in got.items():
+            # How far NaN spreads through a user's formula depends on its algebra.
+            if rules.from_catalogue or is_finite(problem.upstream) or np.isfinite(values).all():
+                part, dtype = Part(True, position), problem.dtypes[position]
+                findings += self._values(case, expected, part, values, dtype, subjects[position])
         if not expected.has_radius and (error := expected.precise.backward_error):
             self.backward.reference_error = error
-        if (
-            not findings
-            and len(values) == len(case.problem.differentiable)
-            and expected.tight.gradients.evenly_split
-        ):
-            budget = expected.loose if expected.rules.has_loose_budget else expected.tight
-            findings += _ties(case, expected, budget.gradients.evenly_split, values)
+        complete = len(got) == len(problem.differentiable)
+        if complete and not findings and expected.tight.gradients.evenly_split:
+            budget = expected.loose if rules.has_loose_budget else expected.tight
+            findings += _ties(expected, budget.gradients.evenly_split, got)
         return findings
 
     def _values(
@@ -125,7 +150,7 @@ class Judge:
         dtype: DType,
         subject: str,
     ) -> list[Finding]:
-        tally, problem = self.backward if part.backward else self.forward, case.problem
+        tally, problem = self.backward if part.backward else self.forward, expected.problem
         sharpness = tally.sharpness[subject]
         measured = sharpness.resolutions
         enough = len(measured) >= (1 if expected.rules.from_catalogue else _MOST_MEASURED)
@@ -165,7 +190,8 @@ class Judge:
             self._passed[assessor.part] = assessor.got, assessment
         return assessment
 
-    def write(self, backward: bool, position: int, outside: bool) -> Finding:
+    def _write(self, write: Write) -> Finding:
+        backward, position, outside = write
         name = "the upstream gradient" if position == UPSTREAM else self.names[position]
         if outside:
             summary = f"the kernel wrote to memory beside {name}"
@@ -188,8 +214,12 @@ class Judge:
         return f"zeros would pass for {first} {where}" + f", and for {count} more" * bool(count)
 
 
+def _located(findings: list[Finding], case: Case, piece: int) -> list[Finding]:
+    where = case.abridged.excerpts[piece].where if case.abridged else ""
+    return [replace(each, where=where) for each in findings]
+
+
 def _ties(
-    case: Case,
     expected: Expected,
     even: Sequence[Estimate | None] | None,
     got: dict[int, Array],
@@ -198,8 +228,8 @@ def _ties(
     estimates = [estimate for position in got if even and (estimate := even[position])]
     if not estimates or estimates[0].value.dtype.kind == "c":
         return
-    dtype = case.problem.dtypes[next(iter(got))]
-    inputs = np.concatenate([case.problem.inputs[position].ravel() for position in got])
+    dtype = expected.problem.dtypes[next(iter(got))]
+    inputs = np.concatenate([expected.problem.inputs[position].ravel() for position in got])
     levels, group = np.unique(inputs, return_inverse=True)
 
     def pooled(parts: Sequence[Array]) -> Array:

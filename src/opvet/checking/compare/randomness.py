@@ -43,17 +43,17 @@ def mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
     return []
 
 
-def repeat_findings(keep: Array, again: Array, chance: float) -> list[Finding]:
-    if keep.size * chance * (1 - chance) < 30 or not np.array_equal(keep, again):
+def repeat_findings(keep: Array, again: Array | None, chance: float) -> list[Finding]:
+    if keep.size * chance * (1 - chance) < 30 or again is None or not np.array_equal(keep, again):
         return []
     test = "((got != 0) != (array(forward(inputs)[0]) != 0)).any()"
     return _finding("two calls drew the same mask", test)
 
 
-def seed_findings(first: list[Array], second: list[Array]) -> list[Finding]:
-    if all(map(np.array_equal, first, second)):
+def seed_findings(first: Array | None, second: Array | None) -> list[Finding]:
+    if first is None or second is None or np.array_equal(first, second):
         return []
-    seeded = "(torch.manual_seed(0), array(forward(inputs)[0]) != 0)[1]"
+    seeded = "(reseed(), array(forward(inputs)[0]) != 0)[1]"
     test = f"np.array_equal({seeded}, {seeded})"
     return _finding("two calls after the same seed drew different masks", test)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opvet.checking.cases.planner import Case, Problem, Role
+from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.compare.assessment import Assessment
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.dtypes import Array

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opvet.checking.cases.planner import Problem
+from opvet.checking.cases.case import Problem
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.findings import describe_error
 from opvet.dtypes import DType

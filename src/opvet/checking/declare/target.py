@@ -10,7 +10,6 @@ from typing import Any
 from opvet.backends import Backend
 from opvet.checking.declare.options import Options
 from opvet.checking.declare.references import Prepare, interleave, numpy_reference
-from opvet.checking.execute.observation import declines_the_type, is_refusal
 from opvet.convolution import Convolution
 from opvet.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
@@ -24,6 +23,8 @@ _TORCH_SPELLING = {"axis": "dim", "keepdims": "keepdim"}
 
 @dataclass(frozen=True)
 class Target:
+    """A check with everything resolved. Its cells share it, whatever their device and dtype."""
+
     operator: Operator
     kernel: Callable[..., Any] | None
     backend: Backend
@@ -51,6 +52,10 @@ class Target:
     def name(self) -> str:
         name = f"{self.operator.name}:{self.label}" if self.label else self.operator.name
         return f"{name}@{_layer_name(self.layer)}" if self.layer else name
+
+    @property
+    def is_user_kernel(self) -> bool:
+        return self.label is not None
 
     @property
     def from_catalogue(self) -> bool:
@@ -82,28 +87,29 @@ class Target:
     @cached_property
     def claimed(self) -> list[DType]:
         """A kernel must not be called with a type that its author has ruled out."""
-        return self.default_dtypes if self.label and self.options.dtypes else list(DTYPES.values())
+        return (
+            self.default_dtypes
+            if self.is_user_kernel and self.options.dtypes
+            else list(DTYPES.values())
+        )
 
     @property
     def leading_dtype(self) -> DType:
         # A framework's cell must be the same however it was selected, or it would not reproduce.
-        listed = self.default_dtypes if self.label else self._usual_dtypes
+        listed = self.default_dtypes if self.is_user_kernel else self._usual_dtypes
         return FLOAT32 if FLOAT32 in listed else listed[0]
 
     def is_thorough_in(self, dtype: DType) -> bool:
         """A user's kernel for a catalogue operator has one leading dtype, to save time."""
         leading = dtype is self.leading_dtype
-        return leading or self.options.exhaustive or not (self.label and self.from_catalogue)
-
-    def refuses(self, error: BaseException, dtype: DType) -> bool:
-        """Whether an error means that the kernel does not take the dtype, and is no fault."""
-        if not self.label:
-            return is_refusal(error)
-        # A kernel cannot refuse a dtype that its author listed, or gave the example in.
-        promised = dtype is self.example_dtype or (
-            self.options.dtypes and dtype in self.default_dtypes
+        return (
+            leading or self.options.exhaustive or not (self.is_user_kernel and self.from_catalogue)
         )
-        return not promised and declines_the_type(error)
+
+    def promises(self, dtype: DType) -> bool:
+        """Whether the kernel's author listed the dtype, or gave the example in it."""
+        listed = bool(self.options.dtypes) and dtype in self.default_dtypes
+        return self.is_user_kernel and (listed or dtype is self.example_dtype)
 
     def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
         if not (self.options.backend or self.example_dtype):
@@ -113,17 +119,17 @@ class Target:
 
     def neighbour(self, dtype: DType) -> DType | None:
         """Another type that the kernel takes, as narrow as possible."""
-        listed = self.default_dtypes if self.label else FLOATS
+        listed = self.default_dtypes if self.is_user_kernel else FLOATS
         others = [d for d in (BFLOAT16, FLOAT16, FLOAT32) if d in listed and d is not dtype]
         return others[0] if others and dtype.kind == "f" else None
 
     def declared_arithmetic(self, device: str) -> Sequence[str]:
-        return self.backend.arithmetic(None if self.label else self.operator.name, device)
+        return self.backend.arithmetic(None if self.is_user_kernel else self.operator.name, device)
 
     @cached_property
     def assumed_attributes(self) -> dict[str, Any]:
         """The operator's attributes that the kernel does not take, with their defaults."""
-        taken = parameters_of(self.kernel) if self.label and self.from_catalogue else None
+        taken = parameters_of(self.kernel) if self.is_user_kernel and self.from_catalogue else None
         if taken is None or any(p.kind is p.VAR_KEYWORD for p in taken.values()):
             return {}
         assumed = {}
@@ -144,7 +150,7 @@ class Target:
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
-        return (parameters_of(self.kernel) if self.label else None) or {}
+        return (parameters_of(self.kernel) if self.is_user_kernel else None) or {}
 
     def _spelling(self, attribute: str) -> str:
         other = _TORCH_SPELLING.get(attribute, attribute)
@@ -164,11 +170,6 @@ class Target:
             call.apply_defaults()
             return list(call.args), call.kwargs
         return positional, keywords
-
-    def call_kernel(self, tensors: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        assert self.kernel
-        positional, keywords = self.arguments(tensors, attributes)
-        return self.kernel(*positional, **keywords)
 
     def production_forms(self, samples: Samples) -> list[Form]:
         """The user's own shapes, each with the values that suit long rows."""

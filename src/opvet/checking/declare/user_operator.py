@@ -10,9 +10,9 @@ import numpy as np
 
 from opvet import backends
 from opvet.checking.cases import from_example
+from opvet.checking.cases.case import Problem, make_problem
 from opvet.checking.cases.domain import Restriction
 from opvet.checking.cases.from_spec import Description, attribute_choices, describe
-from opvet.checking.cases.planner import Problem, make_problem
 from opvet.checking.declare.options import Options
 from opvet.checking.declare.references import Prepare, detect, interleave
 from opvet.checking.declare.target import Target, name_of, names_of_tensors

@@ -13,39 +13,46 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from opvet.cells import CellId, CheckDetails, kinds_of
 from opvet.checking.cases import layers
-from opvet.checking.cases.probe import probe
 from opvet.checking.compare.expected import ExpectedCache
+from opvet.checking.context import CellContext
 from opvet.checking.declare.target import Target
-from opvet.checking.engine.result import Record, refused, verdict
+from opvet.checking.engine.result import result_of, unsupported
+from opvet.checking.engine.runner import CaseRunner
 from opvet.checking.engine.search import CellSearch
-from opvet.checking.workers.request import kinds_of
 from opvet.dtypes import DType
 from opvet.results import Result, Status
 
 _thread_pools = functools.cache(ThreadpoolController)
-
-# Freeing one large block makes glibc keep such blocks from then on. Otherwise each temporary
-# of a long case is mapped and faulted in anew, which costs a tenth of a check's time.
-np.empty(30 << 20, np.uint8)
 
 _poisoned: dict[tuple[str, str], str] = {}
 """By backend and device, the cell that broke it. Only a new process mends that."""
 
 
 @contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """A tape is many small objects that die together, and collecting them early finds none."""
+def _process_settings() -> Iterator[None]:
+    # Freeing one large block makes glibc keep such blocks from then on. Otherwise each temporary
+    # of a long case is mapped and faulted in anew, which costs a tenth of a check's time.
+    np.empty(30 << 20, np.uint8)
+    # A tape is many small objects that die together, and collecting them early finds none.
     usual = gc.get_threshold()
     gc.set_threshold(max(usual[0], 20_000) if usual[0] else 0, *usual[1:])
     try:
-        yield
+        # NumPy's idle threads spin, and starve the framework's.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            _thread_pools().limit(limits=1, user_api="blas"),
+        ):
+            yield
     finally:
         gc.set_threshold(*usual)
 
 
 @dataclass(frozen=True)
 class Cell:
+    """The unit of a report. Listing one costs nothing, and running it gives one result."""
+
     target: Target
     device: str
     dtype: DType
@@ -53,13 +60,18 @@ class Cell:
     device_as_named: str
     promised: bool = field(default=False, kw_only=True)
     """Whether the dtype is claimed. The kernel is then tried even if there is no form to judge."""
-    unshown: frozenset[str] = field(default=frozenset(), kw_only=True)
-    """Kinds of finding that are not worth a compilation to shrink."""
+    skip_shrinking: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """Kinds of finding that a baseline accepts. They are not worth a compilation to shrink."""
+
+    @property
+    def _id(self) -> CellId:
+        return CellId(
+            self.target.name, self.target.backend.name, self.device, self.dtype.name, self.mode
+        )
 
     @property
     def id(self) -> str:
-        parts = self.target.name, self.target.backend.name, self.device, self.dtype.name, self.mode
-        return "/".join(parts)
+        return str(self._id)
 
     def run(
         self,
@@ -69,7 +81,7 @@ class Cell:
     ) -> Result:
         """Check the cell. With `scripts`, write a standalone script there for each finding.
 
-        `told` maps the kinds of finding that this kernel has shown to the dtype that showed each.
+        `earlier_findings` maps each kind that this kernel has shown to the dtype that showed it.
         Given that, a cell that has failed stops once it is unlikely to say anything new.
         """
         start = time.perf_counter()
@@ -83,32 +95,28 @@ class Cell:
         earlier_findings: Mapping[str, str] | None,
         cache: ExpectedCache | None,
     ) -> Result:
-        target = self.target
-        record = Record(self.id, target, self.device, self.dtype, self.mode)
-        with (
-            warnings.catch_warnings(action="ignore"),
-            _fewer_collections(),
-            # NumPy's idle threads spin, and starve the framework's.
-            _thread_pools().limit(limits=1, user_api="blas"),
-            target.backend.checking(self.device, target.options.seed),
-        ):
-            tried = None
-            if not target.operator.has_form(self.dtype):
-                tried = probe(record)
-            elif target.layer:
-                layers.examine(record, target.layer)
-            else:
-                CellSearch(record, earlier_findings, cache, self.unshown).run()
-            if not target.backend.healthy(self.device):
-                _poisoned[target.backend.name, self.device] = self.id
-            return tried or verdict(record, scripts)
+        backend, context = self.target.backend, CellContext(self._id, self.target, self.dtype)
+        with _process_settings(), backend.checking(self.device, self.target.options.seed):
+            runner = CaseRunner(context, cache)
+            found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
+            if not backend.healthy(self.device):
+                _poisoned[backend.name, self.device] = self.id
+            written = {}
+            if scripts and not found.refusal:
+                from opvet.checking.reproduce.script import write
+
+                written = {
+                    name: write(scripts, runner, group.case, group.finding)
+                    for name, group in found.groups.items()
+                }
+            return result_of(context, found, written)
 
     def obstacle(self) -> Result | None:
         """The result of a cell that cannot be run, if this is one."""
         if reason := self._unsupported():
             return Result(self.id, Status.UNSUPPORTED, message=reason)
         if reason := self._refusal():
-            return Result(self.id, Status.UNSUPPORTED, message=reason, details=refused(reason))
+            return unsupported(self.id, reason)
         if self.target.layer and (reason := layers.objection(self.target.layer)):
             return Result(self.id, Status.UNSUPPORTED, message=reason)
         key = self.target.backend.name, self.device
@@ -116,7 +124,9 @@ class Cell:
             _poisoned[key] = "earlier work in this process"
         if culprit := _poisoned.get(key):
             message = f"not run: {self.device} stopped working during {culprit}"
-            return Result(self.id, Status.ERROR, message=message, details={"poisoned_by": culprit})
+            return Result(
+                self.id, Status.ERROR, 0, message, CheckDetails(poisoned_by=culprit).encode()
+            )
         return None
 
     def _unsupported(self) -> str | None:
@@ -161,7 +171,7 @@ def run_cells(
         known = earlier_findings.setdefault(
             (target.name, target.backend.name, cell.device, cell.mode), {}
         )
-        brief = target.label and not (exhaustive or target.options.exhaustive)
+        brief = target.is_user_kernel and not (exhaustive or target.options.exhaustive)
         shared = turns[target.operator, cell.dtype] > 1 and not target.options.seconds
         if (kinds := done.get(cell.id)) is None:
             result = cell.run(scripts, known if brief else None, cache if shared else None)

@@ -1,156 +1,132 @@
-"""What an examination has gathered, and the result that it comes to."""
+"""A cell's result, as a pure function of what its cases have shown."""
 
-import re
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from opvet.backends.base import DirectBackend
-from opvet.checking.cases.planner import Case
-from opvet.checking.compare.expected import ComparisonRules
-from opvet.checking.compare.findings import Finding, describe_error, describe_input, percent
+from msgspec import UNSET
+
+from opvet.backends.errors import Cause
+from opvet.cells import CheckDetails, Evidence, FindingDetails, PassEvidence, Refusal
+from opvet.checking.compare.findings import describe_error, describe_input, percent
 from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.tally import Tally
-from opvet.checking.declare.target import Target
-from opvet.checking.execute.eager import EagerExecutor
-from opvet.checking.execute.modes import ModeExecutor
-from opvet.checking.execute.observation import Executor, is_refusal
-from opvet.checking.workers import heartbeat
+from opvet.checking.context import CellContext
+from opvet.checking.engine.search import CellFindings, Group, no_gradient
+from opvet.checking.execute.outcome import FellBack
 from opvet.dtypes import FLOAT64, DType
 from opvet.results import Result, Status
 
-# Other reasons for not running a case are limits of the check or the mode, and not of the device.
-_LACKS_KERNEL = re.compile(
-    r"Paddle (has no [\w: ]+ kernel on|falls back|casts \w+ away)|the kernel has no gradient"
-)
-_MISSING_KERNEL = re.compile(r"Paddle has no (?:\S+ )?(\w+) kernel|of kernel `(\w+)` is not")
 
-
-@dataclass
-class Group:
-    """The failing cases that show one kind of finding, and the best example among them."""
-
-    case: Case
-    finding: Finding
-    count: int
-    size: dict[str, float] = field(default_factory=dict)
-    """The largest in any of the cases. The example is chosen for being small, not bad."""
-
-
-class Record:
-    def __init__(self, cell: str, target: Target, device: str, dtype: DType, mode: str) -> None:
-        self.cell, self.target, self.device, self.dtype = cell, target, device, dtype
-        self.mode, options = mode, target.options
-        self.rules = ComparisonRules(
-            target.prepare,
-            dtype,
-            sorted({*options.arithmetic, *target.declared_arithmetic(device)}),
-            target.from_catalogue,
-            target.operator.signed_zeros or options.signed_zeros,
-            options.strict,
+def result_of(
+    context: CellContext, found: CellFindings, scripts: Mapping[str, Path | str]
+) -> Result:
+    """`scripts` has, for each kind of finding, its standalone script or why there is none."""
+    cell, target = str(context.id), context.target
+    if refused := found.refusal:
+        return unsupported(cell, f"refused: {describe_error(refused.error)}", refused.kernel)
+    if not found.groups and (fallback := _decisive_fallback(context, found)):
+        message = f"not run: {fallback.reason}"
+        if fallback.lacks_kernel:
+            return unsupported(cell, message, fallback.kernel)
+        return Result(cell, Status.UNSUPPORTED, message=message)
+    if context.is_probe and not found.groups:
+        return _probed(context, found)
+    evidence, judge = _evidence(context, found), found.judge
+    resolution = _resolutions(judge.forward) | _resolutions(judge.backward)
+    details = CheckDetails([], evidence, resolution)
+    if not evidence.backward:
+        details.refused = _missing_gradient(context, found)[1]
+    if found.groups:
+        reports = [
+            _report(context, found, group, scripts.get(name))
+            for name, group in found.groups.items()
+        ]
+        details.findings = [entry for entry, _ in reports]
+        details.reproduce = target.reproduce(cell, found.seed)
+        never_ran = target.is_user_kernel and not (found.forward.works or found.device_broke)
+        hint = target.hint_for_a_kernel_that_never_ran(context.dtype) if never_ran else ""
+        lines = [*(text for _, text in reports), found.stopped, hint]
+        status, message = (
+            Status.FAIL,
+            "\n".join([*filter(None, lines), f"reproduce: {details.reproduce}"]),
         )
-        make = target.backend.modes[mode]
-        self.runner: Executor = (
-            ModeExecutor(target, device, make(device))
-            if callable(make)
-            else EagerExecutor(target.backend, device, target.call_kernel, not target.label)
-        )
-        self.judge = Judge(target.input_names, device, own=not target.label, measures=True)
-        self.groups: dict[str, Group] = {}
-        self.runs = 0
-        self.seed = options.seed
-        """The last one tried."""
-        self.left_out = {"strided inputs"} if options.domain.contiguous else set()
-        self.refusal: Exception | None = None
-        self.reference_error: Exception | None = None
-        self.reference_errors = 0
-        self.hint = self.not_run = self.no_gradient = self.stopped = self.unfinished = ""
-        self.notes: list[str] = []
-
-    @property
-    def direct(self) -> DirectBackend:
-        assert isinstance(self.target.backend, DirectBackend)
-        return self.target.backend
-
-    def add(self, case: Case, finding: Finding, count: int = 1) -> None:
-        if finding.name not in self.groups:
-            heartbeat.found(finding.name, finding.summary)
-        group = self.groups.setdefault(finding.name, Group(case, finding, 0))
-        group.count += count
-        group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}
-        if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
-            group.case, group.finding = case, finding
+    else:
+        status, message = _doubt(context, found) or (Status.PASS, _summary(judge, evidence))
+    encoded = details.encode()
+    encoded["evidence"] |= target.backend.evidence(context.device)
+    return Result(cell, status, message=message, details=encoded)
 
 
-def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:
-    return (
-        -finding.clarity,
-        case.problem.empty,
-        bool(case.scenario or case.layouts),
-        case.problem.elements,
-    )
+def unsupported(cell: str, reason: str, kernel: str | None = None) -> Result:
+    """The result which says that the device does not take the dtype, and so breaks a claim."""
+    details = CheckDetails(refused=Refusal(False, reason, kernel))
+    return Result(cell, Status.UNSUPPORTED, message=reason, details=details.encode())
 
 
-def verdict(record: Record, scripts: Path | None) -> Result:
-    if record.refusal:
-        message = f"refused: {describe_error(record.refusal)}"
-        return Result(record.cell, Status.UNSUPPORTED, message=message, details=refused(message))
-    if record.not_run:
-        message = f"not run: {record.not_run}"
-        fell_back = isinstance(record.runner, ModeExecutor) and record.runner.mode.disqualified
-        cause = refused(message) if fell_back or _LACKS_KERNEL.search(message) else {}
-        return Result(record.cell, Status.UNSUPPORTED, message=message, details=cause)
-    evidence = _evidence(record)
-    details: dict[str, Any] = {"findings": [], "evidence": evidence}
-    details["resolution"] = _resolutions(record.judge.forward) | _resolutions(record.judge.backward)
-    if "backward" not in evidence and _LACKS_KERNEL.search(record.no_gradient):
-        details |= refused(record.no_gradient, backward=True)
-    if not record.groups:
-        status, message = _doubt(record) or (Status.PASS, _summary(record, evidence))
-        return Result(record.cell, status, message=message, details=details)
-    lines = []
-    for group in record.groups.values():
-        entry, text = _report(record, group, scripts)
-        details["findings"].append(entry)
-        lines += text
-    details["reproduce"] = record.target.reproduce(record.cell, record.seed)
-    lines += [*filter(None, [record.stopped, record.hint]), f"reproduce: {details['reproduce']}"]
-    return Result(record.cell, Status.FAIL, message="\n".join(lines), details=details)
+def _decisive_fallback(context: CellContext, found: CellFindings) -> FellBack | None:
+    """The fallback that keeps the whole cell from passing, and not just some of its cases."""
+    mode, forward, backward = context.mode, found.forward, found.backward
+    if mode and mode.disqualified:
+        return FellBack(mode.disqualified, lacks_kernel=True)
+    if forward.fallbacks and not forward.works:
+        return forward.fallbacks[0]
+    if mode and mode.needs_most_cases and (missed := len(forward.fallbacks)) > found.runs:
+        # The rest are then special cases, such as a product with no sum.
+        ((usual, _),) = Counter(forward.fallbacks).most_common(1)
+        share = f"{found.runs} of {found.runs + missed}"
+        return usual._replace(reason=f"{usual.reason}; only {share} cases ran as asked")
+    if context.target.demands_gradients and backward.fallbacks and not backward.works:
+        first = backward.fallbacks[0]
+        return first._replace(reason=f"a gradient was asked for, but {first.reason}")
+    return None
 
 
-def refused(reason: str, backward: bool = False) -> dict[str, Any]:
-    """The details which say that the device does not take the dtype, in one pass."""
-    missing = _MISSING_KERNEL.search(reason)
-    kernel = missing and (missing[1] or missing[2])
-    return {"refused": {"backward": backward, "reason": reason, "kernel": kernel}}
+def _missing_gradient(context: CellContext, found: CellFindings) -> tuple[str, Refusal | None]:
+    """Why no backward pass ran, and the refusal if that is a limit of the device."""
+    backward = found.backward
+    if backward.refusals and not (backward.works or context.target.demands_gradients):
+        reason = no_gradient(refused := backward.refusals[-1][1])
+        return reason, Refusal(True, reason, refused.kernel)
+    if backward.fallbacks and not backward.works:
+        reason, lacks_kernel, kernel = backward.fallbacks[0]
+        return reason, Refusal(True, reason, kernel) if lacks_kernel else None
+    return "", None
 
 
-def _doubt(record: Record) -> tuple[Status, str] | None:
+def _probed(context: CellContext, found: CellFindings) -> Result:
+    text = f"{context.target.operator.name} has no {context.dtype} form to judge it by"
+    if taken := found.forward.works:
+        text = f"the kernel takes it, but {text}"
+    elif found.unfinished:
+        text = f"{text}, and {found.unfinished}"
+    return Result(str(context.id), Status.SKIPPED, 0, text, CheckDetails(taken=taken).encode())
+
+
+def _doubt(context: CellContext, found: CellFindings) -> tuple[Status, str] | None:
     """Why a cell with no finding still may not pass."""
-    if record.reference_error and not record.runs:
-        status = Status.UNSUPPORTED if is_refusal(record.reference_error) else Status.ERROR
-        cause = describe_error(record.reference_error)
-        return status, f"nothing was judged: the reference raises {cause}"
-    if not record.runs:
+    target, judge, error = context.target, found.judge, found.reference_error
+    if found.unfinished:
+        return Status.ERROR, found.unfinished
+    if error and not found.runs:
+        refusal = target.backend.classify(error, own=True) is Cause.REFUSAL
+        message = f"nothing was judged: the reference raises {describe_error(error)}"
+        return Status.UNSUPPORTED if refusal else Status.ERROR, message
+    if not found.runs:
         return Status.ERROR, "nothing was judged: the domain admits no case"
-    if record.reference_error and record.reference_errors > record.runs:
-        share = f"{record.reference_errors} of {record.reference_errors + record.runs} cases"
+    if error and found.reference_errors > found.runs:
+        share = f"{found.reference_errors} of {found.reference_errors + found.runs} cases"
         return Status.ERROR, (
-            f"too little was judged: the reference refuses {share}, with "
-            f"{describe_error(record.reference_error)}\n"
+            f"too little was judged: the reference refuses {share}, with {describe_error(error)}\n"
             "hint: say which inputs it takes, with inputs= or domain="
         )
-    if blindness := record.judge.blindness():
-        return Status.ERROR, f"too little was judged: {explained(blindness, record.dtype)}"
-    if not record.judge.forward.judged:
+    if blindness := judge.blindness():
+        return Status.ERROR, f"too little was judged: {explained(blindness, context.dtype)}"
+    if not judge.forward.judged:
         return Status.ERROR, "nothing was judged: the reference decides no element"
-    if (
-        record.target.demands_gradients
-        and record.dtype.inexact
-        and not record.judge.backward.judged
-    ):
+    if target.demands_gradients and context.dtype.inexact and not judge.backward.judged:
         return Status.ERROR, "a gradient was asked for, and none could be judged"
-    return (Status.ERROR, record.unfinished) if record.unfinished else None
+    return None
 
 
 def explained(blindness: str, dtype: DType) -> str:
@@ -169,80 +145,78 @@ def _resolutions(tally: Tally) -> dict[str, float]:
     }
 
 
-def _report(record: Record, group: Group, scripts: Path | None) -> tuple[dict[str, Any], list[str]]:
-    case, finding = group.case, group.finding
-    shapes, *values = describe_input(case, record.target.input_names)
-    lines = [f"{finding.name}: {finding.summary}"]
+def _report(
+    context: CellContext, found: CellFindings, group: Group, script: Path | str | None
+) -> tuple[FindingDetails, str]:
+    case, finding, summary = group.case, group.finding, group.finding.summary
+    shapes, *values = describe_input(case, context.target.input_names)
+    if case.abridged:
+        config = (f"{name}={value!r}" for name, value in case.config.items())
+        place = [case.abridged.title, *config, finding.where]
+        summary = f"{', '.join(filter(None, place))}: {summary}"
+    lines = [f"{finding.name}: {summary}"]
     if case.scenario:
-        lines.append(f"  only when {case.scenario}")
-    if not finding.sampled:
-        lines.append(f"  in {group.count} of {record.runs} cases; smallest found: {shapes}")
-        lines += [f"  {line}" for line in values]
-    entry = {
-        "kind": finding.name,
-        "summary": finding.summary,
-        "cases": group.count,
-        "worst": finding.worst,
-        "size": group.size | {"share": min(group.count / max(record.runs, 1), 1)},
-        "input": {
-            "shapes": [list(values.shape) for values in case.problem.inputs],
+        lines.append(f"only when {case.scenario}")
+    if not case.abridged:
+        lines += [f"in {group.count} of {found.runs} cases; smallest found: {shapes}", *values]
+    if script:
+        lines.append(f"script: {script}" if isinstance(script, Path) else f"no script: {script}")
+    entry = FindingDetails(
+        finding.name,
+        summary,
+        group.count,
+        finding.worst,
+        group.size | {"share": min(group.count / max(found.runs, 1), 1)},
+        {
+            "shapes": [list(case.shape(i)) for i in range(len(case.problem.inputs))],
             "attributes": {k: repr(v) for k, v in case.problem.form.attributes.items()},
             "config": {k: repr(v) for k, v in case.config.items()},
             "text": "\n".join([shapes, *values]),
         },
-    }
-    if scripts:
-        from opvet.checking.reproduce import script
-
-        if reason := script.obstacle(record, finding):
-            lines.append(f"  no script: {reason}")
-        else:
-            entry["script"] = str(script.write(scripts, record, case, finding))
-            lines.append(f"  script: {entry['script']}")
-    return entry, lines
+        str(script) if isinstance(script, Path) else UNSET,
+    )
+    return entry, "\n  ".join(lines)
 
 
-def _evidence(record: Record) -> dict[str, Any]:
-    backend, judge = record.target.backend, record.judge
-    evidence: dict[str, Any] = {
-        "version": backend.version,
-        **backend.evidence(record.device),
-        "arithmetic": list(record.rules.properties),
-        "seeds": [record.target.options.seed, record.seed],
-        "cases": record.runs,
-        "ran": sorted(record.runner.ran),
-        "forward": _tally(judge.forward, record.dtype),
-        "left_out": sorted(record.left_out),
-        "notes": [
-            *record.target.notes,
-            *record.notes,
-            *record.runner.remarks(),
-            *filter(None, [record.stopped]),
-        ],
-    }
-    if record.reference_error:
-        cause = describe_error(record.reference_error)
-        evidence["left_out"].append(f"{record.reference_errors} cases that the reference refuses")
-        evidence["reference_error"] = cause
+def _evidence(context: CellContext, found: CellFindings) -> Evidence:
+    target, judge, backward = context.target, found.judge, found.backward
+    fallbacks = Counter(each.reason for each in found.forward.fallbacks).items()
+    left_out = {f"{_cases(count)}, as {reason}" for reason, count in fallbacks}
+    if backward.fallbacks and backward.works:
+        left_out.add(f"{len(backward.fallbacks)} gradients, as {backward.fallbacks[0].reason}")
+    remarks = context.mode.remarks(found.ran) if context.mode else []
+    evidence = Evidence(
+        version=target.backend.version,
+        arithmetic=list(context.rules.properties),
+        seeds=[target.options.seed, found.seed],
+        cases=found.runs,
+        ran=sorted(found.ran),
+        forward=_pass_evidence(judge.forward, context.dtype),
+        left_out=sorted(found.left_out | left_out),
+        notes=[*target.notes, *found.notes, *remarks, *filter(None, [found.stopped])],
+    )
+    if found.reference_error:
+        evidence.left_out.append(f"{found.reference_errors} cases that the reference refuses")
+        evidence.reference_error = describe_error(found.reference_error)
     if judge.backward.judged:
-        evidence["backward"] = _tally(judge.backward, record.dtype)
-    elif record.no_gradient or judge.backward.cases or judge.backward.reference_error:
-        reason = record.no_gradient or "the reference decides no element of a gradient"
-        if (error := judge.backward.reference_error) and not record.no_gradient:
-            reason = f"the reference has no gradient ({describe_error(error)})"
-        evidence["backward_not_judged"] = reason
+        evidence.backward = _pass_evidence(judge.backward, context.dtype)
+    elif reason := _missing_gradient(context, found)[0]:
+        evidence.backward_not_judged = reason
+    elif error := judge.backward.reference_error:
+        evidence.backward_not_judged = f"the reference has no gradient ({describe_error(error)})"
+    elif judge.backward.cases:
+        evidence.backward_not_judged = "the reference decides no element of a gradient"
     return evidence
 
 
-def _tally(tally: Tally, dtype: DType) -> dict[str, Any]:
-    entry: dict[str, Any] = {"judged": tally.judged, "not_judged": tally.undecided}
-    if tally.ulp is not None:
-        entry["ulp"] = round(tally.ulp, 2)
-    if tally.in_norm:
-        entry["in_norm"] = True
-    if dtype.half:
-        entry["budget"] = "loose" if tally.loose else "tight"
-    return entry
+def _pass_evidence(tally: Tally, dtype: DType) -> PassEvidence:
+    ulp = None if tally.ulp is None else round(tally.ulp, 2)
+    budget = ("loose" if tally.loose else "tight") if dtype.half else None
+    return PassEvidence(tally.judged, tally.undecided, ulp, tally.in_norm, budget)
+
+
+def _cases(count: int) -> str:
+    return f"{count} case{'s' * (count != 1)}"
 
 
 def _sharpness(judge: Judge) -> str:
@@ -257,24 +231,19 @@ def _sharpness(judge: Judge) -> str:
     return text if backward is None else f"{text} (gradients {percent(backward)})"
 
 
-def _summary(record: Record, evidence: dict[str, Any]) -> str:
-    def accuracy(tally: dict[str, Any], label: str) -> list[str]:
-        loose = " (loose budget)" if tally.get("budget") == "loose" else ""
-        return [f"{label}{tally['ulp']:g} ulp{loose}"] if "ulp" in tally else []
-
-    cases, judge = evidence["cases"], record.judge
-    measured = accuracy(evidence["forward"], "") + accuracy(
-        evidence.get("backward", {}), "gradient "
-    )
-    parts = [f"{cases} case{'s' * (cases != 1)}", *filter(None, [_sharpness(judge)])]
-    if judge.forward.in_norm or judge.backward.in_norm:
-        parts.append("accurate in norm, but not in every element")
-    elif measured:
-        parts.append(", ".join(measured))
-    if reason := evidence.get("backward_not_judged"):
-        parts.append(f"forward only: {reason}")
-    if evidence["arithmetic"]:
-        parts.append(f"allowing {', '.join(evidence['arithmetic'])}")
-    if evidence["left_out"]:
-        parts.append(f"left out: {', '.join(evidence['left_out'])}")
-    return "; ".join(parts + evidence["notes"])
+def _summary(judge: Judge, evidence: Evidence) -> str:
+    measured = [
+        f"{label}{each.ulp:g} ulp{' (loose budget)' * (each.budget == 'loose')}"
+        for label, each in (("", evidence.forward), ("gradient ", evidence.backward))
+        if each and each.ulp is not None
+    ]
+    in_norm = judge.forward.in_norm or judge.backward.in_norm
+    parts = [
+        _cases(evidence.cases),
+        _sharpness(judge),
+        "accurate in norm, but not in every element" if in_norm else ", ".join(measured),
+        evidence.backward_not_judged and f"forward only: {evidence.backward_not_judged}",
+        f"allowing {', '.join(evidence.arithmetic)}" * bool(evidence.arithmetic),
+        f"left out: {', '.join(evidence.left_out)}" * bool(evidence.left_out),
+    ]
+    return "; ".join(filter(None, [*parts, *evidence.notes]))

@@ -1,238 +1,243 @@
-"""Running all of a cell's cases, and gathering what they show."""
+"""The loop over a cell's cases, and what it gathers."""
 
-import itertools
 import time
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 
-from opvet.backends.base import DirectBackend
-from opvet.checking.cases import huge
-from opvet.checking.cases.domain import Restriction
-from opvet.checking.cases.planner import Case, Planner, Role
-from opvet.checking.compare.expected import Expected, ExpectedCache
+from opvet.backends.errors import Cause
+from opvet.checking.cases.case import Case, NoCase, Role
+from opvet.checking.cases.sources import CaseSource, cases_from, sources_for
 from opvet.checking.compare.findings import Finding, Kind, describe_error, exception_finding
-from opvet.checking.engine.result import Record
-from opvet.checking.engine.trial import CaseRunner, Outcome, OutsideReference, Poisoned
-from opvet.checking.execute.modes import ModeExecutor
-from opvet.checking.execute.observation import KernelRun, is_refusal
+from opvet.checking.compare.judge import Judge
+from opvet.checking.engine.diagnose import Diagnosis
+from opvet.checking.engine.runner import CaseRunner, DeviceBroken, OutsideReference
+from opvet.checking.execute.outcome import WHOLE, FellBack, KernelRun, Outcome, Raised, Ran, Refused
 from opvet.checking.workers import heartbeat
-from opvet.dtypes import Float8
 
 _LARGE = 20_000
 
 
-def _is_too_ill_conditioned(case: Case, outcome: Outcome) -> bool:
-    """Cholesky raises where rounding or NaN has spoiled a matrix, and another method goes on."""
-    error = outcome.observation.error or outcome.observation.backward_error
-    refused = case.problem.role is Role.HARD and type(error).__name__.endswith("LinAlgError")
-    return refused and all(finding.kind is Kind.EXCEPTION for finding in outcome.findings)
+@dataclass
+class Group:
+    """The failing cases that show one kind of finding, and the best example among them."""
+
+    case: Case
+    finding: Finding
+    count: int = 0
+    size: dict[str, float] = field(default_factory=dict)
+    """The largest in any of the cases. The example is chosen for being small, not bad."""
+
+
+@dataclass
+class PassOutcomes:
+    """How the forward or the backward passes ended, other than in a finding."""
+
+    works: bool = False
+    """Empty inputs do not count, as a kernel often returns before it looks at their dtype."""
+    refusals: list[tuple[Case, Refused]] = field(default_factory=list)
+    fallbacks: list[FellBack] = field(default_factory=list)
+
+    def add(self, case: Case, outcome: Outcome | None) -> None:
+        match outcome:
+            case Ran():
+                self.works |= not case.problem.empty
+            case Refused():
+                self.refusals.append((case, outcome))
+            case FellBack():
+                self.fallbacks.append(outcome)
+
+
+@dataclass
+class CellFindings:
+    """All that a cell's cases have shown. Only `CellSearch` writes to it."""
+
+    judge: Judge
+    ran: Collection[str]
+    """What the framework was seen to run."""
+    seed: int
+    """The last one tried."""
+    left_out: set[str]
+    runs: int = 0
+    groups: dict[str, Group] = field(default_factory=dict)
+    forward: PassOutcomes = field(default_factory=PassOutcomes)
+    backward: PassOutcomes = field(default_factory=PassOutcomes)
+    reference_error: Exception | None = None
+    reference_errors: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
+    stopped: str = ""
+    """Why a cell that has failed skipped the rest of its cases."""
+    unfinished: str = ""
+    """What was asked for and could not be run."""
+    device_broke: bool = False
+
+    @property
+    def refusal(self) -> Refused | None:
+        """Why the kernel does not take the dtype at all."""
+        total = self.forward.refusals and not (self.forward.works or self.device_broke)
+        return self.forward.refusals[0][1] if total else None
 
 
 class CellSearch:
+    """Runs a cell's cases, and folds their outcomes into its `CellFindings`.
+
+    Afterwards each kind of finding has one example, which is as small as could be found.
+    """
+
     def __init__(
         self,
-        record: Record,
+        runner: CaseRunner,
         earlier_findings: Mapping[str, str] | None,
-        cache: ExpectedCache | None,
-        unshown: Collection[str] = (),
+        skip_shrinking: Collection[str],
     ) -> None:
-        self._record, self._earlier_findings = record, earlier_findings
-        self._target = target = record.target
-        self._mode = record.runner.mode if isinstance(record.runner, ModeExecutor) else None
-        self._unshrunk = unshown if self._mode and self._mode.edges is not None else ()
-        # A mode may see all cases before it runs any, so their answers must be kept.
-        cache = cache or (ExpectedCache() if self._mode and not target.options.seconds else None)
-        self._trials = CaseRunner(target.operator, record.rules, record.runner, record.judge, cache)
-        self._restriction = restriction = Restriction(
-            target.options.domain, target.assumed_attributes
-        )
-        samples = restriction.apply(target.operator.family(record.dtype))
-        own = target.production_forms(samples) if samples.typical else []
-        self._samples = replace(samples, long=[*samples.long, *own])
-        record.left_out |= restriction.left_out
-        # Empty inputs often return before a kernel looks at the dtype, so they prove nothing.
-        self._forward_works = self._backward_works = False
-        self._fallbacks: list[str] = []
-        self._backward_fallbacks: list[str] = []
-        self._refusals: list[tuple[Case, Exception]] = []
-        self._backward_refusals: list[tuple[Case, Exception]] = []
+        """See `Cell.run` and `Cell.skip_shrinking`."""
+        self._runner, self._earlier, self._diagnosis = runner, earlier_findings, Diagnosis(runner)
+        self._context, self._target = context, target = runner.context, runner.context.target
+        self._skip_shrinking = skip_shrinking if context.compiles else ()
+        left_out = {"strided inputs"} if target.options.domain.contiguous else set()
+        self._found = CellFindings(runner.judge, runner.executor.ran, target.options.seed, left_out)
 
-    def run(self) -> None:
-        record = self._record
+    def run(self) -> CellFindings:
+        found = self._found
+        first, *costly = sources_for(self._context)
         try:
-            self._search()
-            if self._refusals and not self._forward_works:
-                record.refusal = self._refusals[0][1]
-                return
-            if self._mode and self._mode.disqualified and not record.groups:
-                record.not_run = self._mode.disqualified
-                return
-            if self._fallbacks and not self._forward_works and not record.groups:
-                record.not_run = self._fallbacks[0]
-                return
-            for reason, count in Counter(self._fallbacks).items():
-                record.left_out.add(f"{count} case{'s' * (count != 1)}, as {reason}")
-            self._add_backward_fallbacks()
-            self._add_refusals()
-            if not self._forward_works and self._target.label:
-                record.hint = self._target.hint_for_a_kernel_that_never_ran(record.dtype)
-            for name, group in record.groups.items():
-                if name not in self._unshrunk:
-                    group.case, group.finding = self._trials.minimise(
-                        group.case, group.finding, self._restriction.resized
-                    )
-            for case, finding, count in record.judge.truncations():
-                if finding.name not in record.groups:
-                    record.add(case, finding, count)
-            self._refuse_a_pass_on_few_cases()
-            if self._target.options.huge and self._forward_works and not record.groups:
-                huge.examine(record, self._samples, self._backward_works)
-        except Poisoned as poisoned:
-            record.groups.pop(poisoned.finding.name, None)
-            record.runs += 1
-            record.add(poisoned.case, poisoned.finding)
+            self._search(self._rounds(first))
+            self._conclude()
+            for source in costly if found.forward.works and not found.groups else ():
+                self._search(self._cases(source))
+                self._conclude()
+        except NoCase as reason:
+            found.unfinished = str(reason)
+        except DeviceBroken as broken:
+            found.groups.pop(broken.finding.name, None)
+            found.runs, found.device_broke = found.runs + 1, True
+            self._add(broken.case, broken.finding)
+        return found
 
-    def _refuse_a_pass_on_few_cases(self) -> None:
-        """If most cases fell back, the rest are special ones, such as a product with no sum."""
-        record, mode, missed = self._record, self._mode, len(self._fallbacks)
-        if mode and mode.needs_most_cases and missed > record.runs and not record.groups:
-            ((reason, _),) = Counter(self._fallbacks).most_common(1)
-            share = f"{record.runs} of {record.runs + missed}"
-            record.not_run = f"{reason}; only {share} cases ran as asked"
+    def _cases(self, source: CaseSource) -> Iterator[Case]:
+        context, seed = self._context, self._found.seed
+        self._runner.prepare(cases_from(source, context, seed))
+        for case in cases_from(source, context, seed):
+            yield from [case] * self._target.options.repeat
 
-    def _cases(self) -> Iterator[Case]:
-        record, options = self._record, self._target.options
-        deadline = time.perf_counter() + options.seconds
-        while self._samples.typical:
-            if isinstance(record.runner, ModeExecutor):
-                record.runner.prepare(self._with_answers(self._round()))
-            for case in self._round():
-                yield from [case] * options.repeat
-            if record.groups or not self._forward_works or time.perf_counter() >= deadline:
+    def _rounds(self, source: CaseSource) -> Iterator[Case]:
+        found, context, target = self._found, self._context, self._target
+        deadline = time.perf_counter() + target.options.seconds
+        found.left_out |= set() if target.layer else context.left_out
+        while True:
+            yield from self._cases(source)
+            if found.groups or not found.judge.forward.cases or time.perf_counter() >= deadline:
                 return
             # A later round is the first round of a later seed, so one command reproduces it.
-            record.seed += 1
-            heartbeat.begin(record.cell, self._target.reproduce(record.cell, record.seed))
+            found.seed += 1
+            heartbeat.begin(str(context.id), target.reproduce(str(context.id), found.seed))
 
-    def _round(self) -> Iterator[Case]:
-        record, target, options, mode = self._record, self._target, self._target.options, self._mode
-        direct = target.backend if isinstance(target.backend, DirectBackend) else None
-        thorough = target.label or options.exhaustive or (mode and mode.cheap)
-        planner = Planner(
-            target.operator,
-            self._samples,
-            record.dtype,
-            record.seed,
-            leading=target.is_thorough_in(record.dtype),
-            neighbour=target.neighbour(record.dtype),
-            contiguous=options.domain.contiguous,
-            reverses=bool(direct and direct.reverses),
-            gradients=target.checks_gradients,
-            direct=mode is None,
-            strided=direct is not None,
-            edges=mode.edges if mode and not options.exhaustive else None,
-            brief=not (thorough or record.dtype is target.leading_dtype),
-        )
-        ways = list(itertools.product(options.configs or [{}], mode.variants if mode else [""]))
-        for case in planner.cases():
-            for config, variant in ways:
-                if mode and variant in mode.backward_only and not case.wanted:
-                    continue
-                if mode and variant in mode.several_inputs_only and len(case.problem.inputs) < 2:
-                    continue
-                yield replace(case, config=config, variant=variant) if config or variant else case
-
-    def _with_answers(self, cases: Iterator[Case]) -> Iterator[tuple[Case, Expected]]:
+    def _search(self, cases: Iterator[Case]) -> None:
+        found = self._found
         for case in cases:
-            with suppress(OutsideReference):
-                yield case, self._trials.expect(case.problem)
-
-    def _search(self) -> None:
-        record = self._record
-        for case in self._cases():
-            if record.groups and self._enough(case):
+            if found.groups and self._has_enough(case):
                 return
             try:
-                outcome = self._trials.run(case, counted=True)
+                run, findings = self._runner.run(case, counted=True)
             except OutsideReference as error:
-                record.reference_error = record.reference_error or error.cause
-                record.reference_errors += 1
+                found.reference_error = found.reference_error or error.cause
+                found.reference_errors += 1
                 continue
-            if outcome.observation.not_run:
-                self._fallbacks.append(outcome.observation.not_run)
-                continue
-            if _is_too_ill_conditioned(case, outcome):
-                record.left_out.add("extreme values that a factorisation refuses")
-                continue
-            record.runs += 1
-            if not self._refused(case, outcome.observation):
-                counted = set()
-                # A case counts once for each kind, however many of its tensors show that.
-                for cause, finding in self._trials.diagnose(case, outcome.findings):
-                    record.add(cause, finding, count=finding.name not in counted)
-                    counted.add(finding.name)
+            if not self._is_excused(case, run, findings):
+                self._fold(case, run, findings)
 
-    def _enough(self, case: Case) -> bool:
-        record, earlier_findings = self._record, self._earlier_findings
-        if earlier_findings is None:
-            return False
-        if all(kind in earlier_findings for kind in record.groups):
-            record.stopped = (
-                f"stopped here, as {earlier_findings[next(iter(record.groups))]} fails the same way"
-            )
+    def _has_enough(self, case: Case) -> bool:
+        found, earlier = self._found, self._earlier
+        if case.abridged or earlier is None:
+            return bool(case.abridged)
+        if all(kind in earlier for kind in found.groups):
+            dtype = earlier[next(iter(found.groups))]
+            found.stopped = f"stopped here, as {dtype} fails the same way"
         elif case.problem.elements > _LARGE:
-            record.stopped = "the largest cases will run once these pass"
-        return bool(record.stopped)
+            found.stopped = "the largest cases will run once these pass"
+        return bool(found.stopped)
 
-    def _refused(self, case: Case, seen: KernelRun) -> bool:
-        if seen.error and is_refusal(seen.error):
-            # Few frameworks have the float8 types on every device.
-            lacked = [a for a in case.problem.form.attributes.values() if isinstance(a, Float8)]
-            self._record.left_out.update(f"casts to {dtype}, which it refuses" for dtype in lacked)
-            if lacked:
-                return True
-        if seen.error and self._target.refuses(seen.error, self._record.dtype):
-            self._refusals.append((case, seen.error))
-            return True
-        if not (case.problem.empty or seen.error):
-            self._forward_works = True
-            self._backward_works |= seen.gradients is not None
-            if seen.backward_not_run:
-                self._backward_fallbacks.append(seen.backward_not_run)
-            if seen.backward_error and self._record.runner.has_no_gradient(seen.backward_error):
-                self._backward_refusals.append((case, seen.backward_error))
-        return False
+    def _is_excused(self, case: Case, run: KernelRun, findings: list[Finding]) -> bool:
+        """Whether the case ended in a way that says nothing about the kernel."""
+        found, hard = self._found, case.problem.role is Role.HARD
+        if any(finding.kind is not Kind.EXCEPTION for finding in findings):
+            return False
+        match run.backward or run.forward:
+            case Raised(_, Cause.ILL_CONDITIONED) if hard:
+                # Cholesky raises on a matrix that rounding has made indefinite, where LU goes on.
+                found.left_out.add("extreme values that a factorisation refuses")
+            case Raised(error, Cause.OUT_OF_MEMORY) if case.abridged:
+                found.unfinished = f"a large case was not run: {describe_error(error)}"
+            case Raised(error) if self._context.is_probe:
+                found.unfinished = f"the kernel raises {describe_error(error)}"
+            case Refused() if (casts := case.problem.float8_casts) and not run.backward:
+                found.left_out.update(f"casts to {dtype}, which it refuses" for dtype in casts)
+                found.runs += 1
+            case _:
+                return False
+        return True
 
-    def _add_backward_fallbacks(self) -> None:
-        """A gradient that the mode could not run is not judged, but neither is it missing."""
-        record, reasons = self._record, self._backward_fallbacks
-        if reasons and self._backward_works:
-            record.left_out.add(f"{len(reasons)} gradients, as {reasons[0]}")
-        elif reasons:
-            record.no_gradient = reasons[0]
-            if self._target.demands_gradients and not record.groups:
-                record.not_run = f"a gradient was asked for, but {reasons[0]}"
+    def _fold(self, case: Case, run: KernelRun, findings: list[Finding]) -> None:
+        found = self._found
+        found.forward.add(case, run.forward)
+        found.backward.add(case, None if case.problem.empty else run.backward)
+        found.runs += not isinstance(run.forward, FellBack)
+        if isinstance(run.forward, FellBack | Refused):
+            return
+        if case.abridged and case.abridged.note:
+            found.notes[case.abridged.note] = None
+        counted = set()
+        # A case counts once for each kind, however many of its tensors show that.
+        for cause, finding in self._diagnosis.causes(case, findings):
+            self._add(cause, finding, count=finding.name not in counted)
+            counted.add(finding.name)
 
-    def _add_refusals(self) -> None:
-        """A kernel that takes the dtype may not refuse some of the valid inputs."""
-        record = self._record
-        for case, error in self._refusals:
-            for cause, finding in self._trials.diagnose(case, [exception_finding(error)]):
-                record.add(cause, finding)
-        for case, error in self._backward_refusals:
-            if self._backward_works and self._is_constant(case):
-                continue
-            reason = "the kernel has no gradient" + (
-                f" ({describe_error(error)})" if str(error) else ""
-            )
-            if self._backward_works or self._target.demands_gradients:
-                record.add(case, Finding(Kind.MISSING, True, reason, "True", -1))
-            else:
-                record.no_gradient = reason
+    def _add(self, case: Case, finding: Finding, count: int = 1) -> None:
+        groups = self._found.groups
+        if finding.name not in groups:
+            heartbeat.found(finding.name, finding.summary)
+        group = groups.setdefault(finding.name, Group(case, finding))
+        group.count += count
+        group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}
+        if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
+            group.case, group.finding = case, finding
+
+    def _conclude(self) -> None:
+        """Add what only the cases together show, and shrink the examples."""
+        found = self._found
+        if found.refusal:
+            return
+        # A kernel that takes the dtype may not refuse some of the valid inputs.
+        for case, refused in found.forward.refusals:
+            for cause, finding in self._diagnosis.causes(case, [exception_finding(refused.error)]):
+                self._add(cause, finding)
+        works = found.backward.works
+        for case, refused in found.backward.refusals:
+            if not self._is_constant(case) if works else self._target.demands_gradients:
+                self._add(case, Finding(Kind.MISSING, True, no_gradient(refused), "True", -1))
+        for name, group in found.groups.items():
+            if name not in self._skip_shrinking:
+                group.case, group.finding = self._diagnosis.smallest(group.case, group.finding)
+        for case, finding, count in found.judge.truncations():
+            if finding.name not in found.groups:
+                self._add(case, finding, count)
 
     def _is_constant(self, case: Case) -> bool:
         """Whether the gradients are all zero, as of one element's variance, so none is needed."""
-        estimates = self._trials.expect(case.problem).tight.gradients.estimates
+        if not (expected := self._runner.expect(case)[1].get(WHOLE)):
+            return False
+        estimates = expected.tight.gradients.estimates
         return not any((each := estimates[i]) and each.value.any() for i in case.wanted)
+
+
+def no_gradient(refused: Refused) -> str:
+    cause = f" ({describe_error(refused.error)})" if str(refused.error) else ""
+    return f"the kernel has no gradient{cause}"
+
+
+def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:
+    return (
+        -finding.clarity,
+        case.problem.empty,
+        bool(case.scenario or case.layouts),
+        case.problem.elements,
+    )

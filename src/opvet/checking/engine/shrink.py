@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from opvet.checking.cases.case import Case
 from opvet.checking.cases.layouts import OFFSET, STRIDED
-from opvet.checking.cases.planner import Case
 from opvet.checking.compare.findings import Finding
 from opvet.dtypes import Array
 from opvet.inputs.specs import Form

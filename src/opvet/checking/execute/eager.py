@@ -1,123 +1,131 @@
-"""Calling a kernel eagerly in guarded buffers, and watching everything that it does."""
+"""Calling a kernel pass by pass, with other calls in between where a scenario asks for them."""
 
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from opvet.backends.base import DirectBackend, NoGradient
-from opvet.backends.modes import NotRun, Tensor
-from opvet.checking.cases.planner import UPSTREAM, Case, Problem, Scenario
-from opvet.checking.compare.expected import Expected
+from opvet.backends.base import DirectBackend
+from opvet.backends.errors import Cause, NoGradient
+from opvet.backends.modes import Tensor
+from opvet.checking.cases.case import UPSTREAM, Case, Problem, Scenario
 from opvet.checking.compare.findings import describe_error
-from opvet.checking.execute.observation import (
-    Executor,
+from opvet.checking.execute.buffers import (
     GuardedTensor,
-    HostTensor,
-    KernelRun,
+    ResultSpec,
     input_operands,
-    read,
     upstream_operands,
 )
+from opvet.checking.execute.executor import (
+    Executor,
+    are_as_specified,
+    contained,
+    wanted_gradients,
+    writes_to,
+)
+from opvet.checking.execute.outcome import KernelRun, Raised, Ran
 
 
 class EagerExecutor(Executor):
-    backend: DirectBackend
+    @property
+    def _backend(self) -> DirectBackend:
+        backend = self._target.backend
+        assert isinstance(backend, DirectBackend)
+        return backend
 
-    def observe(self, case: Case, expected: Expected) -> KernelRun:
-        wanted = case.wanted if expected.differentiable else ()
-        observation = self._observe(case, expected, wanted)
-        if wanted and observation.error and re.search("requires? grad", str(observation.error)):
-            # The kernel works outside autograd, and objects to inputs that need a gradient.
-            cause, observation = observation.error, self._observe(case, expected, ())
-            observation.backward_error = NoGradient(describe_error(cause))
-        return observation
+    def run(self, case: Case, results: Sequence[ResultSpec]) -> KernelRun:
+        wanted = wanted_gradients(case, results)
+        run = self._run(case, results, wanted)
+        match run.forward:
+            case Raised(error, Cause.OUTSIDE_AUTOGRAD) if wanted:
+                run = self._run(case, results, ())
+                if isinstance(run.forward, Ran):
+                    run.backward = self._stopped(case, NoGradient(describe_error(error)), True)
+        return run
 
-    def _observe(self, case: Case, expected: Expected, wanted: Sequence[int]) -> KernelRun:
-        seen = KernelRun()
-        upstream = self._upstream(case, expected) if wanted else {}
+    def _run(self, case: Case, results: Sequence[ResultSpec], wanted: Sequence[int]) -> KernelRun:
         other = case.other or case.problem
-        inputs = self._inputs(case, other if case.scenario is Scenario.REFILLED else case.problem)
-        self._track(inputs, wanted)
-        if case.scenario is Scenario.REFILLED:
-            self._aside(case, other, inputs, wanted, expected)
-            for mine, fresh in zip(inputs, self._inputs(case, case.problem), strict=True):
+        try:
+            inputs = self._inputs_after_earlier_calls(case, results, wanted)
+            for result in () if case.abridged else results:
+                self._backend.dirty(result.size, self._device)
+            outputs = self._forward(case, case.problem, inputs)
+            forward = self._read(case, results, outputs)
+            run = KernelRun(forward, writes=writes_to(case, enumerate(inputs), False))
+            if case.scenario is Scenario.INTERLEAVED:
+                self._aside(case, other, None, wanted, results)
+                run.forward = forward = self._read(case, results, outputs)
+        except Exception as error:
+            return KernelRun(self._stopped(case, error, False))
+        if not (wanted and are_as_specified(forward, results)):
+            return run
+        try:
+            operands = upstream_operands(case, results).items()
+            upstream = {i: GuardedTensor(self._backend, self._device, each) for i, each in operands}
+            try:
+                gradients = contained(
+                    lambda: self._backward(case, outputs, inputs, upstream, wanted)
+                )
+            finally:
+                buffers = [*enumerate(inputs), *((UPSTREAM, each) for each in upstream.values())]
+                run.writes += writes_to(case, buffers, True)
+            if case.scenario is Scenario.INTERLEAVED:
+                self._aside(case, other, None, wanted, results)
+            by_input = dict(zip(wanted, gradients, strict=True))
+            run.backward = self._read(case, results, by_input, backward=True)
+            if not case.scenario:
+                run.overwrote_result = _bits(self._read(case, results, outputs)) != _bits(forward)
+        except Exception as error:
+            run.backward = self._stopped(case, error, True)
+        return run
+
+    def _inputs_after_earlier_calls(
+        self, case: Case, results: Sequence[ResultSpec], wanted: Sequence[int]
+    ) -> list[GuardedTensor]:
+        other = case.other or case.problem
+        refilled = case.scenario is Scenario.REFILLED
+        inputs = self._inputs(case, other if refilled else case.problem, wanted)
+        if refilled:
+            self._aside(case, other, inputs, wanted, results)
+            for mine, fresh in zip(inputs, self._inputs(case, case.problem, ()), strict=True):
                 mine.take_values_of(fresh)
         elif case.scenario is Scenario.AFTER_OTHER_DTYPE:
-            self._aside(case, other, None, wanted, expected)
+            self._aside(case, other, None, wanted, results)
+        return inputs
 
-        for output, dtypes in zip(expected.outputs, expected.dtypes, strict=True):
-            self.backend.dirty(output.value.size * dtypes[0].itemsize, self.device)
-        try:
-            outputs = self._forward(case, case.problem, inputs)
-            seen.outputs = list(map(self._read, outputs))
-        except NotRun as reason:
-            return KernelRun(not_run=str(reason))
-        except Exception as error:
-            seen.error = error
-            return seen
-        self._watch(seen, False, case, dict(enumerate(inputs)))
-
-        if case.scenario is Scenario.INTERLEAVED:
-            self._aside(case, other, None, wanted, expected)
-            seen.outputs = list(map(self._read, outputs))
-        if wanted and can_go_back(seen.outputs, expected):
-            try:
-                gradients = self._backward(case, outputs, inputs, upstream, wanted)
-                if case.scenario is Scenario.INTERLEAVED:
-                    self._aside(case, other, None, wanted, expected)
-                parts = (None if each is None else self._read(each) for each in gradients)
-                seen.gradients = dict(zip(wanted, parts, strict=True))
-                seen.overwrote_result = not case.scenario and any(
-                    self._read(output).values.tobytes() != before.values.tobytes()
-                    for output, before in zip(outputs, seen.outputs, strict=True)
-                )
-            except Exception as error:
-                seen.backward_error = error
-            self._watch(seen, True, case, dict(enumerate(inputs)))
-            for placed in upstream.values():
-                self._watch(seen, True, case, {UPSTREAM: placed})
-        return seen
-
-    def _inputs(self, case: Case, problem: Problem) -> list[GuardedTensor]:
-        return [
-            GuardedTensor(self.backend, self.device, each) for each in input_operands(case, problem)
-        ]
-
-    def _upstream(self, case: Case, expected: Expected) -> dict[int, GuardedTensor]:
-        operands = upstream_operands(case, expected)
-        return {i: GuardedTensor(self.backend, self.device, each) for i, each in operands.items()}
-
-    def _track(self, inputs: Sequence[GuardedTensor], wanted: Sequence[int]) -> None:
+    def _inputs(self, case: Case, problem: Problem, wanted: Sequence[int]) -> list[GuardedTensor]:
+        backend = self._backend
+        inputs = [GuardedTensor(backend, self._device, o) for o in input_operands(case, problem)]
         for position in wanted:
-            inputs[position].tensor = self.backend.track(inputs[position].tensor)
+            inputs[position].tensor = backend.track(inputs[position].tensor)
+        return inputs
 
     def _forward(
         self, case: Case, problem: Problem, inputs: Sequence[GuardedTensor]
-    ) -> list[Tensor]:
-        tensors = [placed.tensor for placed in inputs]
-        return self.backend.watch(
-            lambda: self.outputs(case, problem, tensors), tensors, self.own, self.ran
+    ) -> dict[int, Tensor]:
+        tensors, function = [each.tensor for each in inputs], self._function(case, problem)
+        outputs = self._backend.watch(
+            lambda: contained(lambda: function(*tensors)), tensors, self._own, self.ran
         )
+        return dict(enumerate(outputs))
 
     def _backward(
         self,
         case: Case,
-        outputs: Sequence[Tensor],
+        outputs: Mapping[int, Tensor],
         inputs: Sequence[GuardedTensor],
-        upstream: dict[int, GuardedTensor],
+        upstream: Mapping[int, GuardedTensor],
         wanted: Sequence[int],
     ) -> Sequence[Tensor | None]:
         roots, leaves = [outputs[i] for i in upstream], [inputs[i].tensor for i in wanted]
-        given = [placed.tensor for placed in upstream.values()]
+        given, backward = [each.tensor for each in upstream.values()], self._backend.backward
         if case.scenario is not Scenario.SECOND_BACKWARD:
-            return self.backend.backward(roots, given, leaves)
+            return backward(roots, given, leaves)
         try:
-            first = self.backend.backward(roots, [each * 2 for each in given], leaves, keep=True)
+            first = backward(roots, [each * 2 for each in given], leaves, keep=True)
         except Exception:
             # A compiled gradient that reuses its saved tensors' memory refuses to keep them.
-            return self.backend.backward(roots, given, leaves)
+            return backward(roots, given, leaves)
         try:
-            return self.backend.backward(roots, given, leaves)
+            return backward(roots, given, leaves)
         except Exception:
             # Refusing aloud is fine: the fault to find is a wrong answer. Halving is exact.
             return [None if each is None else each / 2 for each in first]
@@ -126,41 +134,19 @@ class EagerExecutor(Executor):
         self,
         case: Case,
         problem: Problem,
-        inputs: list[GuardedTensor] | None,
+        inputs: Sequence[GuardedTensor] | None,
         wanted: Sequence[int],
-        expected: Expected,
+        results: Sequence[ResultSpec],
     ) -> None:
         """Make one of a scenario's other calls. Other cases judge its result and its errors."""
-        try:
-            if inputs is None:
-                inputs = self._inputs(case, problem)
-                self._track(inputs, wanted)
+        with suppress(Exception):
+            inputs = inputs or self._inputs(case, problem, wanted)
             outputs = self._forward(case, problem, inputs)
             if wanted:
-                roots = [
-                    o for o, g in zip(outputs, expected.upstream, strict=True) if g is not None
-                ]
+                roots = [outputs[i] for i, each in enumerate(results) if each.upstream is not None]
                 given = [root.detach() * 0 + 3 for root in roots]
-                self.backend.backward(roots, given, [inputs[i].tensor for i in wanted])
-        except Exception:
-            return
-
-    def _read(self, tensor: Any) -> HostTensor:
-        return read(self.backend, tensor)
-
-    def _watch(
-        self, seen: KernelRun, backward: bool, case: Case, tensors: dict[int, GuardedTensor]
-    ) -> None:
-        for position, placed in tensors.items():
-            own, around = placed.changes()
-            if own and (position == UPSTREAM or not case.problem.form.slots[position].written):
-                seen.writes.append((backward, position, False))
-            if around:
-                seen.writes.append((backward, position, True))
+                self._backend.backward(roots, given, [inputs[i].tensor for i in wanted])
 
 
-def can_go_back(outputs: Sequence[HostTensor], expected: Expected) -> bool:
-    return len(outputs) == len(expected.outputs) and all(
-        seen.dtype in dtypes and seen.values.shape == want.value.shape
-        for seen, want, dtypes in zip(outputs, expected.outputs, expected.dtypes, strict=True)
-    )
+def _bits(ran: Ran) -> list[bytes]:
+    return [piece.tobytes() for t in ran.tensors.values() if t for piece in t.pieces.values()]

@@ -13,7 +13,7 @@ from opvet.checking.declare.target import Target
 def kernel_source(target: Target) -> str:
     """Give the code that defines `kernel`."""
     kernel: Any = target.kernel
-    if target.label:
+    if target.label is not None:
         return _imported_by_path(kernel, target.label)
     if _is_ours(kernel):
         return f"{_with_helpers(kernel)}\n\n\nkernel = {kernel.__name__}"

@@ -4,6 +4,7 @@ import base64
 import re
 import textwrap
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,12 @@ import jinja2
 import numpy as np
 
 from opvet import files
+from opvet.checking.cases.case import Case
 from opvet.checking.cases.layouts import PLAIN, place
-from opvet.checking.cases.planner import Case
-from opvet.checking.compare.expected import Expected, before_the_mask
-from opvet.checking.compare.findings import Finding
-from opvet.checking.engine.result import Record
-from opvet.checking.execute.modes import ModeExecutor
-from opvet.checking.execute.observation import Operand, input_operands, upstream_operands
+from opvet.checking.compare.findings import Finding, Kind
+from opvet.checking.context import CellContext
+from opvet.checking.engine.runner import CaseRunner
+from opvet.checking.execute.buffers import Operand, ResultSpec, input_operands, upstream_operands
 from opvet.checking.reproduce.quoting import kernel_source
 from opvet.dtypes import Array, DType
 from opvet.redaction import Secrets
@@ -40,60 +40,56 @@ class _Source(str):
     __repr__ = str.__str__
 
 
-def obstacle(record: Record, finding: Finding) -> str | None:
-    """Why this finding cannot have a script, if it cannot."""
-    if finding.sampled:
+def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Path | str:
+    """Give the script's path, or the reason why this finding cannot have one."""
+    context, target = runner.context, runner.context.target
+    if case.abridged:
         return "the case is too large"
-    name = record.target.backend.name
-    known = f"{name}.py.jinja" in _TEMPLATES.list_templates()
-    return None if known else f"there is no template for the {name} backend"
-
-
-def write(folder: Path, record: Record, case: Case, finding: Finding) -> Path:
-    target = record.target
-    expect = before_the_mask if target.operator.chance else Expected
-    expected = expect(record.rules, case.problem)
-    template = _TEMPLATES.get_template(f"{target.backend.name}.py.jinja")
-    runner = record.runner
-    model = runner.model(case, expected) if isinstance(runner, ModeExecutor) else None
-    text = template.render(
-        _call(record, case, expected, finding),
-        heading=textwrap.wrap(printable(f"{record.cell}: {finding.name}: {finding.summary}"), 96),
+    if (name := f"{target.backend.name}.py.jinja") not in _TEMPLATES.list_templates():
+        return f"there is no template for the {target.backend.name} backend"
+    results = runner.expect(case)[0]
+    model = runner.executor.model(case, results)
+    text = _TEMPLATES.get_template(name).render(
+        _call(context, case, results, finding),
+        heading=textwrap.wrap(printable(f"{context.id}: {finding.name}: {finding.summary}"), 96),
         backend=target.backend,
-        device=record.device,
-        mode=record.mode,
+        device=context.device,
+        mode=context.id.mode,
         variant=case.variant,
         kernel=_packed(model) if model else kernel_source(target),
-        written=[i for i, slot in enumerate(case.problem.form.slots) if slot.written],
+        written=case.problem.written,
         scenario=case.scenario and case.scenario.name,
         finding=finding,
     )
     hide = Secrets().hide
-    path = folder / (re.sub(r"\W+", "_", hide(f"{record.cell}_{finding.name}")) + ".py")
+    path = folder / (re.sub(r"\W+", "_", hide(f"{context.id}_{finding.name}")) + ".py")
     files.write(path, hide(text))
     return path
 
 
-def _call(record: Record, case: Case, expected: Expected, finding: Finding) -> dict[str, Any]:
+def _call(
+    context: CellContext, case: Case, results: Sequence[ResultSpec], finding: Finding
+) -> dict[str, Any]:
     """The code of the call and of its tensors, and what that code needs."""
-    target, problem = record.target, case.problem
-    guarded = finding.test == "untouched()" or bool(case.layouts or case.scenario)
+    target, problem = context.target, case.problem
+    guarded = finding.kind in (Kind.MUTATION, Kind.STRAY_WRITE) or bool(
+        case.layouts or case.scenario
+    )
 
     def tensor(operand: Operand) -> str:
-        values, dtype, layout, junk = operand
-        arguments = f"{_listed(values)}, {_dtype(dtype, record)}"
+        values, dtype, layout, junk, _ = operand
+        arguments = f"{_listed(values)}, {_dtype(dtype, context)}"
         if not guarded and layout == PLAIN:
             return f"make({arguments})"
         at = place(values, layout)
         return f"placed({arguments}, {at.strides}, {at.offset}, {at.size}, {junk!r})"
 
-    backward = finding.backward and expected.differentiable
-    gradients = upstream_operands(case, expected) if backward else {}
+    gradients = upstream_operands(case, results) if finding.backward else {}
     upstream = {position: tensor(operand) for position, operand in gradients.items()}
     inputs = list(map(tensor, input_operands(case, problem)))
     others = list(map(tensor, input_operands(case, case.other))) if case.other else []
     attributes = {
-        name: _Source(_dtype(value, record)) if isinstance(value, DType) else value
+        name: _Source(_dtype(value, context)) if isinstance(value, DType) else value
         for name, value in {**problem.form.attributes, **case.config}.items()
     }
     tensors = [_Source(f"inputs[{i}]") for i in range(len(inputs))]
@@ -101,14 +97,14 @@ def _call(record: Record, case: Case, expected: Expected, finding: Finding) -> d
     arguments = [*map(repr, positional), *(f"{name}={value!r}" for name, value in keywords.items())]
     want = "" if finding.want is None else f"np.array({_listed(finding.want)})"
     code = " ".join([want, *inputs, *upstream.values(), *others, *arguments, finding.test])
-    dtypes = [*problem.dtypes, *(allowed[0] for allowed in expected.dtypes)]
+    dtypes = [*problem.dtypes, *(result.dtypes[0] for result in results)]
     return {
         "call": ", ".join(arguments),
         "inputs": inputs,
         "others": others,
         "want": want,
         "upstream": upstream,
-        "wanted": list(case.wanted) if backward else [],
+        "wanted": list(case.wanted) if upstream else [],
         "guarded": guarded,
         "constants": sorted(set(re.findall(r"\b(?:inf|nan)j?\b", code))),
         "packed": "unpack(" in code,
@@ -117,8 +113,8 @@ def _call(record: Record, case: Case, expected: Expected, finding: Finding) -> d
     }
 
 
-def _dtype(dtype: DType, record: Record) -> str:
-    if (name := record.target.backend.name) in ("torch", "paddle"):
+def _dtype(dtype: DType, context: CellContext) -> str:
+    if (name := context.target.backend.name) in ("torch", "paddle"):
         return f"{name}.{dtype.name}"
     return f"{'ml_dtypes' if dtype.packed else 'np'}.{dtype.name}"
 

@@ -34,7 +34,7 @@ class CellWorker:
         self._folder = os.getcwd()
         cells, notes = select_cells(request)
         if known := request.skip_shrinking:
-            cells = [replace(cell, unshown=known.listed(cell.id)) for cell in cells]
+            cells = [replace(cell, skip_shrinking=known.listed(cell.id)) for cell in cells]
         self._request, self._cells = request, {cell.id: cell for cell in cells}
         together: dict[tuple[str, str], list[str]] = {}
         for cell in cells:

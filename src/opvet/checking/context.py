@@ -1,0 +1,69 @@
+"""What stays the same while a cell runs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opvet.backends.modes import Mode
+from opvet.cells import CellId
+from opvet.checking.cases.domain import Restriction
+from opvet.checking.compare.expected import ComparisonRules
+from opvet.checking.declare.target import Target
+from opvet.dtypes import DTYPES, FLOAT32, DType
+from opvet.inputs.specs import Samples
+
+
+@dataclass(frozen=True)
+class CellContext:
+    """Every stage of the pipeline reads this, and none writes to it."""
+
+    id: CellId
+    target: Target
+    dtype: DType
+
+    @property
+    def device(self) -> str:
+        return self.id.device
+
+    @cached_property
+    def mode(self) -> Mode | None:
+        """The tracer or compiler that makes the calls, unless the checker makes them itself."""
+        make = self.target.backend.modes[self.id.mode]
+        return make(self.device) if callable(make) else None
+
+    @property
+    def compiles(self) -> bool:
+        """Whether each new shape costs a compilation."""
+        return self.mode is not None and self.mode.edges is not None
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether the operator has no form in the dtype, so that the kernel can only be tried."""
+        return not self.target.operator.has_form(self.dtype)
+
+    @cached_property
+    def rules(self) -> ComparisonRules:
+        target, options = self.target, self.target.options
+        return ComparisonRules(
+            target.prepare,
+            next(filter(target.operator.has_form, (self.dtype, FLOAT32, *DTYPES.values()))),
+            sorted({*options.arithmetic, *target.declared_arithmetic(self.device)}),
+            target.from_catalogue,
+            target.operator.signed_zeros or options.signed_zeros,
+            options.strict,
+        )
+
+    @cached_property
+    def restriction(self) -> Restriction:
+        return Restriction(self.target.options.domain, self.target.assumed_attributes)
+
+    @cached_property
+    def left_out(self) -> set[str]:
+        """What the kernel's domain keeps out of the generated cases."""
+        return set(self.restriction.left_out) if self.samples else set()
+
+    @cached_property
+    def samples(self) -> Samples:
+        """The operator's shapes and values within the kernel's domain, and the user's shapes."""
+        samples = self.restriction.apply(self.target.operator.family(self.rules.dtype))
+        own = self.target.production_forms(samples) if samples.typical else []
+        return replace(samples, long=[*samples.long, *own])
