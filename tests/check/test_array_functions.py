@@ -34,9 +34,9 @@ def test_every_case_is_valid_and_torch_agrees(check, name):
 
 @pytest.mark.parametrize("name", ["log", "sqrt", "asin", "acosh", "atanh", "erfinv", "logit"])
 def test_most_values_lie_inside_a_limited_domain(name):
-    samples = CATALOGUE[name].family(FLOAT32)
-    for recipe in samples.recipes:
-        problem = make_problem(samples.typical[0], recipe, FLOAT32, np.random.default_rng(0))
+    case_set = CATALOGUE[name].family(FLOAT32)
+    for plan in case_set.plans:
+        problem = make_problem(case_set.typical[0], plan, FLOAT32, np.random.default_rng(0))
         with np.errstate(all="ignore"):
             assert not np.isnan(CATALOGUE[name].reference(*problem.inputs)).any()
 

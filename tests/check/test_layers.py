@@ -38,11 +38,11 @@ def test_every_case_is_valid_and_torch_agrees(check, name):
 @pytest.mark.parametrize("name", LAYERS)
 @np.errstate(invalid="ignore")
 def test_reference_runs_on_plain_arrays(name):
-    samples = CATALOGUE[name].family(FLOAT64)
-    for form in samples.typical:
-        inputs = make_problem(form, samples.recipes[0], FLOAT64, np.random.default_rng(0)).inputs
-        got = CATALOGUE[name].reference(*inputs, **form.attributes)
-        want = BACKEND.table[name](*map(torch.from_numpy, inputs), **form.attributes)
+    case_set = CATALOGUE[name].family(FLOAT64)
+    for spec in case_set.typical:
+        inputs = make_problem(spec, case_set.plans[0], FLOAT64, np.random.default_rng(0)).inputs
+        got = CATALOGUE[name].reference(*inputs, **spec.attributes)
+        want = BACKEND.table[name](*map(torch.from_numpy, inputs), **spec.attributes)
         np.testing.assert_allclose(np.asarray(got, float), want, atol=1e-12)
 
 

@@ -18,7 +18,7 @@ from opvet.checking.execute.buffers import read
 from opvet.checking.execute.outcome import WHOLE, HostTensor, KernelRun, Ran
 from opvet.dtypes import Array
 from opvet.errors import UsageError, require_known
-from opvet.inputs.specs import Form, Slot
+from opvet.inputs.specs import CallSpec, TensorSpec
 from opvet.ops import CATALOGUE
 from opvet.oracle import PROPERTIES, as_outputs
 
@@ -54,9 +54,11 @@ def assert_matches(
         raise UsageError("every entry of gradients is None, so there is no gradient to judge")
     # Autograd leaves None for an input that the kernel's result does not depend on.
     got |= {i: None for i, tracked in enumerate(given.tracked) if got and tracked and i not in got}
-    slots = (Slot(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values))
-    form = Form(tuple(slots), attributes or {})
-    problem = Problem(form, given.values, given.dtypes, "given" if got else None, 0, Role.GIVEN)
+    tensors = (
+        TensorSpec(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values)
+    )
+    spec = CallSpec(tuple(tensors), attributes or {})
+    problem = Problem(spec, given.values, given.dtypes, "given" if got else None, 0, Role.GIVEN)
 
     operator = None
     if isinstance(reference, str):
@@ -94,7 +96,7 @@ def assert_matches(
         rules = ComparisonRules(
             numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
         )
-        for name in form.attributes:
+        for name in spec.attributes:
             require_known("attribute", name, operator.signature.parameters)
         expected = Expected(rules, problem)
     else:

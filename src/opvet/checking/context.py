@@ -9,7 +9,7 @@ from opvet.checking.cases.domain import Restriction
 from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.declare.target import Target
 from opvet.dtypes import DTYPES, FLOAT32, DType
-from opvet.inputs.specs import Samples
+from opvet.inputs.specs import CaseSet
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,11 @@ class CellContext:
     @cached_property
     def left_out(self) -> set[str]:
         """What the kernel's domain keeps out of the generated cases."""
-        return set(self.restriction.left_out) if self.samples else set()
+        return set(self.restriction.left_out) if self.case_set else set()
 
     @cached_property
-    def samples(self) -> Samples:
+    def case_set(self) -> CaseSet:
         """The operator's shapes and values within the kernel's domain, and the user's shapes."""
-        samples = self.restriction.apply(self.target.operator.family(self.rules.dtype))
-        own = self.target.production_forms(samples) if samples.typical else []
-        return replace(samples, long=[*samples.long, *own])
+        case_set = self.restriction.apply(self.target.operator.family(self.rules.dtype))
+        own = self.target.production_specs(case_set) if case_set.typical else []
+        return replace(case_set, long=[*case_set.long, *own])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.dtypes import BFLOAT16, FLOAT16, Array, DType, Float8
-from opvet.inputs.specs import Slot
+from opvet.inputs.specs import TensorSpec
 
 
 @dataclass
@@ -276,10 +276,10 @@ def _integers(name: str, draw: Draw) -> Array:
     return (np.abs(values) if draw.dtype.kind == "u" else values).astype(holder)
 
 
-def _inside(values: Array, slot: Slot, draw: Draw) -> Array:
-    """Replace the values outside the slot's range with ones inside it, the ends included."""
-    low = -np.inf if slot.low is None else slot.low
-    high = np.inf if slot.high is None else slot.high
+def _inside(values: Array, tensor: TensorSpec, draw: Draw) -> Array:
+    """Replace the values outside the tensor's range with ones inside it, the ends included."""
+    low = -np.inf if tensor.low is None else tensor.low
+    high = np.inf if tensor.high is None else tensor.high
     if draw.dtype.inexact:
         # The nearest number of the type may lie just outside.
         ends = draw.dtype.round(np.array([low, high])).astype(float)
@@ -295,46 +295,46 @@ def _inside(values: Array, slot: Slot, draw: Draw) -> Array:
     return np.where((values >= low) & (values <= high), values, spare)
 
 
-def _positions(name: str, slot: Slot, draw: Draw, size: int) -> Array:
+def _positions(name: str, tensor: TensorSpec, draw: Draw, size: int) -> Array:
     if name == "tied":
         # Many repeats of few positions, whose gradients must add up.
         values = draw.whole(0, 1) * (size - 1)
     else:
-        values = draw.whole(-size if (slot.low or 0) < 0 else 0, size - 1)
+        values = draw.whole(-size if (tensor.low or 0) < 0 else 0, size - 1)
         values[:, -1] = size - 1
     return values
 
 
 def generate(
     name: str,
-    slot: Slot,
+    tensor: TensorSpec,
     dtype: DType,
     rng: np.random.Generator,
     position: int = 0,
     size: int | None = None,
 ) -> Array:
-    """Fill a slot with a pattern, rounded to the type. An index points into `size` elements."""
-    shape = slot.shape
-    if slot.fixed is not None:
-        return dtype.round(slot.fixed)
+    """Fill a tensor with a pattern, rounded to the type. An index points into `size` elements."""
+    shape = tensor.shape
+    if tensor.fixed is not None:
+        return dtype.round(tensor.fixed)
     if (count := math.prod(shape)) == 0:
         return np.zeros(shape, dtype.holder)
-    along = sorted({axis % len(shape) for axis in slot.along}) if shape else []
+    along = sorted({axis % len(shape) for axis in tensor.along}) if shape else []
     order = [axis for axis in range(len(shape)) if axis not in along] + along
     n = math.prod(shape[axis] for axis in along)
     draw = Draw(rng, count // n, n, dtype, position)
     if size is not None:
-        values = _positions(name, slot, draw, size)
+        values = _positions(name, tensor, draw, size)
     else:
         values = _rows(name, draw)
-        if name == "normal" and slot.scale != 1 and dtype.inexact:
-            values = values * slot.scale
-        if slot.low is not None or slot.high is not None:
-            values = _inside(values, slot, draw)
+        if name == "normal" and tensor.scale != 1 and dtype.inexact:
+            values = values * tensor.scale
+        if tensor.low is not None or tensor.high is not None:
+            values = _inside(values, tensor, draw)
         if dtype.kind == "c":
             values = values + 1j * _rows(name, draw)
-    if slot.extras:
-        extras = rng.choice(slot.extras, values.shape).astype(values.dtype)
+    if tensor.extras:
+        extras = rng.choice(tensor.extras, values.shape).astype(values.dtype)
         values = np.where(draw.uniform(0, 1) < 0.2, extras, values)
     if isinstance(dtype, Float8) and not dtype.infinities:
         values = np.where(np.isinf(dtype.round(values)), np.nan, values)

@@ -18,7 +18,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSpec:
     """One tensor argument."""
 
     shape: Shape
@@ -46,7 +46,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ValuePlan:
     """Names the patterns of values for the first input, the others and the upstream gradient.
 
     In "large, tiny", the rows take the patterns in turn: one case then does the work of several.
@@ -62,73 +62,75 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Form:
-    slots: tuple[Slot, ...]
+class CallSpec:
+    """The shapes and attributes of one call."""
+
+    tensors: tuple[TensorSpec, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    recipe: Recipe | None = None
-    """Values that this form needs. Otherwise the planner chooses."""
+    plan: ValuePlan | None = None
+    """Values that this spec needs. Otherwise the planner chooses."""
 
     @property
     def sizes(self) -> dict[str, int]:
         return {
             axis.name: size // axis.factor
-            for slot in self.slots
-            for axis, size in zip(slot.axes, slot.shape, strict=True)
+            for tensor in self.tensors
+            for axis, size in zip(tensor.axes, tensor.shape, strict=True)
             if axis
         }
 
-    def resized(self, sizes: Mapping[str, int]) -> "Form":
-        def resize(slot: Slot) -> Slot:
+    def resized(self, sizes: Mapping[str, int]) -> "CallSpec":
+        def resize(tensor: TensorSpec) -> TensorSpec:
             shape = tuple(
                 sizes[axis.name] * axis.factor if axis and axis.name in sizes else size
-                for axis, size in zip(slot.axes, slot.shape, strict=True)
+                for axis, size in zip(tensor.axes, tensor.shape, strict=True)
             )
-            return replace(slot, shape=shape)
+            return replace(tensor, shape=shape)
 
-        return Form(tuple(map(resize, self.slots)), self.attributes, self.recipe)
+        return CallSpec(tuple(map(resize, self.tensors)), self.attributes, self.plan)
 
-    def using(self, recipe: Recipe) -> "Form":
-        return Form(self.slots, self.attributes, recipe)
+    def using(self, plan: ValuePlan) -> "CallSpec":
+        return CallSpec(self.tensors, self.attributes, plan)
 
 
 @dataclass(frozen=True)
-class Samples:
+class CaseSet:
     """What a family of operators is checked on, in one dtype."""
 
-    recipes: Sequence[Recipe]
-    typical: Sequence[Form]
-    """A few middling forms, which meet every recipe, layout and sequence of calls."""
-    edges: Sequence[Form] = ()
+    plans: Sequence[ValuePlan]
+    typical: Sequence[CallSpec]
+    """A few middling specs, which meet every value plan, layout and sequence of calls."""
+    edges: Sequence[CallSpec] = ()
     """Each hard shape and attribute."""
-    long: Sequence[Form] = ()
+    long: Sequence[CallSpec] = ()
     """Past every usual block size, and long enough to stall a half-precision sum."""
-    vast: Sequence[Form] = ()
+    vast: Sequence[CallSpec] = ()
     """Up to past 65,536, the limit of a launch grid. Only the leading dtype runs these."""
-    edge_recipes: Sequence[Recipe] = ()
-    """Each edge draws one of these. By default it takes the first recipe."""
+    edge_plans: Sequence[ValuePlan] = ()
+    """Each edge draws one of these. By default it takes the first value plan."""
 
 
-Family = Callable[[DType], Samples]
+Family = Callable[[DType], CaseSet]
 
 
-def aligned(*shapes: Shape, along: Any = -1, **attributes: Any) -> Form:
-    """Make a form of tensors that broadcast against each other. The last dimension is n."""
+def aligned(*shapes: Shape, along: Any = -1, **attributes: Any) -> CallSpec:
+    """Make a spec of tensors that broadcast against each other. The last dimension is n."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     full = [next((size for size in sizes if size != 1), 1) for sizes in zip(*padded, strict=True)]
     names = [f"d{rank - 1 - axis}" for axis in range(rank - 1)] + ["n"]
 
-    def slot(shape: Shape) -> Slot:
+    def tensor(shape: Shape) -> TensorSpec:
         skip = rank - len(shape)
         axes = (Axis(names[a]) if n == full[a] else None for a, n in enumerate(shape, skip))
         rows = (
             range(len(shape)) if along is None else along if isinstance(along, tuple) else [along]
         )
-        return Slot(shape, tuple(axes), tuple(rows))
+        return TensorSpec(shape, tuple(axes), tuple(rows))
 
-    return Form(tuple(map(slot, shapes)), attributes)
+    return CallSpec(tuple(map(tensor, shapes)), attributes)
 
 
-def named(shape: Shape, names: str, **options: Any) -> Slot:
-    """Make a slot from the names of its axes. An underscore marks a fixed one."""
-    return Slot(shape, tuple(None if n == "_" else Axis(n) for n in names.split()), **options)
+def named(shape: Shape, names: str, **options: Any) -> TensorSpec:
+    """Specify a tensor by the names of its axes. An underscore marks a fixed one."""
+    return TensorSpec(shape, tuple(None if n == "_" else Axis(n) for n in names.split()), **options)

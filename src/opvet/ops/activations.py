@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import (
+    Axis,
+    CallSpec,
+    CaseSet,
+    Family,
+    Shape,
+    TensorSpec,
+    ValuePlan,
+    aligned,
+    named,
+)
 from opvet.ops.operator import INEXACT, ORDERED, operator
 from opvet.ops.unary import SHAPES, pointwise
 from opvet.oracle.composites import gelu, gelu_tanh
@@ -47,16 +57,16 @@ def silu(x: Any) -> Any:
 def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
     """The elementwise samples with the usual attributes, and hard values with each other set."""
 
-    def family(dtype: DType) -> Samples:
-        def given(forms: Any) -> list[Form]:
-            return [replace(form, attributes=usual) for form in forms]
+    def family(dtype: DType) -> CaseSet:
+        def given(specs: Any) -> list[CallSpec]:
+            return [replace(spec, attributes=usual) for spec in specs]
 
         plain = pointwise(dtype)
-        hard = Recipe(f"normal, {_HARD_VALUES}")
+        hard = ValuePlan(f"normal, {_HARD_VALUES}")
         unusual = [aligned((6, 37), **attributes).using(hard) for attributes in others]
         edges = [*given(plain.edges), *unusual]
-        return Samples(
-            plain.recipes, given(plain.typical), edges, given(plain.long), given(plain.vast)
+        return CaseSet(
+            plain.plans, given(plain.typical), edges, given(plain.long), given(plain.vast)
         )
 
     return family
@@ -143,19 +153,19 @@ _GATED = [
 ]
 
 
-def sloped_channels(dtype: DType) -> Samples:
-    def form(*shape: int) -> Form:
-        x = aligned(shape).slots[0]
-        return Form((x, Slot(shape[1:2], x.axes[1:2])))
+def sloped_channels(dtype: DType) -> CaseSet:
+    def spec(*shape: int) -> CallSpec:
+        x = aligned(shape).tensors[0]
+        return CallSpec((x, TensorSpec(shape[1:2], x.axes[1:2])))
 
-    shared = Form((aligned((3, 4, 5)).slots[0], named((1,), "_")))
+    shared = CallSpec((aligned((3, 4, 5)).tensors[0], named((1,), "_")))
     shapes = [(3, 4), (1, 1), (0, 3, 2), (3, 3, 3), (2, 17, 1, 1), (2, 3, 2, 2, 3)]
-    return Samples(
-        recipes=_GATED,
-        typical=[form(3, 5, 37), form(2, 3, 4, 5)],
-        edges=[*(form(*shape) for shape in shapes), shared],
-        long=[form(1, 2, LONG).using(Recipe("negative", "normal", "positive"))],
-        vast=[form(1, 1, VAST).using(forward("normal"))],
+    return CaseSet(
+        plans=_GATED,
+        typical=[spec(3, 5, 37), spec(2, 3, 4, 5)],
+        edges=[*(spec(*shape) for shape in shapes), shared],
+        long=[spec(1, 2, LONG).using(ValuePlan("negative", "normal", "positive"))],
+        vast=[spec(1, 1, VAST).using(forward("normal"))],
     )
 
 
@@ -164,22 +174,25 @@ def prelu(x: Any, weight: Any) -> Any:
     return _two_sided(x, x * per_channel(weight, x))
 
 
-def halves(dtype: DType) -> Samples:
-    def form(shape: Shape, axis: int) -> Form:
-        slot = aligned(shape, along=axis).slots[0]
-        axes = list(slot.axes)
+def halves(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, axis: int) -> CallSpec:
+        tensor = aligned(shape, along=axis).tensors[0]
+        axes = list(tensor.axes)
         axes[axis] = Axis("half", 2)
-        return Form((replace(slot, axes=tuple(axes)),), {"axis": axis})
+        return CallSpec((replace(tensor, axes=tuple(axes)),), {"axis": axis})
 
-    return Samples(
-        recipes=_GATED,
-        typical=[form((10, 74), -1), form((3, 6, 7), 1)],
+    return CaseSet(
+        plans=_GATED,
+        typical=[spec((10, 74), -1), spec((3, 6, 7), 1)],
         edges=[
-            *(form((4, 4, 4), axis) for axis in (0, 1, 2, -2, -3)),
-            *(form(shape, -1) for shape in ((2,), (0, 4), (3, 2), (2, 128))),
+            *(spec((4, 4, 4), axis) for axis in (0, 1, 2, -2, -3)),
+            *(spec(shape, -1) for shape in ((2,), (0, 4), (3, 2), (2, 128))),
         ],
-        long=[form((2 * LONG,), 0).using(Recipe("sweep")), form((MANY, 2), 1).using(LONG_COLUMNS)],
-        vast=[form((2 * VAST,), 0).using(forward("normal"))],
+        long=[
+            spec((2 * LONG,), 0).using(ValuePlan("sweep")),
+            spec((MANY, 2), 1).using(LONG_COLUMNS),
+        ],
+        vast=[spec((2 * VAST,), 0).using(forward("normal"))],
     )
 
 
@@ -189,17 +202,17 @@ def glu(x: Any, *, axis: int = -1) -> Any:
     return values * sigmoid(gates)
 
 
-def chances(dtype: DType) -> Samples:
+def chances(dtype: DType) -> CaseSet:
     # No input is zero, so that the result shows the mask.
-    def form(shape: Shape, p: float, pattern: str = "nonzero") -> Form:
-        return aligned(shape, p=p).using(Recipe(pattern))
+    def spec(shape: Shape, p: float, pattern: str = "nonzero") -> CallSpec:
+        return aligned(shape, p=p).using(ValuePlan(pattern))
 
-    return Samples(
-        recipes=each("nonzero", "varied"),
+    return CaseSet(
+        plans=each("nonzero", "varied"),
         typical=[aligned((9, 37), p=0.3), aligned((2, 3, 5, 7), p=0.5)],
-        edges=[*(form(shape, 0.25) for shape in SHAPES), form((70,), 0.0), form((70,), 1.0)],
-        long=[form((16, 1024), 0.1), form((4, LONG), 0.8)],
-        vast=[form((2, VAST), 0.5)],
+        edges=[*(spec(shape, 0.25) for shape in SHAPES), spec((70,), 0.0), spec((70,), 1.0)],
+        long=[spec((16, 1024), 0.1), spec((4, LONG), 0.8)],
+        vast=[spec((2, VAST), 0.5)],
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
-from opvet.inputs.recipes import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, Family, Form, Recipe, Samples, Shape, Slot, named
+from opvet.inputs.plans import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
 from opvet.ops.operator import operator
 from opvet.oracle.composites import softmax
 from opvet.oracle.conventions import unspecified
@@ -15,7 +15,7 @@ from opvet.oracle.conventions import unspecified
 _SCORES = [
     *each("normal", "tied", "small"),
     # Scores of hundreds overflow an exponential that is not shifted.
-    Recipe("sweep, large, zeros, negative", "normal"),
+    ValuePlan("sweep, large, zeros, negative", "normal"),
     forward("nan", "normal"),
 ]
 
@@ -23,7 +23,7 @@ _SCORES = [
 def _heads(mask: DType | str | None) -> Family:
     """The mask is absent, boolean, or "added" to the scores."""
 
-    def form(
+    def spec(
         batch: int,
         heads: int,
         queries: int,
@@ -35,57 +35,58 @@ def _heads(mask: DType | str | None) -> Family:
         spans: str = "batch h q k",
         causal: bool = False,
         scale: float | None = None,
-    ) -> Form:
+    ) -> CallSpec:
         q = named((batch, heads, queries, width), "batch h q d")
         q = replace(q, axes=(q.axes[0], Axis("h", shared), *q.axes[2:]))
         k = named((batch, heads // shared, keys, width), "batch h k d")
         v = named((*k.shape[:3], values), "batch h k e") if values else k
         if mask is None:
-            return Form((q, k, v), {"causal": causal, "scale": scale})
+            return CallSpec((q, k, v), {"causal": causal, "scale": scale})
         full = zip((*q.shape[:3], keys), (*q.axes[:3], k.axes[2]), spans.split(), strict=True)
         shape, axes = zip(
             *((1, None) if name == "_" else (n, a) for n, a, name in full), strict=True
         )
-        return Form(
-            (q, k, v, Slot(shape, axes, dtype=BOOL if mask is BOOL else None)), {"scale": scale}
+        return CallSpec(
+            (q, k, v, TensorSpec(shape, axes, dtype=BOOL if mask is BOOL else None)),
+            {"scale": scale},
         )
 
-    def seeing(seen: Any) -> Form:
-        q, k, v, usual = form(1, 1, seen.shape[0], seen.shape[1], 4).slots
+    def seeing(seen: Any) -> CallSpec:
+        q, k, v, usual = spec(1, 1, seen.shape[0], seen.shape[1], 4).tensors
         values = (seen if mask is BOOL else np.where(seen, 0, -np.inf))[None, None]
-        slots = (q, k, v, replace(usual, fixed=values, gradient=False))
-        return Form(tuple(replace(s, axes=(None,) * 4) for s in slots), {"scale": None})
+        tensors = (q, k, v, replace(usual, fixed=values, gradient=False))
+        return CallSpec(tuple(replace(s, axes=(None,) * 4) for s in tensors), {"scale": None})
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         if mask is None:
             lengths = [(5, 5), (3, 7), (7, 3), (1, 4), (67, 67)]
-            masks = [form(1, 1, *pair, 4, causal=True) for pair in lengths]
+            masks = [spec(1, 1, *pair, 4, causal=True) for pair in lengths]
         else:
             spans = ("_ _ q k", "batch _ _ k", "batch _ q k", "_ h q k")
-            masks = [form(2, 2, 3, 11, 4, spans=each) for each in spans]
+            masks = [spec(2, 2, 3, 11, 4, spans=each) for each in spans]
             # A running maximum is -inf until it meets a key, which may be many blocks in.
             late = np.arange(600) >= np.array([[0], [130], [599]])
             window = np.tri(9, dtype=bool) & ~np.tri(9, k=-3, dtype=bool)
-            masks += [seeing(seen).using(Recipe("normal")) for seen in (late, window)]
-        return Samples(
-            recipes=_SCORES,
-            typical=[form(1, 2, 5, 19, 8), form(2, 2, 6, 11, 4, causal=True, scale=0.3)],
+            masks += [seeing(seen).using(ValuePlan("normal")) for seen in (late, window)]
+        return CaseSet(
+            plans=_SCORES,
+            typical=[spec(1, 2, 5, 19, 8), spec(2, 2, 6, 11, 4, causal=True, scale=0.3)],
             edges=[
                 *masks,
-                *(form(2, 4, 3, 11, 4, shared=shared) for shared in (2, 4)),
-                form(1, 2, 3, 11, 4, values=7),
-                form(1, 2, 3, 11, 4, scale=2.0),
-                form(1, 1, 1, 1, 1),
-                form(1, 1, 8, 3, 2).using(forward("nan", "normal")),
-                form(0, 2, 3, 4, 4),
-                form(1, 1, 1, 67, 5),
-                form(1, 1, 4, 16, 64),
+                *(spec(2, 4, 3, 11, 4, shared=shared) for shared in (2, 4)),
+                spec(1, 2, 3, 11, 4, values=7),
+                spec(1, 2, 3, 11, 4, scale=2.0),
+                spec(1, 1, 1, 1, 1),
+                spec(1, 1, 8, 3, 2).using(forward("nan", "normal")),
+                spec(0, 2, 3, 4, 4),
+                spec(1, 1, 1, 67, 5),
+                spec(1, 1, 4, 16, 64),
             ],
             long=[
-                form(1, 1, 2, MANY, 2).using(LONG_COLUMNS),
-                form(1, 1, MANY, 2, 2, spans="_ _ _ k").using(LONG_COLUMNS),
+                spec(1, 1, 2, MANY, 2).using(LONG_COLUMNS),
+                spec(1, 1, MANY, 2, 2, spans="_ _ _ k").using(LONG_COLUMNS),
             ],
-            vast=[form(1, 1, 1, VAST, 1).using(forward("normal"))],
+            vast=[spec(1, 1, 1, VAST, 1).using(forward("normal"))],
         )
 
     return family
@@ -133,24 +134,24 @@ def biased_attention(q: Any, k: Any, v: Any, bias: Any, *, scale: float | None =
     return _attend(_masked(_scores(q, k, scale) + np.where(hidden, 0, bias), ~hidden), v)
 
 
-def rotations(dtype: DType) -> Samples:
-    def form(shape: Shape, interleaved: bool = False) -> Form:
+def rotations(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, interleaved: bool = False) -> CallSpec:
         x = named(shape, "batch h s _")
         x = replace(x, axes=(*x.axes[:3], Axis("pairs", 2)))
         table = named((shape[2], shape[3] // 2), "s pairs", low=-1, high=1, gradient=False)
-        return Form((x, table, table), {"interleaved": interleaved})
+        return CallSpec((x, table, table), {"interleaved": interleaved})
 
     shapes = [(1, 1, 1, 2), (2, 2, 2, 2), (3, 3, 3, 6), (1, 2, 3, 64), (0, 2, 3, 4)]
-    return Samples(
-        recipes=[
+    return CaseSet(
+        plans=[
             *each("normal", "varied, huge, small, offset", others="normal"),
             forward("spoiled", "nonzero"),
             SPOILED_UPSTREAM,
         ],
-        typical=[form((2, 3, 5, 38)), form((2, 3, 4, 6), True)],
-        edges=[form(shape, interleaved) for shape in shapes for interleaved in (False, True)],
-        long=[form((1, 1, MANY, 4)).using(Recipe("normal"))],
-        vast=[form((1, 1, VAST, 2)).using(forward("normal"))],
+        typical=[spec((2, 3, 5, 38)), spec((2, 3, 4, 6), True)],
+        edges=[spec(shape, interleaved) for shape in shapes for interleaved in (False, True)],
+        long=[spec((1, 1, MANY, 4)).using(ValuePlan("normal"))],
+        vast=[spec((1, 1, VAST, 2)).using(forward("normal"))],
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Shape, ValuePlan, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 
 _EQUAL: list[Shape] = [(), (1,), (0,), (64,), (257,)]
@@ -23,20 +23,20 @@ _UNEQUAL: list[tuple[Shape, Shape]] = [
 _MUTUAL: list[tuple[Shape, Shape]] = [((5, 1), (1, 7)), ((2, 1, 4), (3, 1)), ((1, 1), ())]
 
 
-def _against(scalar: float) -> Form:
+def _against(scalar: float) -> CallSpec:
     """Kernels have shortcuts for a scalar operand, such as a square root for a power of 0.5."""
-    form = aligned((70,), ())
-    slots = form.slots[0], replace(form.slots[1], fixed=np.array(scalar))
-    return Form(slots, recipe=forward("special"))
+    spec = aligned((70,), ())
+    tensors = spec.tensors[0], replace(spec.tensors[1], fixed=np.array(scalar))
+    return CallSpec(tensors, plan=forward("special"))
 
 
-def broadcasting(dtype: DType) -> Samples:
+def broadcasting(dtype: DType) -> CaseSet:
     pairs = [*((s, s) for s in _EQUAL), *_UNEQUAL, *(p[::-1] for p in _UNEQUAL), *_MUTUAL]
     scalars = (0.5, 2, 3, -1, -0.0) if dtype.kind == "f" else ()
-    return Samples(
-        recipes=[
+    return CaseSet(
+        plans=[
             *each("normal", "landmarks", "wide, varied, varied, whole, tied, offset"),
-            Recipe("varied positive, normal, near one", "normal, whole, large"),
+            ValuePlan("varied positive, normal, near one", "normal, whole, large"),
             forward("special"),
             SPOILED_UPSTREAM,
         ],
@@ -44,12 +44,12 @@ def broadcasting(dtype: DType) -> Samples:
         typical=[aligned((23, 37), (23, 37))],
         edges=[*(aligned(*pair) for pair in pairs), *map(_against, scalars)],
         long=[
-            aligned((LONG,), (LONG,)).using(Recipe("varied positive", "normal")),
+            aligned((LONG,), (LONG,)).using(ValuePlan("varied positive", "normal")),
             aligned((MANY, 2), (2,)).using(LONG_COLUMNS),
             aligned((2, 1), (2, MANY)).using(LONG_COLUMNS),
         ],
-        vast=[aligned((VAST,), (VAST,)).using(Recipe("positive", "normal"))],
-        edge_recipes=[*each("normal", "varied", "tied"), Recipe("positive", "normal")],
+        vast=[aligned((VAST,), (VAST,)).using(ValuePlan("positive", "normal"))],
+        edge_plans=[*each("normal", "varied", "tied"), ValuePlan("positive", "normal")],
     )
 
 
@@ -103,16 +103,16 @@ def remainder(x: Any, y: Any) -> Any:
     return x % y
 
 
-def several(dtype: DType) -> Samples:
-    def form(count: int, *shape: int) -> Form:
+def several(dtype: DType) -> CaseSet:
+    def spec(count: int, *shape: int) -> CallSpec:
         return aligned(*[shape] * count)
 
-    return Samples(
-        recipes=[*each("normal", "varied, huge, whole"), forward("special"), SPOILED_UPSTREAM],
-        typical=[form(3, 9, 37)],
-        edges=[form(1, 5), form(2), form(2, 0, 3), form(4, 64), form(5, 2, 3, 4), form(9, 3)],
-        long=[form(3, LONG).using(Recipe("normal")), form(70, 5).using(LONG_COLUMNS)],
-        vast=[form(2, VAST).using(Recipe("normal"))],
+    return CaseSet(
+        plans=[*each("normal", "varied, huge, whole"), forward("special"), SPOILED_UPSTREAM],
+        typical=[spec(3, 9, 37)],
+        edges=[spec(1, 5), spec(2), spec(2, 0, 3), spec(4, 64), spec(5, 2, 3, 4), spec(9, 3)],
+        long=[spec(3, LONG).using(ValuePlan("normal")), spec(70, 5).using(LONG_COLUMNS)],
+        vast=[spec(2, VAST).using(ValuePlan("normal"))],
     )
 
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import (
+from opvet.inputs.plans import (
     LONG_COLUMNS,
     MANY,
     VAST,
     forward,
 )
-from opvet.inputs.specs import Family, Form, Samples, Shape, named
+from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, named
 from opvet.ops.linear import PRODUCTS
 from opvet.ops.operator import INEXACT, operator
 from opvet.oracle.windows import convolve, convolve_transposed
@@ -23,9 +23,9 @@ def _signals(rank: int, transposed: bool = False) -> Family:
 
     ones, zeros = (1,) * rank, (0,) * rank
 
-    def form(
+    def spec(
         batch: int, channels: int, filters: int, size: Shape, window: Shape, **given: Any
-    ) -> Form:
+    ) -> CallSpec:
         usual = {"stride": ones, "padding": zeros, "dilation": ones, "groups": 1}
         attributes: dict[str, Any] = usual | ({"output_padding": zeros} if transposed else {})
         attributes |= given
@@ -34,9 +34,9 @@ def _signals(rank: int, transposed: bool = False) -> Family:
         channel, pair = ("c", "c k" if transposed else "k c") if groups == 1 else ("_", "_ _")
         image = named((batch, channels, *size), " ".join(["batch", channel, *"dhw"[-rank:]]))
         weight = named((outer, inner // groups, *window), pair + " _" * rank)
-        return Form((image, weight), attributes)
+        return CallSpec((image, weight), attributes)
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         # The axes differ in every attribute, so that none can stand in for another.
         size, window = last(4, 5, 7), last(2, 2, 3)
         every = {"stride": last(1, 3, 2), "padding": last(0, 1, 2), "dilation": last(2, 1, 3)}
@@ -47,32 +47,32 @@ def _signals(rank: int, transposed: bool = False) -> Family:
         if transposed:
             alone.append({"stride": (2,) * rank, "output_padding": last(1, 0, 1)})
         # Lanes beyond an odd number of channels must not carry NaN to other windows.
-        odd = form(8, 3, 1, last(1, 1, 4), last(1, 1, 3), padding=last(0, 0, 1))
-        return Samples(
-            recipes=PRODUCTS,
+        odd = spec(8, 3, 1, last(1, 1, 4), last(1, 1, 3), padding=last(0, 0, 1))
+        return CaseSet(
+            plans=PRODUCTS,
             typical=[
-                form(2, 3, 4, last(3, 4, 6 if rank > 1 else 19), window, padding=ones),
-                form(2, 4, 6, last(3, 3, 5), last(1, 2, 2), stride=last(2, 1, 2), groups=2),
+                spec(2, 3, 4, last(3, 4, 6 if rank > 1 else 19), window, padding=ones),
+                spec(2, 4, 6, last(3, 3, 5), last(1, 2, 2), stride=last(2, 1, 2), groups=2),
             ],
             edges=[
-                *(form(1, 2, 2, size, window, **given) for given in alone),
-                *(form(2, 4, k, size, window, groups=groups, **every) for k, groups in paths),
-                form(2, 4, 4, last(3, 3, 4), (3,) * rank, padding=ones, groups=4),
-                form(2, 4, 3, last(2, 3, 4), ones),
-                form(1, 2, 3, size, ones, stride=(2,) * rank, padding=last(1, 0, 1)),
-                form(1, 2, 2, window, window),
-                form(1, 1, 1, ones, ones),
+                *(spec(1, 2, 2, size, window, **given) for given in alone),
+                *(spec(2, 4, k, size, window, groups=groups, **every) for k, groups in paths),
+                spec(2, 4, 4, last(3, 3, 4), (3,) * rank, padding=ones, groups=4),
+                spec(2, 4, 3, last(2, 3, 4), ones),
+                spec(1, 2, 3, size, ones, stride=(2,) * rank, padding=last(1, 0, 1)),
+                spec(1, 2, 2, window, window),
+                spec(1, 1, 1, ones, ones),
                 *[odd.using(forward("normal, normal, spoiled rows", "nonzero"))]
                 * (dtype.kind == "f"),
-                form(0, 2, 3, size, window),
-                form(1, 17, 33, last(1, 2, 3), last(1, 1, 2)),
-                form(1, 16, 16, last(2, 2, 4), last(1, 1, 3), padding=last(0, 0, 1)),
+                spec(0, 2, 3, size, window),
+                spec(1, 17, 33, last(1, 2, 3), last(1, 1, 2)),
+                spec(1, 16, 16, last(2, 2, 4), last(1, 1, 3), padding=last(0, 0, 1)),
             ],
             long=[
-                form(1, 773, 2, last(1, 1, 4), last(1, 1, 3)).using(LONG_COLUMNS),
-                form(1, 1, 1, last(1, 1, MANY), last(1, 1, 2)).using(LONG_COLUMNS),
+                spec(1, 773, 2, last(1, 1, 4), last(1, 1, 3)).using(LONG_COLUMNS),
+                spec(1, 1, 1, last(1, 1, MANY), last(1, 1, 2)).using(LONG_COLUMNS),
             ],
-            vast=[form(1, 1, 1, last(1, 1, VAST), last(1, 1, 2)).using(forward("normal"))],
+            vast=[spec(1, 1, 1, last(1, 1, VAST), last(1, 1, 2)).using(forward("normal"))],
         )
 
     return family
@@ -99,10 +99,10 @@ def convolution(
     padding: Pair = (0, 0),
     dilation: Pair = (1, 1),
     groups: int = 1,
-) -> Form:
+) -> CallSpec:
     channel, filter_ = ("c", "k") if groups == 1 else ("_", "_")
     weight = (filters, image[1] // groups, *window)
-    return Form(
+    return CallSpec(
         (named(image, f"batch {channel} h w"), named(weight, f"{filter_} {channel} _ _")),
         {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups},
     )
@@ -112,10 +112,10 @@ def convolution(
 _PATHS = [(3, (3, 3), 1), (4, (3, 3), 2), (4, (3, 3), 4), (8, (2, 2), 4), (4, (1, 1), 2)]
 
 
-def images(dtype: DType) -> Samples:
+def images(dtype: DType) -> CaseSet:
     image = (2, 4, 7, 8)
-    return Samples(
-        recipes=PRODUCTS,
+    return CaseSet(
+        plans=PRODUCTS,
         typical=[
             convolution((2, 3, 6, 7), 4, (3, 2), padding=(1, 1)),
             convolution((2, 4, 5, 6), 6, (2, 3), stride=(2, 1), groups=2),

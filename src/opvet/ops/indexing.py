@@ -9,50 +9,52 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.inputs.recipes import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned, named
+from opvet.inputs.plans import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned, named
 from opvet.ops.manipulation import AXES, MOVED, joined, moves
 from opvet.ops.operator import ANY, NUMBERS, operator
 from opvet.oracle.composites import embedding
 
-_NORMAL = Recipe("normal")
-_REPEATS = Recipe("normal", "tied")
-_MANY_REPEATS = Recipe("positive", "positive", "positive")
+_NORMAL = ValuePlan("normal")
+_REPEATS = ValuePlan("normal", "tied")
+_MANY_REPEATS = ValuePlan("positive", "positive", "positive")
 
 
-def tables(dtype: DType) -> Samples:
-    def form(table: Shape, indices: Shape, padding: int | None = None) -> Form:
+def tables(dtype: DType) -> CaseSet:
+    def spec(table: Shape, indices: Shape, padding: int | None = None) -> CallSpec:
         names = " ".join(f"i{number}" for number in range(len(indices)))
-        slots = named(table, "rows n"), named(indices, names, dtype=INT64, index="rows")
-        return Form(slots, {"padding_index": padding})
+        tensors = named(table, "rows n"), named(indices, names, dtype=INT64, index="rows")
+        return CallSpec(tensors, {"padding_index": padding})
 
-    return Samples(
-        recipes=[*MOVED, _REPEATS],
-        typical=[form((9, 37), (13,)), form((4, 5), (3, 4), 0)],
+    return CaseSet(
+        plans=[*MOVED, _REPEATS],
+        typical=[spec((9, 37), (13,)), spec((4, 5), (3, 4), 0)],
         edges=[
-            *(form((5, 3), indices) for indices in ((), (0,), (1,), (2, 3, 2))),
-            *(form((3, 4), (9,), padding).using(_NORMAL) for padding in (0, 1, 2)),
-            *(form(table, (3,)) for table in ((1, 4), (4, 1), (300, 2), (2, 64))),
+            *(spec((5, 3), indices) for indices in ((), (0,), (1,), (2, 3, 2))),
+            *(spec((3, 4), (9,), padding).using(_NORMAL) for padding in (0, 1, 2)),
+            *(spec(table, (3,)) for table in ((1, 4), (4, 1), (300, 2), (2, 64))),
         ],
         long=[
-            form((3, LONG), (4,)).using(_NORMAL),
-            form((LONG, 1), (LONG,)).using(_NORMAL),
-            form((2, 2), (2 * MANY,)).using(_MANY_REPEATS),
+            spec((3, LONG), (4,)).using(_NORMAL),
+            spec((LONG, 1), (LONG,)).using(_NORMAL),
+            spec((2, 2), (2 * MANY,)).using(_MANY_REPEATS),
         ],
-        vast=[form((VAST, 1), (VAST,)).using(_NORMAL)],
+        vast=[spec((VAST, 1), (VAST,)).using(_NORMAL)],
     )
 
 
 operator(tables, signed_zeros=True)(embedding)
 
 
-def _indexed(shape: Shape, indices: Shape, axis: int) -> tuple[Slot, Slot]:
+def _indexed(shape: Shape, indices: Shape, axis: int) -> tuple[TensorSpec, TensorSpec]:
     """A tensor, and positions along one of its axes. On the others they may cover only a part."""
-    x = aligned(shape, along=axis).slots[0]
+    x = aligned(shape, along=axis).tensors[0]
     shared = [a if n == m else None for a, n, m in zip(x.axes, shape, indices, strict=True)]
     mine, theirs = list(shared), list(shared)
     mine[axis], theirs[axis] = Axis("places"), Axis("picks")
-    return replace(x, axes=tuple(mine)), Slot(indices, tuple(theirs), (axis,), INT64, "places")
+    return replace(x, axes=tuple(mine)), TensorSpec(
+        indices, tuple(theirs), (axis,), INT64, "places"
+    )
 
 
 _PICKS: list[tuple[Shape, Shape, int]] = [
@@ -67,14 +69,14 @@ _PICKS: list[tuple[Shape, Shape, int]] = [
 ]
 
 
-def _picking(form: Any, recipes: list[Recipe], repeats: bool = True) -> Samples:
-    crowded = [form((2, 2), (2 * MANY, 2), 0).using(_MANY_REPEATS)] if repeats else []
-    return Samples(
-        recipes=recipes,
-        typical=[form((9, 37), (9, 13), 1), form((3, 5, 4), (3, 4, 4), 1)],
-        edges=[form(*pick) for pick in _PICKS],
-        long=[form((LONG,), (LONG,), 0).using(_NORMAL), *crowded],
-        vast=[form((VAST,), (VAST,), 0).using(_NORMAL)],
+def _picking(spec: Any, plans: list[ValuePlan], repeats: bool = True) -> CaseSet:
+    crowded = [spec((2, 2), (2 * MANY, 2), 0).using(_MANY_REPEATS)] if repeats else []
+    return CaseSet(
+        plans=plans,
+        typical=[spec((9, 37), (9, 13), 1), spec((3, 5, 4), (3, 4, 4), 1)],
+        edges=[spec(*pick) for pick in _PICKS],
+        long=[spec((LONG,), (LONG,), 0).using(_NORMAL), *crowded],
+        vast=[spec((VAST,), (VAST,), 0).using(_NORMAL)],
     )
 
 
@@ -84,11 +86,11 @@ def _places(indices: Any, axis: int) -> tuple[Any, ...]:
     return tuple(places)
 
 
-def gathering(dtype: DType) -> Samples:
-    def form(shape: Shape, indices: Shape, axis: int) -> Form:
-        return Form(_indexed(shape, indices, axis), {"axis": axis})
+def gathering(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, indices: Shape, axis: int) -> CallSpec:
+        return CallSpec(_indexed(shape, indices, axis), {"axis": axis})
 
-    return _picking(form, [*MOVED, _REPEATS])
+    return _picking(spec, [*MOVED, _REPEATS])
 
 
 @operator(gathering, ANY, signed_zeros=True)
@@ -97,17 +99,17 @@ def gather(x: Any, indices: Any, *, axis: int) -> Any:
     return x[_places(indices, axis)]
 
 
-def scattering(dtype: DType) -> Samples:
-    def form(shape: Shape, indices: Shape, axis: int) -> Form:
+def scattering(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, indices: Shape, axis: int) -> CallSpec:
         # Which of two writes to one place wins is open, so each line takes distinct places.
         lines = list(indices)
         lines[axis] = shape[axis]
         order = np.argsort(np.random.default_rng(0).random(lines), axis)
         distinct = np.take(order, range(indices[axis]), axis)
-        x, updates = (Slot(each, (None,) * len(each), (axis,)) for each in (shape, indices))
-        return Form((x, replace(updates, dtype=INT64, fixed=distinct), updates), {"axis": axis})
+        x, updates = (TensorSpec(each, (None,) * len(each), (axis,)) for each in (shape, indices))
+        return CallSpec((x, replace(updates, dtype=INT64, fixed=distinct), updates), {"axis": axis})
 
-    return _picking(form, MOVED, repeats=False)
+    return _picking(spec, MOVED, repeats=False)
 
 
 @operator(scattering, ANY, signed_zeros=True)
@@ -120,12 +122,12 @@ def scatter(x: Any, indices: Any, updates: Any, *, axis: int) -> Any:
 _ADDED = [*each("normal", "tied", "varied, whole, offset"), forward("spoiled"), SPOILED_UPSTREAM]
 
 
-def accumulating(dtype: DType) -> Samples:
-    def form(shape: Shape, indices: Shape, axis: int) -> Form:
+def accumulating(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, indices: Shape, axis: int) -> CallSpec:
         x, places = _indexed(shape, indices, axis)
-        return Form((x, places, replace(places, dtype=None, index=None)), {"axis": axis})
+        return CallSpec((x, places, replace(places, dtype=None, index=None)), {"axis": axis})
 
-    return _picking(form, _ADDED)
+    return _picking(spec, _ADDED)
 
 
 @operator(accumulating, NUMBERS)
@@ -135,19 +137,19 @@ def scatter_add(x: Any, indices: Any, updates: Any, *, axis: int) -> Any:
     return out
 
 
-def _taking(shape: Shape, indices: Shape, axis: int) -> Form:
-    source = aligned(shape, along=axis).slots[0]
+def _taking(shape: Shape, indices: Shape, axis: int) -> CallSpec:
+    source = aligned(shape, along=axis).tensors[0]
     picked = source.axes[axis]
     assert picked
     names = " ".join(f"i{number}" for number in range(len(indices)))
-    return Form(
+    return CallSpec(
         (source, named(indices, names, dtype=INT64, index=picked.name, low=-1)), {"axis": axis}
     )
 
 
-def taking(dtype: DType) -> Samples:
-    return Samples(
-        recipes=[*MOVED, Recipe("normal", "tied")],
+def taking(dtype: DType) -> CaseSet:
+    return CaseSet(
+        plans=[*MOVED, ValuePlan("normal", "tied")],
         typical=[_taking((9, 37), (13,), 0), _taking((3, 5, 4), (2, 4), 1)],
         edges=[
             *(_taking((3, 3, 3), (5,), axis) for axis in (0, 1, 2, -1, -2, -3)),
@@ -163,7 +165,7 @@ def taking(dtype: DType) -> Samples:
         long=[
             _taking((LONG,), (LONG,), 0).using(_NORMAL),
             _taking((3, LONG), (4,), 0).using(_NORMAL),
-            _taking((3, 2), (2 * MANY,), 0).using(Recipe("normal", "tied", "positive")),
+            _taking((3, 2), (2 * MANY,), 0).using(ValuePlan("normal", "tied", "positive")),
         ],
         vast=[_taking((VAST,), (VAST,), -1).using(_NORMAL)],
     )
@@ -174,9 +176,9 @@ def take(x: Any, indices: Any, *, axis: int) -> Any:
     return np.take(x, indices, axis)
 
 
-def _taking_along(shape: Shape, axis: int, count: int) -> Form:
-    source, picks = joined(shape, axis, shape[axis], count).slots
-    return Form((source, replace(picks, dtype=INT64, index="part0")), {"axis": axis})
+def _taking_along(shape: Shape, axis: int, count: int) -> CallSpec:
+    source, picks = joined(shape, axis, shape[axis], count).tensors
+    return CallSpec((source, replace(picks, dtype=INT64, index="part0")), {"axis": axis})
 
 
 @moves(
@@ -185,7 +187,7 @@ def _taking_along(shape: Shape, axis: int, count: int) -> Form:
     _taking_along((1,), 0, 3),
     _taking_along((4, 5), 1, 0),
     _taking_along((0, 5), 1, 2),
-    _taking_along((4, 5), 0, 9).using(Recipe("normal", "tied")),
+    _taking_along((4, 5), 0, 9).using(ValuePlan("normal", "tied")),
     long=_taking_along((2, LONG), -1, LONG),
     vast=_taking_along((VAST,), 0, VAST),
 )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.inputs.recipes import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import operator
 from opvet.oracle import stop_gradient
 from opvet.oracle.composites import huber
@@ -27,34 +27,36 @@ def _reduced(losses: Any, reduction: str, count: Any = None) -> Any:
 
 
 def _pairs(
-    recipes: Sequence[Recipe],
+    plans: Sequence[ValuePlan],
     prediction: Mapping[str, Any] = {},
     target: Mapping[str, Any] = {},
     **choices: Sequence[float],
 ) -> Family:
     """For a prediction and a target of one shape. An attribute's first choice is the usual one."""
 
-    def form(shape: Shape, reduction: str, **given: float) -> Form:
+    def spec(shape: Shape, reduction: str, **given: float) -> CallSpec:
         usual = {name: values[0] for name, values in choices.items()}
-        slot = aligned(shape).slots[0]
-        slots = replace(slot, **prediction), replace(slot, **target)
-        return Form(slots, {**usual, **given, "reduction": reduction})
+        tensor = aligned(shape).tensors[0]
+        tensors = replace(tensor, **prediction), replace(tensor, **target)
+        return CallSpec(tensors, {**usual, **given, "reduction": reduction})
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         shapes = [(), (0,), (7,), (3, 1, 4), (2, 64)]
-        return Samples(
-            recipes=[*recipes, SPOILED_UPSTREAM],
-            typical=[form((10, 37), "none"), form((3, 4, 5), "mean")],
+        return CaseSet(
+            plans=[*plans, SPOILED_UPSTREAM],
+            typical=[spec((10, 37), "none"), spec((3, 4, 5), "mean")],
             edges=[
-                *(form(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
+                *(spec(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
                 *(
-                    form((3, 19), "none", **{name: value}).using(Recipe("normal, sweep, small"))
+                    spec((3, 19), "none", **{name: value}).using(ValuePlan("normal, sweep, small"))
                     for name, values in choices.items()
                     for value in values[1:]
                 ),
             ],
-            long=[form((LONG,), r).using(Recipe("negative", "positive")) for r in ("mean", "sum")],
-            vast=[form((VAST,), "mean").using(Recipe("sweep", "positive"))],
+            long=[
+                spec((LONG,), r).using(ValuePlan("negative", "positive")) for r in ("mean", "sum")
+            ],
+            vast=[spec((VAST,), "mean").using(ValuePlan("sweep", "positive"))],
         )
 
     return family
@@ -92,8 +94,8 @@ def binary_cross_entropy(x: Any, target: Any, *, reduction: str = "mean") -> Any
 
 
 _LOGITS = [
-    Recipe("normal"),
-    *(Recipe("sweep, large, large positive, small, huge", t) for t in ("normal", "tied")),
+    ValuePlan("normal"),
+    *(ValuePlan("sweep, large, large positive, small, huge", t) for t in ("normal", "tied")),
     forward("nan", "normal"),
 ]
 
@@ -108,7 +110,7 @@ def binary_cross_entropy_with_logits(x: Any, target: Any, *, reduction: str = "m
 
 _LOGARITHMS = [
     *each("negative", "sweep, small, large", others="normal"),
-    Recipe("negative", "tied"),
+    ValuePlan("negative", "tied"),
 ]
 
 
@@ -121,44 +123,49 @@ def kl_div(x: Any, target: Any, *, reduction: str = "mean") -> Any:
 
 
 def _classes(weighted: bool) -> Family:
-    def form(shape: Shape, reduction: str, ignored: int = _IGNORED, smoothing: float = 0.0) -> Form:
-        x = aligned(shape, along=1).slots[0]
+    def spec(
+        shape: Shape, reduction: str, ignored: int = _IGNORED, smoothing: float = 0.0
+    ) -> CallSpec:
+        x = aligned(shape, along=1).tensors[0]
         classes = x.axes[1]
         assert classes
         others = shape[:1] + shape[2:], x.axes[:1] + x.axes[2:]
-        target = Slot(*others, dtype=INT64, index=classes.name, extras=(ignored,))
+        target = TensorSpec(*others, dtype=INT64, index=classes.name, extras=(ignored,))
         attributes = {"ignore_index": ignored, "reduction": reduction}
         if weighted:
-            weight = Slot(shape[1:2], (classes,), low=0.125, high=4, gradient=False)
-            return Form((x, target, weight), attributes)
-        return Form((x, target), {**attributes, "label_smoothing": smoothing})
+            weight = TensorSpec(shape[1:2], (classes,), low=0.125, high=4, gradient=False)
+            return CallSpec((x, target, weight), attributes)
+        return CallSpec((x, target), {**attributes, "label_smoothing": smoothing})
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         hard = "negative, large, large positive, large negative, small, offset, tied, sweep"
         shapes = [(1, 5), (5, 1), (0, 3), (9, 64), (3, 3, 3), (2, 3, 4, 2)]
-        smoothed = [form((9, 7), r, smoothing=0.2) for r in _REDUCTIONS if not weighted]
-        return Samples(
-            recipes=[
+        smoothed = [spec((9, 7), r, smoothing=0.2) for r in _REDUCTIONS if not weighted]
+        return CaseSet(
+            plans=[
                 *each("normal", hard, others="normal"),
-                Recipe("normal", "tied"),
+                ValuePlan("normal", "tied"),
                 forward("spoiled rows", "normal"),
                 forward("masked", "normal"),
                 SPOILED_UPSTREAM,
             ],
-            typical=[form((25, 37), "none"), form((3, 5, 2, 3), "mean", smoothing=0.1)],
+            typical=[spec((25, 37), "none"), spec((3, 5, 2, 3), "mean", smoothing=0.1)],
             edges=[
-                *(form(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
-                *(form((9, 4), "mean", ignored) for ignored in (0, 3, -1, 255)),
-                *(edge.using(Recipe("normal")) for edge in smoothed),
+                *(spec(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
+                *(spec((9, 4), "mean", ignored) for ignored in (0, 3, -1, 255)),
+                *(edge.using(ValuePlan("normal")) for edge in smoothed),
                 # The mean fits in float16, and the sum does not.
-                *(form(s, "mean").using(Recipe("large positive")) for s in ((300, 3), (9, 3, 35))),
+                *(
+                    spec(s, "mean").using(ValuePlan("large positive"))
+                    for s in ((300, 3), (9, 3, 35))
+                ),
             ],
             long=[
-                form((4, LONG), "none").using(Recipe("positive, spiked")),
-                form((4, LONG), "sum", smoothing=0.1).using(LONG_COLUMNS),
-                form((2 * MANY, 2), "mean").using(LONG_COLUMNS),
+                spec((4, LONG), "none").using(ValuePlan("positive, spiked")),
+                spec((4, LONG), "sum", smoothing=0.1).using(LONG_COLUMNS),
+                spec((2 * MANY, 2), "mean").using(LONG_COLUMNS),
             ],
-            vast=[form((2, VAST), "none").using(Recipe("spiked"))],
+            vast=[spec((2, VAST), "none").using(ValuePlan("spiked"))],
         )
 
     return family

@@ -8,45 +8,45 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.plans import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import ANY, Reference, operator
 from opvet.ops.unary import SHAPES
 
 MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
 AXES = (0, 1, 2, -1, -2, -3)
-_NORMAL = Recipe("normal")
+_NORMAL = ValuePlan("normal")
 
 
-def rigid(form: Form, axis: int | None = None) -> Form:
+def rigid(spec: CallSpec, axis: int | None = None) -> CallSpec:
     """Fix the size of an axis, or of all, because an attribute depends on it."""
 
-    def fix(slot: Slot) -> Slot:
-        free = [axis is not None and a != axis % len(slot.axes) for a in range(len(slot.axes))]
+    def fix(tensor: TensorSpec) -> TensorSpec:
+        free = [axis is not None and a != axis % len(tensor.axes) for a in range(len(tensor.axes))]
         return replace(
-            slot, axes=tuple(a if f else None for a, f in zip(slot.axes, free, strict=True))
+            tensor, axes=tuple(a if f else None for a, f in zip(tensor.axes, free, strict=True))
         )
 
-    return replace(form, slots=tuple(map(fix, form.slots)))
+    return replace(spec, tensors=tuple(map(fix, spec.tensors)))
 
 
 def moves(
-    typical: Form, *edges: Form, long: Form, vast: Form | None = None
+    typical: CallSpec, *edges: CallSpec, long: CallSpec, vast: CallSpec | None = None
 ) -> Callable[[Reference], Reference]:
     """Register an operator that only moves elements, and so is the same in every dtype."""
-    samples = Samples(MOVED, [typical], edges, [long], [vast] if vast else [])
-    return operator(lambda _: samples, ANY, signed_zeros=True)
+    case_set = CaseSet(MOVED, [typical], edges, [long], [vast] if vast else [])
+    return operator(lambda _: case_set, ANY, signed_zeros=True)
 
 
-def joined(shape: Shape, axis: int, *lengths: int) -> Form:
-    (whole,) = aligned(shape).slots
+def joined(shape: Shape, axis: int, *lengths: int) -> CallSpec:
+    (whole,) = aligned(shape).tensors
 
-    def part(number: int, length: int) -> Slot:
+    def part(number: int, length: int) -> TensorSpec:
         sizes, axes = list(shape), list(whole.axes)
         sizes[axis], axes[axis] = length, Axis(f"part{number}")
-        return Slot(tuple(sizes), tuple(axes))
+        return TensorSpec(tuple(sizes), tuple(axes))
 
-    return Form(tuple(part(*pair) for pair in enumerate(lengths)), {"axis": axis})
+    return CallSpec(tuple(part(*pair) for pair in enumerate(lengths)), {"axis": axis})
 
 
 @moves(
@@ -246,11 +246,11 @@ def diagonal(x: Any, *, offset: int = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
 
-def _reshaping(shape: Shape, target: Shape) -> Form:
-    return Form((Slot(shape, (None,) * len(shape)),), {"shape": target})
+def _reshaping(shape: Shape, target: Shape) -> CallSpec:
+    return CallSpec((TensorSpec(shape, (None,) * len(shape)),), {"shape": target})
 
 
-def shapes(dtype: DType) -> Samples:
+def shapes(dtype: DType) -> CaseSet:
     pairs: list[tuple[Shape, Shape]] = [
         *(((), target) for target in ((), (1,), (1, 1))),
         *(((2, 3, 4), target) for target in ((2, 3, 4), (-1,), (4, -1), (-1, 1, 2), (4, 3, 2))),
@@ -259,8 +259,8 @@ def shapes(dtype: DType) -> Samples:
         ((2, 0), (0, 5, 1)),
         ((64,), (8, 8)),
     ]
-    return Samples(
-        recipes=MOVED,
+    return CaseSet(
+        plans=MOVED,
         typical=[_reshaping((9, 37), (37, 9)), _reshaping((2, 3, 4, 5), (6, 20))],
         edges=[_reshaping(*pair) for pair in pairs],
         long=[_reshaping((2, LONG), (LONG, 2)).using(_NORMAL)],
@@ -273,21 +273,21 @@ def reshape(x: Any, *, shape: Shape) -> Any:
     return np.reshape(x, shape)
 
 
-def axis_ranges(dtype: DType) -> Samples:
-    def form(shape: Shape, start: int = 0, stop: int = -1) -> Form:
+def axis_ranges(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, start: int = 0, stop: int = -1) -> CallSpec:
         return aligned(shape, start_axis=start, stop_axis=stop)
 
     ranges = [(0, 1), (1, 2), (1, -1), (-3, -2), (2, 2), (0, 3), (-1, -1)]
-    return Samples(
-        recipes=MOVED,
-        typical=[form((9, 37)), form((2, 3, 4, 5), 1, 2)],
+    return CaseSet(
+        plans=MOVED,
+        typical=[spec((9, 37)), spec((2, 3, 4, 5), 1, 2)],
         edges=[
-            *map(form, SHAPES),
-            *(form((2, 3, 2, 4), *r) for r in ranges),
-            form((2, 0, 3), 0, 1),
+            *map(spec, SHAPES),
+            *(spec((2, 3, 2, 4), *r) for r in ranges),
+            spec((2, 0, 3), 0, 1),
         ],
-        long=[form((2, LONG)).using(_NORMAL)],
-        vast=[form((1, VAST)).using(_NORMAL)],
+        long=[spec((2, LONG)).using(_NORMAL)],
+        vast=[spec((1, VAST)).using(_NORMAL)],
     )
 
 
@@ -298,31 +298,33 @@ def flatten(x: Any, *, start_axis: int = 0, stop_axis: int = -1) -> Any:
     return np.reshape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-def margins(dtype: DType) -> Samples:
-    def form(shape: Shape, *widths: tuple[int, int], mode: str = "constant", fill: int = 0) -> Form:
+def margins(dtype: DType) -> CaseSet:
+    def spec(
+        shape: Shape, *widths: tuple[int, int], mode: str = "constant", fill: int = 0
+    ) -> CallSpec:
         padded = aligned(shape, pad_width=widths, mode=mode, constant_values=fill)
         # A reflection needs more elements than it adds, so its sizes stay as they are.
-        slot = replace(padded.slots[0], axes=(None,) * len(shape))
-        return padded if mode == "constant" else replace(padded, slots=(slot,))
+        tensor = replace(padded.tensors[0], axes=(None,) * len(shape))
+        return padded if mode == "constant" else replace(padded, tensors=(tensor,))
 
     modes = ("constant", "reflect", "edge", "wrap")
-    return Samples(
-        recipes=MOVED,
+    return CaseSet(
+        plans=MOVED,
         typical=[
-            form((9, 37), (1, 2), (3, 0)),
-            form((2, 5, 6), (0, 0), (2, 1), (1, 3), mode="reflect"),
+            spec((9, 37), (1, 2), (3, 0)),
+            spec((2, 5, 6), (0, 0), (2, 1), (1, 3), mode="reflect"),
         ],
         edges=[
-            *(form((5,), (4, 2), mode=mode) for mode in modes),
-            *(form((4, 4), (1, 2), (3, 0), mode=mode) for mode in modes),
-            *(form((2, 2, 3, 4), (0, 0), (0, 0), (0, 2), (1, 1), mode=mode) for mode in modes),
-            form((3, 4), (0, 0), (0, 0)),
-            form((3, 4), (2, 0), (0, 5), fill=1),
-            form((0, 3), (1, 1), (0, 2), fill=1),
-            form((1,), (3, 2), mode="edge"),
+            *(spec((5,), (4, 2), mode=mode) for mode in modes),
+            *(spec((4, 4), (1, 2), (3, 0), mode=mode) for mode in modes),
+            *(spec((2, 2, 3, 4), (0, 0), (0, 0), (0, 2), (1, 1), mode=mode) for mode in modes),
+            spec((3, 4), (0, 0), (0, 0)),
+            spec((3, 4), (2, 0), (0, 5), fill=1),
+            spec((0, 3), (1, 1), (0, 2), fill=1),
+            spec((1,), (3, 2), mode="edge"),
         ],
-        long=[form((2, LONG), (0, 1), (2, 3)).using(_NORMAL)],
-        vast=[form((VAST,), (1, 2)).using(_NORMAL)],
+        long=[spec((2, LONG), (0, 1), (2, 3)).using(_NORMAL)],
+        vast=[spec((VAST,), (1, 2)).using(_NORMAL)],
     )
 
 

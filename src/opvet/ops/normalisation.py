@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
-from opvet.inputs.specs import Axis, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.plans import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
+from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.activations import per_channel
 from opvet.ops.operator import operator
 from opvet.ops.reductions import logit_rows
@@ -18,33 +18,33 @@ from opvet.oracle.composites import log_softmax, softmax
 _SHAPES: list[Shape] = [(5,), (3, 1), (3, 2), (0, 5), (1, 7), (2, 3, 4), (2, 1, 3, 8), (5, 64)]
 
 
-def _weighted_rows(parameters: int, usual: float) -> Callable[[DType], Samples]:
-    def form(shape: Shape, eps: float = usual) -> Form:
+def _weighted_rows(parameters: int, usual: float) -> Callable[[DType], CaseSet]:
+    def spec(shape: Shape, eps: float = usual) -> CallSpec:
         return aligned(shape, *[shape[-1:]] * parameters, eps=eps)
 
-    def family(dtype: DType) -> Samples:
-        return Samples(
-            recipes=[
+    def family(dtype: DType) -> CaseSet:
+        return CaseSet(
+            plans=[
                 *for_rows(others="normal"),
-                Recipe("normal", "tied"),
+                ValuePlan("normal", "tied"),
                 forward("normal", "spoiled"),
             ],
-            typical=[form((25, 37)), form((6, 4, 19))],
+            typical=[spec((25, 37)), spec((6, 4, 19))],
             edges=[
-                *map(form, [*_SHAPES, (2, 256), (70, 3), (2, 129)]),
-                form((3, 6)),
-                form((3, 6), 0.5),
-                form((3, 6), 1e-3).using(Recipe("small", "normal")),
-                form((3, 6), 1e-9).using(Recipe("small", "normal")),
+                *map(spec, [*_SHAPES, (2, 256), (70, 3), (2, 129)]),
+                spec((3, 6)),
+                spec((3, 6), 0.5),
+                spec((3, 6), 1e-3).using(ValuePlan("small", "normal")),
+                spec((3, 6), 1e-9).using(ValuePlan("small", "normal")),
             ],
             long=[
-                form((4, LONG)).using(Recipe(MIXED, "positive", "positive")),
-                form((MANY, 3)).using(LONG_COLUMNS),
+                spec((4, LONG)).using(ValuePlan(MIXED, "positive", "positive")),
+                spec((MANY, 3)).using(LONG_COLUMNS),
             ],
             vast=[
-                form((1, EVEN)).using(Recipe("spiked", "positive", "positive")),
-                form((1, VAST)).using(forward("spiked", "normal")),
-                form((VAST, 2)).using(Recipe("varied", "normal")),
+                spec((1, EVEN)).using(ValuePlan("spiked", "positive", "positive")),
+                spec((1, VAST)).using(forward("spiked", "normal")),
+                spec((VAST, 2)).using(ValuePlan("varied", "normal")),
             ],
         )
 
@@ -66,73 +66,73 @@ def layer_norm(x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
 
 
 _IMAGES: list[Shape] = [(1, 4, 2), (4, 4, 4), (2, 4, 3, 1), (2, 2, 2, 3, 2), (2, 18, 3), (1, 2, 64)]
-_SMALL = Recipe("small", "normal")
+_SMALL = ValuePlan("small", "normal")
 # No weight is infinite: kernels fold it into a scale and a shift, which then make NaN.
-_RECIPES = [*for_rows(others="normal"), Recipe("normal", "tied"), forward("normal", "nan")]
+_RECIPES = [*for_rows(others="normal"), ValuePlan("normal", "tied"), forward("normal", "nan")]
 
 
-def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> Form:
+def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> CallSpec:
     """An image whose statistics are taken over the `pooled` axes, a weight and a bias."""
-    x = aligned(shape, along=tuple(pooled)).slots[0]
+    x = aligned(shape, along=tuple(pooled)).tensors[0]
     channel = Axis("channels", attributes.get("groups", 1))
     x = replace(x, axes=(x.axes[0], channel, *x.axes[2:]))
-    parameter = Slot(shape[1:2], (channel,))
-    return Form((x, parameter, parameter), {**attributes, "eps": eps})
+    parameter = TensorSpec(shape[1:2], (channel,))
+    return CallSpec((x, parameter, parameter), {**attributes, "eps": eps})
 
 
-def _samples(form: Any, *edges: Form) -> Samples:
-    return Samples(
-        recipes=_RECIPES,
-        typical=[form((2, 12, 3, 7)), form((3, 4, 19))],
+def _samples(spec: Any, *edges: CallSpec) -> CaseSet:
+    return CaseSet(
+        plans=_RECIPES,
+        typical=[spec((2, 12, 3, 7)), spec((3, 4, 19))],
         edges=[
-            *map(form, _IMAGES),
+            *map(spec, _IMAGES),
             *edges,
-            form((2, 2, 5), eps=0.5),
-            form((2, 2, 5), eps=1e-3).using(_SMALL),
-            form((2, 2, 5), eps=1e-9).using(_SMALL),
+            spec((2, 2, 5), eps=0.5),
+            spec((2, 2, 5), eps=1e-3).using(_SMALL),
+            spec((2, 2, 5), eps=1e-9).using(_SMALL),
         ],
         long=[
-            form((1, 2, LONG)).using(Recipe("positive, spiked", "positive", "positive")),
-            form((MANY, 2, 2)).using(LONG_COLUMNS),
+            spec((1, 2, LONG)).using(ValuePlan("positive, spiked", "positive", "positive")),
+            spec((MANY, 2, 2)).using(LONG_COLUMNS),
         ],
-        vast=[form((1, 2, VAST // 2)).using(forward("spiked", "normal"))],
+        vast=[spec((1, 2, VAST // 2)).using(forward("spiked", "normal"))],
     )
 
 
-def _across_the_batch(shape: Shape, eps: float = 1e-5) -> Form:
+def _across_the_batch(shape: Shape, eps: float = 1e-5) -> CallSpec:
     return _form(shape, [0, *range(2, len(shape))], eps)
 
 
-def batches(dtype: DType) -> Samples:
+def batches(dtype: DType) -> CaseSet:
     shapes = [(5, 3), (2, 1), (70, 17), (3, 2, 1, 1)]
     return _samples(_across_the_batch, *map(_across_the_batch, shapes))
 
 
-def batches_with_statistics(dtype: DType) -> Samples:
-    def form(shape: Shape, eps: float = 1e-5) -> Form:
-        x, weight, bias = _form(shape, range(2, len(shape))).slots
+def batches_with_statistics(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, eps: float = 1e-5) -> CallSpec:
+        x, weight, bias = _form(shape, range(2, len(shape))).tensors
         mean = replace(weight, gradient=False)
-        return Form((x, mean, replace(mean, low=0), weight, bias), {"eps": eps})
+        return CallSpec((x, mean, replace(mean, low=0), weight, bias), {"eps": eps})
 
-    still = form((2, 3, 5), 1e-3).using(Recipe("normal", "small"))
+    still = spec((2, 3, 5), 1e-3).using(ValuePlan("normal", "small"))
     # Only a small weight brings these back into the range of float16.
-    far = form((2, 3, 5)).using(forward("huge", "small"))
-    return _samples(form, *map(form, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
+    far = spec((2, 3, 5)).using(forward("huge", "small"))
+    return _samples(spec, *map(spec, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
 
 
-def instances(dtype: DType) -> Samples:
+def instances(dtype: DType) -> CaseSet:
     return _samples(lambda shape, eps=1e-5: _form(shape, range(2, len(shape)), eps))
 
 
-def groups_of_channels(dtype: DType) -> Samples:
-    def form(shape: Shape, groups: int = 2, eps: float = 1e-5) -> Form:
+def groups_of_channels(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, groups: int = 2, eps: float = 1e-5) -> CallSpec:
         return _form(shape, range(1, len(shape)), eps, groups=groups)
 
     # Each image is a row of values, so it takes many to meet every pattern.
-    rows = form((10, 6, 2, 5))
-    divisions = [form((2, 6, 3, 2), groups) for groups in (1, 3, 6)]
-    samples = _samples(form, *divisions, form((3, 6)), form((0, 4, 3)), form((2, 64, 2), 32))
-    return replace(samples, typical=[rows, *samples.typical[1:]])
+    rows = spec((10, 6, 2, 5))
+    divisions = [spec((2, 6, 3, 2), groups) for groups in (1, 3, 6)]
+    case_set = _samples(spec, *divisions, spec((3, 6)), spec((0, 4, 3)), spec((2, 64, 2), 32))
+    return replace(case_set, typical=[rows, *case_set.typical[1:]])
 
 
 def _standardised(x: Any, axes: tuple[int, ...], eps: float) -> Any:

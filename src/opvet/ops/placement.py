@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DTYPES, FLOAT8S, FLOAT16, FLOAT32, DType
-from opvet.inputs.recipes import LONG, VAST, forward
-from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.plans import LONG, VAST, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.unary import SHAPES
@@ -20,10 +20,10 @@ _TO_FLOAT8 = forward("float8 ties, varied, float8 ties, special")
 
 
 def _creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
-    def family(dtype: DType) -> Samples:
-        like = Slot((1,), (None,), gradient=False)
-        first, *others = (Form((like,), attributes) for attributes in choices(dtype))
-        return Samples(recipes=[forward("normal")], typical=[first], edges=others)
+    def family(dtype: DType) -> CaseSet:
+        like = TensorSpec((1,), (None,), gradient=False)
+        first, *others = (CallSpec((like,), attributes) for attributes in choices(dtype))
+        return CaseSet(plans=[forward("normal")], typical=[first], edges=others)
 
     return family
 
@@ -82,21 +82,21 @@ def eye(like: Any, *, n_rows: int, n_cols: int) -> Any:
     return _holding(like, np.eye(n_rows, n_cols, dtype=int))
 
 
-def conversions(dtype: DType) -> Samples:
+def conversions(dtype: DType) -> CaseSet:
     # Dropping an imaginary part is an error in the Array API.
     targets = [target for target in DTYPES.values() if dtype.kind != "c" or target.kind == "c"]
     usual = targets[-1] if dtype.kind == "c" else FLOAT16 if dtype is FLOAT32 else FLOAT32
-    assorted = Recipe("varied" if dtype.kind == "c" else "normal, large, wide, special, halfway")
-    return Samples(
-        recipes=MOVED,
+    assorted = ValuePlan("varied" if dtype.kind == "c" else "normal, large, wide, special, halfway")
+    return CaseSet(
+        plans=MOVED,
         typical=[aligned((9, 37), dtype=usual)],
         edges=[
             *(aligned((10, 37), dtype=target).using(assorted) for target in targets),
             *(aligned(shape, dtype=usual) for shape in SHAPES),
             *(aligned((20, 37), dtype=t).using(_TO_FLOAT8) for t in FLOAT8S if dtype.kind != "c"),
         ],
-        long=[aligned((LONG,), dtype=usual).using(Recipe("normal"))],
-        vast=[aligned((VAST,), dtype=usual).using(Recipe("normal"))],
+        long=[aligned((LONG,), dtype=usual).using(ValuePlan("normal"))],
+        vast=[aligned((VAST,), dtype=usual).using(ValuePlan("normal"))],
     )
 
 

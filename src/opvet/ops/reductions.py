@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import (
+from opvet.inputs.plans import (
     EVEN,
     HARD_ROWS,
     LONG,
@@ -20,7 +20,7 @@ from opvet.inputs.recipes import (
     for_rows,
     forward,
 )
-from opvet.inputs.specs import Form, Recipe, Samples, Shape, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, Shape, ValuePlan, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
 from opvet.ops.unary import with_attributes
 
@@ -50,14 +50,14 @@ _SEVERAL_AXES: list[tuple[Shape, Axes]] = [
 ]
 
 
-def along(shape: Shape, axis: Axes, **attributes: Any) -> Form:
+def along(shape: Shape, axis: Axes, **attributes: Any) -> CallSpec:
     return aligned(shape, along=axis, axis=axis, **attributes)
 
 
-def rows(dtype: DType, recipes: Sequence[Recipe] = (), long: Recipe = LONG_ROWS) -> Samples:
+def rows(dtype: DType, plans: Sequence[ValuePlan] = (), long: ValuePlan = LONG_ROWS) -> CaseSet:
     """For operators that work along one axis."""
-    return Samples(
-        recipes=recipes or for_rows(),
+    return CaseSet(
+        plans=plans or for_rows(),
         typical=[along((25, 37), -1), along((5, 19, 5), 1)],
         edges=[along(*edge) for edge in _ONE_AXIS + _NOTHING],
         long=[
@@ -66,103 +66,107 @@ def rows(dtype: DType, recipes: Sequence[Recipe] = (), long: Recipe = LONG_ROWS)
             along((8, 300), -1).using(forward("spoiled rows")),
         ],
         vast=[
-            along((1, EVEN), -1).using(Recipe("spiked", upstream="positive")),
+            along((1, EVEN), -1).using(ValuePlan("spiked", upstream="positive")),
             along((1, VAST), -1).using(forward("spiked")),
-            along((VAST, 2), -1).using(Recipe("normal")),
+            along((VAST, 2), -1).using(ValuePlan("normal")),
         ],
-        edge_recipes=each("normal", "negative", "tied", "varied"),
+        edge_plans=each("normal", "negative", "tied", "varied"),
     )
 
 
-def logit_rows(dtype: DType) -> Samples:
-    recipes = [*for_rows(hard=f"{HARD_ROWS}, large negative, sweep"), Recipe("masked, lowest")]
-    return rows(dtype, recipes, Recipe("positive, spiked, masked early, tied", upstream="positive"))
+def logit_rows(dtype: DType) -> CaseSet:
+    plans = [*for_rows(hard=f"{HARD_ROWS}, large negative, sweep"), ValuePlan("masked, lowest")]
+    return rows(
+        dtype, plans, ValuePlan("positive, spiked, masked early, tied", upstream="positive")
+    )
 
 
-def over_axes(samples: Samples, whole: Recipe = LONG_COLUMNS, **attributes: Any) -> Samples:
+def over_axes(case_set: CaseSet, whole: ValuePlan = LONG_COLUMNS, **attributes: Any) -> CaseSet:
     """Add several axes, `keepdims` and further attributes, whose choices take turns."""
 
-    def extend(forms: Sequence[Form], turn: int = 1) -> list[Form]:
+    def extend(specs: Sequence[CallSpec], turn: int = 1) -> list[CallSpec]:
         def chosen(number: int) -> dict[str, Any]:
             extra = {name: each[number * turn % len(each)] for name, each in attributes.items()}
             return {"keepdims": bool(number * turn % 2), **extra}
 
-        return [replace(f, attributes={**f.attributes, **chosen(i)}) for i, f in enumerate(forms)]
+        return [replace(f, attributes={**f.attributes, **chosen(i)}) for i, f in enumerate(specs)]
 
     several = [along(*edge) for edge in _SEVERAL_AXES for _ in range(2)]
-    return Samples(
-        samples.recipes,
-        extend(samples.typical),
-        extend([*samples.edges, *several, along((0, 3), None)]),
-        extend([*samples.long, along((37, 131), None).using(whole)], 0),
-        extend(samples.vast, 0),
-        samples.edge_recipes,
+    return CaseSet(
+        case_set.plans,
+        extend(case_set.typical),
+        extend([*case_set.edges, *several, along((0, 3), None)]),
+        extend([*case_set.long, along((37, 131), None).using(whole)], 0),
+        extend(case_set.vast, 0),
+        case_set.edge_plans,
     )
 
 
-def reducing(dtype: DType) -> Samples:
+def reducing(dtype: DType) -> CaseSet:
     return over_axes(rows(dtype))
 
 
-def reducing_logits(dtype: DType) -> Samples:
+def reducing_logits(dtype: DType) -> CaseSet:
     return over_axes(logit_rows(dtype))
 
 
-def reducing_something(dtype: DType) -> Samples:
+def reducing_something(dtype: DType) -> CaseSet:
     """For a reduction that has no value for an empty row."""
-    samples = reducing_logits(dtype)
+    case_set = reducing_logits(dtype)
 
-    def has_elements(form: Form) -> bool:
-        return all(form.slots[0].shape[axis] for axis in form.slots[0].along)
+    def has_elements(spec: CallSpec) -> bool:
+        return all(spec.tensors[0].shape[axis] for axis in spec.tensors[0].along)
 
-    return replace(samples, edges=list(filter(has_elements, samples.edges)))
+    return replace(case_set, edges=list(filter(has_elements, case_set.edges)))
 
 
-def reducing_with_correction(dtype: DType) -> Samples:
-    samples = over_axes(rows(dtype), correction=(0, 1, 1))
+def reducing_with_correction(dtype: DType) -> CaseSet:
+    case_set = over_axes(rows(dtype), correction=(0, 1, 1))
     more = [along((3, n), -1, keepdims=False, correction=c) for n, c in ((5, 2), (5, 0.5), (1, 1))]
-    return replace(samples, edges=[*samples.edges, *more])
+    return replace(case_set, edges=[*case_set.edges, *more])
 
 
-def _filled(samples: Samples, recipe: Recipe) -> Samples:
-    """Give the long forms values of their own. The vast ones are too slow to scan in steps."""
-    long = [form.using(recipe) for form in samples.long if form.recipe and form.recipe.upstream]
-    return replace(samples, long=long, vast=[samples.vast[1].using(forward(recipe.first))])
+def _filled(case_set: CaseSet, plan: ValuePlan) -> CaseSet:
+    """Give the long specs values of their own. The vast ones are too slow to scan in steps."""
+    long = [spec.using(plan) for spec in case_set.long if spec.plan and spec.plan.upstream]
+    return replace(case_set, long=long, vast=[case_set.vast[1].using(forward(plan.first))])
 
 
-def factor_rows(dtype: DType) -> Samples:
+def factor_rows(dtype: DType) -> CaseSet:
     """Rows whose partial products stay in range, in whatever order they are taken."""
-    recipes = [*each("factors", "factors and zeros"), forward("spoiled factors"), SPOILED_UPSTREAM]
-    samples = replace(rows(dtype, recipes), edge_recipes=recipes[:2])
-    return _filled(samples, recipes[0])
+    plans = [*each("factors", "factors and zeros"), forward("spoiled factors"), SPOILED_UPSTREAM]
+    case_set = replace(rows(dtype, plans), edge_plans=plans[:2])
+    return _filled(case_set, plans[0])
 
 
-def reducing_factors(dtype: DType) -> Samples:
-    return over_axes(factor_rows(dtype), whole=Recipe("factors"))
+def reducing_factors(dtype: DType) -> CaseSet:
+    return over_axes(factor_rows(dtype), whole=ValuePlan("factors"))
 
 
-def reducing_truths(dtype: DType) -> Samples:
+def reducing_truths(dtype: DType) -> CaseSet:
     """Rows in which one element decides the answer."""
     deciding = forward("one zero, one nonzero, nonzero, zeros")
-    recipes = [deciding, forward("normal, tied, tiny, wide, sparse"), forward("special")]
-    samples = replace(rows(dtype, recipes), edge_recipes=[deciding, forward("one nonzero")])
+    plans = [deciding, forward("normal, tied, tiny, wide, sparse"), forward("special")]
+    case_set = replace(rows(dtype, plans), edge_plans=[deciding, forward("one nonzero")])
     long = [along((12, LONG), -1).using(deciding), along((MANY, 4), 0).using(deciding)]
     vast = [along((2, VAST), -1).using(deciding), along((VAST, 2), -1).using(deciding)]
-    return over_axes(replace(samples, long=long, vast=vast), whole=deciding)
+    return over_axes(replace(case_set, long=long, vast=vast), whole=deciding)
 
 
-def reducing_with_order(dtype: DType) -> Samples:
-    samples = reducing_something(dtype)
-    return with_attributes(samples, *({"ord": order} for order in (2, 1, np.inf, 3, -np.inf)))
+def reducing_with_order(dtype: DType) -> CaseSet:
+    case_set = reducing_something(dtype)
+    return with_attributes(case_set, *({"ord": order} for order in (2, 1, np.inf, 3, -np.inf)))
 
 
-def scanning_logits(dtype: DType) -> Samples:
-    return _filled(logit_rows(dtype), Recipe("positive, spiked, tied, normal", upstream="positive"))
+def scanning_logits(dtype: DType) -> CaseSet:
+    return _filled(
+        logit_rows(dtype), ValuePlan("positive, spiked, tied, normal", upstream="positive")
+    )
 
 
-def differences(dtype: DType) -> Samples:
-    samples = with_attributes(rows(dtype), {"n": 1}, {"n": 2})
-    return replace(samples, edges=[*samples.edges, along((3, 9), -1, n=3)])
+def differences(dtype: DType) -> CaseSet:
+    case_set = with_attributes(rows(dtype), {"n": 1}, {"n": 2})
+    return replace(case_set, edges=[*case_set.edges, along((3, 9), -1, n=3)])
 
 
 @operator(reducing, ANY, name="sum")

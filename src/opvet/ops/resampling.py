@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import LONG, LONG_COLUMNS, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Family, Form, Recipe, Samples, Shape, Slot, named
+from opvet.inputs.plans import LONG, LONG_COLUMNS, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import operator
 from opvet.oracle.conventions import absent
@@ -27,7 +27,7 @@ _RECIPES = [
 _EDGE_RECIPES = each("normal", "negative")
 
 
-def planes(shape: Shape) -> Slot:
+def planes(shape: Shape) -> TensorSpec:
     """A batch of images, in which each channel's plane is a row of values and keeps its size."""
     return named(shape, "batch c" + " _" * (len(shape) - 2), along=tuple(range(2, len(shape))))
 
@@ -38,44 +38,46 @@ def _sliding(rank: int, **usual: Any) -> Family:
 
     ones, zeros = (1,) * rank, (0,) * rank
 
-    def form(shape: Shape, window: Shape, stride: Shape, padding: Shape, **given: Any) -> Form:
+    def spec(shape: Shape, window: Shape, stride: Shape, padding: Shape, **given: Any) -> CallSpec:
         geometry = {"window": window, "stride": stride, "padding": padding, "ceil_mode": False}
-        return Form((planes(shape),), geometry | usual | given)
+        return CallSpec((planes(shape),), geometry | usual | given)
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         image, window, stride = (2, 2, *last(4, 7, 8)), last(2, 2, 3), last(1, 3, 2)
         twos, threes = (2,) * rank, (3,) * rank
         other = {"dilation": last(2, 1, 2)} if "dilation" in usual else {"count_padding": False}
-        return Samples(
-            recipes=_RECIPES,
+        return CaseSet(
+            plans=_RECIPES,
             typical=[
-                form((2, 4, *last(3, 5, 7 if rank > 1 else 37)), window, twos, last(0, 1, 1)),
-                form((2, 3, *last(4, 4, 6)), twos, twos, zeros),
+                spec((2, 4, *last(3, 5, 7 if rank > 1 else 37)), window, twos, last(0, 1, 1)),
+                spec((2, 3, *last(4, 4, 6)), twos, twos, zeros),
             ],
             edges=[
                 *(
-                    form(image, window, stride, padding, ceil_mode=ceil, **given)
+                    spec(image, window, stride, padding, ceil_mode=ceil, **given)
                     for padding in (zeros, last(1, 0, 1))
                     for ceil in (False, True)
                     for given in ({}, other)
                 ),
                 # Rounding up would add a window that holds nothing but padding.
-                form((1, 2, *last(3, 3, 5)), twos, twos, ones, ceil_mode=True),
-                form((1, 2, *last(3, 4, 4)), threes, ones, ones),
-                form(image, ones, threes, zeros),
-                form(image, image[2:], ones, zeros),
-                form((1, 1, *ones), ones, ones, zeros),
-                form((0, 2, *threes), twos, ones, zeros),
-                form((1, 37, *threes), twos, ones, zeros),
+                spec((1, 2, *last(3, 3, 5)), twos, twos, ones, ceil_mode=True),
+                spec((1, 2, *last(3, 4, 4)), threes, ones, ones),
+                spec(image, ones, threes, zeros),
+                spec(image, image[2:], ones, zeros),
+                spec((1, 1, *ones), ones, ones, zeros),
+                spec((0, 2, *threes), twos, ones, zeros),
+                spec((1, 37, *threes), twos, ones, zeros),
             ],
             long=[
-                form((1, 1, *last(1, 1, LONG)), last(1, 1, 3), twos, zeros).using(Recipe("normal")),
-                form((1, 2, *last(1, 1, LONG)), last(1, 1, LONG), ones, zeros).using(LONG_COLUMNS),
+                spec((1, 1, *last(1, 1, LONG)), last(1, 1, 3), twos, zeros).using(
+                    ValuePlan("normal")
+                ),
+                spec((1, 2, *last(1, 1, LONG)), last(1, 1, LONG), ones, zeros).using(LONG_COLUMNS),
             ],
             vast=[
-                form((VAST, 1, *last(1, 1, 2)), last(1, 1, 2), ones, zeros).using(forward("normal"))
+                spec((VAST, 1, *last(1, 1, 2)), last(1, 1, 2), ones, zeros).using(forward("normal"))
             ],
-            edge_recipes=_EDGE_RECIPES,
+            edge_plans=_EDGE_RECIPES,
         )
 
     return family
@@ -118,28 +120,28 @@ for _rank in (1, 2, 3):
     )
 
 
-def bins(dtype: DType) -> Samples:
-    def form(shape: Shape, *size: int) -> Form:
-        return Form((planes(shape),), {"size": size})
+def bins(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, *size: int) -> CallSpec:
+        return CallSpec((planes(shape),), {"size": size})
 
     sizes = [(1, 1), (5, 7), (5, 1), (2, 3), (3, 2), (7, 9)]
-    return Samples(
-        recipes=_RECIPES,
-        typical=[form((2, 4, 7, 10), 3, 4), form((2, 3, 4, 6), 2, 2)],
+    return CaseSet(
+        plans=_RECIPES,
+        typical=[spec((2, 4, 7, 10), 3, 4), spec((2, 3, 4, 6), 2, 2)],
         edges=[
-            *(form((2, 2, 5, 7), *size) for size in sizes),
-            form((2, 2, 5, 7), 1, 1).using(Recipe("tied")),
-            form((1, 1, 1, 1), 2, 3),
-            form((0, 2, 3, 3), 2, 2),
-            form((1, 37, 3, 3), 2, 2),
+            *(spec((2, 2, 5, 7), *size) for size in sizes),
+            spec((2, 2, 5, 7), 1, 1).using(ValuePlan("tied")),
+            spec((1, 1, 1, 1), 2, 3),
+            spec((0, 2, 3, 3), 2, 2),
+            spec((1, 37, 3, 3), 2, 2),
         ],
         long=[
-            form((1, 2, 61, 67), 1, 1).using(LONG_COLUMNS),
-            form((1, 1, 2, LONG), 1, 2).using(LONG_COLUMNS),
-            form((1, 1, 1, LONG), 1, 1031).using(Recipe("normal")),
+            spec((1, 2, 61, 67), 1, 1).using(LONG_COLUMNS),
+            spec((1, 1, 2, LONG), 1, 2).using(LONG_COLUMNS),
+            spec((1, 1, 1, LONG), 1, 1031).using(ValuePlan("normal")),
         ],
-        vast=[form((VAST, 1, 1, 2), 1, 1).using(forward("normal"))],
-        edge_recipes=_EDGE_RECIPES,
+        vast=[spec((VAST, 1, 1, 2), 1, 1).using(forward("normal"))],
+        edge_plans=_EDGE_RECIPES,
     )
 
 
@@ -169,28 +171,28 @@ def adaptive_max_pool2d(x: Any, *, size: Shape) -> Any:
     return _binned(x, size, -np.inf)[0].max((-2, -1))
 
 
-def _resizing(switch: str, recipes: Sequence[Recipe]) -> Family:
-    def form(shape: Shape, size: Shape, on: bool = False) -> Form:
-        return Form((planes(shape),), {"size": size, switch: on})
+def _resizing(switch: str, plans: Sequence[ValuePlan]) -> Family:
+    def spec(shape: Shape, size: Shape, on: bool = False) -> CallSpec:
+        return CallSpec((planes(shape),), {"size": size, switch: on})
 
-    def family(dtype: DType) -> Samples:
+    def family(dtype: DType) -> CaseSet:
         # No sample falls between two pixels unless its position is exact in floating point.
         sizes = [(5, 7), (10, 14), (3, 4), (1, 1), (8, 3), (5, 16)]
-        return Samples(
-            recipes=recipes,
-            typical=[form((2, 4, 3, 5), (7, 8)), form((2, 3, 5, 7), (4, 9), True)],
+        return CaseSet(
+            plans=plans,
+            typical=[spec((2, 4, 3, 5), (7, 8)), spec((2, 3, 5, 7), (4, 9), True)],
             edges=[
-                *(form((1, 2, 5, 7), size, on) for size in sizes for on in (False, True)),
-                *(form((2, 1, 1, 1), (2, 3), on) for on in (False, True)),
-                form((1, 2, 8, 4), (4, 2)),
-                form((0, 2, 3, 3), (4, 4)),
-                form((1, 37, 2, 2), (4, 4)),
+                *(spec((1, 2, 5, 7), size, on) for size in sizes for on in (False, True)),
+                *(spec((2, 1, 1, 1), (2, 3), on) for on in (False, True)),
+                spec((1, 2, 8, 4), (4, 2)),
+                spec((0, 2, 3, 3), (4, 4)),
+                spec((1, 37, 2, 2), (4, 4)),
             ],
             long=[
-                form((1, 1, 1, LONG), (1, 2 * LONG)).using(Recipe("normal")),
-                form((1, 2, 1, 1), (53, 59)).using(LONG_COLUMNS),
+                spec((1, 1, 1, LONG), (1, 2 * LONG)).using(ValuePlan("normal")),
+                spec((1, 2, 1, 1), (53, 59)).using(LONG_COLUMNS),
             ],
-            vast=[form((VAST, 1, 1, 1), (1, 1)).using(forward("normal"))],
+            vast=[spec((VAST, 1, 1, 1), (1, 1)).using(forward("normal"))],
         )
 
     return family

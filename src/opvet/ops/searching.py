@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
-from opvet.inputs.recipes import LONG, VAST, each, forward
-from opvet.inputs.specs import Form, Recipe, Samples, Shape, Slot, aligned
+from opvet.inputs.plans import LONG, VAST, each, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.manipulation import MOVED, rigid
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.reductions import along, reducing_something, rows
@@ -15,10 +15,10 @@ from opvet.ops.unary import SHAPES, with_attributes
 from opvet.oracle.conventions import settled
 
 
-def locating(dtype: DType) -> Samples:
-    samples = reducing_something(dtype)
-    edges = [form for form in samples.edges if not isinstance(form.attributes["axis"], tuple)]
-    return replace(samples, edges=edges)
+def locating(dtype: DType) -> CaseSet:
+    case_set = reducing_something(dtype)
+    edges = [spec for spec in case_set.edges if not isinstance(spec.attributes["axis"], tuple)]
+    return replace(case_set, edges=edges)
 
 
 @operator(locating, ORDERED, differentiable=False)
@@ -31,24 +31,24 @@ def argmin(x: Any, *, axis: int | None = None, keepdims: bool = False) -> Any:
     return np.argmin(x, axis, keepdims=keepdims)
 
 
-def conditions(dtype: DType) -> Samples:
-    def form(*shapes: Shape) -> Form:
-        condition, *branches = aligned(*shapes).slots
-        return Form((replace(condition, dtype=BOOL), *branches))
+def conditions(dtype: DType) -> CaseSet:
+    def spec(*shapes: Shape) -> CallSpec:
+        condition, *branches = aligned(*shapes).tensors
+        return CallSpec((replace(condition, dtype=BOOL), *branches))
 
-    return Samples(
-        recipes=MOVED,
-        typical=[form((23, 37), (23, 37), (23, 37))],
+    return CaseSet(
+        plans=MOVED,
+        typical=[spec((23, 37), (23, 37), (23, 37))],
         edges=[
-            *(form(shape, shape, shape) for shape in SHAPES),
-            form((), (5, 7), (5, 7)),
-            form((5, 7), (), ()),
-            form((5, 1), (7,), (5, 7)),
-            form((7,), (5, 7), (5, 1)),
-            form((2, 1, 4), (3, 1), (2, 3, 4)),
+            *(spec(shape, shape, shape) for shape in SHAPES),
+            spec((), (5, 7), (5, 7)),
+            spec((5, 7), (), ()),
+            spec((5, 1), (7,), (5, 7)),
+            spec((7,), (5, 7), (5, 1)),
+            spec((2, 1, 4), (3, 1), (2, 3, 4)),
         ],
-        long=[form((LONG,), (LONG,), (LONG,))],
-        vast=[form((VAST,), (VAST,), (VAST,))],
+        long=[spec((LONG,), (LONG,), (LONG,))],
+        vast=[spec((VAST,), (VAST,), (VAST,))],
     )
 
 
@@ -57,9 +57,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     return np.where(condition, x, y)
 
 
-def scattered(dtype: DType) -> Samples:
-    return Samples(
-        recipes=[*each("tied", "sparse, tiny, wide", "zeros"), forward("special")],
+def scattered(dtype: DType) -> CaseSet:
+    return CaseSet(
+        plans=[*each("tied", "sparse, tiny, wide", "zeros"), forward("special")],
         typical=[aligned((9, 37)), aligned((2, 3, 5, 7))],
         edges=[aligned(shape) for shape in SHAPES if shape],
         long=[aligned((2, LONG))],
@@ -72,21 +72,21 @@ def nonzero(x: Any) -> Any:
     return np.nonzero(settled(x != 0))
 
 
-def sorted_tables(dtype: DType) -> Samples:
-    def form(length: int, shape: Shape, side: str) -> Form:
+def sorted_tables(dtype: DType) -> CaseSet:
+    def spec(length: int, shape: Shape, side: str) -> CallSpec:
         # Repeated entries, which the values often equal, tell the two sides apart.
         table = np.floor(np.linspace(0 if dtype.kind == "u" else -8, 8, length)) / 2
-        known = Slot((length,), (None,), fixed=table if dtype.inexact else table.astype(int))
-        return Form((known, *aligned(shape).slots), {"side": side})
+        known = TensorSpec((length,), (None,), fixed=table if dtype.inexact else table.astype(int))
+        return CallSpec((known, *aligned(shape).tensors), {"side": side})
 
     sizes: list[tuple[int, Shape]] = [(0, (3,)), (1, (9,)), (2, (9,)), (7, ()), (7, (0,))]
     sizes += [(64, (2, 3, 4)), (33, (257,))]
-    return Samples(
-        recipes=[*each("whole, normal", "sweep, wide, tiny"), forward("special")],
-        typical=[form(37, (9, 37), "left"), form(20, (9, 37), "right")],
-        edges=[form(*size, side) for size in sizes for side in ("left", "right")],
-        long=[form(LONG, (2, 37), "right"), form(9, (2, LONG), "left")],
-        vast=[form(5, (VAST,), "right")],
+    return CaseSet(
+        plans=[*each("whole, normal", "sweep, wide, tiny"), forward("special")],
+        typical=[spec(37, (9, 37), "left"), spec(20, (9, 37), "right")],
+        edges=[spec(*size, side) for size in sizes for side in ("left", "right")],
+        long=[spec(LONG, (2, 37), "right"), spec(9, (2, LONG), "left")],
+        vast=[spec(5, (VAST,), "right")],
     )
 
 
@@ -96,12 +96,12 @@ def searchsorted(x1: Any, x2: Any, *, side: str = "left") -> Any:
     return np.sum(~(x1 >= values if side == "left" else x1 > values), -1)
 
 
-def _unsorted(dtype: DType) -> Samples:
-    recipes = [*each("normal", "tied, wide, offset, constant, masked"), forward("special")]
-    return rows(dtype, recipes, Recipe("normal, tied"))
+def _unsorted(dtype: DType) -> CaseSet:
+    plans = [*each("normal", "tied, wide, offset, constant, masked"), forward("special")]
+    return rows(dtype, plans, ValuePlan("normal, tied"))
 
 
-def sorting(dtype: DType) -> Samples:
+def sorting(dtype: DType) -> CaseSet:
     return with_attributes(_unsorted(dtype), {"descending": False}, {"descending": True})
 
 
@@ -118,22 +118,22 @@ def argsort(x: Any, *, axis: int = -1, descending: bool = False) -> Any:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
 
 
-def leaders(dtype: DType) -> Samples:
-    def form(shape: Shape, axis: int, k: int) -> Form:
+def leaders(dtype: DType) -> CaseSet:
+    def spec(shape: Shape, axis: int, k: int) -> CallSpec:
         return rigid(along(shape, axis, k=k), axis)
 
-    return Samples(
-        recipes=_unsorted(dtype).recipes,
-        typical=[form((25, 37), -1, 5), form((5, 19, 5), 1, 3)],
+    return CaseSet(
+        plans=_unsorted(dtype).plans,
+        typical=[spec((25, 37), -1, 5), spec((5, 19, 5), 1, 3)],
         edges=[
-            *(form((3, 3, 3), axis, 2) for axis in (0, 1, 2, -2, -3)),
-            *(form((2, 64), -1, k) for k in (0, 1, 33, 64)),
-            form((1,), 0, 1),
-            form((0, 3), -1, 2),
+            *(spec((3, 3, 3), axis, 2) for axis in (0, 1, 2, -2, -3)),
+            *(spec((2, 64), -1, k) for k in (0, 1, 33, 64)),
+            spec((1,), 0, 1),
+            spec((0, 3), -1, 2),
         ],
-        long=[form((2, LONG), -1, 8), form((2, LONG), -1, 1100)],
-        vast=[form((1, VAST), -1, 50)],
-        edge_recipes=each("normal", "negative", "tied"),
+        long=[spec((2, LONG), -1, 8), spec((2, LONG), -1, 1100)],
+        vast=[spec((1, VAST), -1, 50)],
+        edge_plans=each("normal", "negative", "tied"),
     )
 
 

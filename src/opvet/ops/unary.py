@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.recipes import LONG, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Family, Form, Recipe, Samples, aligned
+from opvet.inputs.plans import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import CallSpec, CaseSet, Family, ValuePlan, aligned
 from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 from opvet.oracle import special
 
 SHAPES = [(), (1,), (0,), (3, 0, 2), (1, 1), (7,), (64,), (4, 1, 3), (2, 3, 2, 1, 3), (257,)]
 
 
-def pointwise(dtype: DType) -> Samples:
+def pointwise(dtype: DType) -> CaseSet:
     values = each("normal", "sweep, large, wide, tiny, landmarks", "masked")
     specials = [aligned(shape).using(forward("special")) for shape in ((7,), (15, 32))]
-    return Samples(
-        recipes=[*values, forward("special"), SPOILED_UPSTREAM],
+    return CaseSet(
+        plans=[*values, forward("special"), SPOILED_UPSTREAM],
         typical=[aligned((25, 37)), aligned((2, 3, 5, 7))],
         edges=[*map(aligned, SHAPES), *specials],
         long=[
-            aligned((LONG,)).using(Recipe("sweep")),
+            aligned((LONG,)).using(ValuePlan("sweep")),
             *[aligned((2**16 + 3,)).using(forward("every half"))] * dtype.half,
         ],
-        vast=[aligned((VAST,)).using(Recipe("normal"))],
+        vast=[aligned((VAST,)).using(ValuePlan("normal"))],
     )
 
 
@@ -58,50 +58,50 @@ def absolute(x: Any) -> Any:
 def within(low: float | None, high: float | None = None) -> Family:
     """For a function with a limited real domain, which only the special values then leave."""
 
-    def inside(forms: Sequence[Form]) -> list[Form]:
+    def inside(specs: Sequence[CallSpec]) -> list[CallSpec]:
         return [
-            form
-            if form.recipe and not form.recipe.upstream
-            else replace(form, slots=(replace(form.slots[0], low=low, high=high),))
-            for form in forms
+            spec
+            if spec.plan and not spec.plan.upstream
+            else replace(spec, tensors=(replace(spec.tensors[0], low=low, high=high),))
+            for spec in specs
         ]
 
-    def family(dtype: DType) -> Samples:
-        samples = pointwise(dtype)
+    def family(dtype: DType) -> CaseSet:
+        case_set = pointwise(dtype)
         if dtype.kind == "c":
-            return samples
-        return Samples(
-            recipes=[*samples.recipes, Recipe("near one, small")],
-            typical=inside(samples.typical),
-            edges=[*inside(samples.edges), aligned((4, 37)).using(forward("normal, wide"))],
-            long=inside(samples.long),
-            vast=inside(samples.vast),
+            return case_set
+        return CaseSet(
+            plans=[*case_set.plans, ValuePlan("near one, small")],
+            typical=inside(case_set.typical),
+            edges=[*inside(case_set.edges), aligned((4, 37)).using(forward("normal, wide"))],
+            long=inside(case_set.long),
+            vast=inside(case_set.vast),
         )
 
     return family
 
 
-def near_jumps(dtype: DType) -> Samples:
-    samples = pointwise(dtype)
-    return replace(samples, recipes=[*samples.recipes, forward("near halves")])
+def near_jumps(dtype: DType) -> CaseSet:
+    case_set = pointwise(dtype)
+    return replace(case_set, plans=[*case_set.plans, forward("near halves")])
 
 
-def with_attributes(samples: Samples, *choices: dict[str, Any]) -> Samples:
-    """Give the forms these attributes in turn, and try each choice on special values too."""
+def with_attributes(case_set: CaseSet, *choices: dict[str, Any]) -> CaseSet:
+    """Give the specs these attributes in turn, and try each choice on special values too."""
 
-    def turns(forms: Sequence[Form]) -> list[Form]:
+    def turns(specs: Sequence[CallSpec]) -> list[CallSpec]:
         return [
-            replace(form, attributes={**form.attributes, **choices[number % len(choices)]})
-            for number, form in enumerate(forms)
+            replace(spec, attributes={**spec.attributes, **choices[number % len(choices)]})
+            for number, spec in enumerate(specs)
         ]
 
-    hard = replace(samples.typical[0], recipe=forward("special, normal, whole"))
+    hard = replace(case_set.typical[0], plan=forward("special, normal, whole"))
     return replace(
-        samples,
-        typical=turns(samples.typical),
-        edges=[*turns(samples.edges), *turns([hard] * len(choices))],
-        long=turns(samples.long),
-        vast=turns(samples.vast),
+        case_set,
+        typical=turns(case_set.typical),
+        edges=[*turns(case_set.edges), *turns([hard] * len(choices))],
+        long=turns(case_set.long),
+        vast=turns(case_set.vast),
     )
 
 
@@ -137,7 +137,7 @@ def imag(x: Any) -> Any:
     return np.imag(x)
 
 
-def limits(dtype: DType) -> Samples:
+def limits(dtype: DType) -> CaseSet:
     low, high = (-0.5, 1.5) if dtype.inexact else (-2 if dtype.kind == "i" else 1, 5)
     pairs = [(low, high), (0, 6), (low, None), (None, high), (high, high)]
     return with_attributes(pointwise(dtype), *({"min": a, "max": b} for a, b in pairs))
@@ -148,7 +148,7 @@ def clip(x: Any, *, min: float | None = None, max: float | None = None) -> Any:
     return np.clip(x, min, max)
 
 
-def replacements(dtype: DType) -> Samples:
+def replacements(dtype: DType) -> CaseSet:
     return with_attributes(
         pointwise(dtype),
         {"nan": 0.0, "posinf": None, "neginf": None},

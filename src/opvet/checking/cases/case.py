@@ -11,7 +11,7 @@ import numpy as np
 from opvet.checking.cases.layouts import PLAIN
 from opvet.dtypes import BOOL, Array, DType, Float8
 from opvet.inputs.patterns import generate
-from opvet.inputs.specs import Form, Recipe, Shape
+from opvet.inputs.specs import CallSpec, Shape, ValuePlan
 from opvet.oracle.sampled import Part
 
 UPSTREAM = -1
@@ -48,7 +48,7 @@ class Role(Enum):
 class Problem:
     """Inputs and attributes: all that the right answer depends on."""
 
-    form: Form
+    spec: CallSpec
     inputs: Sequence[Array]
     dtypes: Sequence[DType]
     upstream: str | None
@@ -69,17 +69,17 @@ class Problem:
     @property
     def written(self) -> list[int]:
         """The inputs that the kernel fills, which are judged as further results."""
-        return [position for position, slot in enumerate(self.form.slots) if slot.written]
+        return [position for position, tensor in enumerate(self.spec.tensors) if tensor.written]
 
     @property
     def float8_casts(self) -> list[DType]:
-        return [each for each in self.form.attributes.values() if isinstance(each, Float8)]
+        return [each for each in self.spec.attributes.values() if isinstance(each, Float8)]
 
     @property
     def differentiable(self) -> tuple[int, ...]:
         if self.upstream is None:
             return ()
-        pairs = enumerate(zip(self.form.slots, self.dtypes, strict=True))
+        pairs = enumerate(zip(self.spec.tensors, self.dtypes, strict=True))
         return tuple(i for i, (s, d) in pairs if d.differentiable and s.gradient and not s.written)
 
 
@@ -144,13 +144,15 @@ class Case:
         return self.layouts.get(position, PLAIN)
 
 
-def make_problem(form: Form, recipe: Recipe, dtype: DType, rng: np.random.Generator) -> Problem:
-    dtypes = [slot.dtype or dtype for slot in form.slots]
+def make_problem(
+    spec: CallSpec, plan: ValuePlan, dtype: DType, rng: np.random.Generator
+) -> Problem:
+    dtypes = [tensor.dtype or dtype for tensor in spec.tensors]
     inputs = []
-    # The recipe's first pattern is for the first input that holds values, and not positions.
+    # The value plan's first pattern is for the first input that holds values, and not positions.
     numbers = itertools.count()
-    for slot, slot_dtype in zip(form.slots, dtypes, strict=True):
-        position = 1 if slot.index or slot.dtype is BOOL else next(numbers)
-        size = form.sizes[slot.index] if slot.index else None
-        inputs.append(generate(recipe.pattern(position), slot, slot_dtype, rng, position, size))
-    return Problem(form, inputs, dtypes, recipe.upstream, int(rng.integers(2**32)))
+    for tensor, slot_dtype in zip(spec.tensors, dtypes, strict=True):
+        position = 1 if tensor.index or tensor.dtype is BOOL else next(numbers)
+        size = spec.sizes[tensor.index] if tensor.index else None
+        inputs.append(generate(plan.pattern(position), tensor, slot_dtype, rng, position, size))
+    return Problem(spec, inputs, dtypes, plan.upstream, int(rng.integers(2**32)))

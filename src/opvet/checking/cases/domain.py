@@ -6,7 +6,7 @@ from typing import Any
 
 from opvet.errors import UsageError, require_known
 from opvet.inputs.patterns import is_finite
-from opvet.inputs.specs import Form, Recipe, Samples
+from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
 
 Limits = int | Mapping[str | int, int] | None
 
@@ -38,7 +38,7 @@ def _limits(given: Limits) -> Mapping[str | int, int]:
 
 
 class Restriction:
-    """Fits samples into a domain, and notes what had to be left out."""
+    """Fits a set of cases into a domain, and notes what had to be left out."""
 
     def __init__(self, domain: Domain, defaults: Mapping[str, Any]) -> None:
         self.domain = domain
@@ -46,68 +46,68 @@ class Restriction:
         """Attributes that the kernel does not take, with the value that it must assume."""
         self.left_out: set[str] = set()
 
-    def apply(self, samples: Samples) -> Samples:
+    def apply(self, case_set: CaseSet) -> CaseSet:
         if self.domain == Domain() and not self._defaults:
-            return samples
-        self._require_known_names(samples)
+            return case_set
+        self._require_known_names(case_set)
         typical, edges, long, vast = (
-            [fitted for form in forms if (fitted := self._fit(form))]
-            for forms in (samples.typical, samples.edges, samples.long, samples.vast)
+            [fitted for spec in specs if (fitted := self._fit(spec))]
+            for specs in (case_set.typical, case_set.edges, case_set.long, case_set.vast)
         )
         if not typical and edges:
-            largest = max(edges, key=lambda form: (form.recipe is None, sum(form.slots[0].shape)))
-            typical = [replace(largest, recipe=None)]
-        recipes = [recipe for recipe in samples.recipes if self._admits(recipe)]
-        return Samples(recipes, typical, edges, long, vast, samples.edge_recipes)
+            largest = max(edges, key=lambda spec: (spec.plan is None, sum(spec.tensors[0].shape)))
+            typical = [replace(largest, plan=None)]
+        plans = [plan for plan in case_set.plans if self._admits(plan)]
+        return CaseSet(plans, typical, edges, long, vast, case_set.edge_plans)
 
-    def _require_known_names(self, samples: Samples) -> None:
-        names = {name for form in (*samples.typical, *samples.edges) for name in form.sizes}
+    def _require_known_names(self, case_set: CaseSet) -> None:
+        names = {name for spec in (*case_set.typical, *case_set.edges) for name in spec.sizes}
         for limits in (self.domain.min_size, self.domain.max_size, self.domain.multiple_of):
             for key in _limits(limits):
                 if isinstance(key, str):
                     require_known("dimension", key, sorted(names))
 
-    def _admits(self, recipe: Recipe) -> bool:
-        if self.domain.finite and not is_finite(recipe.first, recipe.others, recipe.upstream):
+    def _admits(self, plan: ValuePlan) -> bool:
+        if self.domain.finite and not is_finite(plan.first, plan.others, plan.upstream):
             self.left_out.add("values that are not finite")
             return False
         return True
 
-    def _fit(self, form: Form) -> Form | None:
-        form = self._at_defaults(form)
-        if reason := self._objection(form):
+    def _fit(self, spec: CallSpec) -> CallSpec | None:
+        spec = self._at_defaults(spec)
+        if reason := self._objection(spec):
             self.left_out.add(reason)
             return None
-        if form.recipe and not self._admits(form.recipe):
-            form = form.using(Recipe("spiked", "normal"))
-        return self.resized(form)
+        if spec.plan and not self._admits(spec.plan):
+            spec = spec.using(ValuePlan("spiked", "normal"))
+        return self.resized(spec)
 
-    def _at_defaults(self, form: Form) -> Form:
+    def _at_defaults(self, spec: CallSpec) -> CallSpec:
         """Set the attributes that the kernel lacks, where the shapes do not depend on them."""
         free = {k: v for k, v in self._defaults.items() if k in ("eps", "keepdims", "correction")}
-        return replace(form, attributes={**form.attributes, **free})
+        return replace(spec, attributes={**spec.attributes, **free})
 
-    def _objection(self, form: Form) -> str | None:
-        domain, first = self.domain, form.slots[0]
+    def _objection(self, spec: CallSpec) -> str | None:
+        domain, first = self.domain, spec.tensors[0]
         for name, default in self._defaults.items():
-            if form.attributes.get(name, default) != default:
+            if spec.attributes.get(name, default) != default:
                 return f"other values of {name}, which the kernel does not take"
-        axis = form.attributes.get("axis", form.attributes.get("dim", -1))
+        axis = spec.attributes.get("axis", spec.attributes.get("dim", -1))
         if domain.last_axis and axis != -1:
             return "axes other than the last"
-        if domain.nonempty and any(0 in slot.shape for slot in form.slots):
+        if domain.nonempty and any(0 in tensor.shape for tensor in spec.tensors):
             return "empty tensors"
         ranks = [domain.ranks] if isinstance(domain.ranks, int) else domain.ranks
         if ranks is not None and len(first.shape) not in ranks:
             return "other ranks"
         return None
 
-    def resized(self, form: Form) -> Form | None:
-        """Give the nearest form whose sizes are within the limits."""
-        domain, first = self.domain, form.slots[0]
+    def resized(self, spec: CallSpec) -> CallSpec | None:
+        """Give the nearest spec whose sizes are within the limits."""
+        domain, first = self.domain, spec.tensors[0]
         lows, highs, steps = map(_limits, (domain.min_size, domain.max_size, domain.multiple_of))
         for key in dict.fromkeys([*lows, *highs, *steps]):
-            name, factor, size = key, 1, form.sizes.get(str(key))
+            name, factor, size = key, 1, spec.sizes.get(str(key))
             if isinstance(key, int):
                 inside = -len(first.shape) <= key < len(first.shape)
                 axis, size = (first.axes[key], first.shape[key]) if inside else (None, 1)
@@ -123,6 +123,6 @@ class Restriction:
                 self.left_out.add("sizes outside the limits")
                 return None
             self.left_out.add("sizes outside the limits")
-            form = form.resized({name: wanted // factor})
-            first = form.slots[0]
-        return form
+            spec = spec.resized({name: wanted // factor})
+            first = spec.tensors[0]
+        return spec

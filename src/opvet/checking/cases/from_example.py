@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.inputs.specs import Axis, Form, Slot
+from opvet.inputs.specs import Axis, CallSpec, TensorSpec
 
-Accepts = Callable[[Form], bool]
-"""Whether the reference runs on a form."""
+Accepts = Callable[[CallSpec], bool]
+"""Whether the reference runs on a spec."""
 Position = tuple[int, int]
 """An input, and one of its axes."""
 
@@ -24,17 +24,17 @@ def infer(
     dtypes: Sequence[DType | None],
     pinned: Collection[int],
     accepts: Accepts,
-) -> tuple[Form, dict[str, int]]:
-    """Give the form with its dimensions named, and what each size must be a multiple of.
+) -> tuple[CallSpec, dict[str, int]]:
+    """Give the spec with its dimensions named, and what each size must be a multiple of.
 
     Sizes in `pinned` also appear as plain numbers among the arguments, so they stay as they are.
     """
     offsets = [values for values in examples if _are_offsets(values, examples)]
     pinned = {*pinned, *(n for v in offsets for n in (len(v) - 1, len(v), int(v[-1])))}
-    slots = [
-        Slot(values.shape, (None,), dtype=dtype, fixed=values)
+    tensors = [
+        TensorSpec(values.shape, (None,), dtype=dtype, fixed=values)
         if any(values is each for each in offsets)
-        else Slot(
+        else TensorSpec(
             values.shape,
             (None,) * values.ndim,
             dtype=dtype,
@@ -44,24 +44,24 @@ def infer(
         for values, dtype in zip(examples, dtypes, strict=True)
     ]
     # While sizes are tried, a zero is the only index that is sure to be valid.
-    probe = Form(
-        tuple(replace(s, low=0, high=0, extras=()) if s.high is not None else s for s in slots)
+    probe = CallSpec(
+        tuple(replace(s, low=0, high=0, extras=()) if s.high is not None else s for s in tensors)
     )
     search = _Dimensions(probe, accepts)
     by_size: dict[int, list[Position]] = defaultdict(list)
-    for number, slot in enumerate(slots):
-        for axis, size in reversed(list(enumerate(slot.shape))):
+    for number, tensor in enumerate(tensors):
+        for axis, size in reversed(list(enumerate(tensor.shape))):
             if size > 1 and size not in pinned:
                 by_size[size].append((number, axis))
     stuck = [group for group in by_size.values() if not search.free(group)]
     for first, second in itertools.combinations(stuck, 2):
         if not search.named(first + second):
             search.try_together(first + second)
-    named = Form(
-        tuple(replace(s, axes=p.axes) for s, p in zip(slots, search.form.slots, strict=True))
+    named = CallSpec(
+        tuple(replace(s, axes=p.axes) for s, p in zip(tensors, search.spec.tensors, strict=True))
     )
-    indexed = [_as_index(named, number, accepts) for number in range(len(slots))]
-    return Form(tuple(indexed)), search.steps
+    indexed = [_as_index(named, number, accepts) for number in range(len(tensors))]
+    return CallSpec(tuple(indexed)), search.steps
 
 
 def _are_offsets(values: Array, examples: Sequence[Array]) -> bool:
@@ -94,12 +94,12 @@ def _range_of(values: Array) -> dict[str, Any]:
 
 
 class _Dimensions:
-    def __init__(self, form: Form, accepts: Accepts) -> None:
-        self.form, self._accepts = form, accepts
+    def __init__(self, spec: CallSpec, accepts: Accepts) -> None:
+        self.spec, self._accepts = spec, accepts
         self.steps: dict[str, int] = {}
 
     def named(self, group: Sequence[Position]) -> bool:
-        return any(self.form.slots[number].axes[axis] for number, axis in group)
+        return any(self.spec.tensors[number].axes[axis] for number, axis in group)
 
     def free(self, group: list[Position]) -> bool:
         """Let axes of one size vary: together, unless the example is merely square."""
@@ -116,46 +116,48 @@ class _Dimensions:
             )
 
     def try_together(self, group: Sequence[Position]) -> bool:
-        sizes = [self.form.slots[number].shape[axis] for number, axis in group]
+        sizes = [self.spec.tensors[number].shape[axis] for number, axis in group]
         unit, name = min(sizes), "n" if not self.steps else f"n{len(self.steps)}"
         if any(size % unit for size in sizes):
             return False
-        slots = list(self.form.slots)
+        tensors = list(self.spec.tensors)
         for (number, axis), size in zip(group, sizes, strict=True):
-            axes = list(slots[number].axes)
+            axes = list(tensors[number].axes)
             axes[axis] = Axis(name, size // unit)
-            slots[number] = replace(slots[number], axes=tuple(axes))
-        form = Form(tuple(slots))
-        small = form.resized({n: step * 3 for n, step in self.steps.items()})
+            tensors[number] = replace(tensors[number], axes=tuple(axes))
+        spec = CallSpec(tuple(tensors))
+        small = spec.resized({n: step * 3 for n, step in self.steps.items()})
         for step in (step for step in range(1, unit + 1) if unit % step == 0):
             # Sizes just above the example's, as a window or a slice may need a minimum.
             trials = ({name: unit + step}, {name: unit + 2 * step})
             if all(
-                self._accepts(small.resized(t)) or self._accepts(form.resized(t)) for t in trials
+                self._accepts(small.resized(t)) or self._accepts(spec.resized(t)) for t in trials
             ):
-                self.form, self.steps[name] = form, step
+                self.spec, self.steps[name] = spec, step
                 return True
         return False
 
 
-def _as_index(form: Form, number: int, accepts: Accepts) -> Slot:
+def _as_index(spec: CallSpec, number: int, accepts: Accepts) -> TensorSpec:
     """An integer input indexes a dimension if its largest value needs that dimension's size."""
-    slot = form.slots[number]
-    if slot.high is None or slot.low is None or slot.low < 0:
-        return slot
-    others = [replace(s, low=0, high=0, extras=()) if s.high is not None else s for s in form.slots]
-    for name, size in form.sizes.items():
-        if size > slot.high:
+    tensor = spec.tensors[number]
+    if tensor.high is None or tensor.low is None or tensor.low < 0:
+        return tensor
+    others = [
+        replace(s, low=0, high=0, extras=()) if s.high is not None else s for s in spec.tensors
+    ]
+    for name, size in spec.sizes.items():
+        if size > tensor.high:
             last, past = (
-                replace(slot, low=value, high=value, extras=()) for value in (size - 1, size)
+                replace(tensor, low=value, high=value, extras=()) for value in (size - 1, size)
             )
             fits, overruns = (
-                Form((*others[:number], s, *others[number + 1 :])) for s in (last, past)
+                CallSpec((*others[:number], s, *others[number + 1 :])) for s in (last, past)
             )
             if (
                 accepts(fits)
                 and not accepts(overruns)
                 and accepts(overruns.resized({name: 2 * size}))
             ):
-                return replace(slot, index=name, low=None, high=None)
-    return slot
+                return replace(tensor, index=name, low=None, high=None)
+    return tensor

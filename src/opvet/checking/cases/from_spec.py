@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from opvet.dtypes import INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
-from opvet.inputs.recipes import LONG, MANY, MIXED, SPOILED_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, Form, Recipe, Samples, Slot
+from opvet.inputs.plans import LONG, MANY, MIXED, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.specs import Axis, CallSpec, CaseSet, TensorSpec, ValuePlan
 
 _ANY_AXES = "..."
 _TYPICAL = (37, 9, 5, 3, 4, 2, 6)
@@ -25,7 +25,7 @@ _MOST_COMBINATIONS = 24
 
 
 class Cost(Protocol):
-    def __call__(self, form: Form, backward: bool = False) -> tuple[int, int]:
+    def __call__(self, spec: CallSpec, backward: bool = False) -> tuple[int, int]:
         """Run the reference, and give the number of its steps and of the elements they made."""
 
 
@@ -49,11 +49,11 @@ class Input:
 class Description:
     """Forms for each rank that the inputs may have, the usual one first."""
 
-    forms: list[Form]
+    specs: list[CallSpec]
     attributes: Mapping[str, Sequence[Any]]
     steps: dict[str, int] = field(default_factory=dict)
     """By dimension, what the reference needs its size to be a multiple of."""
-    own: list[Form] = field(default_factory=list)
+    own: list[CallSpec] = field(default_factory=list)
     """The example, as it is."""
     degrees: dict[str, int] = field(default_factory=dict)
     """By dimension, the power of its size that the reference's work grows with."""
@@ -64,7 +64,7 @@ class Description:
 
     def measure(self, cost: Cost) -> None:
         """Find the dimensions in which the reference's work grows fast, as attention's does."""
-        names = _innermost_first(self.forms[0])
+        names = _innermost_first(self.specs[0])
         self.limits = {name: self._limits(name, cost) for name in names}
         for name in names:
             if self.limits[name].stop < _ANY_SIZE.stop:
@@ -82,7 +82,7 @@ class Description:
 
     def _limits(self, name: str, cost: Cost) -> range:
         """The sizes that the reference takes: at least its window, or at most its table."""
-        usual = self.own[0].sizes if self.own else dict.fromkeys(self.forms[0].sizes, _ROOMY)
+        usual = self.own[0].sizes if self.own else dict.fromkeys(self.specs[0].sizes, _ROOMY)
         # Sizes near the example's are costly to try, and seldom needed.
         others = {key: min(size, _ROOMY) for key, size in usual.items()}
 
@@ -101,22 +101,22 @@ class Description:
         least = 1 if takes(1) else 1 + bisect.bisect_left(range(1, own), True, key=takes)
         if least > 1:
             # It may be what an integer input points into, in places that this run did not read.
-            highs = (slot.high for slot in self.forms[0].slots if slot.high is not None)
+            highs = (tensor.high for tensor in self.specs[0].tensors if tensor.high is not None)
             least = max([least, *(int(high) + 1 for high in highs if high < own)])
         bounded = bool(self.own) and not takes(max(2 * own, _TYPICAL[0]))
         return range(least, own + 1 if bounded else _ANY_SIZE.stop)
 
-    def _sized(self, sizes: Mapping[str, int], rest: Sequence[int], rank: int = 0) -> Form:
-        form = self.forms[rank]
-        filled = dict(zip(_innermost_first(form), itertools.cycle(rest))) | dict(sizes)
+    def _sized(self, sizes: Mapping[str, int], rest: Sequence[int], rank: int = 0) -> CallSpec:
+        spec = self.specs[rank]
+        filled = dict(zip(_innermost_first(spec), itertools.cycle(rest))) | dict(sizes)
         for name, limits in self.limits.items():
             if (size := filled.get(name, 0)) > 0:
                 filled[name] = min(size if size in limits else size + limits.start - 1, limits[-1])
         steps = {name: self.steps.get(name, 1) for name in filled}
         whole = {name: -(-size // steps[name]) * steps[name] for name, size in filled.items()}
-        return replace(form.resized(whole), attributes=self._combinations()[0])
+        return replace(spec.resized(whole), attributes=self._combinations()[0])
 
-    def _stretched(self, name: str, size: int, rest: Sequence[int]) -> Form:
+    def _stretched(self, name: str, size: int, rest: Sequence[int]) -> CallSpec:
         """Make one dimension this long, or as near to that as the oracle can afford."""
         others = self._sized({name: 1}, rest).sizes
         work = math.prod(n ** self.degrees.get(key, 1) for key, n in others.items() if key != name)
@@ -124,45 +124,45 @@ class Description:
             math.prod(
                 n if axis is None else axis.factor for axis, n in zip(s.axes, s.shape, strict=True)
             )
-            for s in self.forms[0].slots
+            for s in self.specs[0].tensors
         )
         room = int((_MOST_WORK / (work * max(fixed, 1))) ** (1 / self.degrees.get(name, 1))) | 1
         return self._sized(
             {name: min(size, room, _LONGEST_LOOP if name in self.looped else size)}, rest
         )
 
-    def family(self, dtype: DType) -> Samples:
-        names = _innermost_first(self.forms[0])
+    def family(self, dtype: DType) -> CaseSet:
+        names = _innermost_first(self.specs[0])
         choices = itertools.cycle(self._combinations())
         usual, few = next(choices), _TYPICAL[2:]
 
-        def stretched(size: int, rest: Sequence[int], recipe: Recipe) -> list[Form]:
-            return [self._stretched(name, size, rest).using(recipe) for name in names]
+        def stretched(size: int, rest: Sequence[int], plan: ValuePlan) -> list[CallSpec]:
+            return [self._stretched(name, size, rest).using(plan) for name in names]
 
         typical = [self._sized({}, _TYPICAL), *[self._sized({}, few)] * bool(names)]
         edges = [self._stretched(name, size, few) for name in names for size in _EDGES]
         # An empty batch occurs in real use. Empty rows have no agreed meaning.
-        if batch := (self.forms[0].slots[0].axes or (None,))[0]:
+        if batch := (self.specs[0].tensors[0].axes or (None,))[0]:
             edges.append(self._sized({batch.name: 0}, few))
         degree = sum(self.degrees.get(name, 1) for name in names)
         edges += [self._sized({}, [size]) for size in (1, 3, 8, 32) if size**degree <= 2**15]
-        edges += [self._sized({}, few, rank) for rank in range(1, len(self.forms))]
-        edges = [replace(form, attributes=next(choices)) for form in edges]
+        edges += [self._sized({}, few, rank) for rank in range(1, len(self.specs))]
+        edges = [replace(spec, attributes=next(choices)) for spec in edges]
         edges += [
-            replace(typical[-1], attributes=chosen, recipe=Recipe(pattern, "normal"))
+            replace(typical[-1], attributes=chosen, plan=ValuePlan(pattern, "normal"))
             for chosen in self._combinations()[1:]
             for pattern in ("normal", "small")
         ]
-        own = [replace(form, attributes=usual) for form in self.own]
-        long = stretched(LONG, [4, 2], Recipe(MIXED, "normal", "positive"))[:1]
-        long += stretched(MANY, [3, 2], Recipe("positive", upstream="positive"))
-        return Samples(
-            recipes=_recipes(len(self.forms[0].slots)),
+        own = [replace(spec, attributes=usual) for spec in self.own]
+        long = stretched(LONG, [4, 2], ValuePlan(MIXED, "normal", "positive"))[:1]
+        long += stretched(MANY, [3, 2], ValuePlan("positive", upstream="positive"))
+        return CaseSet(
+            plans=_plans(len(self.specs[0].tensors)),
             typical=typical,
             edges=edges,
             long=[*own, *long],
-            vast=stretched(VAST, [1], Recipe("spiked", "normal")),
-            edge_recipes=each("normal", "negative", "tied", "varied"),
+            vast=stretched(VAST, [1], ValuePlan("spiked", "normal")),
+            edge_plans=each("normal", "negative", "tied", "varied"),
         )
 
     def _combinations(self) -> list[dict[str, Any]]:
@@ -178,7 +178,7 @@ class Description:
         ]
 
 
-def _recipes(count: int) -> list[Recipe]:
+def _plans(count: int) -> list[ValuePlan]:
     # Nothing is known of how rows interact, so each pattern gets a case of its own.
     together = each("normal", "sweep", "varied", "tied", "landmarks", "small")
     alone = ("negative", "large", "large positive", "huge", "offset", "zeros, constant, normal")
@@ -192,8 +192,8 @@ def _recipes(count: int) -> list[Recipe]:
     ]
 
 
-def _innermost_first(form: Form) -> list[str]:
-    axes = (axis for slot in form.slots for axis in reversed(slot.axes))
+def _innermost_first(spec: CallSpec) -> list[str]:
+    axes = (axis for tensor in spec.tensors for axis in reversed(tensor.axes))
     return list(dict.fromkeys(axis.name for axis in axes if axis))
 
 
@@ -210,25 +210,25 @@ def attribute_choices(given: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
 def describe(inputs: Mapping[str, Any], attributes: Mapping[str, Any]) -> Description:
     if not isinstance(inputs, Mapping) or not inputs:
         raise UsageError('inputs must map each argument to its axes, as in {"x": "batch n"}')
-    specs = {name: Input(spec) if isinstance(spec, str) else spec for name, spec in inputs.items()}
-    for name, spec in specs.items():
-        if not isinstance(spec, Input):
-            raise UsageError(f'inputs: "{name}" must be a string or an opvet.Input, not {spec!r}')
-    variable = any(_ANY_AXES in spec.shape for spec in specs.values())
-    forms = [
-        Form(tuple(_slot(name, spec, rank) for name, spec in specs.items()))
+    given = {name: Input(each) if isinstance(each, str) else each for name, each in inputs.items()}
+    for name, each in given.items():
+        if not isinstance(each, Input):
+            raise UsageError(f'inputs: "{name}" must be a string or an opvet.Input, not {each!r}')
+    variable = any(_ANY_AXES in each.shape for each in given.values())
+    specs = [
+        CallSpec(tuple(_tensor_spec(name, each, rank) for name, one in given.items()))
         for rank in ((1, 0, 2, 3) if variable else (0,))
     ]
-    for slot in forms[0].slots:
-        if slot.index:
-            require_known("dimension", slot.index, list(forms[0].sizes))
-    return Description(forms, attribute_choices(attributes))
+    for tensor in specs[0].tensors:
+        if tensor.index:
+            require_known("dimension", tensor.index, list(specs[0].sizes))
+    return Description(specs, attribute_choices(attributes))
 
 
-def _slot(name: str, spec: Input, leading_axes: int) -> Slot:
+def _tensor_spec(name: str, each: Input, leading_axes: int) -> TensorSpec:
     leading = " ".join(f"_{number}" for number in range(leading_axes))
     words = (
-        re.sub(r"\s*\*\s*", "*", spec.shape).replace(",", " ").replace(_ANY_AXES, f" {leading} ")
+        re.sub(r"\s*\*\s*", "*", each.shape).replace(",", " ").replace(_ANY_AXES, f" {leading} ")
     )
     shape, axes = [], list[Axis | None]()
     for word in words.split():
@@ -240,15 +240,15 @@ def _slot(name: str, spec: Input, leading_axes: int) -> Slot:
             )
         shape.append(int(match[1] or match[2] or 1))
         axes.append(None if match[1] else Axis(match[3], int(match[2] or 1)))
-    if spec.low is not None and spec.high is not None and spec.low > spec.high:
+    if each.low is not None and each.high is not None and each.low > each.high:
         raise UsageError(f"inputs: low is above high for {name}")
-    return Slot(
+    return TensorSpec(
         tuple(shape),
         tuple(axes),
-        dtype=as_dtype(spec.dtype) if spec.dtype is not None else INT64 if spec.index else None,
-        index=spec.index,
-        low=spec.low,
-        high=spec.high,
-        gradient=spec.gradient,
-        written=spec.written,
+        dtype=as_dtype(each.dtype) if each.dtype is not None else INT64 if each.index else None,
+        index=each.index,
+        low=each.low,
+        high=each.high,
+        gradient=each.gradient,
+        written=each.written,
     )

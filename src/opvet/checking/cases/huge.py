@@ -17,17 +17,17 @@ from opvet.checking.cases.case import (
 )
 from opvet.checking.compare.expected import Expected
 from opvet.checking.context import CellContext
-from opvet.inputs.specs import Form, Recipe
+from opvet.inputs.specs import CallSpec, ValuePlan
 from opvet.oracle.sampled import Part
 
 LIMIT = 2**31
 
 
 def huge(context: CellContext, seed: int) -> Iterator[Case]:
-    rng, samples, target = np.random.default_rng(seed), context.samples, context.target
-    recipe = Recipe("normal", upstream="normal" if target.checks_gradients else None)
-    for form in () if target.operator.chance else (*samples.long, *samples.typical):
-        problem = replace(make_problem(form, recipe, context.dtype, rng), role=Role.ORDINARY)
+    rng, case_set, target = np.random.default_rng(seed), context.case_set, context.target
+    plan = ValuePlan("normal", upstream="normal" if target.checks_gradients else None)
+    for spec in () if target.operator.chance else (*case_set.long, *case_set.typical):
+        problem = replace(make_problem(spec, plan, context.dtype, rng), role=Role.ORDINARY)
         # If the period divided 2^31, a wrapped offset would read the right values.
         if LIMIT % problem.inputs[0].size and (tiled := _repeatable(context, problem)):
             yield _repeated(context, problem, tiled)
@@ -37,14 +37,16 @@ def huge(context: CellContext, seed: int) -> Iterator[Case]:
 
 def _repeatable(context: CellContext, problem: Problem) -> list[int]:
     """List the inputs to repeat, if repeating them just repeats the results."""
-    form: Form = problem.form
-    lead = form.slots[0].axes[0] if form.slots[0].axes else None
-    if not lead or any(lead in slot.axes[1:] or slot.index == lead.name for slot in form.slots):
+    spec: CallSpec = problem.spec
+    lead = spec.tensors[0].axes[0] if spec.tensors[0].axes else None
+    if not lead or any(
+        lead in tensor.axes[1:] or tensor.index == lead.name for tensor in spec.tensors
+    ):
         return []
-    if 0 in form.slots[0].along:
+    if 0 in spec.tensors[0].along:
         # A mean over repeated rows repeats too, but without the bound of so long a sum.
         return []
-    tiled = [position for position, slot in enumerate(form.slots) if slot.axes[:1] == (lead,)]
+    tiled = [position for position, tensor in enumerate(spec.tensors) if tensor.axes[:1] == (lead,)]
     inputs = [np.concatenate([v, v]) if i in tiled else v for i, v in enumerate(problem.inputs)]
     once, twice = (
         Expected(context.rules, replace(problem, inputs=each, upstream=None)).outputs
@@ -56,15 +58,15 @@ def _repeatable(context: CellContext, problem: Problem) -> list[int]:
         and np.allclose(np.concatenate([a.value] * 2), b.value, equal_nan=True)
         for a, b in zip(once, twice, strict=True)
     )
-    return tiled if repeats and not any(slot.written for slot in form.slots) else []
+    return tiled if repeats and not any(tensor.written for tensor in spec.tensors) else []
 
 
 def _repeated(context: CellContext, problem: Problem, tiled: list[int]) -> Case:
     # The gradient of an input that all rows share is a sum that the small problem does not give.
-    slots = [
-        replace(s, gradient=s.gradient and i in tiled) for i, s in enumerate(problem.form.slots)
+    tensors = [
+        replace(s, gradient=s.gradient and i in tiled) for i, s in enumerate(problem.spec.tensors)
     ]
-    problem = replace(problem, form=replace(problem.form, slots=tuple(slots)))
+    problem = replace(problem, spec=replace(problem.spec, tensors=tuple(tensors)))
     period = problem.inputs[0].size
     repeats = LIMIT // period + 2
     shapes = [each.value.shape for each in Expected(context.rules, problem).outputs]

@@ -13,7 +13,7 @@ from opvet.checking.cases.case import UPSTREAM, Abridged, Case, Excerpt, Problem
 from opvet.checking.context import CellContext
 from opvet.convolution import Convolution
 from opvet.dtypes import Array, DType
-from opvet.inputs.specs import Form, Slot
+from opvet.inputs.specs import CallSpec, TensorSpec
 from opvet.oracle.sampled import Part
 
 # A prime number of random values, repeated, lines up with no stride and is quick to make.
@@ -78,10 +78,12 @@ class _DrawnLayer:
         attributes = {
             name: getattr(self._layer, name) for name in ("stride", "padding", "dilation")
         }
-        form = Form(tuple(Slot(v.shape, (None,) * 4) for v in (x, weight)), attributes | changes)
+        spec = CallSpec(
+            tuple(TensorSpec(v.shape, (None,) * 4) for v in (x, weight)), attributes | changes
+        )
         pattern = None if upstream is None else "given"
         # An odd seed puts NaN around the tensors.
-        return Problem(form, [x, weight], [self._dtype] * 2, pattern, 1, Role.ORDINARY, [upstream])
+        return Problem(spec, [x, weight], [self._dtype] * 2, pattern, 1, Role.ORDINARY, [upstream])
 
     def result_excerpts(self, group: int) -> Iterator[Excerpt]:
         """Every filter of the group, on all rows or on a band at the top and one at the bottom."""

@@ -1,4 +1,4 @@
-"""Turning a family's samples into seeded cases that cover values, layouts and call sequences."""
+"""Turning a family's case set into seeded cases that cover values, layouts and call sequences."""
 
 import math
 import zlib
@@ -11,38 +11,40 @@ from opvet.checking.cases.case import UPSTREAM, Case, Problem, Role, Scenario, m
 from opvet.checking.cases.layouts import EXPANDED, OFFSET, REVERSED, STRIDED
 from opvet.dtypes import DTYPES, DType
 from opvet.inputs.patterns import is_finite
-from opvet.inputs.specs import Form, Recipe, Samples
+from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
 from opvet.ops import Operator
 
 _MOST_ALONE = 8
 
 
-def _possible(form: Form) -> bool:
+def _possible(spec: CallSpec) -> bool:
     """No position lies in an empty dimension."""
-    return all(form.sizes[slot.index] or 0 in slot.shape for slot in form.slots if slot.index)
+    return all(
+        spec.sizes[tensor.index] or 0 in tensor.shape for tensor in spec.tensors if tensor.index
+    )
 
 
 def _kept_dense(case: Case) -> Case:
-    slots = case.problem.form.slots
-    if not case.layouts or not any(slot.dense for slot in slots):
+    tensors = case.problem.spec.tensors
+    if not case.layouts or not any(tensor.dense for tensor in tensors):
         return case
     layouts = {
-        position: OFFSET if position != UPSTREAM and slots[position].dense else layout
+        position: OFFSET if position != UPSTREAM and tensors[position].dense else layout
         for position, layout in case.layouts.items()
     }
     return replace(case, layouts=layouts)
 
 
-def _names_a_dtype(form: Form) -> bool:
-    return any(isinstance(value, DType) for value in form.attributes.values())
+def _names_a_dtype(spec: CallSpec) -> bool:
+    return any(isinstance(value, DType) for value in spec.attributes.values())
 
 
 @dataclass
 class Planner:
-    """A covering design: every form, recipe and layout occurs, but not every combination."""
+    """A covering design: every spec, value plan and layout occurs, but not every combination."""
 
     operator: Operator
-    samples: Samples
+    case_set: CaseSet
     dtype: DType
     seed: int
     leading: bool
@@ -66,62 +68,60 @@ class Planner:
         self._turn = list(DTYPES).index(self.dtype.name) + self.seed
         self._all_layouts = [*STRIDED, OFFSET, *[REVERSED] * self.reverses]
         self._layouts = [OFFSET] if self.contiguous else self._all_layouts
-        samples = self.samples
-        forms = (*samples.typical, *samples.edges, *samples.long, *samples.vast)
-        self._numbers = {id(form): number for number, form in enumerate(forms)}
+        case_set = self.case_set
+        specs = (*case_set.typical, *case_set.edges, *case_set.long, *case_set.vast)
+        self._numbers = {id(spec): number for number, spec in enumerate(specs)}
 
     def cases(self) -> Iterator[Case]:
         """Cases that share a problem follow each other, so that they share its answer too."""
         return map(_kept_dense, self._all_cases() if self.direct else self._cases_for_a_mode())
 
     def _all_cases(self) -> Iterator[Case]:
-        samples = self.samples
-        typical = samples.typical if self.leading else samples.typical[:1]
-        for form in typical:
-            yield from self._values(form)
-        for number, form in enumerate(filter(_possible, samples.edges), self._turn):
+        case_set = self.case_set
+        typical = case_set.typical if self.leading else case_set.typical[:1]
+        for spec in typical:
+            yield from self._values(spec)
+        for number, spec in enumerate(filter(_possible, case_set.edges), self._turn):
             # The two half types share the edges between them, as they mostly share their code.
-            if self.leading or form.recipe or not self.dtype.inexact or number % 2:
-                problem = self._problem(form, form.recipe or self._for_an_edge(number))
-                if self.leading or form.recipe or number % 4 < 2:
+            if self.leading or spec.plan or not self.dtype.inexact or number % 2:
+                problem = self._problem(spec, spec.plan or self._for_an_edge(number))
+                if self.leading or spec.plan or number % 4 < 2:
                     yield Case(problem)
-                if self.leading or not (form.recipe or number % 4 < 2):
+                if self.leading or not (spec.plan or number % 4 < 2):
                     yield Case(problem, self._mixed(problem))
-        for form in typical:
-            yield from self._arrangements(form, singly=self.leading and form is typical[0])
-        for form in samples.typical[:1]:
-            yield from self._scenarios(form)
-        for form in [*samples.long, *(samples.vast if self.leading else ())]:
-            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+        for spec in typical:
+            yield from self._arrangements(spec, singly=self.leading and spec is typical[0])
+        for spec in case_set.typical[:1]:
+            yield from self._scenarios(spec)
+        for spec in [*case_set.long, *(case_set.vast if self.leading else ())]:
+            yield Case(self._problem(spec, spec.plan or case_set.plans[0]))
         # Block sums that are added in a half type stall only on very long rows.
-        for form in samples.vast[:1] if self.dtype.half and not self.leading else ():
-            yield Case(
-                self._problem(form, replace(form.recipe or samples.recipes[0], upstream=None))
-            )
+        for spec in case_set.vast[:1] if self.dtype.half and not self.leading else ():
+            yield Case(self._problem(spec, replace(spec.plan or case_set.plans[0], upstream=None)))
 
     def _cases_for_a_mode(self) -> Iterator[Case]:
         """Few shapes, with many values through each."""
-        samples, few = self.samples, self.edges is not None
-        for form in samples.typical[: 1 if few else None]:
-            yield from (case for case in self._values(form) if not case.layouts)
-        edges = list(enumerate(filter(_possible, samples.edges), self._turn))
+        case_set, few = self.case_set, self.edges is not None
+        for spec in case_set.typical[: 1 if few else None]:
+            yield from (case for case in self._values(spec) if not case.layouts)
+        edges = list(enumerate(filter(_possible, case_set.edges), self._turn))
         count, long = self._affordable(len(edges))
         # A cast to another type is another kernel, which no other shape stands for.
-        casts = {i for i, (_, form) in enumerate(edges) if _names_a_dtype(form)}
+        casts = {i for i, (_, spec) in enumerate(edges) if _names_a_dtype(spec)}
         for position in sorted(casts.union(self._rng.permutation(len(edges))[:count])):
-            number, form = edges[position]
-            recipes = samples.edge_recipes if few else ()
-            for recipe in [form.recipe] if form.recipe else recipes or [self._for_an_edge(number)]:
-                yield Case(self._problem(form, recipe))
+            number, spec = edges[position]
+            plans = case_set.edge_plans if few else ()
+            for plan in [spec.plan] if spec.plan else plans or [self._for_an_edge(number)]:
+                yield Case(self._problem(spec, plan))
         if self.strided and not (self.brief and few):
-            problem = self._problem(samples.typical[-1], samples.recipes[0])
+            problem = self._problem(case_set.typical[-1], case_set.plans[0])
             yield Case(problem, self._mixed(problem))
-        for form in long:
-            yield Case(self._problem(form, form.recipe or samples.recipes[0]))
+        for spec in long:
+            yield Case(self._problem(spec, spec.plan or case_set.plans[0]))
 
-    def _affordable(self, edges: int) -> tuple[int | None, Sequence[Form]]:
+    def _affordable(self, edges: int) -> tuple[int | None, Sequence[CallSpec]]:
         """How many of the hard shapes a mode draws, and which long ones it runs."""
-        long = self.samples.long
+        long = self.case_set.long
         if self.edges is None:
             return (math.ceil(edges / 3) if self.brief else None), long
         long = [long[self._turn % len(long)]] if long else []
@@ -131,30 +131,30 @@ class Planner:
         return (0, long) if self.dtype.half and long else (1, [])
 
     def _problem(
-        self, form: Form, recipe: Recipe, dtype: DType | None = None, draw: int = 0
+        self, spec: CallSpec, plan: ValuePlan, dtype: DType | None = None, draw: int = 0
     ) -> Problem:
         """The values depend on nothing else in the plan, so all backends and modes share them."""
-        patterns = zlib.crc32(f"{recipe.first}/{recipe.others}/{recipe.upstream}".encode())
+        patterns = zlib.crc32(f"{plan.first}/{plan.others}/{plan.upstream}".encode())
         rng = np.random.default_rng(
-            [self.seed, self._label, self._numbers[id(form)], patterns, draw]
+            [self.seed, self._label, self._numbers[id(spec)], patterns, draw]
         )
-        recipe = recipe if self.gradients else replace(recipe, upstream=None)
-        problem = make_problem(form, recipe, dtype or self.dtype, rng)
-        problem = replace(problem, role=self._role(form, recipe))
+        plan = plan if self.gradients else replace(plan, upstream=None)
+        problem = make_problem(spec, plan, dtype or self.dtype, rng)
+        problem = replace(problem, role=self._role(spec, plan))
         if self.operator.repair and not self.dtype.inexact:
             inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
             return replace(problem, inputs=inputs)
         return problem
 
-    def _role(self, form: Form, recipe: Recipe) -> Role:
-        if all(slot.fixed is not None for slot in form.slots):
+    def _role(self, spec: CallSpec, plan: ValuePlan) -> Role:
+        if all(tensor.fixed is not None for tensor in spec.tensors):
             return Role.GIVEN
-        usual = self.samples.recipes[0]
-        ordinary = all(recipe.pattern(position) == usual.pattern(position) for position in (0, 1))
-        return Role.ORDINARY if ordinary and is_finite(recipe.upstream) else Role.HARD
+        usual = self.case_set.plans[0]
+        ordinary = all(plan.pattern(position) == usual.pattern(position) for position in (0, 1))
+        return Role.ORDINARY if ordinary and is_finite(plan.upstream) else Role.HARD
 
-    def _for_an_edge(self, number: int) -> Recipe:
-        choices = self.samples.edge_recipes or self.samples.recipes[:1]
+    def _for_an_edge(self, number: int) -> ValuePlan:
+        choices = self.case_set.edge_plans or self.case_set.plans[:1]
         return choices[zlib.crc32(str(number).encode()) % len(choices)]
 
     def _pick(self, position: int) -> str:
@@ -168,27 +168,27 @@ class Planner:
     def _tensors(self, problem: Problem) -> list[int]:
         return [*range(len(problem.inputs)), *([UPSTREAM] if problem.differentiable else [])]
 
-    def _values(self, form: Form) -> Iterator[Case]:
-        for recipe in self.samples.recipes:
-            spoiled = not is_finite(recipe.first, recipe.others)
-            if self.dtype.kind == "c" and (spoiled or not is_finite(recipe.upstream)):
+    def _values(self, spec: CallSpec) -> Iterator[Case]:
+        for plan in self.case_set.plans:
+            spoiled = not is_finite(plan.first, plan.others)
+            if self.dtype.kind == "c" and (spoiled or not is_finite(plan.upstream)):
                 continue
-            problem = self._problem(form, recipe)
+            problem = self._problem(spec, plan)
             yield Case(problem, measured=True)
             if spoiled and not self.contiguous:
                 # Special values must meet the scalar path as well as the vector one.
-                yield Case(problem, dict.fromkeys(range(len(form.slots)), "stepped"))
+                yield Case(problem, dict.fromkeys(range(len(spec.tensors)), "stepped"))
 
-    def _arrangements(self, form: Form, singly: bool) -> Iterator[Case]:
-        recipe = self.samples.recipes[0]
-        problem = self._problem(form, recipe)
+    def _arrangements(self, spec: CallSpec, singly: bool) -> Iterator[Case]:
+        plan = self.case_set.plans[0]
+        problem = self._problem(spec, plan)
         tensors = self._tensors(problem)
         for layout in self._layouts:
             yield Case(problem, dict.fromkeys(tensors, layout))
         # A kernel may look at one tensor's layout and assume it of the others.
         for position in tensors if len(tensors) > 1 else ():
             choices = self._all_layouts if position == UPSTREAM else self._layouts
-            dense = position != UPSTREAM and problem.form.slots[position].dense
+            dense = position != UPSTREAM and problem.spec.tensors[position].dense
             for layout in () if dense else choices if singly else [self._pick(position)]:
                 yield Case(problem, {position: layout})
         alone = problem.differentiable if len(problem.differentiable) > 1 else ()
@@ -202,10 +202,10 @@ class Planner:
             yield self._expanded(problem)
 
     def _expanded(self, problem: Problem) -> Case:
-        slots = problem.form.slots
+        tensors = problem.spec.tensors
         free = [
             i
-            for i, s in enumerate(slots)
+            for i, s in enumerate(tensors)
             if s.shape and not (s.written or s.dense) and s.fixed is None
         ]
         inputs = [
@@ -214,15 +214,15 @@ class Planner:
         ]
         return Case(replace(problem, inputs=inputs, role=Role.HARD), dict.fromkeys(free, EXPANDED))
 
-    def _scenarios(self, form: Form) -> Iterator[Case]:
-        recipe = self.samples.recipes[0]
-        problem, other = self._problem(form, recipe, draw=1), self._problem(form, recipe, draw=2)
+    def _scenarios(self, spec: CallSpec) -> Iterator[Case]:
+        plan = self.case_set.plans[0]
+        problem, other = self._problem(spec, plan, draw=1), self._problem(spec, plan, draw=2)
         for scenario in (Scenario.INTERLEAVED, Scenario.REFILLED, Scenario.SECOND_BACKWARD):
             # A written input would carry the first call's autograd history into the second.
-            if scenario is Scenario.REFILLED and any(slot.written for slot in form.slots):
+            if scenario is Scenario.REFILLED and any(tensor.written for tensor in spec.tensors):
                 continue
             if problem.differentiable or scenario is not Scenario.SECOND_BACKWARD:
                 yield Case(problem, scenario=scenario, other=other)
         if self.neighbour:
-            other = self._problem(form, recipe, self.neighbour, draw=3)
+            other = self._problem(spec, plan, self.neighbour, draw=3)
             yield Case(problem, scenario=Scenario.AFTER_OTHER_DTYPE, other=other)

@@ -31,7 +31,7 @@ def cases_from(source: CaseSource, context: CellContext, seed: int) -> Iterator[
     ways = list(
         itertools.product(configs, mode.variants if mode and not context.is_probe else [""])
     )
-    for case in source(context, seed) if context.samples.typical else ():
+    for case in source(context, seed) if context.case_set.typical else ():
         for config, variant in ways:
             if mode and variant in mode.backward_only and not case.wanted:
                 continue
@@ -52,7 +52,7 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
     thorough = target.is_user_kernel or options.exhaustive or (mode and mode.cheap)
     return Planner(
         target.operator,
-        context.samples,
+        context.case_set,
         dtype,
         seed,
         leading=target.is_thorough_in(dtype),
@@ -69,13 +69,13 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
 
 def dtype_probe(context: CellContext, seed: int) -> Iterator[Case]:
     """One call on ones, shaped as for another dtype. It shows only if the kernel takes this one."""
-    samples, dtype = context.samples, context.dtype
-    recipe, rng = replace(samples.recipes[0], upstream=None), np.random.default_rng(seed)
-    usual = make_problem(samples.typical[0], recipe, context.rules.dtype, rng)
-    slots = usual.form.slots
+    case_set, dtype = context.case_set, context.dtype
+    plan, rng = replace(case_set.plans[0], upstream=None), np.random.default_rng(seed)
+    usual = make_problem(case_set.typical[0], plan, context.rules.dtype, rng)
+    tensors = usual.spec.tensors
     inputs = [
-        values if slot.dtype else np.ones(values.shape, dtype.holder)
-        for slot, values in zip(slots, usual.inputs, strict=True)
+        values if tensor.dtype else np.ones(values.shape, dtype.holder)
+        for tensor, values in zip(tensors, usual.inputs, strict=True)
     ]
-    problem = replace(usual, inputs=inputs, dtypes=[slot.dtype or dtype for slot in slots])
+    problem = replace(usual, inputs=inputs, dtypes=[tensor.dtype or dtype for tensor in tensors])
     yield Case(problem, abridged=Abridged(f"on ones in {dtype}", usual))

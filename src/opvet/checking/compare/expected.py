@@ -12,7 +12,7 @@ from opvet.checking.cases.case import Problem
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
 from opvet.inputs.patterns import generate, is_finite
-from opvet.inputs.specs import Slot
+from opvet.inputs.specs import TensorSpec
 from opvet.oracle import (
     Bounds,
     CannotFollow,
@@ -115,7 +115,7 @@ class Expected:
 
     def __init__(self, rules: ComparisonRules, problem: Problem, **observed: Any) -> None:
         self.rules, self.problem = rules, problem
-        self.reference = rules.prepare(problem, {**problem.form.attributes, **observed})
+        self.reference = rules.prepare(problem, {**problem.spec.attributes, **observed})
         self._imitations: dict[bool, Imitations] = {}
         self._forward: Run | None = None
         self.has_radius = True
@@ -229,8 +229,8 @@ class Expected:
             pattern = self.problem.upstream or ""
             if pattern == "uniform":
                 return np.full(shape, 1.5, dtype.holder)
-            slot = Slot(shape, (None,) * len(shape))
-            return generate("nonzero" if pattern == "normal" else pattern, slot, dtype, rng)
+            tensor = TensorSpec(shape, (None,) * len(shape))
+            return generate("nonzero" if pattern == "normal" else pattern, tensor, dtype, rng)
 
         parts = zip(self.outputs, self.dtypes, self.tight.differentiable, strict=True)
         return [draw(o.value.shape, dtypes[0]) if has else None for o, dtypes, has in parts]
@@ -273,7 +273,7 @@ class ExpectedCache:
             self._subject, self._known = (operator, rules.dtype), {}
         key = (
             (*rules.properties, rules.strict, rules.signed_zeros),
-            (problem.seed, problem.upstream, repr(problem.form.attributes)),
+            (problem.seed, problem.upstream, repr(problem.spec.attributes)),
             *((values.shape, values.tobytes()) for values in problem.inputs),
         )
         if key not in self._known:

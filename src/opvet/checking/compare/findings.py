@@ -228,7 +228,7 @@ def describe_call(case: Case, names: Sequence[str]) -> str:
     ]
     if UPSTREAM in case.layouts:
         parts.append(f"upstream gradient {case.layout(UPSTREAM)}")
-    parts += [f"{k}={v!r}" for k, v in {**problem.form.attributes, **case.config}.items()]
+    parts += [f"{k}={v!r}" for k, v in {**problem.spec.attributes, **case.config}.items()]
     if not is_finite(problem.upstream):
         parts.append("NaN and infinities in the upstream gradient")
     if case.variant:

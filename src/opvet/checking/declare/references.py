@@ -29,7 +29,7 @@ def prepared(language: Language, reference: Callable[..., Any], device: str) -> 
         lambda *tensors: reference(*tensors, **attributes),
         problem.dtypes,
         problem.differentiable,
-        [position for position, slot in enumerate(problem.form.slots) if slot.written],
+        problem.written,
         device,
     )
 

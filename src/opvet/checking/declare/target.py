@@ -13,8 +13,8 @@ from opvet.checking.declare.references import Prepare, interleave, numpy_referen
 from opvet.convolution import Convolution
 from opvet.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
-from opvet.inputs.recipes import MIXED
-from opvet.inputs.specs import Form, Recipe, Samples
+from opvet.inputs.plans import MIXED
+from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
 from opvet.ops import CATALOGUE, Operator
 
 _MOST_INPUTS = 100
@@ -171,31 +171,31 @@ class Target:
             return list(call.args), call.kwargs
         return positional, keywords
 
-    def production_forms(self, samples: Samples) -> list[Form]:
+    def production_specs(self, case_set: CaseSet) -> list[CallSpec]:
         """The user's own shapes, each with the values that suit long rows."""
-        forms = []
+        specs = []
         for given in self.options.shapes:
-            base = samples.typical[0]
+            base = case_set.typical[0]
             if isinstance(given, Mapping):
                 sizes = {
                     require_known("dimension", k, list(base.sizes)): v for k, v in given.items()
                 }
             else:
-                fitting = [f for f in (*samples.typical, *samples.edges) if _takes(f, given)]
+                fitting = [f for f in (*case_set.typical, *case_set.edges) if _takes(f, given)]
                 if not fitting:
                     raise UsageError(f"shapes: {self.input_names[0]} cannot have the shape {given}")
                 base = fitting[0]
                 sizes = {
                     a.name: n // a.factor
-                    for a, n in zip(base.slots[0].axes, given, strict=True)
+                    for a, n in zip(base.tensors[0].axes, given, strict=True)
                     if a
                 }
-            usual = samples.recipes[0]
-            form = base.resized(sizes)
-            forms += [form.using(usual), form.using(replace(usual, upstream="positive"))]
-            if any(recipe.first == "normal" for recipe in samples.recipes):
-                forms[-1] = form.using(Recipe(MIXED, "normal", "positive"))
-        return forms
+            usual = case_set.plans[0]
+            spec = base.resized(sizes)
+            specs += [spec.using(usual), spec.using(replace(usual, upstream="positive"))]
+            if any(plan.first == "normal" for plan in case_set.plans):
+                specs[-1] = spec.using(ValuePlan(MIXED, "normal", "positive"))
+        return specs
 
     def reproduce(self, cell: str, seed: int) -> str:
         if self.rerun:
@@ -216,8 +216,8 @@ def _layer_name(layer: Convolution) -> str:
     return "-".join(key + "x".join(map(str, sizes)) for key, sizes in parts.items() if sizes)
 
 
-def _takes(form: Form, shape: Sequence[int]) -> bool:
-    first = form.slots[0]
+def _takes(spec: CallSpec, shape: Sequence[int]) -> bool:
+    first = spec.tensors[0]
     return len(first.shape) == len(shape) and all(
         size % axis.factor == 0 if axis else size == fixed
         for axis, fixed, size in zip(first.axes, first.shape, shape, strict=True)

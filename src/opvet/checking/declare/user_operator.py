@@ -18,12 +18,12 @@ from opvet.checking.declare.references import Prepare, detect, interleave
 from opvet.checking.declare.target import Target, name_of, names_of_tensors
 from opvet.dtypes import FLOAT32, Array, DType, Float8, as_dtype
 from opvet.errors import UsageError
-from opvet.inputs.specs import Form, Recipe, Slot
+from opvet.inputs.specs import CallSpec, TensorSpec, ValuePlan
 from opvet.ops.operator import ANY, Operator
 from opvet.oracle import CannotFollow, arithmetic_for
 from opvet.oracle.core.noise import Noise
 
-_PLAIN = Recipe("positive", upstream=None)
+_PLAIN = ValuePlan("positive", upstream=None)
 
 
 @dataclass
@@ -92,9 +92,9 @@ class _Pair:
         return cls(*names, *vars(unwrap(reference, kernel, count)).values())
 
     @property
-    def slots(self) -> tuple[Slot, ...]:
+    def tensors(self) -> tuple[TensorSpec, ...]:
         return tuple(
-            Slot(
+            TensorSpec(
                 v.shape,
                 (None,) * v.ndim,
                 gradient=p.requires_grad,
@@ -127,11 +127,11 @@ def _described(reference: Any, kernel: Any, options: Options, inputs: Mapping[st
     description = describe(inputs, options.attributes)
     backend = backends.load(options.backend or _likely_backend())
     pair = _Pair.of(reference, kernel, options, len(inputs))
-    description.forms = [replace(f, slots=f.slots + pair.slots) for f in description.forms]
+    description.specs = [replace(f, tensors=f.tensors + pair.tensors) for f in description.specs]
     dtype = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
-    samples = description.family(dtype)
-    form = (Restriction(options.domain, {}).apply(samples).typical or samples.typical)[0]
-    found = detect(pair.reference, _problem(form, dtype), dtype, backend.name, "cpu")
+    case_set = description.family(dtype)
+    spec = (Restriction(options.domain, {}).apply(case_set).typical or case_set.typical)[0]
+    found = detect(pair.reference, _problem(spec, dtype), dtype, backend.name, "cpu")
     description.measure(functools.partial(_cost, found.rules.prepare, dtype))
     return Target(
         Operator(pair.name, pair.reference, description.family, ANY if options.dtypes else "f"),
@@ -174,16 +174,16 @@ def _from_tensors(reference: Any, kernel: Any, options: Options) -> Target:
         given.constants,
         demands_gradients=any(given.tracked) if options.gradients is None else options.gradients,
         example_dtype=main,
-        notes=list(filter(None, [pair.note, _fixed_sizes(names, description.forms[0])])),
+        notes=list(filter(None, [pair.note, _fixed_sizes(names, description.specs[0])])),
         default_device=given.device if given.backend == backend.name else "cpu",
     )
 
 
-def _fixed_sizes(names: Sequence[str], form: Form) -> str:
+def _fixed_sizes(names: Sequence[str], spec: CallSpec) -> str:
     fixed = [
         f"{name}.shape[{number}]"
-        for name, slot in zip(names, form.slots, strict=False)
-        for number, axis in enumerate(slot.axes)
+        for name, tensor in zip(names, spec.tensors, strict=False)
+        for number, axis in enumerate(tensor.axes)
         if axis is None
     ]
     return f"never varied: {', '.join(fixed)}" if fixed else ""
@@ -193,13 +193,15 @@ def _likely_backend() -> str:
     return "torch" if "torch" in sys.modules else "numpy"
 
 
-def _problem(form: Form, dtype: DType) -> Problem:
-    return make_problem(form, _PLAIN, dtype, np.random.default_rng(0))
+def _problem(spec: CallSpec, dtype: DType) -> Problem:
+    return make_problem(spec, _PLAIN, dtype, np.random.default_rng(0))
 
 
-def _cost(prepare: Prepare, dtype: DType, form: Form, backward: bool = False) -> tuple[int, int]:
-    problem = replace(_problem(form, dtype), upstream="uniform" if backward else None)
-    reference = prepare(problem, form.attributes)
+def _cost(
+    prepare: Prepare, dtype: DType, spec: CallSpec, backward: bool = False
+) -> tuple[int, int]:
+    problem = replace(_problem(spec, dtype), upstream="uniform" if backward else None)
+    reference = prepare(problem, spec.attributes)
     run = reference.imitate(problem.inputs, None, Noise(arithmetic_for(FLOAT32)))
     if any(run.differentiable):
         # A gradient may cost far more, as that of a tall matrix's factorisation does.
@@ -217,15 +219,15 @@ def _from_example(
     backend: str,
 ) -> tuple[Description, Prepare]:
     choices = attribute_choices(options.attributes)
-    usual, extra = {name: values[0] for name, values in choices.items()}, pair.slots
+    usual, extra = {name: values[0] for name, values in choices.items()}, pair.tensors
     dtypes = [None if dtype is main else dtype for dtype in given.dtypes]
 
-    def completed(form: Form) -> Form:
-        return Form((*form.slots, *extra), usual)
+    def completed(spec: CallSpec) -> CallSpec:
+        return CallSpec((*spec.tensors, *extra), usual)
 
-    own = Form(
+    own = CallSpec(
         tuple(
-            Slot(values.shape, (None,) * values.ndim, dtype=dtype, fixed=values)
+            TensorSpec(values.shape, (None,) * values.ndim, dtype=dtype, fixed=values)
             for values, dtype in zip(given.values, dtypes, strict=True)
         )
     )
@@ -233,9 +235,9 @@ def _from_example(
         reference, _problem(completed(own), main), main, backend, given.device
     ).rules.prepare
 
-    def accepts(form: Form) -> bool:
+    def accepts(spec: CallSpec) -> bool:
         try:
-            _cost(prepare, main, completed(form))
+            _cost(prepare, main, completed(spec))
         except CannotFollow:
             raise
         except Exception:
@@ -249,15 +251,17 @@ def _from_example(
         for n in (each if isinstance(each, tuple | list) else [each])
         if type(n) is int
     }
-    form, steps = from_example.infer(given.values, dtypes, pinned, accepts)
+    spec, steps = from_example.infer(given.values, dtypes, pinned, accepts)
 
-    def with_gradients(form: Form) -> Form:
+    def with_gradients(spec: CallSpec) -> CallSpec:
         # Where some of the examples need a gradient, the others are meant to have none.
         wanted = given.tracked if any(given.tracked) else [True] * len(given.tracked)
-        slots = (replace(s, gradient=w) for s, w in zip(form.slots, wanted, strict=True))
-        return completed(Form(tuple(slots)))
+        tensors = (replace(s, gradient=w) for s, w in zip(spec.tensors, wanted, strict=True))
+        return completed(CallSpec(tuple(tensors)))
 
-    form = with_gradients(form)
-    filled = zip(form.slots, [*given.values, *pair.values], strict=True)
-    as_given = replace(form, slots=tuple(replace(slot, fixed=values) for slot, values in filled))
-    return Description([form], choices, steps, [as_given]), prepare
+    spec = with_gradients(spec)
+    filled = zip(spec.tensors, [*given.values, *pair.values], strict=True)
+    as_given = replace(
+        spec, tensors=tuple(replace(tensor, fixed=values) for tensor, values in filled)
+    )
+    return Description([spec], choices, steps, [as_given]), prepare

@@ -169,7 +169,7 @@ def _report(
         group.size | {"share": min(group.count / max(found.runs, 1), 1)},
         {
             "shapes": [list(case.shape(i)) for i in range(len(case.problem.inputs))],
-            "attributes": {k: repr(v) for k, v in case.problem.form.attributes.items()},
+            "attributes": {k: repr(v) for k, v in case.problem.spec.attributes.items()},
             "config": {k: repr(v) for k, v in case.config.items()},
             "text": "\n".join([shapes, *values]),
         },

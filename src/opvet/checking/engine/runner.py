@@ -125,7 +125,7 @@ class CaseRunner:
         chance = self.context.target.operator.chance
         if chance and (keep := _mask(run)) is not None and keep.shape == case.shape(0):
             drawn = {WHOLE: Expected(self.context.rules, case.problem, keep=keep)}
-            findings = self._mask_findings(case, keep, chance(**case.problem.form.attributes))
+            findings = self._mask_findings(case, keep, chance(**case.problem.spec.attributes))
             return findings + judge.findings(case, results, drawn, run)
         findings = judge.findings(case, results, answers, run)
         if run.plain and not (findings or chance):

@@ -9,12 +9,12 @@ from opvet.checking.cases.case import Case
 from opvet.checking.cases.layouts import OFFSET, STRIDED
 from opvet.checking.compare.findings import Finding
 from opvet.dtypes import Array
-from opvet.inputs.specs import Form
+from opvet.inputs.specs import CallSpec
 
 Retry = Callable[[Case], Finding | None]
 """Runs a case, and gives the finding that is being chased if it shows."""
-Fit = Callable[[Form], Form | None]
-"""Gives the nearest form that the kernel claims to handle."""
+Fit = Callable[[CallSpec], CallSpec | None]
+"""Gives the nearest spec that the kernel claims to handle."""
 
 _MOST_TRIES = 24
 _MOST_ELEMENTS = 30_000
@@ -56,7 +56,7 @@ class _Search:
 
     @property
     def _sizes(self) -> dict[str, int]:
-        return self.case.problem.form.sizes
+        return self.case.problem.spec.sizes
 
     def _try(self, candidate: Case) -> bool:
         if self._tries <= 0 or self._elements < candidate.problem.elements:
@@ -70,22 +70,22 @@ class _Search:
     def _around_the_worst(self) -> set[str]:
         """Guess that the worst element depends only on the inputs at the same place, or in its
         row. Give the dimensions that then need no more shortening."""
-        form, index = self.case.problem.form, self.finding.worst.get("index", ())
-        slot = form.slots[self.finding.tensor if self.finding.backward and index else 0]
-        if len(index) != len(slot.shape):
+        spec, index = self.case.problem.spec, self.finding.worst.get("index", ())
+        tensor = spec.tensors[self.finding.tensor if self.finding.backward and index else 0]
+        if len(index) != len(tensor.shape):
             return set()
-        pairs = zip(slot.axes, index, slot.shape, strict=True)
+        pairs = zip(tensor.axes, index, tensor.shape, strict=True)
         here = {a.name: np.array([i]) for a, i, n in pairs if a and a.factor == 1 and i < n}
         if not here or self._select(here):
             return set()
         *rows, last = here
         if rows:
             self._select({name: here[name] for name in rows})
-        elementwise = all(each.axes[-1:] in ((), slot.axes[-1:]) for each in form.slots)
+        elementwise = all(each.axes[-1:] in ((), tensor.axes[-1:]) for each in spec.tensors)
         if (
             elementwise
             and self._sizes[last] > _VECTOR
-            and not (self.case.layouts or form.attributes)
+            and not (self.case.layouts or spec.attributes)
         ):
             return {last} if self._select({last: here[last].repeat(_COPIES)}) else set()
         return set()
@@ -109,21 +109,21 @@ class _Search:
     def _select(self, kept: Mapping[str, Array]) -> bool:
         """Try the case with only these positions of the named dimensions."""
         problem = self.case.problem
-        before = problem.form.sizes
-        form = self._fit(problem.form.resized({name: len(each) for name, each in kept.items()}))
-        if form is None or (
-            form.sizes == before and all(len(v) != before[k] for k, v in kept.items())
+        before = problem.spec.sizes
+        spec = self._fit(problem.spec.resized({name: len(each) for name, each in kept.items()}))
+        if spec is None or (
+            spec.sizes == before and all(len(v) != before[k] for k, v in kept.items())
         ):
             return False
-        kept = {name: np.resize(positions, form.sizes[name]) for name, positions in kept.items()}
+        kept = {name: np.resize(positions, spec.sizes[name]) for name, positions in kept.items()}
         inputs = []
-        for slot, values in zip(form.slots, problem.inputs, strict=True):
-            for number, axis in enumerate(slot.axes):
+        for tensor, values in zip(spec.tensors, problem.inputs, strict=True):
+            for number, axis in enumerate(tensor.axes):
                 if axis and axis.name in kept:
                     parts = np.arange(axis.factor)[:, None] * before[axis.name] + kept[axis.name]
                     values = values.take(parts.ravel(), number)
-            if slot.index and slot.index in kept:
-                wrapped = np.fmod(values, len(kept[slot.index])).astype(values.dtype)
-                values = np.where(np.isin(values, slot.extras), values, wrapped)
+            if tensor.index and tensor.index in kept:
+                wrapped = np.fmod(values, len(kept[tensor.index])).astype(values.dtype)
+                values = np.where(np.isin(values, tensor.extras), values, wrapped)
             inputs.append(values)
-        return self._try(replace(self.case, problem=replace(problem, form=form, inputs=inputs)))
+        return self._try(replace(self.case, problem=replace(problem, spec=spec, inputs=inputs)))

@@ -47,10 +47,10 @@ class Operand(NamedTuple):
 
 def input_operands(case: Case, problem: Problem) -> list[Operand]:
     """The inputs of the case's own problem, or of its scenario's other one."""
-    parts = enumerate(zip(problem.inputs, problem.dtypes, problem.form.slots, strict=True))
+    parts = enumerate(zip(problem.inputs, problem.dtypes, problem.spec.tensors, strict=True))
     return [
-        _operand(case, i, values, dtype, _junk(problem, dtype, bool(slot.dtype)))
-        for i, (values, dtype, slot) in parts
+        _operand(case, i, values, dtype, _junk(problem, dtype, bool(tensor.dtype)))
+        for i, (values, dtype, tensor) in parts
     ]
 
 

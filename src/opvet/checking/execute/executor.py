@@ -53,13 +53,13 @@ class Executor(ABC):
 
         The call is arranged beforehand, so that a tracer of Python meets little but the kernel.
         """
-        form, kernel, backend = problem.form, self._target.kernel, self._target.backend
+        spec, kernel, backend = problem.spec, self._target.kernel, self._target.backend
         assert kernel
         attributes = {
             name: backend.dtype_object(value) if isinstance(value, DType) else value
-            for name, value in {**form.attributes, **case.config}.items()
+            for name, value in {**spec.attributes, **case.config}.items()
         }
-        positional, keywords = self._target.arguments([_TENSOR] * len(form.slots), attributes)
+        positional, keywords = self._target.arguments([_TENSOR] * len(spec.tensors), attributes)
         constants = {i: each for i, each in enumerate(positional) if each is not _TENSOR}
         written = problem.written
 

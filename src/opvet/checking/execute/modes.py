@@ -100,7 +100,7 @@ class ModeExecutor(Executor):
         upstream = {position: tensor(UPSTREAM, each) for position, each in gradients.items()}
         signature = (
             *((operand.values.shape, operand.dtype) for operand in operands),
-            repr((problem.form.attributes, case.config, case.layouts)),
+            repr((problem.spec.attributes, case.config, case.layouts)),
             (wanted, tuple(upstream), case.variant),
         )
         function, dtypes = self._function(case, problem), [each.dtypes for each in results]

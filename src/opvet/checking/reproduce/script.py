@@ -90,7 +90,7 @@ def _call(
     others = list(map(tensor, input_operands(case, case.other))) if case.other else []
     attributes = {
         name: _Source(_dtype(value, context)) if isinstance(value, DType) else value
-        for name, value in {**problem.form.attributes, **case.config}.items()
+        for name, value in {**problem.spec.attributes, **case.config}.items()
     }
     tensors = [_Source(f"inputs[{i}]") for i in range(len(inputs))]
     positional, keywords = target.arguments(tensors, attributes)
