@@ -130,7 +130,7 @@ def test_every_view_shows_its_results(page):
     ]
     assert texts(page, "#slowest .id") == ["slow", "shaky", "real"]
     assert texts(page, "#flaky .id") == ["shaky"]
-    assert texts(page, "#coverage td.number")[:2] == ["99.9%", "9999 of 10000"]
+    assert texts(page, "#coverage td.number")[:2] == ["99.99%", "9999 of 10000"]
     assert texts(page, "#tuning td.number")[0] == "1 of 2"
     assert texts(page, "#tuning .id") == ["gfx906/b"]
     page.select_option("#changes select", "gone")

@@ -14,8 +14,8 @@ from opvet.cover.formats import lcov
 from opvet.cover.patterns import Patterns
 from opvet.cover.project import Project
 from opvet.cover.source.file import Source
-from opvet.cover.wording import some
 from opvet.errors import UsageError
+from opvet.report.text import some
 
 _SHARE = 4 << 20
 """The fewest bytes of tracefile that repay a process of their own."""

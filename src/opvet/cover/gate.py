@@ -9,8 +9,8 @@ from opvet.cover.record import REMEASURE
 from opvet.cover.review import Review, review
 from opvet.cover.settings import DEFAULT, Component
 from opvet.cover.source.file import language
-from opvet.cover.wording import percent, some
 from opvet.report.facts import spans
+from opvet.report.text import percent, some
 from opvet.results import Report, Result, Status
 
 

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from opvet import files
 from opvet.cover import data, whole
 from opvet.cover.export import Written
@@ -20,9 +18,9 @@ from opvet.cover.project import Project
 from opvet.cover.record import FileCoverage
 from opvet.cover.review import review
 from opvet.cover.source.file import Source, language
-from opvet.cover.wording import percent
 from opvet.errors import UsageError
 from opvet.redaction import Secrets
+from opvet.report import templates
 from opvet.report.text import printable
 from opvet.results import Result
 
@@ -51,13 +49,7 @@ class Pages:
 
     def __init__(self, project: Project, folder: Path) -> None:
         self._project, self._folder = project, folder
-        self._templates = jinja2.Environment(
-            loader=jinja2.PackageLoader("opvet.cover"),
-            autoescape=True,
-            trim_blocks=True,
-            auto_reload=False,
-        )
-        self._templates.filters["percent"] = lambda pair: percent(*pair)
+        self._templates = templates.environment("opvet.cover", "templates")
         self.written: list[Page] = []
         self._secrets = Secrets()
 

@@ -12,9 +12,9 @@ from opvet.cover.paths import MAP_HINT, file_name, is_absolute
 from opvet.cover.project import Project
 from opvet.cover.source import comments
 from opvet.cover.source.file import Source, language
-from opvet.cover.wording import some
 from opvet.errors import UsageError
 from opvet.git.diff import Change
+from opvet.report.text import some
 
 
 class Review(NamedTuple):

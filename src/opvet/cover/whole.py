@@ -8,8 +8,8 @@ from opvet.cover.data import Coverage
 from opvet.cover.project import Project
 from opvet.cover.record import Entry, FileCoverage
 from opvet.cover.source.file import language
-from opvet.cover.wording import some
 from opvet.errors import UsageError
+from opvet.report.text import some
 
 
 def complete(project: Project, coverage: Coverage) -> None:

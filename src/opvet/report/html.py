@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from opvet.report import facts, json, text, timeline
+from opvet.report import facts, json, templates, text, timeline
 from opvet.report.changes import changes_of
 from opvet.report.combine import notes_of, parts_of, stage_of
 from opvet.results import Report, Result, Status
@@ -124,11 +124,6 @@ def _tuning(entries: list[_Entry]) -> dict[tuple[str, ...], Counter[str]]:
     return dict(sorted(groups.items()))
 
 
-def _percent(part: int, whole: int) -> str:
-    """Round down, so that what falls short never shows as 100."""
-    return f"{part * 1000 // whole / 10:g}%" if whole else "-"
-
-
 def _spans(lines: list[int]) -> str:
     return text.clip(", ".join(facts.spans(lines)), 120)
 
@@ -140,10 +135,7 @@ def _asset(name: str) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    helpers = (text.clip, text.duration, text.plural, text.tally, _percent, _spans)
-    environment.filters |= {helper.__name__.lstrip("_"): helper for helper in helpers}
+    environment = templates.environment("opvet.report", "page")
+    environment.filters["spans"] = _spans
     environment.globals |= {"legend": _LEGEND, "tuning_verdicts": _TUNING_VERDICTS}
-    return environment.from_string(_asset("report.html"))
+    return environment.get_template("report.html")

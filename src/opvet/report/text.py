@@ -95,3 +95,8 @@ def summary(report: Report) -> str:
     elif report.missing:
         parts.append("incomplete")
     return ", ".join(parts)
+
+
+def percent(part: int, whole: int) -> str:
+    """Round down, so that what falls short of a threshold never seems to reach it."""
+    return f"{part * 10000 // whole / 100:g}%" if whole else "-"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from opvet import cxx
 from opvet.support import conditions
 from opvet.support.conditions import ALWAYS, Condition, Term, compatible, opposite
 
@@ -13,16 +14,11 @@ _DEEPEST = 64
 _MOST_BRANCHES = 256
 _MOST_EXPANDED = 100_000
 
-_LITERAL = r'"(?:[^"\\\n]++|\\.)*+"'
-_HIDING = re.compile(
-    rf'"(?<=R")([^\s()\\]{{0,16}})\(.*?(?:\)\1"|\Z)|{_LITERAL}'
-    r"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'|//(?:[^\\\n]++|\\.)*+|/\*.*?(?:\*/|\Z)",
-    re.S,
-)
+_HIDING = re.compile("|".join(cxx.literal_and_comment(closed=False)), re.S)
 _DIRECTIVE = re.compile(r"\n[ \t]*+#[ \t]*+(\w*)((?:[^\\\n]++|\\[ \t]*\n|\\)*+)")
 _DEFINITION = re.compile(r"\s*(\w+)(?:\(([^()]*)\))?(.*)", re.S)
 # Namespaces say nothing about a name or a type here, so they are no part of a token.
-_TOKEN = re.compile(rf"(?:\w*+ ?:: ?)*+(\w+|\n|{_LITERAL}|##|[^\s\\])")
+_TOKEN = re.compile(rf"(?:\w*+ ?:: ?)*+(\w+|\n|{cxx.STRING}|##|[^\s\\])")
 _OPENERS, _CLOSERS = frozenset("({["), frozenset(")}]")
 
 

@@ -9,12 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-LITERAL = (
-    rb'"(?<=R")([^\s()\\]{0,16})\(.*?\)\1"'
-    rb'|"(?:[^"\\\n]++|\\.)*+"'
-    rb"|'(?:[^'\\\n]|\\.[^'\n]{0,8})'"
-)
-COMMENT = rb"//(?:[^\\\n]++|\\\r?.)*+|/\*.*?\*/"
+from opvet import cxx
+
+LITERAL, COMMENT = map(str.encode, cxx.literal_and_comment(closed=True))
 _WHOLE_DIRECTIVE = rb'#(?:[^\\\n/"]++|\\\r?.|"[^"\n]*"|//[^\n]*|/\*.*?\*/|[/"])*+'
 _NOT_CODE = re.compile(b"|".join([LITERAL, COMMENT, _WHOLE_DIRECTIVE]), re.S)
 _DIRECTIVE = re.compile(rb"#\s*(if|el|endif|define)(ndef|\s*!\s*defined)?[\s(]*(\w*)")
