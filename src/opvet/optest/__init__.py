@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opvet.optest.op_test import *  # noqa: F403
 
+PROPERTY = "opvet_optest"
+"""The user property of a pytest report under which a test's checks travel."""
+
 
 def __getattr__(name: str) -> Any:
     # `from opvet.optest import ledger` asks here first, and must not load Paddle.

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-PROPERTY = "opvet_optest"
+from opvet.optest import PROPERTY
+
 _RECORDER = "opvet-optest-recorder"
 # These must act before a file is imported.
 _STARTING = ("optest", "optest_json", "optest_strict", "device")

@@ -10,8 +10,8 @@ import pytest
 
 from opvet import files
 from opvet.errors import UsageError
+from opvet.optest import PROPERTY
 from opvet.optest.ledger import LEDGER, Ledger
-from opvet.optest.plugin import PROPERTY
 from opvet.optest.summary import gather, lines
 from opvet.redaction import Secrets
 from opvet.report.json import render

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from opvet.optest import PROPERTY
 from opvet.optest.ledger import Entry
-from opvet.optest.plugin import PROPERTY
 from opvet.results import Report, Result, Status
 
 _SHOWN = 20
