@@ -1,4 +1,8 @@
-"""Writing a long run of pieces with several processes."""
+"""Writing a long run of pieces with several processes.
+
+A process pool would send the output through pipes, and its workers would wait for ever once the
+command is killed.
+"""
 
 import marshal
 import os

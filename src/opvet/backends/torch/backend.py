@@ -165,7 +165,7 @@ class Torch(DirectBackend):
         if not pairs:
             raise NoGradient
         roots, gradients = zip(*pairs, strict=True)
-        # torch.autograd.grad would first import SymPy, to compare shapes that are known to match.
+        # torch.autograd.grad would spend 0.3 s importing SymPy, to compare shapes known to match.
         return _engine_run_backward(
             roots, gradients, keep, False, tuple(inputs), True, accumulate_grad=False
         )

@@ -1,7 +1,8 @@
 """An outline of a C++ source, for the lines on which coverage data is silent.
 
 It finds function bodies by their braces, without the preprocessor or types. It never overrules
-a count from gcov, except in GPU code.
+a count from gcov, except in GPU code. tree-sitter's grammar is no substitute: it cannot parse the
+macros around declarations that most libraries have.
 """
 
 import re
