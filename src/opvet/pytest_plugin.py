@@ -137,7 +137,7 @@ class CellItem(pytest.Item):
 
     def _baseline(self) -> Baseline:
         from opvet.baseline import Baseline
-        from opvet.checking.workers.request import kinds_of
+        from opvet.cells import kinds_of
 
         if _BASELINE not in self.config.stash:
             path = self.config.getoption("--opvet-baseline")

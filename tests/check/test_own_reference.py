@@ -468,3 +468,18 @@ def test_tensor_subclass_in_an_example_is_an_input_and_not_a_constant(check):
     example = randn(4), randn(4).as_subclass(Weight)
     assert check(torch.mul, torch.mul, example=example).status == "pass"
     assert check(torch.mul, lambda x, w: x * w.detach(), example=example).status == "fail"
+
+
+@pytest.mark.parametrize(("fault", "kind"), [(0, "mutation"), (1, "stray-write")])
+def test_huge_case_is_guarded_in_every_configuration(check, kinds, monkeypatch, fault, kind):
+    monkeypatch.setattr(huge, "LIMIT", 2**20)
+
+    def kernel(x, block):
+        out = x.softmax(-1)
+        if block == 64 and x.numel() > huge.LIMIT:
+            x.detach().as_strided((1,), (1,), x.numel() - 1 + fault).fill_(5)
+        return out
+
+    result = check("softmax", kernel, huge=True, configs=[{"block": 32}, {"block": 64}])
+    assert kinds(result) == {kind}
+    assert "block=64" in result.message

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -21,9 +21,6 @@ from opvet.cli.output import (
     seconds,
 )
 from opvet.errors import UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 def worker_options(command: Command) -> Command:
@@ -106,13 +103,13 @@ def check(
 
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
+    from opvet.cells import kinds_of
     from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
     from opvet.checking.workers.launch import run_request
     from opvet.checking.workers.request import (
         Collector,
         Problems,
         Request,
-        kinds_of,
         share_the_machine,
     )
     from opvet.config import Config

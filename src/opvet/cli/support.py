@@ -154,6 +154,7 @@ def _is_one_device(backends: list[str], devices: list[str]) -> bool:
 
 
 def _run_checks(request: Request, jobs: int | None, timeout: float | None, quiet: bool) -> Report:
+    from opvet.cells import CellId
     from opvet.checking.workers.launch import run_request
     from opvet.checking.workers.request import Collector, share_the_machine
     from opvet.results import Result
@@ -161,7 +162,7 @@ def _run_checks(request: Request, jobs: int | None, timeout: float | None, quiet
     begun: set[str] = set()
 
     def show(cell: Result) -> None:
-        if (name := cell.id.partition("/")[0]) not in begun and not quiet:
+        if (name := CellId.parse(cell.id).name) not in begun and not quiet:
             begun.add(name)
             click.echo(f"checking {name} ({len(begun)} of {len(request.words)})", err=True)
 

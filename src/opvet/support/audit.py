@@ -5,6 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from opvet.baseline import Baseline
+from opvet.cells import CellId
 from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim
 from opvet.checking.workers.request import Request
 from opvet.errors import UsageError, require_known
@@ -117,7 +118,7 @@ class Audit:
             report.interrupted = checked.interrupted
             report.notes += checked.notes
             for cell in checked.results:
-                _, backend, device, *_ = cell.id.split("/")
+                _, backend, device, *_ = CellId.parse(cell.id)
                 cells.setdefault((backend, device), []).append(cell)
         for (backend, device), own in (cells or {target: [] for target in targets}).items():
             self._compare(DeviceCells(backend, device, own), claims)
@@ -176,7 +177,7 @@ def _formless(dtype_claims: Sequence[DtypeClaim]) -> dict[str, list[str]]:
 
 def _names_in(result: Result) -> list[str]:
     details = result.details
-    cells = [cell.partition("/")[0] for cell in details.get("cells", ())]
+    cells = [CellId.parse(cell).name for cell in details.get("cells", ())]
     return [details["op"], details.get("written_as", details["op"]), *cells]
 
 

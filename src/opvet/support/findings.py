@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from opvet import cells
 from opvet.results import Result, Status
 
 
@@ -70,8 +71,6 @@ def conclude(
 
 def kinds_of(result: Result) -> list[str]:
     """The kinds of failure, as a baseline names them, in a result of ours or in a cell's."""
-    from opvet.checking.workers import request
-
     if "kinds" not in result.details:
-        return request.kinds_of(result)
+        return cells.kinds_of(result)
     return [kind for kind in result.details.get("failing", ()) if kind != "not-run"]

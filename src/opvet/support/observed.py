@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from opvet.baseline import Baseline
+from opvet.cells import BACKWARD, CellId, CheckDetails
 from opvet.checking.declare.claims import ChipClaims, DtypeClaim, refusal
 from opvet.results import Result, Status
 from opvet.support.findings import conclude
 from opvet.support.model import in_order
 from opvet.support.names import GRAD
-
-_BACKWARD = "backward-"
 
 
 class DeviceCells:
@@ -21,7 +20,7 @@ class DeviceCells:
         self.backend, self.device = backend, device
         self._cells: dict[tuple[str, str], list[Result]] = {}
         for cell in cells:
-            operator, _, _, dtype, _ = cell.id.split("/")
+            operator, _, _, dtype, _ = CellId.parse(cell.id)
             self._cells.setdefault((operator, dtype), []).append(cell)
 
     def working(self) -> dict[str, list[str]]:
@@ -76,12 +75,12 @@ class DeviceCells:
         if failed:
             return "not-run", f"{failed[0].id}: {failed[0].message}", None
         judged = [part for part in parts if _judges(part, claim)]
-        taking = judged + [part for part in parts if claim.forward and "taken" in part.details]
+        taking = judged + [part for part in parts if claim.forward and CheckDetails.of(part).taken]
         for part in parts:
             # A kernel that serves several operators has the dtype if one of them takes it.
             if any(_mode(other) == _mode(part) for other in taking):
                 continue
-            kernel = chip_claims.kernels.get(part.id.partition("/")[0])
+            kernel = chip_claims.kernels.get(CellId.parse(part.id).name)
             if (reason := refusal(part, claim, kernel)) and claim.only_if:
                 return "conditional", f"{claimed} only if {claim.only_if}; {reason}", None
             if reason:
@@ -110,7 +109,7 @@ class DeviceCells:
             if (claim.name, claim.dtype) in stated:
                 continue
             if cell := next((cell for cell in cells if cell.status.fails), None):
-                kind = "not-run" if "poisoned_by" in cell.details else "unclaimed-wrong"
+                kind = "not-run" if CheckDetails.of(cell).poisoned_by else "unclaimed-wrong"
                 findings = {kind: f"unclaimed, and fails in {cell.id}\n{cell.message}"}
             elif any(cell.status is Status.PASS for cell in cells):
                 findings = {"unclaimed": "working but unclaimed"}
@@ -133,7 +132,7 @@ class DeviceCells:
 
 
 def _mode(cell: Result) -> str:
-    return cell.id.rpartition("/")[2]
+    return CellId.parse(cell.id).mode
 
 
 def _part(cell: Result, claim: DtypeClaim) -> Result:
@@ -144,7 +143,7 @@ def _part(cell: Result, claim: DtypeClaim) -> Result:
     own = [
         each
         for each in findings
-        if (claim.backward if each["kind"].startswith(_BACKWARD) else claim.forward)
+        if (claim.backward if each["kind"].startswith(BACKWARD) else claim.forward)
     ]
     details = {**cell.details, "findings": own}
     if own:
@@ -154,7 +153,8 @@ def _part(cell: Result, claim: DtypeClaim) -> Result:
 
 def _judges(part: Result, claim: DtypeClaim) -> bool:
     judged = part.status in (Status.PASS, Status.KNOWN)
-    return judged and (claim.forward or "backward" in part.details.get("evidence", {}))
+    evidence = CheckDetails.of(part).evidence
+    return judged and (claim.forward or bool(evidence and evidence.backward))
 
 
 def _why_not(claim: DtypeClaim, parts: Sequence[Result]) -> str:
@@ -167,4 +167,5 @@ def _why_not(claim: DtypeClaim, parts: Sequence[Result]) -> str:
         return f"{known[0]} has no {claim.dtype} form"
     if not parts[0].status.judged:
         return parts[0].message
-    return str(parts[0].details.get("evidence", {}).get("backward_not_judged", "no gradient ran"))
+    evidence = CheckDetails.of(parts[0]).evidence
+    return (evidence and evidence.backward_not_judged) or "no gradient ran"

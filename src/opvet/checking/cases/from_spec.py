@@ -73,7 +73,9 @@ class Description:
             try:
                 costs = [cost(self._sized({name: size}, [4]), backward=True) for size in sizes]
             except Exception:
-                costs = [(0, 0), (0, 1), (0, 5)]
+                # The reference takes only some sizes, so assume the cost of attention.
+                self.degrees[name] = 2
+                continue
             (steps, small), (_, middle), (more_steps, large) = costs
             growth = (large - middle) / max(middle - small, 1)
             self.degrees[name] = 1 if growth < 2.05 else 2 if growth < 4.1 else 3
@@ -211,12 +213,12 @@ def describe(inputs: Mapping[str, Any], attributes: Mapping[str, Any]) -> Descri
     if not isinstance(inputs, Mapping) or not inputs:
         raise UsageError('inputs must map each argument to its axes, as in {"x": "batch n"}')
     given = {name: Input(each) if isinstance(each, str) else each for name, each in inputs.items()}
-    for name, each in given.items():
-        if not isinstance(each, Input):
-            raise UsageError(f'inputs: "{name}" must be a string or an opvet.Input, not {each!r}')
+    for name, entry in given.items():
+        if not isinstance(entry, Input):
+            raise UsageError(f'inputs: "{name}" must be a string or an opvet.Input, not {entry!r}')
     variable = any(_ANY_AXES in each.shape for each in given.values())
     specs = [
-        CallSpec(tuple(_tensor_spec(name, each, rank) for name, one in given.items()))
+        CallSpec(tuple(_tensor_spec(name, each, rank) for name, each in given.items()))
         for rank in ((1, 0, 2, 3) if variable else (0,))
     ]
     for tensor in specs[0].tensors:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opvet.cells import CheckDetails, FindingDetails
 from opvet.checking.compare.expected import ExpectedCache
 from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim, refusal
 from opvet.checking.engine.cell import Cell
@@ -50,7 +51,9 @@ class ClaimedCell(Cell):
         reproduce = target.reproduce(self.id, target.options.seed)
         summary = f"{claim.name} is claimed at {', '.join(claim.places)}, but {reason}"
         kind = "refused" if claim.forward else "backward-refused"
-        result.details |= {"findings": [{"kind": kind, "summary": summary}], "reproduce": reproduce}
+        result.details |= CheckDetails(
+            [FindingDetails(kind, summary)], reproduce=reproduce
+        ).encode()
         message = f"{kind}: {summary}\nreproduce: {reproduce}"
         return Result(self.id, Status.FAIL, result.seconds, message, result.details)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from opvet.cells import CheckDetails
 from opvet.errors import UsageError
 from opvet.results import Result
 
@@ -127,10 +128,10 @@ def refusal(result: Result, claim: DtypeClaim, kernel: str | None) -> str | None
 
     `kernel` is the one that the claim is about, if it is about one.
     """
-    cause = result.details.get("refused")
-    if not cause or cause["backward"] == claim.forward or result.status.fails:
+    cause = CheckDetails.of(result).refused
+    if not cause or cause.backward == claim.forward or result.status.fails:
         return None
     # The check may need a second kernel around the claimed one.
-    if kernel and cause["kernel"] not in (None, claim.name, f"{claim.name}_raw"):
+    if kernel and cause.kernel not in (None, claim.name, f"{claim.name}_raw"):
         return None
-    return str(cause["reason"])
+    return cause.reason

@@ -89,7 +89,8 @@ class _Pair:
             return cls(*names, reference, kernel, {}, "")
         from opvet.checking.declare.torch_modules import unwrap
 
-        return cls(*names, *vars(unwrap(reference, kernel, count)).values())
+        plain = unwrap(reference, kernel, count)
+        return cls(*names, plain.reference, plain.kernel, plain.parameters, plain.note)
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:

@@ -82,7 +82,7 @@ class GuardedTensor:
         values, dtype, layout, junk, self._repeats = operand
         self._backend, shape = backend, values.shape
         self._shape, self._placement = shape, place(values, layout)
-        self._raw = self._placement.fill(values, dtype, junk)
+        self._raw, self._told = self._placement.fill(values, dtype, junk), (False, False)
         if self._repeats > 1:
             # The host holds one block. One more than the tensor has serves as the guard.
             self._raw, shape = self._raw[: values.size], (len(values) * self._repeats, *shape[1:])
@@ -99,7 +99,10 @@ class GuardedTensor:
     def changes(self) -> tuple[bool, bool]:
         """Whether its own elements, and the memory around them, changed since last asked."""
         if self._repeats > 1:
-            return self._changed(0, self._repeats), self._changed(self._repeats, self._repeats + 1)
+            # The host cannot copy so large a buffer, so only its first change is told.
+            (own, around), end = self._told, self._repeats
+            self._told = own or self._changed(0, end), around or self._changed(end, end + 1)
+            return self._told[0] != own, self._told[1] != around
         now = self._backend.download(self._buffer)
         if now.tobytes() == self._raw.tobytes():
             return False, False

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
+from opvet.cells import CheckDetails, FindingDetails, kinds_of
 from opvet.checking.workers.heartbeat import Activity
 from opvet.checking.workers.messages import (
     BadInput,
@@ -23,7 +25,7 @@ from opvet.checking.workers.messages import (
     StopClock,
     WorkerExited,
 )
-from opvet.checking.workers.request import Batch, CellListing, Collector, Request, kinds_of
+from opvet.checking.workers.request import Batch, CellListing, Collector, Request
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.errors import UsageError
 from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
@@ -343,9 +345,8 @@ class CheckDispatcher:
                 reproduce += f" --timeout {self._timeout:g}"
             earlier = "".join(f"\nbefore that, {kind}: {summary}" for kind, summary in findings)
             message = f"{_describe_end(ended)} {step}{earlier}\nreproduce: {reproduce}"
-            details: dict[str, object] = {"case": step, "reproduce": reproduce}
-            if findings:
-                details["findings"] = [{"kind": kind, "summary": text} for kind, text in findings]
+            found = [FindingDetails(*each) for each in findings]
+            details = CheckDetails(found or UNSET, case=step, reproduce=reproduce).encode()
             result = Result(cell, status, time.monotonic() - worker.since, message, details)
             self._take_result(worker, result, retiring=True)
             return

@@ -26,7 +26,7 @@ class Activity(NamedTuple):
     reproduce: str
     step: str
     """Completes "it crashed ..."."""
-    findings: Sequence[Sequence[str]] = ()
+    findings: Sequence[tuple[str, str]] = ()
     """The kind and the summary of each that the cell had made by then."""
 
 

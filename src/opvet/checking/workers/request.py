@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from opvet.baseline import Baseline
 from opvet.checking.declare.claims import Claims
 from opvet.convolution import Convolution
-from opvet.results import Report, Result, Status
+from opvet.results import Report, Result
 
 _DEFAULTS = {
     # The order of a sum depends on the number of threads, so that must not follow -j.
@@ -81,12 +81,6 @@ class CellListing(NamedTuple):
     @property
     def ids(self) -> list[str]:
         return [name for batch in self.batches for name in batch.ids]
-
-
-def kinds_of(result: Result) -> list[str]:
-    """The kinds of failure in a cell's result, as a baseline names them."""
-    ending = [result.status.value] * (result.status in (Status.CRASH, Status.TIMEOUT))
-    return ending + [finding["kind"] for finding in result.details.get("findings", ())]
 
 
 class Collector:

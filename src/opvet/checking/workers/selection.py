@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvet import backends
+from opvet.cells import CellId
 from opvet.checking.compare.findings import describe_error
 from opvet.checking.declare.check import EVERY_BACKEND, Check, Selection, declared_in
 from opvet.checking.declare.claimed import notes_on_claims
@@ -63,7 +64,7 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     for cell in cells:
         if (
             unique.setdefault(cell.id, cell).target.prepare is not cell.target.prepare
-            and cell.target.label
+            and cell.target.is_user_kernel
         ):
             raise UsageError(
                 f'two checks are named "{cell.target.name}"', "give each its own name="
@@ -110,11 +111,9 @@ def _checks_named(
 
 
 def _parse(word: str, selection: Selection, defaults: Sequence[str]) -> tuple[str, Selection]:
-    name, *parts = word.split("/")
-    if not parts:
-        return name, selection
-    if len(parts) != 4:
-        raise UsageError(f'"{word}" is not a cell id, which is op/backend/device/dtype/mode')
+    if "/" not in word:
+        return word, selection
+    name, *parts = CellId.parse(word)
     for option, part in zip(("backends", "devices", "dtypes", "modes"), parts, strict=True):
         given = () if option in defaults else getattr(selection, option)
         if given and {part, *EVERY_BACKEND}.isdisjoint(given):

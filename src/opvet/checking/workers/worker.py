@@ -11,6 +11,7 @@ from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
+from opvet.cells import CheckDetails
 from opvet.checking.workers import heartbeat
 from opvet.checking.workers.messages import BadInput, CellFinished, Ready
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request
@@ -39,7 +40,7 @@ class CellWorker:
         together: dict[tuple[str, str], list[str]] = {}
         for cell in cells:
             # Backends and modes share a dtype's answers, and a user's dtypes share their findings.
-            key = cell.target.name, "" if cell.target.label else cell.dtype.name
+            key = cell.target.name, "" if cell.target.is_user_kernel else cell.dtype.name
             together.setdefault(key, []).append(cell.id)
         batches = [
             Batch(ids, any(self._cells[name].target.options.huge for name in ids))
@@ -75,7 +76,9 @@ class CellWorker:
             except Exception as error:
                 traceback.print_exc()
                 message = f"the check itself raised {describe_error(error)}\nreproduce: {reproduce}"
-                result = Result(cell.id, Status.ERROR, 0, message, {"reproduce": reproduce})
+                result = Result(
+                    cell.id, Status.ERROR, 0, message, CheckDetails(reproduce=reproduce).encode()
+                )
                 fit = False
             _send(replies, CellFinished(result, retiring=not fit))
             if not fit:
