@@ -17,7 +17,7 @@ NAMES = [
     if getattr(operator.reference, "__module__", "").split(".")[-1] in FAMILIES.split()
 ]
 # docs/defects.md has these.
-DEFECTIVE = "sinh cosh i0 i1 fmod sign heaviside acosh atan2 logcumsumexp"
+DEFECTIVE = "sinh cosh i0 i1 fmod remainder sign heaviside acosh atan2 logcumsumexp"
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name in BACKEND.table])

@@ -63,46 +63,6 @@ def _natural_exponent(x: Array, y: Array) -> tuple[Array, Array]:
     return x, y % 40
 
 
-@operator(broadcasting, ANY, signed_zeros=True)
-def add(x: Any, y: Any) -> Any:
-    return x + y
-
-
-@operator(broadcasting, NUMBERS, signed_zeros=True)
-def subtract(x: Any, y: Any) -> Any:
-    return x - y
-
-
-@operator(broadcasting, ANY, signed_zeros=True)
-def multiply(x: Any, y: Any) -> Any:
-    return x * y
-
-
-@operator(broadcasting, INEXACT, signed_zeros=True)
-def divide(x: Any, y: Any) -> Any:
-    return x / y
-
-
-@operator(broadcasting, NUMBERS, name="pow", signed_zeros=True, repair=_natural_exponent)
-def power(x: Any, y: Any) -> Any:
-    return x**y
-
-
-@operator(broadcasting, ORDERED + "b")
-def maximum(x: Any, y: Any) -> Any:
-    return np.maximum(x, y)
-
-
-@operator(broadcasting, ORDERED, signed_zeros=True, differentiable=False, repair=divisible)
-def floor_divide(x: Any, y: Any) -> Any:
-    return x // y
-
-
-@operator(broadcasting, ORDERED, repair=divisible)
-def remainder(x: Any, y: Any) -> Any:
-    return x % y
-
-
 def several(dtype: DType) -> CaseSet:
     def spec(count: int, *shape: int) -> CallSpec:
         return aligned(*[shape] * count)
@@ -121,9 +81,17 @@ def add_n(*xs: Any) -> Any:
     return np.sum(np.stack(xs), 0).astype(xs[0].dtype)
 
 
+ufuncs("add multiply", broadcasting, ANY, signed_zeros=True)
+ufuncs("subtract", broadcasting, NUMBERS, signed_zeros=True)
+ufuncs("divide", broadcasting, INEXACT, signed_zeros=True)
+ufuncs("pow", broadcasting, NUMBERS, signed_zeros=True, repair=_natural_exponent)
+ufuncs(
+    "floor_divide", broadcasting, ORDERED, signed_zeros=True, differentiable=False, repair=divisible
+)
+ufuncs("remainder", broadcasting, ORDERED, repair=divisible)
 ufuncs("atan2 hypot copysign", broadcasting, REAL, signed_zeros=True)
 ufuncs("logaddexp", broadcasting, REAL)
 ufuncs("nextafter", broadcasting, REAL, signed_zeros=True, differentiable=False)
 ufuncs("heaviside", broadcasting, REAL, differentiable=False)
-ufuncs("minimum fmax fmin", broadcasting, ORDERED + "b")
+ufuncs("maximum minimum fmax fmin", broadcasting, ORDERED + "b")
 ufuncs("fmod", broadcasting, ORDERED, signed_zeros=True, repair=divisible)

@@ -1,5 +1,6 @@
 """Convolutions, plain and transposed. Attributes hold one number an axis."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opvet.dtypes import DType
@@ -78,19 +79,6 @@ def _signals(rank: int, transposed: bool = False) -> Family:
     return family
 
 
-@operator(_signals(1), INEXACT)
-def conv1d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Shape = (1,),
-    padding: Shape = (0,),
-    dilation: Shape = (1,),
-    groups: int = 1,
-) -> Any:
-    return convolve(x, weight, stride, padding, dilation, groups)
-
-
 def convolution(
     image: Shape,
     filters: int,
@@ -156,57 +144,45 @@ def images(dtype: DType) -> CaseSet:
     )
 
 
-@operator(images, INEXACT)
-def conv2d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    groups: int = 1,
-) -> Any:
-    return convolve(x, weight, stride, padding, dilation, groups)
+def _plain(rank: int) -> Callable[..., Any]:
+    ones, zeros = (1,) * rank, (0,) * rank
+
+    def reference(
+        x: Any,
+        weight: Any,
+        *,
+        stride: Shape = ones,
+        padding: Shape = zeros,
+        dilation: Shape = ones,
+        groups: int = 1,
+    ) -> Any:
+        return convolve(x, weight, stride, padding, dilation, groups)
+
+    return reference
 
 
-@operator(_signals(3), INEXACT)
-def conv3d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Shape = (1, 1, 1),
-    padding: Shape = (0, 0, 0),
-    dilation: Shape = (1, 1, 1),
-    groups: int = 1,
-) -> Any:
-    return convolve(x, weight, stride, padding, dilation, groups)
+def _transposed(rank: int) -> Callable[..., Any]:
+    ones, zeros = (1,) * rank, (0,) * rank
+
+    def reference(
+        x: Any,
+        weight: Any,
+        *,
+        stride: Shape = ones,
+        padding: Shape = zeros,
+        output_padding: Shape = zeros,
+        dilation: Shape = ones,
+        groups: int = 1,
+    ) -> Any:
+        """The weight's axes are the input channels, the filters of a group, and the window."""
+        return convolve_transposed(x, weight, stride, padding, dilation, groups, output_padding)
+
+    return reference
 
 
-@operator(_signals(1, transposed=True), INEXACT)
-def conv_transpose1d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Shape = (1,),
-    padding: Shape = (0,),
-    output_padding: Shape = (0,),
-    dilation: Shape = (1,),
-    groups: int = 1,
-) -> Any:
-    """The weight's axes are the input channels, the filters of a group, and the window."""
-    return convolve_transposed(x, weight, stride, padding, dilation, groups, output_padding)
-
-
-@operator(_signals(2, transposed=True), INEXACT)
-def conv_transpose2d(
-    x: Any,
-    weight: Any,
-    *,
-    stride: Shape = (1, 1),
-    padding: Shape = (0, 0),
-    output_padding: Shape = (0, 0),
-    dilation: Shape = (1, 1),
-    groups: int = 1,
-) -> Any:
-    """The weight's axes are the input channels, the filters of a group, and the window."""
-    return convolve_transposed(x, weight, stride, padding, dilation, groups, output_padding)
+for _rank, _family in ((1, _signals(1)), (2, images), (3, _signals(3))):
+    operator(_family, INEXACT, name=f"conv{_rank}d")(_plain(_rank))
+for _rank in (1, 2):
+    operator(_signals(_rank, transposed=True), INEXACT, name=f"conv_transpose{_rank}d")(
+        _transposed(_rank)
+    )

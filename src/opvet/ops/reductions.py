@@ -20,8 +20,8 @@ from opvet.inputs.plans import (
     for_rows,
     forward,
 )
-from opvet.inputs.specs import CallSpec, CaseSet, Shape, ValuePlan, aligned
-from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, operator
+from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, ValuePlan, aligned
+from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator
 from opvet.ops.unary import with_attributes
 
 Axes = int | tuple[int, ...] | None
@@ -169,24 +169,20 @@ def differences(dtype: DType) -> CaseSet:
     return replace(case_set, edges=[*case_set.edges, along((3, 9), -1, n=3)])
 
 
-@operator(reducing, ANY, name="sum")
-def total(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.sum(x, axis, keepdims=keepdims)
+def _reduction(name: str, function: Any, family: Family, kinds: str, **options: Any) -> None:
+    @operator(family, kinds, name=name, **options)
+    def reference(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+        return function(x, axis, keepdims=keepdims)
 
 
-@operator(reducing, INEXACT)
-def mean(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.mean(x, axis, keepdims=keepdims)
-
-
-@operator(reducing_something, ORDERED + "b", name="max")
-def largest(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.max(x, axis, keepdims=keepdims)
-
-
-@operator(reducing_logits)
-def logsumexp(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.logaddexp.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
+_reduction("sum", np.sum, reducing, ANY)
+_reduction("mean", np.mean, reducing, INEXACT)
+_reduction("prod", np.prod, reducing_factors, NUMBERS)
+_reduction("max", np.max, reducing_something, ORDERED + "b")
+_reduction("min", np.min, reducing_something, ORDERED + "b")
+_reduction("logsumexp", np.logaddexp.reduce, reducing_logits, REAL)
+for _name in ("all", "any", "count_nonzero"):
+    _reduction(_name, getattr(np, _name), reducing_truths, ANY, differentiable=False)
 
 
 @operator(reducing_with_correction, INEXACT)
@@ -197,16 +193,6 @@ def var(x: Any, *, axis: Axes = None, keepdims: bool = False, correction: float 
 @operator(rows, ANY)
 def cumsum(x: Any, *, axis: int) -> Any:
     return np.cumsum(x, axis)
-
-
-@operator(reducing_something, ORDERED + "b", name="min")
-def smallest(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.min(x, axis, keepdims=keepdims)
-
-
-@operator(reducing_factors, NUMBERS)
-def prod(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.prod(x, axis, keepdims=keepdims)
 
 
 @operator(reducing_with_correction, INEXACT)
@@ -222,21 +208,6 @@ def nansum(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
 @operator(reducing_with_order, INEXACT)
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Any:
     return np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
-
-
-@operator(reducing_truths, ANY, name="all", differentiable=False)
-def all_true(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.all(x, axis, keepdims=keepdims)
-
-
-@operator(reducing_truths, ANY, name="any", differentiable=False)
-def any_true(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.any(x, axis, keepdims=keepdims)
-
-
-@operator(reducing_truths, ANY, differentiable=False)
-def count_nonzero(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    return np.count_nonzero(x, axis, keepdims=keepdims)
 
 
 @operator(factor_rows, NUMBERS)

@@ -30,31 +30,6 @@ def pointwise(dtype: DType) -> CaseSet:
     )
 
 
-@operator(pointwise, INEXACT, signed_zeros=True)
-def exp(x: Any) -> Any:
-    return np.exp(x)
-
-
-@operator(pointwise, INEXACT, signed_zeros=True)
-def log1p(x: Any) -> Any:
-    return np.log1p(x)
-
-
-@operator(pointwise, INEXACT, signed_zeros=True)
-def expm1(x: Any) -> Any:
-    return np.expm1(x)
-
-
-@operator(pointwise, INEXACT, signed_zeros=True)
-def tanh(x: Any) -> Any:
-    return np.tanh(x)
-
-
-@operator(pointwise, NUMBERS, name="abs", signed_zeros=True)
-def absolute(x: Any) -> Any:
-    return np.abs(x)
-
-
 def within(low: float | None, high: float | None = None) -> Family:
     """For a function with a limited real domain, which only the special values then leave."""
 
@@ -107,12 +82,13 @@ def with_attributes(case_set: CaseSet, *choices: dict[str, Any]) -> CaseSet:
 
 POSITIVE = within(0)
 
+ufuncs("exp expm1 log1p tanh", pointwise, INEXACT, signed_zeros=True)
 ufuncs("sin cos tan sinh cosh asinh atan exp2 reciprocal", pointwise, INEXACT, signed_zeros=True)
 ufuncs("sqrt log log2 log10", POSITIVE, INEXACT, signed_zeros=True)
 ufuncs("asin acos atanh", within(-1, 1), INEXACT, signed_zeros=True)
 ufuncs("acosh", within(1), INEXACT, signed_zeros=True)
 ufuncs("cbrt deg2rad rad2deg", pointwise, REAL, signed_zeros=True)
-ufuncs("negative positive square conj", pointwise, NUMBERS, signed_zeros=True)
+ufuncs("abs negative positive square conj", pointwise, NUMBERS, signed_zeros=True)
 ufuncs("floor ceil trunc", near_jumps, ORDERED, signed_zeros=True, differentiable=False)
 ufuncs("sign", pointwise, NUMBERS, differentiable=False)
 

@@ -1,5 +1,3 @@
-"""Activation functions."""
-
 from jax import Array, nn
 
 from opvet.backends.modes import NotRun

@@ -1,5 +1,3 @@
-"""Elementwise functions of tensors that broadcast."""
-
 import jax.numpy as jnp
 
 add, subtract, multiply, divide, pow = jnp.add, jnp.subtract, jnp.multiply, jnp.divide, jnp.pow

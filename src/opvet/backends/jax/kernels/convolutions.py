@@ -1,5 +1,3 @@
-"""Convolutions."""
-
 from typing import Any
 
 from jax import Array, lax

@@ -1,5 +1,3 @@
-"""Reading and writing at given positions."""
-
 import jax.numpy as jnp
 from jax import Array
 

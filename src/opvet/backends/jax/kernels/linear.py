@@ -1,5 +1,3 @@
-"""Matrix products."""
-
 import jax.numpy as jnp
 from jax import Array
 

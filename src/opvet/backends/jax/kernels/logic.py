@@ -1,5 +1,3 @@
-"""Comparisons, and logical and bitwise functions."""
-
 import jax.numpy as jnp
 
 gcd, lcm = jnp.gcd, jnp.lcm

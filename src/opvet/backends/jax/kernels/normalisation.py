@@ -1,5 +1,3 @@
-"""Softmax and normalisation."""
-
 from jax import nn
 
 softmax, log_softmax = nn.softmax, nn.log_softmax

@@ -1,4 +1,4 @@
-"""Creation, casts and transfers. During a check, the cell's device is JAX's default one."""
+"""During a check, the cell's device is JAX's default one."""
 
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Reductions and scans."""
-
 import jax.numpy as jnp
 from jax import Array, lax, nn
 

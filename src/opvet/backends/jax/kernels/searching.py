@@ -1,4 +1,4 @@
-"""Searching, selecting and sorting. JAX gives some positions as int32, even with x64."""
+"""JAX gives some positions as int32, even with x64."""
 
 import jax.numpy as jnp
 from jax import Array, lax

@@ -1,5 +1,3 @@
-"""Special functions."""
-
 import jax.numpy as jnp
 from jax.scipy import special
 

@@ -1,5 +1,3 @@
-"""Elementwise functions of one tensor."""
-
 import jax.numpy as jnp
 from jax import lax
 

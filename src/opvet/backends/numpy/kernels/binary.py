@@ -1,5 +1,3 @@
-"""Elementwise functions of tensors that broadcast."""
-
 import functools
 from typing import Any
 

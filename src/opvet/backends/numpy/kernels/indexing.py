@@ -1,5 +1,3 @@
-"""Reading and writing at given positions."""
-
 import numpy as np
 
 take = np.take

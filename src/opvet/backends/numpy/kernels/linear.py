@@ -1,5 +1,3 @@
-"""Matrix products."""
-
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,3 @@
-"""Comparisons, and logical and bitwise functions."""
-
 import numpy as np
 
 gcd, lcm = np.gcd, np.lcm

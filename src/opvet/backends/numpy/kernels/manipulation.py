@@ -1,5 +1,3 @@
-"""Reshaping, joining, splitting and rearranging."""
-
 import math
 from typing import Any
 

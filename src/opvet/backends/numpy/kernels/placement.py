@@ -1,4 +1,4 @@
-"""Creation and casts. NumPy has one device, and so no transfers."""
+"""NumPy has one device, and so no transfers."""
 
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Reductions and scans."""
-
 from typing import Any
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Special functions. SciPy has no half types."""
+"""SciPy has no half types."""
 
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""Elementwise functions of one tensor."""
-
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,3 @@
-"""Activation functions."""
-
 from typing import Any
 
 import numpy as np

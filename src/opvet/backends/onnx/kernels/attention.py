@@ -1,5 +1,3 @@
-"""Attention."""
-
 from typing import Any
 
 import numpy as np

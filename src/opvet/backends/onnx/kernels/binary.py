@@ -1,5 +1,3 @@
-"""Elementwise functions of tensors that broadcast."""
-
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,3 @@
-"""Convolutions."""
-
 from typing import Any
 
 from opvet.backends.onnx.graph import Value, op

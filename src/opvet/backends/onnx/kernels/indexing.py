@@ -1,5 +1,3 @@
-"""Reading and writing at given positions."""
-
 from typing import Any
 
 import numpy as np

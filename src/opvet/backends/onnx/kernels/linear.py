@@ -1,5 +1,3 @@
-"""Matrix products."""
-
 from typing import Any
 
 from opvet.backends.onnx.graph import Value, op

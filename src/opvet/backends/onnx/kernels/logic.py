@@ -1,5 +1,3 @@
-"""Comparisons, and logical and bitwise functions."""
-
 from opvet.backends.onnx.translation import single
 
 equal, less, greater = map(single, ("Equal", "Less", "Greater"))

@@ -1,5 +1,3 @@
-"""Loss functions."""
-
 from typing import Any
 
 from opvet.backends.modes import NotRun

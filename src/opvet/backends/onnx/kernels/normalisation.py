@@ -1,5 +1,3 @@
-"""Softmax and normalisation."""
-
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,3 @@
-"""Creation, casts and transfers."""
-
 from typing import Any
 
 import numpy as np

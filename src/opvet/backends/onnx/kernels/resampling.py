@@ -1,5 +1,3 @@
-"""Pooling and resizing."""
-
 from typing import Any
 
 from opvet.backends.modes import NotRun

@@ -1,5 +1,3 @@
-"""Special functions."""
-
 from opvet.backends.onnx.translation import single
 
 erf = single("Erf")

@@ -1,5 +1,3 @@
-"""Elementwise functions of one tensor."""
-
 from opvet.backends.onnx.graph import op
 from opvet.backends.onnx.translation import single, without_nan
 

@@ -1,5 +1,3 @@
-"""Activation functions."""
-
 from paddle import Tensor
 from paddle.nn import functional
 

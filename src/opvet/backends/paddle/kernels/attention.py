@@ -1,5 +1,3 @@
-"""Attention."""
-
 from typing import Any
 
 from paddle import Tensor

@@ -1,5 +1,3 @@
-"""Elementwise functions of tensors that broadcast."""
-
 import paddle
 from paddle import Tensor
 

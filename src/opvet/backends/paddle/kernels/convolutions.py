@@ -1,5 +1,3 @@
-"""Convolutions."""
-
 from collections.abc import Callable
 from typing import Any
 

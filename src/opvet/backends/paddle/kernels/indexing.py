@@ -1,5 +1,3 @@
-"""Reading and writing at given positions."""
-
 import paddle
 from paddle import Tensor
 from paddle.nn import functional

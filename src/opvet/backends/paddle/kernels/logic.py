@@ -1,5 +1,3 @@
-"""Comparisons, and logical and bitwise functions."""
-
 import paddle
 
 gcd, lcm = paddle.gcd, paddle.lcm

@@ -1,5 +1,3 @@
-"""Reshaping, joining, splitting and rearranging."""
-
 from typing import Any
 
 import paddle

@@ -1,5 +1,3 @@
-"""Softmax and normalisation."""
-
 import paddle
 from paddle import Tensor
 from paddle.nn import functional

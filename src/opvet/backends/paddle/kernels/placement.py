@@ -1,4 +1,4 @@
-"""Creation, casts and transfers. The backend makes the cell's device the current one."""
+"""The backend makes the cell's device the current one."""
 
 from typing import Any
 

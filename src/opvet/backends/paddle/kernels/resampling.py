@@ -1,5 +1,3 @@
-"""Pooling and resizing."""
-
 from collections.abc import Callable
 from typing import Any
 

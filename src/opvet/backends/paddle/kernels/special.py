@@ -1,5 +1,3 @@
-"""Special functions."""
-
 import paddle
 
 erf, erfinv, logit, sinc = paddle.erf, paddle.erfinv, paddle.logit, paddle.sinc

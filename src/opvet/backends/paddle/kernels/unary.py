@@ -1,5 +1,3 @@
-"""Elementwise functions of one tensor."""
-
 import paddle
 
 exp, log1p, expm1, tanh, abs = paddle.exp, paddle.log1p, paddle.expm1, paddle.tanh, paddle.abs

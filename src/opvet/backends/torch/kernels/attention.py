@@ -1,5 +1,3 @@
-"""Attention."""
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,10 +15,7 @@ def masked_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float
     )
 
 
-def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float | None) -> Tensor:
-    return functional.scaled_dot_product_attention(
-        q, k, v, bias, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
-    )
+biased_attention = masked_attention
 
 
 def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:

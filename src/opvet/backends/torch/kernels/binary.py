@@ -1,5 +1,3 @@
-"""Elementwise functions of tensors that broadcast."""
-
 import torch
 from torch import Tensor
 

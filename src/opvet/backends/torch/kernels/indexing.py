@@ -1,5 +1,3 @@
-"""Reading and writing at given positions."""
-
 import torch
 from torch import Tensor
 from torch.nn import functional

@@ -1,5 +1,3 @@
-"""Comparisons, and logical and bitwise functions."""
-
 import torch
 
 gcd, lcm = torch.gcd, torch.lcm

@@ -1,5 +1,3 @@
-"""Softmax and normalisation."""
-
 import torch
 from torch import Tensor
 from torch.nn import functional

@@ -1,5 +1,3 @@
-"""Searching, selecting and sorting."""
-
 from typing import Any
 
 import torch
