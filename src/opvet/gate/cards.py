@@ -4,16 +4,8 @@ from collections.abc import Sequence
 
 from opvet.devices import discovery
 from opvet.devices.cards import Changes
+from opvet.devices.names import framework_name
 from opvet.gate.plan import GateConfig, GateOptions
-
-_NAMES = {"hip": "cuda", "intel": "xpu", "kunlun": "xpu", "ascend": "npu"}
-"""What frameworks call a kind of card, where it is not the kind's own name."""
-_EXCEPTIONS = {
-    ("paddle", "cuda"): "gpu",
-    ("paddle", "hip"): "gpu",
-    ("jax", "hip"): "rocm",
-    ("onnx", "hip"): "rocm",
-}
 
 
 def chosen(stage: str, terms: GateConfig, options: GateOptions) -> Sequence[str]:
@@ -35,7 +27,7 @@ def framework_names(stage: str, terms: GateConfig, choices: Sequence[str]) -> li
     for word in (choice.partition(":")[0].strip() for choice in choices):
         kind = kinds.get(word) or kinds.get(word.lower(), word)
         backends = config.table(stage).get("backends") or [""]
-        spelled = {_EXCEPTIONS.get((backend, kind), _NAMES.get(kind, kind)) for backend in backends}
+        spelled = {framework_name(kind, backend) for backend in backends}
         if len(spelled) > 1:
             raise config.error(
                 [stage, "backends"],

@@ -8,8 +8,8 @@ from opvet.checking.declare.claims import (
     Claims,
     ClaimsCandidate,
     DtypeClaim,
-    device_kind,
 )
+from opvet.devices.names import canonical_device
 from opvet.errors import UsageError, require_known, suggest
 from opvet.support import names, sources
 from opvet.support.chips import Chip, Chips, Table, places
@@ -44,7 +44,7 @@ def _candidate(chip: Chip) -> ClaimsCandidate:
             hint = suggest(listed.backend, backends.names())
             raise UsageError(f'{listed.path}: unknown backend "{listed.backend}"', hint)
         chip_claims = ChipClaims(chip.name, list(_own_claims(listed.claims)))
-        device = listed.device and device_kind(listed.device)
+        device = listed.device and canonical_device(listed.device)
         return ClaimsCandidate(
             chip.name * listed.named, listed.backend, device, True, 2, {"": chip_claims}
         )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opvet.checking.declare.claims import device_kind
+from opvet.devices.names import canonical_device
 from opvet.errors import require_known
 from opvet.support import names
 from opvet.support.model import COMMON, EVERY, OpList, Registration, Sources, StatedClaim
@@ -98,7 +98,7 @@ class Chips:
         return usual or self.chips
 
     def _listed(self, name: str, listed: OpList) -> Chip:
-        device = listed.device and device_kind(listed.device)
+        device = listed.device and canonical_device(listed.device)
         framework = listed.backend or "paddle"
         if not device:
             ported = [d for (f, d), each in self.devices.items() if f == framework and each.ported]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opvet.checking.declare.claims import device_kind
+from opvet.devices.names import canonical_device
 from opvet.errors import UsageError
 from opvet.support import names, sources
 from opvet.support.chips import Chips, Table
@@ -14,7 +14,7 @@ class Lookup:
         """Of several chips, take the one named, or else one with a list, or else `device`'s."""
         chips = Chips(sources.read_whole(paths)).choose([chip] if chip else [])
         chips = [each for each in chips if each.source] or chips
-        chips = [each for each in chips if each.device == device_kind(device)] or chips
+        chips = [each for each in chips if each.device == canonical_device(device)] or chips
         if len(chips) > 1:
             found = " and ".join(each.name for each in chips)
             raise UsageError(f"the claims are those of {found}", "add --opvet-chip NAME")

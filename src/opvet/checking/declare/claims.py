@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opvet.cells import CheckDetails
+from opvet.devices.names import canonical_device
 from opvet.errors import UsageError
 from opvet.results import Result
-
-_SAME_DEVICE = {"cuda": "gpu", "rocm": "gpu", "hip": "gpu", "dcu": "gpu"}
 
 
 class DtypeClaim(NamedTuple):
@@ -78,7 +77,7 @@ class Claims:
 
     def chip_claims(self, backend: str, device: str) -> ChipClaims | None:
         """The claims for this device, or None if all are expressly for others."""
-        key = backend, device_kind(device)
+        key = backend, canonical_device(device)
         if key not in self._chosen:
             self._chosen[key] = self._choose(*key)
         return self._chosen[key]
@@ -116,11 +115,6 @@ class Claims:
         return ChipClaims(
             name, list(dtype_claims.values()), chosen[0].silent, chosen[0].kernels, doubt
         )
-
-
-def device_kind(device: str) -> str:
-    name = device.partition(":")[0].lower().removesuffix("executionprovider")
-    return _SAME_DEVICE.get(name, name)
 
 
 def refusal(result: Result, claim: DtypeClaim, kernel: str | None) -> str | None:

@@ -27,6 +27,7 @@ from opvet.checking.workers.messages import (
 )
 from opvet.checking.workers.request import Batch, CellListing, Collector, Request
 from opvet.devices.cards import CPU, Card, Host, Machine
+from opvet.devices.names import card_kinds
 from opvet.errors import UsageError
 from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
 from opvet.processes.needs import Need
@@ -41,15 +42,6 @@ _SECOND_WORKER_DELAY = 0.3
 """A run this short is over before a second worker could load."""
 _PER_CARD = 4
 """References keep a worker on the CPU most of the time, but each takes memory on its card."""
-_KINDS = {
-    "cuda": ("cuda", "hip"),
-    "gpu": ("cuda", "hip"),
-    "rocm": ("hip",),
-    "dcu": ("hip",),
-    "xpu": ("intel", "kunlun"),
-    "npu": ("ascend",),
-}
-"""The kinds of card behind a framework's name for a device, where the two differ."""
 
 
 @dataclass
@@ -166,7 +158,7 @@ class CheckDispatcher:
 
     def _has_devices(self, host: Host) -> bool:
         kinds = {card.kind for card in host.accelerators}
-        return all(kinds.intersection(_kinds(name)) for name in self._accelerators)
+        return all(kinds.intersection(card_kinds(name)) for name in self._accelerators)
 
     def _add_hosts(self, hosts: Iterable[Host]) -> list[Host]:
         taken = []
@@ -174,7 +166,7 @@ class CheckDispatcher:
             if self._require_devices and not self._has_devices(host):
                 continue
             name, found = self._to_spread(), host.machine
-            kinds = _kinds(name) if name else ()
+            kinds = card_kinds(name) if name else []
             cards = [card for card in host.accelerators if card.kind in kinds]
             machine = Machine([replace(CPU, host=host.name)])
             if cards and found.masks[cards[0].kind].variable:
@@ -392,11 +384,6 @@ class CheckDispatcher:
             self._end(lease, again=True)
         for task, _ in self._scheduler.retire(card):
             self._refuse(task.work.left, cause)
-
-
-def _kinds(device: str) -> tuple[str, ...]:
-    name = device.partition(":")[0]
-    return _KINDS.get(name, (name,))
 
 
 def _describe_end(ended: ProcessExit) -> str:
