@@ -33,7 +33,7 @@ def test_with_nothing_found_every_comment_is_a_valid_setting(repo):
     live = re.sub(r"(?m)^# (?=\[|\]|    |[\w.]+ = )", "", text)
     config = Config(live, repo.path / "opvet.toml")
     settings.validate(config)
-    assert settings.load(config).stages == list(settings.STAGES)
+    assert settings.Settings.load(config).stages == list(settings.STAGES)
 
 
 def test_leaves_out_what_is_not_the_projects_own(repo):

@@ -84,7 +84,7 @@ def test_a_profile_joins_tables_and_replaces_lists(repo, monkeypatch):
     assert [step.stage for step in repo.plan(profile="nightly").steps] == ["run", "tuning"]
     monkeypatch.chdir("below")
     monkeypatch.setenv("OPVET_PROFILE", "nightly")
-    settings = run_settings.load(Config.find())
+    settings = run_settings.Settings.load(Config.find())
     assert (settings.paths, settings.retries) == (["../c"], 2)
     with pytest.raises(UsageError, match='no profile "nighty"; did you mean "nightly"'):
         repo.plan(profile="nighty")

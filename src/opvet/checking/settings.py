@@ -1,67 +1,39 @@
 """The [check] section of the configuration."""
 
-import os
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import replace
 
-from opvet.config import Config, Table
+from opvet.settings import FilePath, Gate, Section, short
 
 SELECTORS = ("backends", "devices", "dtypes", "modes")
+CLAIMS = FilePath(short, only_if=lambda source: not source.startswith("live:"))
+"""A framework's own registry has no path."""
 
 Seed = Annotated[int, Meta(ge=0)]
-Seconds = Annotated[float, Meta(gt=0)]
+Timeout = Annotated[Annotated[float, Meta(gt=0)] | None, Gate.TRUSTED]
+Selector = Annotated[list[str], Gate.SELECTS]
+Baselines = Annotated[list[str], Gate.BASELINE, FilePath(short)]
 
 
-class Settings(Table):
+class Settings(Section):
     """What to check. Each setting is also an argument of `opvet check`."""
 
-    targets: list[str] = []
+    section = "check"
+
+    targets: Annotated[list[str], Gate.INPUTS, FilePath(short, lambda w: w.endswith(".py"))] = []
     """Operators, cell ids and .py files."""
-    backends: list[str] = []
-    devices: list[str] = []
-    dtypes: list[str] = []
-    modes: list[str] = []
-    baselines: list[str] = []
-    claims: list[str] = []
+    backends: Selector = []
+    devices: Selector = []
+    dtypes: Selector = []
+    modes: Selector = []
+    baselines: Baselines = []
+    claims: Annotated[list[str], CLAIMS] = []
     chip: str | None = None
     """Whose claims, if they are of several chips."""
     seed: Seed | None = None
-    timeout: Seconds | None = None
-
-    @classmethod
-    def load(cls, config: Config, **flags: Any) -> Self:
-        """Read the file, with its paths made usable from here. A flag replaces its key."""
-        settings = config.section("check", cls)
-        settings.targets = [
-            locate(config, word) if word.endswith(".py") else word for word in settings.targets
-        ]
-        settings.baselines = [locate(config, path) for path in settings.baselines]
-        settings.claims = [locate_claims(config, source) for source in settings.claims]
-        return replace(settings, **given(flags))
-
-
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that the user set, in the types of the settings."""
-    return {
-        name: list(map(str, value)) if isinstance(value, tuple) else value
-        for name, value in flags.items()
-        if value is not None and value is not False and value != ()
-    }
+    timeout: Timeout = None
 
 
 def is_cell_id(word: str) -> bool:
     return "/" in word and not word.endswith(".py")
-
-
-def locate(config: Config, path: str) -> str:
-    """A path from the file, kept short where it lies below this folder, as messages show it."""
-    whole = config.path.parent / os.path.expanduser(path)
-    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
-
-
-def locate_claims(config: Config, source: str) -> str:
-    """As `locate`, but a framework's own registry has no path."""
-    return source if source.startswith("live:") else locate(config, source)

@@ -104,7 +104,7 @@ def check(
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
     """
     from opvet.cells import kinds_of
-    from opvet.checking.settings import SELECTORS, Settings, given, is_cell_id
+    from opvet.checking.settings import SELECTORS, Settings, is_cell_id
     from opvet.checking.workers.launch import run_request
     from opvet.checking.workers.request import (
         Collector,
@@ -114,6 +114,7 @@ def check(
     )
     from opvet.config import Config
     from opvet.results import Status
+    from opvet.settings import given
 
     if only_list:
         from opvet.ops import CATALOGUE
@@ -158,7 +159,7 @@ def check(
         settings.devices,
         settings.dtypes,
         settings.modes,
-        given({**options, "seed": settings.seed}),
+        {k: v for k, v in given({**options, "seed": settings.seed}).items() if v is not False},
         layers,
         scripts,
         # A baseline must see every kind of failure, or a new one could hide behind a known one.

@@ -117,7 +117,7 @@ def run(
     for variable in (PROFILE, STAND_IN):
         os.environ.pop(variable, None)
     same_options = _same_options(choices, config_path, config.profile, options)
-    settings = run_settings.load(config, paths=paths, devices=choices, **options)
+    settings = run_settings.Settings.load(config, paths=paths, devices=choices, **options)
     paths, choices = tuple(settings.paths), tuple(settings.devices)
     if not paths:
         raise UsageError("no suite to run", "name a PATH, or set paths in [run] of opvet.toml")

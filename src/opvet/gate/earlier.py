@@ -9,30 +9,12 @@ from typing import Any
 from opvet import files, git
 from opvet.config import NAMES, Config
 from opvet.errors import UsageError
+from opvet.gate.settings import SECTIONS, Settings
+from opvet.run.settings import Rule
+from opvet.settings import Gate, gate_marks
 
-_BASELINES = {
-    "support": "baselines",
-    "check": "baselines",
-    "run": "quarantine",
-    "tuning": "baseline",
-}
-_HOW = {
-    "support": "timeout defines",
-    "check": "timeout",
-    "run": "jobs slots state history warm preload timeout retries retry-limit new-test-runs"
-    " new-test-timeout python runner build-config resource-ids",
-    "tuning": "db user-db rocm miopen",
-}
-"""Keys that say how a stage runs, not what it judges. New code may need new values."""
-_INPUTS = {"support": "claims", "check": "targets", "run": "paths", "tuning": "problems"}
-_MORE_IS_STRICTER = {
-    "support": "operators chips backends devices dtypes modes fail-on",
-    "check": "backends devices dtypes modes",
-    "run": "fail-on",
-    "tuning": "arch precision layout pass",
-}
-_LIMITS = ("skip", "vendor", "arch")
-"""The keys by which a rule can keep a test from running."""
+_MARKS = {name: gate_marks(kind) for name, kind in (SECTIONS | {"gate": Settings}).items()}
+_RULE_MARKS = gate_marks(Rule)
 
 
 def config_at(
@@ -86,19 +68,17 @@ class ConfigChange:
 
     def has_no_input_left(self, stage: str) -> bool:
         """Whether the change deletes all that a stage was given."""
-        given = self._old.table(stage).get(_INPUTS.get(stage, ""))
-        return bool(given) and all(map(self._deleted, given or ()))
+        given = _values(self._old, stage, Gate.INPUTS) if stage in SECTIONS else []
+        return bool(given) and all(map(self._deleted, given))
 
     def unguarded(self, stages: list[str]) -> Iterator[str]:
         """Name the settings and baselines that the change alters, and that are taken on trust."""
         new, old = self._new, self._old
-        gate = _differing(new.table("gate"), old.table("gate"))
-        yield from (f"gate.{key}" for key in gate if key in ("build", "env", "coverage", "timeout"))
-        for stage in (stage for stage in stages if stage != "cover"):
-            keys = _differing(new.table(stage), old.table(stage))
-            yield from (f"{stage}.{key}" for key in keys if _is_trusted(stage, key))
-            named = new.table(stage).get(_BASELINES[stage]) or []
-            for name in [named] if isinstance(named, str) else named:
+        for stage in ("gate", *filter(SECTIONS.__contains__, stages)):
+            for key in _differing(new.table(stage), old.table(stage)):
+                if _MARKS[stage][key] in (Gate.TRUSTED, Gate.BASELINE):
+                    yield f"{stage}.{key}"
+            for name in _values(new, stage, Gate.BASELINE):
                 if self._git("diff", "--name-only", self._fork, "--", new.path.parent / name):
                     yield name
 
@@ -106,7 +86,7 @@ class ConfigChange:
         before = self._old.table(stage)
         now = self._new.table(stage) if self._new.has(stage) else before
         table = {
-            key: _held_value(stage, key, now.get(key), before.get(key), self._deleted)
+            key: _held_value(_MARKS[stage][key], now.get(key), before.get(key), self._deleted)
             for key in now | before
         }
         return {key: value for key, value in table.items() if value is not None}
@@ -123,36 +103,38 @@ class ConfigChange:
         return False
 
 
-def _is_trusted(stage: str, key: str) -> bool:
-    # A baseline can be edited without touching the settings, so its name is no safer to guard.
-    return key == _BASELINES[stage] or key in _HOW[stage].split()
+def _values(config: Config, stage: str, mark: Gate) -> list[str]:
+    """List what a stage's keys with this mark hold, as it is written."""
+    values = (v for key, v in config.table(stage).items() if v and _MARKS[stage][key] is mark)
+    return [item for value in values for item in ([value] if isinstance(value, str) else value)]
 
 
-def _held_value(stage: str, key: str, now: Any, before: Any, deleted: Callable[[str], bool]) -> Any:
+def _held_value(mark: Gate | None, now: Any, before: Any, deleted: Callable[[str], bool]) -> Any:
     """Return the new value if it is plainly as strict, and else one that is."""
-    if _is_trusted(stage, key):
+    if mark in (Gate.TRUSTED, Gate.BASELINE):
         return now
-    if key == "rule":
+    if mark is Gate.RULES:
         allowed = list(map(_limits, before or ()))
-        return now and [
-            {k: v for k, v in rule.items() if k not in _LIMITS or _limits(rule) in allowed}
-            for rule in now
-        ]
-    if key in ("exclude", "exclude-labels"):
+        return now and [rule if _limits(rule) in allowed else _unlimited(rule) for rule in now]
+    if mark is Gate.EXCLUDES:
         return now and [item for item in now if item in (before or ())]
     # An empty list stands for a default, which may be wider than any list.
-    if key == _INPUTS[stage] and before:
+    if mark is Gate.INPUTS and before:
         lost = [name for name in before if name not in (now or ()) and not deleted(name)]
         kept = [name for name in now or () if name not in before or not deleted(name)]
         return [*kept, *lost] if lost or now else now
-    if key in _MORE_IS_STRICTER[stage].split() and (before or key == "fail-on"):
+    if mark is Gate.FORBIDS or (mark is Gate.SELECTS and before):
         return now if all(item in (now or ()) for item in before or ()) else before
     return before
 
 
-def _limits(rule: dict[str, Any]) -> list[object]:
-    """What a rule keeps from running. The wording of its reason makes no difference."""
-    return [*map(rule.get, ("match", "label", "vendor", "arch")), "skip" in rule]
+def _limits(rule: dict[str, Any]) -> dict[str, object]:
+    """Return the part of a rule that decides what it keeps from running."""
+    return {k: _RULE_MARKS[k] is Gate.REASON or v for k, v in rule.items() if _RULE_MARKS[k]}
+
+
+def _unlimited(rule: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in rule.items() if _RULE_MARKS[k] not in (Gate.LIMIT, Gate.REASON)}
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any]) -> list[str]:

@@ -84,7 +84,7 @@ def make(options: GateOptions) -> GatePlan:
     config = Config.find(options.config, profile=options.profile)
     gate_settings.validate(config)
     discovery.check_choices(config, options.devices)
-    terms = GateConfig(config, gate_settings.load(config))
+    terms = GateConfig(config, Settings.load(config))
     inside = git.find_top_level(Path.cwd()) or "GIT_DIR" in os.environ
     plan = GatePlan(options, terms, git.top_level(Path.cwd()) if inside else None)
     stages = options.stages or terms.settings.stages
@@ -145,7 +145,7 @@ def _hold_to_earlier_terms(plan: GatePlan, root: Path, revision: str) -> None:
     except UsageError as error:
         plan.notes.append(f"the earlier settings are not valid, so not applied: {error.message}")
         return
-    settings = gate_settings.load(old)
+    settings = Settings.load(old)
     comparison = earlier.ConfigChange(config, old, root, fork)
     now = {step.stage: step for step in plan.steps}
     if trusted := list(dict.fromkeys(comparison.unguarded(list(now)))):
@@ -205,7 +205,7 @@ def _follow_cover(plan: GatePlan, root: Path, revision: str) -> None:
 
 def _require_input(plan: GatePlan, step: PlannedStage) -> None:
     config, settings = step.terms.config, step.terms.settings
-    if step.stage == "run" and not run_settings.load(config).paths:
+    if step.stage == "run" and not run_settings.Settings.load(config).paths:
         raise config.error(["run"], "the run stage has no suites", "set paths in [run]")
     if step.stage == "cover" and not (
         plan.step("run") or settings.coverage or plan.options.coverage

@@ -96,7 +96,7 @@ class GateRun:
             return
         commands = plan.terms.settings.build
         if commands is None:
-            run = run_settings.load(
+            run = run_settings.Settings.load(
                 (step.terms if (step := plan.step("run")) else plan.terms).config
             )
             choice = ["--config", run.build_config] if run.build_config else []
@@ -213,7 +213,7 @@ class GateRun:
         return words, env
 
     def _start_counting(self, terms: GateConfig, root: Path, base: str) -> Changes:
-        run = run_settings.load(terms.config)
+        run = run_settings.Settings.load(terms.config)
         self._counters = Counters(run.paths, _named_data(terms), self._work / "python")
         self._counters.reset()
         if tracing := self._counters.measure_python(root, base):
@@ -240,8 +240,7 @@ class GateRun:
 
 
 def _named_data(terms: GateConfig) -> list[Path]:
-    folder = terms.config.path.parent
-    return [folder / os.path.expanduser(path) for path in terms.settings.coverage]
+    return list(map(Path, terms.settings.coverage))
 
 
 @contextmanager

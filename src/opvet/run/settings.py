@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -13,10 +13,9 @@ from opvet.devices.discovery import vendor_names
 from opvet.errors import UsageError, require_known
 from opvet.processes.needs import Need
 from opvet.run import cmake_regex
+from opvet.settings import FilePath, Gate, Seconds, Section, Text
 
 Count = Annotated[int, Meta(ge=1)]
-Seconds = Annotated[float, Meta(gt=0, le=1e9)]
-Text = Annotated[str, Meta(pattern=r"\S")]
 
 FILTERS = {"include": "-R", "exclude": "-E", "labels": "-L", "exclude_labels": "-LE"}
 """The settings that choose tests, and their flags."""
@@ -28,8 +27,8 @@ class Wants(Table, kw_only=True):
     cards: Annotated[int, Meta(ge=0)] | Literal["all"] | None = None
     exclusive: bool | None = None
     memory: str | None = None
-    vendor: Text | list[Text] | None = None
-    arch: Text | list[Text] | None = None
+    vendor: Annotated[Text | list[Text] | None, Gate.LIMIT] = None
+    arch: Annotated[Text | list[Text] | None, Gate.LIMIT] = None
     timeout: Seconds | None = None
 
     def __post_init__(self) -> None:
@@ -57,76 +56,64 @@ class Wants(Table, kw_only=True):
 
 
 class Rule(Wants, kw_only=True):
-    match: Text = "*"
+    match: Annotated[Text, Gate.SCOPE] = "*"
     """A test's id, in which * stands for any text."""
-    label: str | None = None
-    skip: Text | None = None
+    label: Annotated[str | None, Gate.SCOPE] = None
+    skip: Annotated[Text | None, Gate.REASON] = None
     """The reason not to run it."""
 
 
-class Settings(Table):
-    paths: list[Text] = []
+class Settings(Section):
+    section = "run"
+    extended_by_flags = ("fail_on",)
+
+    paths: Annotated[list[Text], Gate.INPUTS, FilePath(os.path.relpath)] = []
     """The suites, when the command names none."""
     devices: list[Text] = []
     include: list[Text] = []
-    exclude: list[Text] = []
+    exclude: Annotated[list[Text], Gate.EXCLUDES] = []
     labels: list[Text] = []
-    exclude_labels: list[Text] = []
-    jobs: Count | None = None
-    slots: Count | None = None
-    timeout: Seconds | None = None
-    retries: Annotated[int, Meta(ge=0)] = 0
-    retry_limit: Count = 20
+    exclude_labels: Annotated[list[Text], Gate.EXCLUDES] = []
+    jobs: Annotated[Count | None, Gate.TRUSTED] = None
+    slots: Annotated[Count | None, Gate.TRUSTED] = None
+    timeout: Annotated[Seconds | None, Gate.TRUSTED] = None
+    retries: Annotated[int, Meta(ge=0), Gate.TRUSTED] = 0
+    retry_limit: Annotated[Count, Gate.TRUSTED] = 20
     """Retries stop once this many tests have failed theirs."""
-    new_test_runs: Count = 3
-    new_test_timeout: Seconds = 60
-    fail_on: list[Text] = []
+    new_test_runs: Annotated[Count, Gate.TRUSTED] = 3
+    new_test_timeout: Annotated[Seconds, Gate.TRUSTED] = 60
+    fail_on: Annotated[list[Text], Gate.FORBIDS] = []
     allow_skip: bool = False
-    quarantine: str | None = None
-    state: str = ".opvet/run"
-    history: str | None = None
-    python: str | None = None
-    runner: Literal["auto", "pytest", "unittest"] = "auto"
+    quarantine: Annotated[str | None, Gate.BASELINE, FilePath()] = None
+    state: Annotated[str, Gate.TRUSTED, FilePath()] = ".opvet/run"
+    history: Annotated[str | None, Gate.TRUSTED, FilePath()] = None
+    python: Annotated[str | None, Gate.TRUSTED, FilePath(only_if=lambda v: "/" in v)] = None
+    runner: Annotated[Literal["auto", "pytest", "unittest"], Gate.TRUSTED] = "auto"
     pytest_args: list[str] = []
-    warm: bool = True
-    preload: list[Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$")]] = []
-    build_config: str | None = None
-    resource_ids: Literal["auto", "mask", "position"] = "auto"
-    resource_spec_file: str | None = None
-    rule: list[Rule] = []
+    warm: Annotated[bool, Gate.TRUSTED] = True
+    preload: Annotated[list[Annotated[str, Meta(pattern=r"^\w+(\.\w+)*$")]], Gate.TRUSTED] = []
+    build_config: Annotated[str | None, Gate.TRUSTED] = None
+    resource_ids: Annotated[Literal["auto", "mask", "position"], Gate.TRUSTED] = "auto"
+    resource_spec_file: Annotated[str | None, FilePath()] = None
+    rule: Annotated[list[Rule], Gate.RULES] = []
 
-
-def load(config: Config, **options: Any) -> Settings:
-    """Read the section, and override it with the options that are given."""
-    settings = config.section("run", Settings)
-    for index, rule in enumerate(settings.rule):
-        try:
-            for vendor in rule.vendors:
-                require_known("vendor", vendor, known_vendors(config))
-        except UsageError as error:
-            raise config.error(["run", "rule", str(index), "vendor"], error.message) from error
-    for name, flag in FILTERS.items():
-        for pattern in getattr(settings, name):
+    def _after_file(self, config: Config) -> None:
+        for index, rule in enumerate(self.rule):
             try:
-                cmake_regex.option(flag, pattern)
+                for vendor in rule.vendors:
+                    require_known("vendor", vendor, known_vendors(config))
             except UsageError as error:
-                raise config.error(["run", name.replace("_", "-")], error.message) from error
-    folder = config.path.parent
-    settings.paths = [os.path.relpath(folder / os.path.expanduser(p)) for p in settings.paths]
-    paths = {
-        name: str(folder / os.path.expanduser(value))
-        for name in ("quarantine", "state", "history", "python", "resource_spec_file")
-        if (value := getattr(settings, name)) and (name != "python" or "/" in value)
-    }
-    options["fail_on"] = [*settings.fail_on, *options.get("fail_on", ())]
-    for pattern in options["fail_on"]:
-        output_pattern(pattern)
-    given = {
-        name: list(value) if isinstance(value, tuple) else value
-        for name, value in options.items()
-        if value not in (None, ())
-    }
-    return replace(settings, **paths | given)
+                raise config.error(["run", "rule", str(index), "vendor"], error.message) from error
+        for name, flag in FILTERS.items():
+            for pattern in getattr(self, name):
+                try:
+                    cmake_regex.option(flag, pattern)
+                except UsageError as error:
+                    raise config.error(["run", name.replace("_", "-")], error.message) from error
+
+    def _after_flags(self) -> None:
+        for pattern in self.fail_on:
+            output_pattern(pattern)
 
 
 def known_vendors(config: Config) -> set[str]:

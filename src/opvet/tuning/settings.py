@@ -1,51 +1,46 @@
 """The [tuning] section of the configuration."""
 
 import os
-from typing import Any, Self
+from typing import Annotated
 
 from msgspec import field
-from msgspec.structs import replace
 
-from opvet.config import Config, Table
+from opvet.config import Config
 from opvet.errors import UsageError, suggest
+from opvet.settings import FilePath, Gate, Section
 from opvet.tuning.problem import PASSES, PRECISIONS
 
 LAYOUTS = ("NCHW", "NHWC")
 
 
-class Settings(Table):
+class Settings(Section):
     """What to audit. Each setting is also a flag of `opvet tuning audit`."""
 
-    problems: list[str] = []
-    arch: list[str] = []
-    precision: list[str] = []
-    layout: list[str] = []
-    passes: list[str] = field(default_factory=list, name="pass")
-    db: list[str] = []
-    user_db: str = ""
-    rocm: str = ""
-    miopen: str = ""
-    baseline: str = ""
+    section = "tuning"
 
-    @classmethod
-    def load(cls, config: Config, **flags: Any) -> Self:
-        """Combine the file, MIOpen's environment variables and the flags; the last wins."""
-        settings = config.section("tuning", cls)
-        folder = config.path.parent
-        settings.db = [str(folder / os.path.expanduser(path)) for path in settings.db]
-        for name in ("user_db", "baseline"):
-            if path := getattr(settings, name):
-                setattr(settings, name, str(folder / os.path.expanduser(path)))
-        settings._check(config)
+    problems: Annotated[list[str], Gate.INPUTS] = []
+    arch: Annotated[list[str], Gate.SELECTS] = []
+    precision: Annotated[list[str], Gate.SELECTS] = []
+    layout: Annotated[list[str], Gate.SELECTS] = []
+    passes: Annotated[list[str], Gate.SELECTS] = field(default_factory=list, name="pass")
+    db: Annotated[list[str], Gate.TRUSTED, FilePath()] = []
+    user_db: Annotated[str, Gate.TRUSTED, FilePath()] = ""
+    rocm: Annotated[str, Gate.TRUSTED] = ""
+    miopen: Annotated[str, Gate.TRUSTED] = ""
+    baseline: Annotated[str, Gate.BASELINE, FilePath()] = ""
+
+    def _after_file(self, config: Config) -> None:
+        self._check(config)
+        # MIOpen's own variables beat the file, and the flags beat them.
         if system := os.environ.get("MIOPEN_SYSTEM_DB_PATH"):
-            settings.db = [system]
+            self.db = [system]
         if os.environ.get("MIOPEN_USER_DB_PATH"):
-            settings.user_db = ""
-        settings = replace(settings, **{name: value for name, value in flags.items() if value})
-        settings._check()
-        return settings
+            self.user_db = ""
 
-    def _check(self, config: Config | None = None) -> None:
+    def _after_flags(self) -> None:
+        self._check(None)
+
+    def _check(self, config: Config | None) -> None:
         self.layout = [name.upper() for name in self.layout]
         for what, names, known in (
             ("precision", self.precision, PRECISIONS),
