@@ -172,8 +172,8 @@ def _run_in_view(session: SuiteRun, base: str | None, output: Output) -> None:
         progress.erase()
         output.terminal.show(result)
 
-    def watch(runner: RunDispatcher) -> None:
-        progress.update(runner)
+    def watch(dispatcher: RunDispatcher) -> None:
+        progress.update(dispatcher)
         output.checkpoint(session.report)
 
     session.show, session.watch = show, watch

@@ -24,7 +24,7 @@ from opvet.processes.executor import MOST_LOSSES, Event, HostChanges
 from opvet.processes.pool import GRACE
 
 if TYPE_CHECKING:
-    from opvet.cluster.transport import Connection, Transport
+    from opvet.cluster.transport import Peer, Transport
 
 PATIENCE = "OPVET_CLUSTER_PATIENCE"
 _USUAL_PATIENCE = 15.0
@@ -36,7 +36,7 @@ TO_RETURN = 15.0
 
 @dataclass(eq=False)
 class _Member:
-    connection: "Connection"
+    peer: "Peer"
     opened: bool = False
     host: Host | None = None
     boot: str = ""
@@ -77,7 +77,7 @@ class RemoteExecutor:
             choices,
             make_executor,
         )
-        self._members: dict[Connection, _Member] = {}
+        self._members: dict[Peer, _Member] = {}
         self._working: dict[str, _Member] = {}
         """Those that the caller knows as hosts, lost ones included until it is told."""
         self._dialled: Counter[str] = Counter()
@@ -110,7 +110,7 @@ class RemoteExecutor:
         except BaseException:
             self._transport.close()
             raise
-        for member in sorted(self._members.values(), key=lambda member: member.connection.name):
+        for member in sorted(self._members.values(), key=lambda member: member.peer.name):
             self._admit(member)
 
     def require(self, paths: Iterable[str]) -> None:
@@ -147,7 +147,7 @@ class RemoteExecutor:
         joined = [
             self._admit(member)
             for member in list(self._members.values())
-            if member.has_files and member.connection.name not in self._working
+            if member.has_files and member.peer.name not in self._working
         ]
         self.notes += [f"worker {host.name} joined" for host in joined]
         return HostChanges(lost, joined) if lost or joined else None
@@ -167,7 +167,7 @@ class RemoteExecutor:
         workers_by_note = defaultdict(list)
         for member in leaving:
             for note in member.notes or ():
-                workers_by_note[note].append(member.connection.name)
+                workers_by_note[note].append(member.peer.name)
         self.notes += [f"on {', '.join(names)}: {note}" for note, names in workers_by_note.items()]
         self.notes += self._receiver.notes()
 
@@ -187,7 +187,7 @@ class RemoteExecutor:
         return member.host
 
     def _tell(self, member: _Member, message: object) -> None:
-        self._transport.send(member.connection, pickle.dumps(message))
+        self._transport.send(member.peer, pickle.dumps(message))
 
     def _compare(self, member: _Member) -> None:
         if member.host and self._manifest:
@@ -207,7 +207,7 @@ class RemoteExecutor:
             first = notices.get(timeout=seconds)
         except queue.Empty:
             return
-        for connection, verb, value in [first, *(notices.get() for _ in range(notices.qsize()))]:
+        for peer, verb, value in [first, *(notices.get() for _ in range(notices.qsize()))]:
             if verb == "unreachable":
                 raise UsageError(
                     f"cannot reach the scheduler at {self._scheduler}: {value}",
@@ -215,7 +215,7 @@ class RemoteExecutor:
                 )
             if verb == "roster":
                 self._dial(value)
-            elif connection and (member := self._members.get(connection)):
+            elif peer and (member := self._members.get(peer)):
                 try:
                     self._hear(member, verb, value)
                 except _Unfit as unfit:
@@ -223,16 +223,16 @@ class RemoteExecutor:
 
     def _dial(self, workers: Sequence[str]) -> None:
         self._listed = True
-        taken = self._barred.union(connection.worker for connection in self._members)
+        taken = self._barred.union(peer.worker for peer in self._members)
         for worker in workers:
             if worker not in taken and self._dialled[worker] < MOST_LOSSES and not self._closed:
-                connection = self._transport.dial(worker)
-                self._members[connection] = _Member(connection)
+                peer = self._transport.dial(worker)
+                self._members[peer] = _Member(peer)
 
     def _hear(self, member: _Member, verb: str, value: Any) -> None:
         if verb == "opened":
             member.opened = True
-            self._dialled[member.connection.worker] += 1
+            self._dialled[member.peer.worker] += 1
             self._tell(member, self._setup)
         elif verb == "unfit":
             raise _Unfit(value)
@@ -268,35 +268,35 @@ class RemoteExecutor:
 
     def _keep_coverage(self, member: _Member) -> None:
         while member.coverage:
-            self._receiver.keep(member.coverage.pop(0), member.connection.name)
+            self._receiver.keep(member.coverage.pop(0), member.peer.name)
 
     def _meet(self, member: _Member, machine: Machine, boot: str) -> None:
-        connection = member.connection
+        peer = member.peer
         if self._setup.choices and not machine.cards:
             cause = UsageError(f"it has no card for --devices {' '.join(self._setup.choices)}")
             raise _Unfit(cause, False)
-        machine.cards = [replace(card, host=connection.name) for card in machine.cards]
-        member.host, member.boot = Host(connection.name, machine, connection.threads), boot
+        machine.cards = [replace(card, host=peer.name) for card in machine.cards]
+        member.host, member.boot = Host(peer.name, machine, peer.threads), boot
         self._compare(member)
 
     def _bar(self, member: _Member, error: UsageError, is_error: bool = True) -> None:
         if self._starting and is_error:
-            raise UsageError(f"worker {member.connection.name}: {error.message}", error.hint)
-        self._barred.add(member.connection.worker)
-        self._transport.hang_up(member.connection)
+            raise UsageError(f"worker {member.peer.name}: {error.message}", error.hint)
+        self._barred.add(member.peer.worker)
+        self._transport.hang_up(member.peer)
         self._lose(member, error.message, silent=False)
 
     def _lose(self, member: _Member, cause: str, silent: bool) -> None:
-        del self._members[member.connection]
+        del self._members[member.peer]
         # A silent agent gives up on us at most one ping later than we on it.
         member.dead_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
         fate = "was lost" if member in self._working.values() else "was not used"
         # The scheduler lists a lost worker for a while, and to miss it again is no news.
-        missed = not member.opened and self._dialled[member.connection.worker]
+        missed = not member.opened and self._dialled[member.peer.worker]
         if member.notes is None and not missed:
-            self._note(f"worker {member.connection.name} {fate}: {cause}")
+            self._note(f"worker {member.peer.name} {fate}: {cause}")
         if self._starting:
-            self._barred.add(member.connection.worker)
+            self._barred.add(member.peer.worker)
 
 
 class _Unfit(Exception):

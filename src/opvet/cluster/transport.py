@@ -36,7 +36,7 @@ _BACKLOG = 256
 """Pieces that may wait for the main thread before the workers are held up."""
 
 
-class Connection:
+class Peer:
     """One agent. It sends `opened` or `unfit`, then its messages, and at last `closed`."""
 
     def __init__(self, worker: str) -> None:
@@ -44,7 +44,7 @@ class Connection:
         self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
 
 
-Notice = tuple[Connection | None, str, Any]
+Notice = tuple[Peer | None, str, Any]
 
 
 class Transport:
@@ -53,7 +53,7 @@ class Transport:
         self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
         self._scheduler, self._patience = scheduler, patience
         self._security = _security(scheduler)
-        self._connections: dict[Connection, asyncio.Task[None]] = {}
+        self._tasks: dict[Peer, asyncio.Task[None]] = {}
         # We say what goes wrong ourselves.
         for name in ("distributed", "distributed.client", "tornado", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
@@ -63,20 +63,16 @@ class Transport:
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def dial(self, worker: str) -> Connection:
-        connection = Connection(worker)
-        self._soon(
-            lambda: self._connections.update(
-                {connection: asyncio.create_task(self._talk(connection))}
-            )
-        )
-        return connection
+    def dial(self, worker: str) -> Peer:
+        peer = Peer(worker)
+        self._soon(lambda: self._tasks.update({peer: asyncio.create_task(self._talk(peer))}))
+        return peer
 
-    def send(self, connection: Connection, *message: Any) -> None:
-        self._soon(connection.outbox.put_nowait, pack(*message))
+    def send(self, peer: Peer, *message: Any) -> None:
+        self._soon(peer.outbox.put_nowait, pack(*message))
 
-    def hang_up(self, connection: Connection) -> None:
-        self._soon(lambda: self._connections[connection].cancel())
+    def hang_up(self, peer: Peer) -> None:
+        self._soon(lambda: self._tasks[peer].cancel())
 
     def close(self) -> None:
         self._soon(self._main.cancel)
@@ -113,26 +109,24 @@ class Transport:
                 with suppress(Exception):  # The lines notice, too.
                     self.notices.put((None, "roster", list(await self._client.nthreads())))
         finally:
-            for task in self._connections.values():
+            for task in self._tasks.values():
                 task.cancel()
-            await asyncio.gather(*self._connections.values(), return_exceptions=True)
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
             with suppress(Exception):
                 await asyncio.wait_for(self._client.close(), 2)
 
-    async def _talk(self, connection: Connection) -> None:
+    async def _talk(self, peer: Peer) -> None:
         silent, hold, key = False, None, f"opvet-{uuid.uuid4().hex}"
         try:
-            address.safe(connection.worker)  # The scheduler passes on to it all that we send.
+            address.safe(peer.worker)  # The scheduler passes on to it all that we send.
             async with asyncio.timeout(self._patience):
-                held = await self._client.scatter(
-                    {key: 0}, workers=[connection.worker], direct=False
-                )
+                held = await self._client.scatter({key: 0}, workers=[peer.worker], direct=False)
                 hold = held[key]
-                await self._greet(connection, key)
-            self.notices.put((connection, "opened", None))
-            cause = await _first_of(self._receive(connection, key), self._send(connection, key))
+                await self._greet(peer, key)
+            self.notices.put((peer, "opened", None))
+            cause = await _first_of(self._receive(peer, key), self._send(peer, key))
         except UsageError as error:
-            self.notices.put((connection, "unfit", error))
+            self.notices.put((peer, "unfit", error))
             cause = error.message
         except TimeoutError:
             silent, cause = True, f"it did not answer for {self._patience:g} s"
@@ -143,47 +137,47 @@ class Transport:
         finally:
             if hold:
                 hold.release()
-        self.notices.put((connection, "closed", (cause, silent)))
+        self.notices.put((peer, "closed", (cause, silent)))
 
-    async def _greet(self, connection: Connection, key: str) -> None:
+    async def _greet(self, peer: Peer, key: str) -> None:
         cure = f"install opvet {__version__} beside Dask on each worker"
         try:
             replies = await self._client.run(
-                relay.start, __version__, key, self._patience, workers=[connection.worker]
+                relay.start, __version__, key, self._patience, workers=[peer.worker]
             )
         except OSError:
             raise
         except Exception as error:  # Dask passes on only the text of a failed import.
             raise UsageError(f"cannot load opvet: {error}", cure) from error
-        version, connection.name, connection.threads = replies[connection.worker]
+        version, peer.name, peer.threads = replies[peer.worker]
         if version != __version__:
             raise UsageError(f"it has opvet {version}, and this is {__version__}", cure)
 
-    async def _call(self, connection: Connection, operation: str, **arguments: Any) -> Any:
+    async def _call(self, peer: Peer, operation: str, **arguments: Any) -> Any:
         message = {"op": operation, **arguments}
-        return await self._client.scheduler.proxy(msg=message, worker=connection.worker)
+        return await self._client.scheduler.proxy(msg=message, worker=peer.worker)
 
-    async def _receive(self, connection: Connection, key: str) -> str:
+    async def _receive(self, peer: Peer, key: str) -> str:
         reader, patience = Reader(), max(self._patience, _TO_LOAD)
         while True:
             while self.notices.qsize() > _BACKLOG:
                 await asyncio.sleep(0.05)
             async with asyncio.timeout(patience):
-                data = await self._call(connection, f"{key}-receive")
+                data = await self._call(peer, f"{key}-receive")
             patience = self._patience
             if isinstance(data, str):
                 return f"opvet ended there: {data}" if data else "opvet ended there"
             if messages := [each for each in reader.feed(data) if each != ("pong",)]:
-                self.notices.put((connection, "messages", messages))
+                self.notices.put((peer, "messages", messages))
 
-    async def _send(self, connection: Connection, key: str) -> str:
+    async def _send(self, peer: Peer, key: str) -> str:
         while True:
             pieces = [pack("ping")]
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._patience / 10):
-                    pieces.append(await connection.outbox.get())
-            pieces += [connection.outbox.get_nowait() for _ in range(connection.outbox.qsize())]
-            await self._call(connection, f"{key}-send", data=b"".join(pieces))
+                    pieces.append(await peer.outbox.get())
+            pieces += [peer.outbox.get_nowait() for _ in range(peer.outbox.qsize())]
+            await self._call(peer, f"{key}-send", data=b"".join(pieces))
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, str]) -> str:

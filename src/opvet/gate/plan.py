@@ -46,7 +46,7 @@ class GateConfig:
 
 
 @dataclass
-class PlannedStage:
+class StagePlan:
     stage: str
     terms: GateConfig
     also: GateConfig | None = None
@@ -59,7 +59,7 @@ class GatePlan:
     terms: GateConfig
     root: Path | None
     base: str | None = None
-    steps: list[PlannedStage] = field(default_factory=list)
+    steps: list[StagePlan] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     cover_profile: str = ""
     """The profile, if the revision from which cover reads its settings has it."""
@@ -75,7 +75,7 @@ class GatePlan:
         """Whether the file belongs to the repository, where a change can edit it."""
         return not self.root or self.terms.config.path.is_relative_to(self.root)
 
-    def step(self, stage: str) -> PlannedStage | None:
+    def step(self, stage: str) -> StagePlan | None:
         return next((step for step in self.steps if step.stage == stage), None)
 
 
@@ -90,7 +90,7 @@ def make(options: GateOptions) -> GatePlan:
     stages = options.stages or terms.settings.stages
     if not stages:
         raise _no_stages(config)
-    plan.steps = [PlannedStage(stage, terms) for stage in STAGES if stage in stages]
+    plan.steps = [StagePlan(stage, terms) for stage in STAGES if stage in stages]
     plan.cover_profile, plan.components = config.profile, terms.settings.components
     _choose_base(plan)
     if plan.root and plan.base and plan.owns_config:
@@ -173,9 +173,7 @@ def _hold_to_earlier_terms(plan: GatePlan, root: Path, revision: str) -> None:
     settings = replace(settings, env=plan.terms.settings.env, timeout=plan.terms.settings.timeout)
     for stage in at_risk:
         held = GateConfig(comparison.held(stage), settings, revision)
-        now[stage] = (
-            PlannedStage(stage, plan.terms, held) if stage in now else PlannedStage(stage, held)
-        )
+        now[stage] = StagePlan(stage, plan.terms, held) if stage in now else StagePlan(stage, held)
     plan.steps = [now[stage] for stage in STAGES if stage in now]
 
 
@@ -203,7 +201,7 @@ def _follow_cover(plan: GatePlan, root: Path, revision: str) -> None:
         plan.components = []
 
 
-def _require_input(plan: GatePlan, step: PlannedStage) -> None:
+def _require_input(plan: GatePlan, step: StagePlan) -> None:
     config, settings = step.terms.config, step.terms.settings
     if step.stage == "run" and not run_settings.Settings.load(config).paths:
         raise config.error(["run"], "the run stage has no suites", "set paths in [run]")

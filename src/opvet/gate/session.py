@@ -20,7 +20,7 @@ from opvet.gate import cards, outcome
 from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import StageResult
-from opvet.gate.plan import GateConfig, GatePlan, PlannedStage
+from opvet.gate.plan import GateConfig, GatePlan, StagePlan
 from opvet.processes.pool import Launch, describe
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
@@ -122,7 +122,7 @@ class GateRun:
                 break
         self._printable = False
 
-    def _step(self, running: Children, step: PlannedStage) -> StageResult:
+    def _step(self, running: Children, step: StagePlan) -> StageResult:
         stage = step.stage
         if "build" in self._outcomes and stage != "tuning":
             return outcome.not_run(stage, "the build failed")

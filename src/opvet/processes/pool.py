@@ -83,7 +83,7 @@ class _Server:
 
 
 @dataclass(slots=True)
-class _Process(Generic[T]):
+class _Child(Generic[T]):
     tag: T
     launch: Launch
     server: _Server
@@ -104,7 +104,7 @@ class Pool(Generic[T]):
         self._marks = tree.new_marks()
         self._unused_marks = iter(self._marks)
         self._most_templates = templates
-        self._processes: dict[int, _Process[T]] = {}
+        self._children: dict[int, _Child[T]] = {}
         self._exits: list[tuple[T, ProcessExit]] = []
         self._servers: dict[int, _Server] = {}
         self._templates: dict[Hashable, _Server] = {}
@@ -134,16 +134,16 @@ class Pool(Generic[T]):
 
     def start(self, tag: T, launch: Launch) -> None:
         server = self._template(launch) or self._launcher
-        self._send(next(self._unused_marks), _Process(tag, launch, server, launch.timeout))
+        self._send(next(self._unused_marks), _Child(tag, launch, server, launch.timeout))
 
     def running(self) -> list[tuple[T, bool]]:
         """Return each job's tag, and whether it is warm."""
         return [
-            (process.tag, process.server.key is not None) for process in self._processes.values()
+            (process.tag, process.server.key is not None) for process in self._children.values()
         ]
 
     def stop_all(self) -> None:
-        for mark, process in list(self._processes.items()):
+        for mark, process in list(self._children.items()):
             process.stopped = True
             self._stop(mark, signal.SIGTERM, GRACE)
 
@@ -178,15 +178,15 @@ class Pool(Generic[T]):
                         self._end(mark, *details)
                     elif verb == "ready":
                         server.ready = True
-                        for mark, process in self._processes_of(server):
+                        for mark, process in self._children_of(server):
                             self._send(mark, process)
                     else:
                         self._refuse(server, mark, *details)
         exits, self._exits = self._exits, []
         return exits
 
-    def _send(self, mark: int, process: _Process[T]) -> None:
-        self._processes[mark] = process
+    def _send(self, mark: int, process: _Child[T]) -> None:
+        self._children[mark] = process
         launch = process.launch
         if launch.warm and process.server.key:
             program = [*launch.argv[len(launch.warm.interpreter) :]]
@@ -198,7 +198,7 @@ class Pool(Generic[T]):
             process.server.wire.send("start", mark, {**request, "log": launch.log})
 
     def _stop(self, mark: int, number: int, grace: float) -> None:
-        process = self._processes[mark]
+        process = self._children[mark]
         if process.server.ready:
             process.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
         else:
@@ -207,11 +207,11 @@ class Pool(Generic[T]):
     def _end(
         self, mark: int, code: int | None, seconds: float, error: str, cut: bool = True
     ) -> None:
-        process = self._processes.pop(mark)
+        process = self._children.pop(mark)
         if process.refused and not process.stopped and process.timed_out is None:
             self._send(
                 next(self._unused_marks),
-                _Process(process.tag, process.launch, self._launcher, process.limit),
+                _Child(process.tag, process.launch, self._launcher, process.limit),
             )
         else:
             if not cut and not process.refused:
@@ -227,7 +227,7 @@ class Pool(Generic[T]):
     def _enforce_limits(self) -> float:
         """Stop the jobs that are out of time, and return the seconds until the next look."""
         now, soonest = time.monotonic(), float("inf")
-        for mark, process in list(self._processes.items()):
+        for mark, process in list(self._children.items()):
             if process.timed_out is not None:
                 continue
             if process.launch.restart_clock:
@@ -241,15 +241,15 @@ class Pool(Generic[T]):
                 soonest = min(soonest, process.since + process.limit - now)
         return soonest
 
-    def _processes_of(self, server: _Server) -> list[tuple[int, _Process[T]]]:
+    def _children_of(self, server: _Server) -> list[tuple[int, _Child[T]]]:
         return [
-            (mark, process) for mark, process in self._processes.items() if process.server is server
+            (mark, process) for mark, process in self._children.items() if process.server is server
         ]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
         """Start cold, once it has ended, the job that `only` marks or, for 0, every job."""
         self._refused[server.key] = reason
-        for mark, process in self._processes_of(server):
+        for mark, process in self._children_of(server):
             if only in (0, mark):
                 self.refusals[reason] += 1
                 process.refused = True
@@ -260,7 +260,7 @@ class Pool(Generic[T]):
             self._launcher = self._start_launcher()
         if not server.ready and server.key not in self._refused:
             self._refuse(server, 0, "the interpreter ended while importing")
-        for mark, process in self._processes_of(server):
+        for mark, process in self._children_of(server):
             if server.ready:
                 tree.Termination(range(mark, mark + 1), set(), GRACE).wait()
             self._end(mark, None, time.monotonic() - process.since, "its parent process was killed")
@@ -283,7 +283,7 @@ class Pool(Generic[T]):
             return None
         server = self._templates.pop(key, None)
         if server is None:
-            busy = {process.server for process in self._processes.values()}
+            busy = {process.server for process in self._children.values()}
             idle = [server for server in self._templates.values() if server not in busy]
             for unused in idle[: max(0, len(idle) + 1 - self._most_templates)]:
                 self._drop(unused)

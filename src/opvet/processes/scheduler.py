@@ -133,7 +133,7 @@ class _Fit:
 
 
 @dataclass(slots=True)
-class _Placement:
+class _Demand:
     """A need, worked out for each host that can meet it."""
 
     fits: list[_Fit]
@@ -162,30 +162,30 @@ class Scheduler(Generic[T]):
         self._room = _Capacity(dict.fromkeys(cards, WHOLE), dict(self._jobs), WHOLE)
         self._locks: set[str] = set()
         # Tasks with equal needs wait in one line, best last, so only its ends are looked at.
-        self._lines: dict[Hashable, tuple[_Placement, list[_Entry[T]]]] = {}
-        self._placements: dict[_Key, _Placement | Unmet] = {}
+        self._queues: dict[Hashable, tuple[_Demand, list[_Entry[T]]]] = {}
+        self._demands: dict[_Key, _Demand | Unmet] = {}
         self._count = itertools.count()
         self._long = float("inf")
         self._accelerated = any(card.kind != "cpu" for card in cards)
 
     @property
     def waiting(self) -> list[Task[T]]:
-        return [task for _, line in self._lines.values() for _, task in line]
+        return [task for _, queue in self._queues.values() for _, task in queue]
 
     @property
     def idle(self) -> bool:
-        return not self.running and not self._lines
+        return not self.running and not self._queues
 
     def unmet(self, need: Need, host: str | None = None) -> Unmet | None:
-        placement = self._placement((need, frozenset(), host))
-        return placement if isinstance(placement, Unmet) else None
+        demand = self._demand((need, frozenset(), host))
+        return demand if isinstance(demand, Unmet) else None
 
     def lower_bound(self, work: Iterable[tuple[Need, float]]) -> float:
         """Return the time that this work would take if it packed perfectly."""
         on_cards = on_cpus = longest = 0.0
         for need, seconds in work:
-            if not isinstance(placement := self._placement((need, frozenset(), None)), Unmet):
-                fit = placement.fits[0]
+            if not isinstance(demand := self._demand((need, frozenset(), None)), Unmet):
+                fit = demand.fits[0]
                 on_cards += seconds * fit.width * min(fit.groups[0].values(), default=0)
                 on_cpus += seconds * fit.jobs
                 longest = max(longest, seconds)
@@ -199,10 +199,10 @@ class Scheduler(Generic[T]):
 
     def add(self, task: Task[T]) -> Unmet | None:
         """Queue a task, or say why it can never run."""
-        placement = self._placement(key := (task.need, task.avoid, task.host))
-        if isinstance(placement, Unmet):
-            return placement
-        span, fit = task.seconds + task.later, placement.fits[0]
+        demand = self._demand(key := (task.need, task.avoid, task.host))
+        if isinstance(demand, Unmet):
+            return demand
+        span, fit = task.seconds + task.later, demand.fits[0]
         # Wide tasks pack badly late in a run. Only on shared cards can a long one run beside them.
         full, fills_host = WHOLE in fit.groups[0].values(), fit.jobs == self._jobs[fit.host]
         blocking = fills_host or (full and fit.width > 1)
@@ -212,8 +212,8 @@ class Scheduler(Generic[T]):
         # A task that is tied to a host cannot be left for whichever is free at the end.
         tied = task.host is not None
         priority = (task.urgent, blocking, critical, width, tied, span, -next(self._count))
-        _, line = self._lines.setdefault(key, (placement, []))
-        bisect.insort(line, (priority, task))
+        _, queue = self._queues.setdefault(key, (demand, []))
+        bisect.insort(queue, (priority, task))
         return None
 
     def start(self, now: float) -> list[Lease[T]]:
@@ -221,36 +221,36 @@ class Scheduler(Generic[T]):
         started: list[Lease[T]] = []
 
         def best(key: Hashable) -> tuple[float, ...]:
-            return self._lines[key][1][-1][0]
+            return self._queues[key][1][-1][0]
 
-        keys = sorted(self._lines, key=best) if self._has_room() else []
+        keys = sorted(self._queues, key=best) if self._has_room() else []
         wanted_locks: set[str] = set()
         spare: _Capacity | None = None  # What the reserving task leaves when its time comes.
         reserved_for = now
         while keys:
             key = keys.pop()
-            placement, line = self._lines[key]
+            demand, queue = self._queues[key]
             allocation, end = None, -1
-            if placement.locks.isdisjoint(self._locks) and placement.locks.isdisjoint(wanted_locks):
-                allocation = placement.place(self._room)
+            if demand.locks.isdisjoint(self._locks) and demand.locks.isdisjoint(wanted_locks):
+                allocation = demand.place(self._room)
                 if allocation is None and spare is None:
-                    reserved_for, spare = self._reserve(placement, now)
+                    reserved_for, spare = self._reserve(demand, now)
                 elif allocation is not None and spare is not None:
                     allocation, end = self._borrow(
-                        placement, line, allocation, spare, reserved_for - now
+                        demand, queue, allocation, spare, reserved_for - now
                     )
             if allocation is None:
-                wanted_locks |= placement.locks
+                wanted_locks |= demand.locks
                 continue
-            lease = Lease(line.pop(end)[1], allocation, now)
+            lease = Lease(queue.pop(end)[1], allocation, now)
             self._room.change(allocation, -1)
-            self._locks |= placement.locks
+            self._locks |= demand.locks
             self.running[lease] = None
             started.append(lease)
-            if line:
+            if queue:
                 bisect.insort(keys, key, key=best)
             else:
-                del self._lines[key]
+                del self._queues[key]
             if not self._has_room():
                 break
         return started
@@ -264,7 +264,7 @@ class Scheduler(Generic[T]):
         """Give a card no more work. Return the waiting tasks that now can never run."""
         self.cards.remove(card)
         waiting = self.clear()
-        self._placements.clear()
+        self._demands.clear()
         return [(task, unmet) for task in waiting if (unmet := self.add(task))]
 
     def change_hosts(
@@ -283,55 +283,55 @@ class Scheduler(Generic[T]):
             for host in gone:
                 counts.pop(host, None)
             counts.update(jobs)
-        self._placements.clear()
+        self._demands.clear()
         return lost, self.clear()
 
     def clear(self) -> list[Task[T]]:
         """Take every waiting task off the queue, best first."""
-        entries = sorted((e for _, line in self._lines.values() for e in line), reverse=True)
-        self._lines.clear()
+        entries = sorted((e for _, queue in self._queues.values() for e in queue), reverse=True)
+        self._queues.clear()
         return [task for _, task in entries]
 
     def _has_room(self) -> bool:
         return any(self._room.jobs.values()) and (
             any(self._room.shares.values())
-            or any(not placement.fits[0].width for placement, _ in self._lines.values())
+            or any(not demand.fits[0].width for demand, _ in self._queues.values())
         )
 
-    def _reserve(self, placement: _Placement, now: float) -> tuple[float, _Capacity]:
+    def _reserve(self, demand: _Demand, now: float) -> tuple[float, _Capacity]:
         """Return when a blocked task should have room, and what will be left beside it."""
         room, time = self._room.copy(), now
         for lease in sorted(self.running, key=lambda lease: lease.started + lease.task.seconds):
             room.change(lease.allocation, +1)
             time = lease.started + lease.task.seconds
-            if (allocation := placement.place(room)) is not None:
+            if (allocation := demand.place(room)) is not None:
                 room.change(allocation, -1)
                 break
         return time, room
 
     def _borrow(
         self,
-        placement: _Placement,
-        line: list[_Entry[T]],
+        demand: _Demand,
+        queue: list[_Entry[T]],
         allocation: Allocation,
         spare: _Capacity,
         gap: float,
     ) -> tuple[Allocation | None, int]:
         """Pick the best of a line if it leaves the reservation whole, or else one short enough."""
-        if (beside := placement.place(self._room.within(spare))) is not None:
+        if (beside := demand.place(self._room.within(spare))) is not None:
             spare.change(beside, -1)
             return beside, -1
         for end in (-1, 0):
-            if line[end][1].seconds <= gap:
+            if queue[end][1].seconds <= gap:
                 return allocation, end
         return None, -1
 
-    def _placement(self, key: _Key) -> _Placement | Unmet:
-        if key not in self._placements:
-            self._placements[key] = self._work_out(*key)
-        return self._placements[key]
+    def _demand(self, key: _Key) -> _Demand | Unmet:
+        if key not in self._demands:
+            self._demands[key] = self._work_out(*key)
+        return self._demands[key]
 
-    def _work_out(self, need: Need, avoid: frozenset[Card], only: str | None) -> _Placement | Unmet:
+    def _work_out(self, need: Need, avoid: frozenset[Card], only: str | None) -> _Demand | Unmet:
         hosts: dict[str, list[Card]] = {}
         for card in self.cards:
             if only in (None, card.host):
@@ -342,7 +342,7 @@ class Scheduler(Generic[T]):
         answers = [self._fit(need, avoid, cards) for cards in hosts.values()]
         if fits := [fit for fit in answers if isinstance(fit, _Fit)]:
             clear = [fit for fit in fits if all(map(avoid.isdisjoint, fit.groups))]
-            return _Placement(clear or fits, need.locks)
+            return _Demand(clear or fits, need.locks)
         refusals = [unmet for unmet in answers if isinstance(unmet, Unmet)]
         if not refusals:
             return Unmet("too small", "has nowhere to run")

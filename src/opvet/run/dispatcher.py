@@ -39,7 +39,7 @@ class Listener(Protocol):
 
     def over(self, test: Test, seconds: float, failed: bool) -> None: ...
 
-    def tick(self, runner: "RunDispatcher") -> None: ...
+    def tick(self, dispatcher: "RunDispatcher") -> None: ...
 
 
 class RunDispatcher:
@@ -241,62 +241,60 @@ class RunDispatcher:
             self._refuse(job, Status.ERROR, f"not run: {ending.reason}")
             self._release(test)
             return
-        ended, outcome, log = ending.exit, ending.report, Log(process.attempt.log)
+        ended, report, log = ending.exit, ending.report, Log(process.attempt.log)
         self._seconds[test] += 0 if job.again else ended.seconds
-        self._settle(process, outcome, log, ended.warm)
+        self._settle(process, report, log, ended.warm)
         if ended.stopped:
             self._close_open(job._replace(cases=(*(job.cases or ()), *process.again)))
             return
         if test.has_cases:
-            self._follow_up(job, outcome, process.again)
+            self._follow_up(job, report, process.again)
         elif process.again:
             self._take(job, job._replace(again=True))
         self._retire_bad_cards()
         self._release(test)
 
-    def _settle(self, process: _Running, outcome: ProcessReport, log: Log, warm: bool) -> None:
+    def _settle(self, process: _Running, report: ProcessReport, log: Log, warm: bool) -> None:
         lease, job = process.lease, process.lease.task.work
         if job.test.has_cases:
-            self.plan.rosters[job.test].learn(outcome)
-        self._ledger.read_output(
-            outcome._replace(verdicts=outcome.verdicts[process.settled :]), log
-        )
-        for verdict in outcome.verdicts[process.settled :]:
+            self.plan.rosters[job.test].learn(report)
+        self._ledger.read_output(report._replace(verdicts=report.verdicts[process.settled :]), log)
+        for verdict in report.verdicts[process.settled :]:
             process.settled += 1
             path = log.path if log.size else None
             run = AttemptRecord(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.
-            alone = len(outcome.verdicts) == 1 and not outcome.found
+            alone = len(report.verdicts) == 1 and not report.found
             repeatable = verdict.id != job.test.id or alone
             if self._ledger.add(run, self.plan.is_new(job.test, verdict.id), repeatable):
                 process.again.append(verdict.id)
             else:
                 self._publish(job, verdict.id)
 
-    def _follow_up(self, job: Job, outcome: ProcessReport, again: list[str]) -> None:
+    def _follow_up(self, job: Job, report: ProcessReport, again: list[str]) -> None:
         """Queue what one process of a file left to do."""
         file = job.test.id
-        cases = [verdict.id for verdict in outcome.verdicts if verdict.id != file]
-        own = next((verdict for verdict in outcome.verdicts if verdict.id == file), None)
-        if outcome.needs_pytest or file in again:
+        cases = [verdict.id for verdict in report.verdicts if verdict.id != file]
+        own = next((verdict for verdict in report.verdicts if verdict.id == file), None)
+        if report.needs_pytest or file in again:
             self._take(job, job._replace(again=job.again or file in again))
             return
-        for name in outcome.lost:
+        for name in report.lost:
             self._ledger.lose(name, self.clock)
             self._publish(job, name)
         if job.again and not own and file in self._ledger.open:
             self._conclude(job, Verdict(file, Status.PASS), ran=True)
         if again:
             self._take(job, job._replace(cases=tuple(again), again=True))
-        rest = job._replace(cases=tuple(outcome.unreached))
+        rest = job._replace(cases=tuple(report.unreached))
         if rest.cases and cases:
             self._take(job, rest)
         elif rest.cases:
             status = Status.SKIPPED if own and not own.status.fails else Status.ERROR
             cause = own.message.partition("\n")[0] if own else "the process ended first"
             self._refuse(rest, status, f"not run: {cause}")
-        if outcome.found or not own:
-            for step in self.plan.steps_for(job, outcome.found):
+        if report.found or not own:
+            for step in self.plan.steps_for(job, report.found):
                 self._take(job, step)
 
     def _retire_bad_cards(self) -> None:

@@ -8,7 +8,7 @@ from opvet.processes.executor import MOST_LOSSES
 from opvet.processes.needs import Need, Unmet
 from opvet.processes.scheduler import Scheduler
 from opvet.run.executor import Judged, NotStarted
-from opvet.run.model import Test, connected_components
+from opvet.run.model import Test, components
 from opvet.run.plan import Job, Plan
 
 
@@ -116,7 +116,7 @@ class HostGroups:
     def _split(
         self, tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]
     ) -> list[HostGroup]:
-        joined = connected_components(tests, links)
+        joined = components(tests, links)
         sizes = Counter(joined.values())
         groups: dict[Test, HostGroup] = defaultdict(lambda: HostGroup([], set()))
         for test, leader in joined.items():

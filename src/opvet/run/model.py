@@ -136,9 +136,7 @@ class Test(ABC):
         return ProcessReport([])
 
 
-def connected_components(
-    tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]
-) -> dict[Test, Test]:
+def components(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> dict[Test, Test]:
     """Map each test to the first, by id, of those that links join it to."""
     above = {test: test for test in tests}
 

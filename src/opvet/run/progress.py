@@ -32,15 +32,16 @@ class Progress:
             self._write("\x1b[A\x1b[2K" * len(self._lines))
             self._drawn = False
 
-    def update(self, runner: RunDispatcher) -> None:
-        if runner.clock >= self._due:
-            began = runner.clock
+    def update(self, dispatcher: RunDispatcher) -> None:
+        if dispatcher.clock >= self._due:
+            began = dispatcher.clock
             lines = [
-                inert(one_line(self._hide(line))).replace("\t", " ") for line in describe(runner)
+                inert(one_line(self._hide(line))).replace("\t", " ")
+                for line in describe(dispatcher)
             ]
             # With very many tests the estimate is slow to make, so make it less often.
             pause = max(
-                _LIVE_SECONDS if self._live else _PLAIN_SECONDS, 20 * (runner.clock - began)
+                _LIVE_SECONDS if self._live else _PLAIN_SECONDS, 20 * (dispatcher.clock - began)
             )
             self._due = began + pause
             if not self._live:
@@ -60,12 +61,12 @@ class Progress:
         sys.stderr.flush()
 
 
-def describe(runner: RunDispatcher) -> list[str]:
-    now, scheduler, total = runner.clock, runner.scheduler, len(runner.plan.tests)
-    left = _seconds_left(runner)
+def describe(dispatcher: RunDispatcher) -> list[str]:
+    now, scheduler, total = dispatcher.clock, dispatcher.scheduler, len(dispatcher.plan.tests)
+    left = _seconds_left(dispatcher)
     outlook = "" if left is None else f", about {_duration(left)} left"
     lines = [
-        f"{'Running':>11} [{now:6.2f}s] {total - len(runner.unfinished)}/{total} done{outlook}"
+        f"{'Running':>11} [{now:6.2f}s] {total - len(dispatcher.unfinished)}/{total} done{outlook}"
     ]
 
     def activity(leases: list[Lease[Job]]) -> str:
@@ -73,7 +74,7 @@ def describe(runner: RunDispatcher) -> list[str]:
             f"{lease.task.work.test.id} ({_duration(now - lease.started)})" for lease in leases
         )
 
-    for card in (card for host in runner.hosts.values() for card in host.machine.cards):
+    for card in (card for host in dispatcher.hosts.values() for card in host.machine.cards):
         leases = [lease for lease in scheduler.running if card in lease.allocation.shares]
         state = activity(leases) or ("idle" if card in scheduler.cards else "retired")
         label = "cpu" if card.id == "cpu" else f"{card.kind}:{card.id}"[:17]
@@ -84,16 +85,16 @@ def describe(runner: RunDispatcher) -> list[str]:
     return lines
 
 
-def _seconds_left(runner: RunDispatcher) -> float | None:
+def _seconds_left(dispatcher: RunDispatcher) -> float | None:
     """Estimate from the remembered durations, scaled by how true they have proved so far."""
-    plan, now, expected = runner.plan, runner.clock, runner.finished_expected
+    plan, now, expected = dispatcher.plan, dispatcher.clock, dispatcher.finished_expected
     if not expected and not plan.informed:
         return None
-    pace = runner.finished_taken / expected if expected else 1.0
-    spent = {lease.task.work.test: now - lease.started for lease in runner.scheduler.running}
-    return runner.scheduler.lower_bound(
+    pace = dispatcher.finished_taken / expected if expected else 1.0
+    spent = {lease.task.work.test: now - lease.started for lease in dispatcher.scheduler.running}
+    return dispatcher.scheduler.lower_bound(
         (job.need, max(0.0, pace * plan.seconds(test) - spent.get(test, 0.0)))
-        for test in runner.unfinished
+        for test in dispatcher.unfinished
         if isinstance(job := plan.first[test], Job)
     )
 

@@ -58,12 +58,12 @@ class RetryLedger:
                 f" looks broken; {self._retries_withheld} were not retried"
             )
 
-    def read_output(self, outcome: ProcessReport, log: Log) -> None:
+    def read_output(self, report: ProcessReport, log: Log) -> None:
         """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
         find = functools.cache(lambda p, span: log.search([p], span)) if self._forbidden else None
-        for verdict in outcome.verdicts:
+        for verdict in report.verdicts:
             if find and verdict.status is Status.PASS:
-                spans = (verdict.span, *outcome.shared)
+                spans = (verdict.span, *report.shared)
                 matches = (find(pattern, span) for pattern in self._forbidden for span in spans)
                 if match := next(filter(None, matches), None):
                     found = match[0][:200].decode(errors="replace")

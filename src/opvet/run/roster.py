@@ -17,15 +17,15 @@ class CaseRoster:
         self._surveyed: set[Need] = set()
         self._needs_pytest = False
 
-    def learn(self, outcome: ProcessReport) -> None:
-        self._needs_pytest |= outcome.needs_pytest
-        for name in outcome.replaced:
+    def learn(self, report: ProcessReport) -> None:
+        self._needs_pytest |= report.needs_pytest
+        for name in report.replaced:
             self.stamps.pop(name, None)
         if not self.stamps:  # What later processes find may exist only on their cards.
-            self.stamps = {case.id: case.stamp for case in outcome.found}
-        self.stamps |= outcome.planned
-        self.queued.update(outcome.planned)
-        self._ran |= {v.id: v.status.fails for v in outcome.verdicts if v.id in self.stamps}
+            self.stamps = {case.id: case.stamp for case in report.found}
+        self.stamps |= report.planned
+        self.queued.update(report.planned)
+        self._ran |= {v.id: v.status.fails for v in report.verdicts if v.id in self.stamps}
 
     def queue(self, case: FoundCase) -> None:
         self.queued.add(case.id)

@@ -12,7 +12,7 @@ from opvet.processes.needs import Need
 from opvet.redaction import Secrets
 from opvet.run.cmake_regex import Regex
 from opvet.run.guest.matching import family
-from opvet.run.model import FoundCase, Test, connected_components
+from opvet.run.model import FoundCase, Test, components
 from opvet.run.settings import Rule, Wants
 from opvet.wildcards import Wildcards
 
@@ -116,9 +116,7 @@ def _shard(name: str, count: int) -> int:
 def _shard_groups(tests: Sequence[Test]) -> dict[Test, str]:
     """Give one name to tests that DEPENDS joins. Fixtures are run by each shard that needs them."""
     fixtures = {step for test in tests for step in (*test.setups, *test.cleanups)}
-    joined = connected_components(
-        tests, lambda test: () if test in fixtures else set(test.after) - fixtures
-    )
+    joined = components(tests, lambda test: () if test in fixtures else set(test.after) - fixtures)
     return {test: leader.id for test, leader in joined.items()}
 
 

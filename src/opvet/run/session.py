@@ -52,7 +52,7 @@ class SuiteRun:
         """For the command that reproduces a failure."""
         self.excuse: Callable[[Result], Result] = lambda result: result
         self.show: Callable[[Result], None] = lambda result: None
-        self.watch: Callable[[RunDispatcher], None] = lambda runner: None
+        self.watch: Callable[[RunDispatcher], None] = lambda dispatcher: None
         self._ids: Counter[str] = Counter()
         self._any_tests = False
         self._journal: state.Journal | None = None
@@ -128,8 +128,8 @@ class SuiteRun:
             if seconds and (not test.has_cases or self._selection.takes_whole(test)):
                 self._history.record(test.id, seconds, not failed)
 
-    def tick(self, runner: RunDispatcher) -> None:
-        self.watch(runner)
+    def tick(self, dispatcher: RunDispatcher) -> None:
+        self.watch(dispatcher)
 
     @contextmanager
     def _open(self) -> Iterator[None]:
@@ -165,17 +165,17 @@ class SuiteRun:
 
     def _run(self, plan: Plan, logs: Path) -> None:
         self._executor.require(path for test in plan.tests for path in test.inputs())
-        runner = RunDispatcher(plan, self._executor, self._hosts, logs, self)
-        with interrupts(runner.interrupt), closing(self._executor):
-            runner.run()
+        dispatcher = RunDispatcher(plan, self._executor, self._hosts, logs, self)
+        with interrupts(dispatcher.interrupt), closing(self._executor):
+            dispatcher.run()
         self._take_notes()
-        self.report.notes += runner.notes
-        self.report.interrupted = runner.interrupted
+        self.report.notes += dispatcher.notes
+        self.report.interrupted = dispatcher.interrupted
         self.report.results += [
             Result(
                 test.id, Status.SKIPPED, 0, "the run was interrupted", {"attempts": 0, "cards": []}
             )
-            for test in runner.unfinished
+            for test in dispatcher.unfinished
             if test.id not in self._ids and not test.auxiliary
         ]
 

@@ -103,7 +103,7 @@ class CheckDispatcher:
         self._unserved: list[Lease[_BatchProgress]] = []
         self._ids: set[str] | None = None
         self._listed_at = 0.0
-        self._worker_limits: dict[Card, tuple[int, str]] = {}
+        self._limits: dict[Card, tuple[int, str]] = {}
         """Where a worker failed to start, how many were left there, and the cause."""
         self._usage_errors: dict[str | None, UsageError] = {}
         self._interrupted = False
@@ -216,9 +216,7 @@ class CheckDispatcher:
         """Go on with each batch of a lost host from its first cell that has no result."""
         lost = host_changes.lost
         self._hosts = {name: host for name, host in self._hosts.items() if name not in lost}
-        self._worker_limits = {
-            card: most for card, most in self._worker_limits.items() if card.host not in lost
-        }
+        self._limits = {card: most for card, most in self._limits.items() if card.host not in lost}
         served = {worker.lease for worker in self._workers.values()}
         self._workers = {n: w for n, w in self._workers.items() if w.card.host not in lost}
         self._unserved = [lease for lease in self._unserved if lease.host not in lost]
@@ -253,7 +251,7 @@ class CheckDispatcher:
                 self._send(worker, RunBatch(lease.task.work.batch.ids, lease.task.work.done))
         present = Counter(worker.card for worker in active)
         for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
-            most, cause = self._worker_limits.get(card, (wanted, ""))
+            most, cause = self._limits.get(card, (wanted, ""))
             if not most:
                 self._abandon(card, cause)
             elif not active or now > self._listed_at + _SECOND_WORKER_DELAY:
@@ -371,7 +369,7 @@ class CheckDispatcher:
         self._dismiss(worker)
         where = "" if worker.card == CPU else f" on {worker.card}"
         cause = f"a worker could not start{where}: {cause}"
-        self._worker_limits[worker.card] = (
+        self._limits[worker.card] = (
             sum(other.card == worker.card for other in self._active),
             cause,
         )
