@@ -34,7 +34,7 @@ class Table(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 class Document:
-    """Parsed TOML that can say where a mistake is."""
+    """Parsed TOML that can say where an error is."""
 
     def __init__(self, text: str, source: str) -> None:
         self.text, self.source = text, source
@@ -48,7 +48,7 @@ class Document:
         return self.convert_table(self.table(*path), kind, path)
 
     def convert_table(self, table: dict[str, Any], kind: type[T], path: Sequence[str]) -> T:
-        """Read a table whose mistakes lie at `path`."""
+        """Read a table whose errors lie at `path`."""
         self.require_known_keys(table, inspect.type_info(kind), path)
         try:
             return msgspec.convert(table, kind)
@@ -134,7 +134,7 @@ def _depth(value: Any, keys: Sequence[str]) -> int:
 
 
 def _keys_at(table: dict[str, Any], kind: type, place: str) -> list[str]:
-    """Split msgspec's path to a mistake, in which `...` stands for a name that the user chose."""
+    """Split msgspec's path to an error, in which `...` stands for a name that the user chose."""
     keys: list[str] = []
     value: Any = table
     info: Any = inspect.type_info(kind)
@@ -180,7 +180,7 @@ def _overlaid(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 class Config:
     """An opvet.toml, or the [tool.opvet] table of a pyproject.toml, under one profile or none.
 
-    Each package owns the record for its section and reads it with `section`.
+    Each package owns the record for its section and reads it through `opvet.settings.Section`.
     """
 
     def __init__(

@@ -92,7 +92,7 @@ class RemoteExecutor:
         return [member.host for member in self._working.values() if member.host]
 
     def open(self) -> None:
-        """Wait until each worker has told its cards. One that is unfit is an error."""
+        """Wait until each worker has listed its cards. One that cannot be used is an error."""
         from opvet.cluster.transport import Transport
 
         self._transport = Transport(self._scheduler, self._patience)
@@ -291,7 +291,7 @@ class RemoteExecutor:
         # A silent agent gives up on us at most one ping later than we on it.
         member.dead_at = time.monotonic() + GRACE + 0.5 + silent * self._patience / 5
         fate = "was lost" if member in self._working.values() else "was not used"
-        # The scheduler lists a lost worker for a while, and to miss it again is no news.
+        # The scheduler lists a lost worker for a while, so a failed redial needs no note.
         missed = not member.opened and self._dialled[member.peer.worker]
         if member.notes is None and not missed:
             self._note(f"worker {member.peer.name} {fate}: {cause}")

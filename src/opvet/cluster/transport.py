@@ -1,4 +1,4 @@
-"""The Dask client, in a thread of its own: a line of messages to an agent on each worker.
+"""The Dask client, in a thread of its own: a connection to an agent on each worker.
 
 All goes through the scheduler, so only its address is ever dialled. Dask's tasks are not used:
 their resources name no card, and Dask would start them again without ending their children.
@@ -37,7 +37,7 @@ _BACKLOG = 256
 
 
 class Peer:
-    """One agent. It sends `opened` or `unfit`, then its messages, and at last `closed`."""
+    """One agent. Its notices are `opened` or `unfit`, then `messages`, and at last `closed`."""
 
     def __init__(self, worker: str) -> None:
         self.worker, self.name, self.threads = worker, worker, 1
@@ -106,7 +106,7 @@ class Transport:
         try:
             while True:
                 await asyncio.sleep(0.5)
-                with suppress(Exception):  # The lines notice, too.
+                with suppress(Exception):  # The connections notice, too.
                     self.notices.put((None, "roster", list(await self._client.nthreads())))
         finally:
             for task in self._tasks.values():
@@ -205,6 +205,6 @@ def _security(scheduler: str) -> Any:
 
 
 def _cause(error: BaseException) -> str:
-    """Dask wraps the telling error in a general one."""
+    """Dask wraps the specific error in a general one."""
     cause = error.__cause__ or error
     return str(cause).rpartition(">: ")[2] or "it did not answer"

@@ -9,7 +9,7 @@ from opvet.gate.plan import GateConfig, GateOptions
 
 
 def chosen(stage: str, terms: GateConfig, options: GateOptions) -> Sequence[str]:
-    """Return the gate's choice, unless a stage has its own at the same level or a nearer one."""
+    """Return the gate's choice, unless the stage sets its own. A profile beats the plain file."""
     config = terms.config
     if options.devices:
         return options.devices

@@ -44,7 +44,7 @@ class ConfigChange:
         self._comparable = new.path.parent.resolve() == old.path.parent.resolve()
 
     def held(self, stage: str) -> Config:
-        """Return settings that judge what the earlier ones did, in the way that the new ones do."""
+        """Return the base's settings, with the new values of keys that are trusted or stricter."""
         if stage == "cover" or not self._comparable:
             return self._old
         return self._old.changed(stage, self._held_table(stage))

@@ -1,4 +1,4 @@
-"""What a stage comes to: its own report if that can be believed, and an error if not."""
+"""A stage's result: its own report if its exit code agrees, and otherwise an error."""
 
 import shlex
 from collections.abc import Collection, Mapping
@@ -21,9 +21,9 @@ _LAST_LINES = 20
 class StageResult(NamedTuple):
     report: Report
     ran: bool = True
-    """Whether the stage came to its own end."""
+    """Whether the stage ran to its end."""
     refused: bool = False
-    """Whether it did not, because of its input."""
+    """Whether it stopped on a usage error."""
 
 
 def not_run(stage: str, cause: str, seconds: float = 0.0) -> StageResult:

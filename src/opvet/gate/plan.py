@@ -21,7 +21,7 @@ from opvet.run import settings as run_settings
 
 
 class GateOptions(Struct, kw_only=True):
-    """What the command can be told. Paths are absolute."""
+    """The command's options. Paths are absolute."""
 
     config: Path | None = None
     profile: str | None = None
@@ -50,7 +50,7 @@ class StagePlan:
     stage: str
     terms: GateConfig
     also: GateConfig | None = None
-    """Earlier terms, which the change replaces and must meet too."""
+    """The base's settings, which the change loosens and so must pass with too."""
 
 
 @dataclass
@@ -80,7 +80,7 @@ class GatePlan:
 
 
 def make(options: GateOptions) -> GatePlan:
-    """Find every mistake that can be found without starting anything."""
+    """Find every usage error that can be found without starting anything."""
     config = Config.find(options.config, profile=options.profile)
     gate_settings.validate(config)
     discovery.check_choices(config, options.devices)

@@ -42,6 +42,8 @@ class View:
 
 
 class GateRun:
+    """Owns the gate's folder and the stages' results. A stage that did not run fails the report."""
+
     def __init__(self, plan: GatePlan, view: View) -> None:
         self._plan, self._view = plan, view
         self._work = plan.folder / ".opvet" / "gate"
@@ -128,7 +130,7 @@ class GateRun:
             return outcome.not_run(stage, "the build failed")
         if stage == "cover" and "run" in self._outcomes and not self._outcomes["run"].ran:
             return outcome.not_run(stage, "the run stage did not finish, so its data is incomplete")
-        # The earlier terms go first, so that only the change's own leave coverage data.
+        # The base's settings run first, so that only the change's own leave coverage data.
         earlier = self._stage(running, stage, step.also, measure=False) if step.also else None
         if earlier and running.interrupted:
             return earlier

@@ -1,10 +1,9 @@
 """The interface between a command's loop and the hosts that its processes run on."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -54,6 +53,7 @@ class Executor(Protocol[OrderT]):
 
     def require(self, paths: Iterable[str]) -> None:
         """Make sure that every host has these files. Call it once, before the first order."""
+        return
 
     def send(self, host: str, number: int, order: OrderT) -> None: ...
 
@@ -62,6 +62,7 @@ class Executor(Protocol[OrderT]):
 
     def host_changes(self) -> HostChanges | None:
         """Tell how the hosts have changed since the last call."""
+        return None
 
     def stop_all(self) -> None:
         """Ask every process to end. Their events still come."""
@@ -82,7 +83,7 @@ class Spool(Protocol):
         """Make a process write its coverage data here. It is sent only with `keep`."""
 
 
-class LocalExecutor(ABC, Generic[OrderT]):
+class LocalExecutor(Executor[OrderT]):
     """An executor for this machine, which owns one pool. On a cluster, each agent has one."""
 
     def __init__(self, machine: Machine, spool: Spool | None) -> None:
@@ -90,23 +91,11 @@ class LocalExecutor(ABC, Generic[OrderT]):
         self._host, self._spool = Host("", machine, len(os.sched_getaffinity(0))), spool
         self._pool: Pool[int]
 
-    @abstractmethod
-    def send(self, host: str, number: int, order: OrderT) -> None: ...
-
-    @abstractmethod
-    def wait(self, seconds: float) -> Sequence[tuple[int, Event]]: ...
-
     def open(self) -> None:
         self._pool = Pool(templates=max(4, 2 * len(self._host.accelerators)))
 
     def hosts(self, with_cards: bool = True) -> Sequence[Host]:
         return [self._host]
-
-    def require(self, paths: Iterable[str]) -> None:
-        return None
-
-    def host_changes(self) -> None:
-        return None
 
     def stop_all(self) -> None:
         self._pool.stop_all()

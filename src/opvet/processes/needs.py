@@ -9,9 +9,9 @@ from msgspec import Struct
 from opvet.devices.cards import KINDS, Card
 
 KIND_OF_ARCH = {"gf": "hip", "sm": "cuda"}
-"""By the first two letters."""
+"""The kind of card, by the first two letters of an architecture's name."""
 COUNTED = "resource"
-"""The kind of a unit that is no card, and is only counted. Its type of resource is its name."""
+"""The `Card.kind` of a resource that is only counted. Its `name` is CTest's resource type."""
 
 
 class ResourceRequest(NamedTuple):
@@ -45,7 +45,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     alone: bool = False
     locks: frozenset[str] = frozenset()
     resources: tuple[ResourceRequest, ...] = ()
-    """Beside `cards`."""
+    """In addition to `cards`."""
 
     @property
     def width(self) -> int | Literal["all"]:

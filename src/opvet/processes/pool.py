@@ -95,12 +95,14 @@ class _Child(Generic[T]):
 
 
 class Pool(Generic[T]):
+    """Owns the launcher and the templates. Each started child gives one exit from `wait`."""
+
     def __init__(self, templates: int = 8) -> None:
         """At most `templates` idle interpreters are kept for warm starts."""
         if sys.platform != "linux":
             raise UsageError("running processes needs Linux")
         self.refusals: Counter[str] = Counter()
-        """Why warm starts were given up."""
+        """How often each cause turned a warm start into a cold one."""
         self._marks = tree.new_marks()
         self._unused_marks = iter(self._marks)
         self._most_templates = templates
@@ -122,7 +124,7 @@ class Pool(Generic[T]):
         self.close()
 
     def close(self) -> None:
-        """End everything, daemons that jobs left behind included."""
+        """End everything, daemons that children left behind included."""
         servers, self._servers = self._servers.values(), {}
         for server in servers:
             os.close(server.wire.fd)
@@ -137,7 +139,7 @@ class Pool(Generic[T]):
         self._send(next(self._unused_marks), _Child(tag, launch, server, launch.timeout))
 
     def running(self) -> list[tuple[T, bool]]:
-        """Return each job's tag, and whether it is warm."""
+        """Return each child's tag, and whether it is warm."""
         return [
             (process.tag, process.server.key is not None) for process in self._children.values()
         ]
@@ -162,7 +164,7 @@ class Pool(Generic[T]):
             self._poll.unregister(fd)
 
     def wait(self, seconds: float) -> list[tuple[T, ProcessExit]]:
-        """Return the jobs that have ended, waiting at most `seconds` for something to happen."""
+        """Return the children that have ended, waiting at most `seconds` for any event."""
         seconds = min(seconds, self._enforce_limits())
         for fd, _ in self._poll.poll(0 if self._exits else max(seconds, 0) * 1000):
             if fd == self._woken.fileno():
@@ -225,7 +227,7 @@ class Pool(Generic[T]):
             )
 
     def _enforce_limits(self) -> float:
-        """Stop the jobs that are out of time, and return the seconds until the next look."""
+        """Stop the children that are out of time, and return the seconds until the next look."""
         now, soonest = time.monotonic(), float("inf")
         for mark, process in list(self._children.items()):
             if process.timed_out is not None:
@@ -247,7 +249,7 @@ class Pool(Generic[T]):
         ]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
-        """Start cold, once it has ended, the job that `only` marks or, for 0, every job."""
+        """Start cold, once it has ended, the child that `only` marks or, for 0, all."""
         self._refused[server.key] = reason
         for mark, process in self._children_of(server):
             if only in (0, mark):

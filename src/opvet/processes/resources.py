@@ -1,4 +1,4 @@
-"""Serving a task's asks for slots of resources, several of which may share one card or unit."""
+"""Assigning a task's resource requests to cards or counted units, which several may share."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -11,25 +11,23 @@ WHOLE = 1 << 40
 """A card's capacity. Shares are integers so that they add up exactly."""
 
 Choices = list[dict[Card, int]]
-"""For each ask, the units that could serve it, with the share that it would take of each."""
+"""For each request, the units that could serve it, with the share that it would take of each."""
 
 
 def choices_for(need: Need, present: Sequence[Card], avoid: Collection[Card]) -> Choices | Unmet:
     choices: Choices = []
     for request in need.resources:
         if request.is_arch and not request.offers:
-            return Unmet(
-                "other hardware", f"needs {request.name}, which the resource spec file lacks"
-            )
+            reason = f"needs {request.name}, which the resource spec file lacks"
+            return Unmet("other hardware", reason)
         cards = [unit for unit, _ in request.offers if unit in present]
         fit = suitable(replace(need, cards=1), cards) if cards else []
         if isinstance(fit, Unmet):
             return fit
+        whole = cards if need.exclusive else []
         choices.append(
             {
-                unit: WHOLE
-                if need.exclusive and unit in cards
-                else WHOLE * request.slots // capacity
+                unit: WHOLE if unit in whole else WHOLE * request.slots // capacity
                 for unit, capacity in request.offers
                 if capacity >= max(request.slots, 1) and (unit.kind == COUNTED or unit in fit)
             }
@@ -46,13 +44,13 @@ def choices_for(need: Need, present: Sequence[Card], avoid: Collection[Card]) ->
 
 
 def serve(choices: Choices, free: Mapping[Card, int]) -> list[Card] | None:
-    """Choose a unit for each ask, the emptiest where that leaves room for the rest."""
+    """Choose a unit for each request, the emptiest where that leaves room for the rest."""
     left = {unit: free[unit] for each in choices for unit in each}
     order = sorted(
         range(len(choices)), key=lambda request: -max(choices[request].values(), default=WHOLE)
     )
     chosen: dict[int, Card] = {}
-    # Units that every ask treats alike differ only in their room, which keeps the search short.
+    # Units that every request treats alike differ only in their room, which keeps the search short.
     kinds = {unit: tuple(each.get(unit, -1) for each in choices) for unit in left}
     dead_ends = set()
 

@@ -39,9 +39,9 @@ class Allocation(NamedTuple):
     shares: dict[Card, int]
     jobs: int
     run_share: int
-    """Its share of the whole run: all for a task that runs alone, and otherwise next to none."""
+    """WHOLE for a task that must run alone, and 1 for any other, so that the two never overlap."""
     served: Sequence[Card] = ()
-    """The unit for each of its asks."""
+    """The unit for each of its resource requests."""
 
 
 @dataclass(eq=False, slots=True)
@@ -60,18 +60,13 @@ class Lease(Generic[T]):
 
     @property
     def served(self) -> list[tuple[str, Card]]:
-        return list(
-            zip(
-                (request.name for request in self.task.need.resources),
-                self.allocation.served,
-                strict=True,
-            )
-        )
+        names = (request.name for request in self.task.need.resources)
+        return list(zip(names, self.allocation.served, strict=True))
 
 
 @dataclass(slots=True)
 class _Capacity:
-    """What is free."""
+    """The free shares of cards, job slots of hosts and share of the run."""
 
     shares: dict[Card, int]
     jobs: dict[str, int]
@@ -94,9 +89,8 @@ class _Capacity:
             self.shares[card] += sign * share
 
     def emptiness(self, allocation: Allocation) -> tuple[int, int]:
-        return min(map(self.shares.__getitem__, allocation.shares), default=0), self.jobs[
-            allocation.host
-        ]
+        shares = (self.shares[card] for card in allocation.shares)
+        return min(shares, default=0), self.jobs[allocation.host]
 
 
 @dataclass(slots=True)
@@ -152,6 +146,8 @@ _NEAREST_FIRST = ("unknown", "too small", "other hardware")
 
 
 class Scheduler(Generic[T]):
+    """Owns the waiting tasks and the leases, which never overfill a card or a host."""
+
     def __init__(
         self, cards: Sequence[Card], jobs: int | Mapping[str, int], slots: int | None = None
     ) -> None:
@@ -161,7 +157,7 @@ class Scheduler(Generic[T]):
         self._jobs, self._slots = {"": jobs} if isinstance(jobs, int) else dict(jobs), slots
         self._room = _Capacity(dict.fromkeys(cards, WHOLE), dict(self._jobs), WHOLE)
         self._locks: set[str] = set()
-        # Tasks with equal needs wait in one line, best last, so only its ends are looked at.
+        # Tasks with equal needs wait in one queue, best last, so only its ends are looked at.
         self._queues: dict[Hashable, tuple[_Demand, list[_Entry[T]]]] = {}
         self._demands: dict[_Key, _Demand | Unmet] = {}
         self._count = itertools.count()
@@ -317,7 +313,7 @@ class Scheduler(Generic[T]):
         spare: _Capacity,
         gap: float,
     ) -> tuple[Allocation | None, int]:
-        """Pick the best of a line if it leaves the reservation whole, or else one short enough."""
+        """Pick the best of a queue if it leaves the reservation whole, or else one short enough."""
         if (beside := demand.place(self._room.within(spare))) is not None:
             spare.change(beside, -1)
             return beside, -1

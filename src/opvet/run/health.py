@@ -12,7 +12,7 @@ _STREAK = 5
 
 
 class Health:
-    """Processes are known by their start. One that failed any test does not count as a pass."""
+    """Each card's passes and failures, by process start time. One failed test fails a process."""
 
     def __init__(self) -> None:
         self._passes: dict[Card, set[float]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""What a suite format gives the runner: tests that can be launched and judged."""
+"""What a suite format gives the dispatcher: tests that can be launched and judged."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,17 +17,17 @@ class LaunchError(Exception):
 
 
 class CaseHistory(NamedTuple):
-    """What a file's process must know of the earlier ones."""
+    """What a file's earlier processes found and ran, for a later one to match its cases to."""
 
     known: Mapping[str, str] = {}
-    """Each case's stamp."""
+    """Each case's stamp, a digest of its parameters."""
     ran: Sequence[str] = ()
     failed: Sequence[str] = ()
     needs_pytest: bool = False
 
 
 class Attempt(NamedTuple):
-    """The runner's terms for one process."""
+    """What the dispatcher has decided for one process of a test."""
 
     cards: Sequence[Card]
     masks: Changes
@@ -39,7 +39,7 @@ class Attempt(NamedTuple):
     keep_coverage: bool = True
     """False for a setup that runs again on another host, as its coverage is already counted."""
     served: Sequence[tuple[str, Card]] = ()
-    """The name of each ask of its need, and the unit that serves it."""
+    """The name of each of its resource requests, and the unit that serves it."""
     history: CaseHistory = CaseHistory()
 
 
@@ -137,7 +137,7 @@ class Test(ABC):
 
 
 def components(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -> dict[Test, Test]:
-    """Map each test to the first, by id, of those that links join it to."""
+    """Map each test to the first, by id, of its connected component."""
     above = {test: test for test in tests}
 
     def leader(test: Test) -> Test:

@@ -16,7 +16,7 @@ from opvet.run.settings import Settings
 
 
 class Job(NamedTuple):
-    """One process."""
+    """What one process is to run: a whole test, or some cases of a file."""
 
     test: Test
     need: Need
@@ -25,10 +25,12 @@ class Job(NamedTuple):
     """None for a whole test. For a file, () only finds its cases."""
     again: bool = False
     restores: bool = False
-    """A setup that has passed, made again since its host was lost."""
+    """A setup that has passed, and runs again because its host was lost."""
 
 
 class Plan:
+    """The chosen tests and their dependencies, each with its first job or its verdict."""
+
     def __init__(
         self,
         tests: Sequence[Test],
@@ -80,7 +82,7 @@ class Plan:
             except UsageError as error:
                 steps.append(Verdict(case.id, Status.ERROR, message=error.message))
             else:
-                # Cases may be made for each visible card, and so exist only on these terms.
+                # Cases may be made for each visible card, and so exist only for this need.
                 if finder.cases and requirements.need != finder.need:
                     continue
                 groups[requirements].append(case.id)
@@ -111,13 +113,11 @@ class Plan:
         return Job(test, need, timeout, () if look_first else None)
 
     def _requirements(self, test: Test, case: FoundCase | None = None) -> Requirements:
-        requirements = self._rules.requirements(test, case)
-        timeout = requirements.timeout or self.settings.timeout or math.inf
+        need, timeout, skip = self._rules.requirements(test, case)
+        timeout = timeout or self.settings.timeout or math.inf
         if self.is_new(test, case.id if case else test.id):
             timeout = min(timeout, self.settings.new_test_timeout)
-        return Requirements(
-            requirements.need, timeout if timeout < math.inf else None, requirements.skip
-        )
+        return Requirements(need, timeout if timeout < math.inf else None, skip)
 
     def _known_seconds(self, test: Test) -> float | None:
         return self._remembered.get(test.id) or test.cost

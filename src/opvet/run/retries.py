@@ -1,4 +1,4 @@
-"""What attempts add up to: when to run a test again, and its final result."""
+"""Retries: when to run a test again, and the result that its attempts add up to."""
 
 import functools
 from collections import defaultdict
@@ -36,6 +36,8 @@ class AttemptRecord(NamedTuple):
 
 
 class RetryLedger:
+    """Owns the attempts at each id, from the first until `close` turns them into one result."""
+
     def __init__(self, settings: Settings, tests: Sequence[Test]) -> None:
         self.open: dict[str, list[AttemptRecord]] = {}
         """The attempts at each id that has no result yet."""
@@ -109,7 +111,7 @@ class RetryLedger:
             return verdict.status is Status.PASS and len(tries) < settings.new_test_runs
         if not verdict.status.fails or not may_repeat:
             return False
-        # Even without retries, a second opinion tells a bad card from a bad build.
+        # Even without retries, a run on another card tells a bad card from a bad build.
         if len(tries) > (settings.retries or any(map(self.health.in_doubt, attempt.cards))):
             return False
         broken = self._failed_retries >= settings.retry_limit
@@ -136,7 +138,7 @@ class RetryLedger:
         return Result(name, status, round(decisive.verdict.seconds, 4), message, details)
 
     def count(self, result: Result) -> None:
-        """Note a result as it was reported, when a quarantine has had its say."""
+        """Count a result towards the retry limit, after the quarantine has been applied."""
         self._failed_retries += result.status.fails and result.details["attempts"] > 1
 
     def failed_on(self, names: Sequence[str]) -> frozenset[Card]:

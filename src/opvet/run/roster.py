@@ -1,4 +1,4 @@
-"""What a file's processes have told of its cases, so that later ones run the very same."""
+"""The known cases of a file, so that its later processes run the same ones."""
 
 from collections.abc import Sequence
 

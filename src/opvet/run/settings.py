@@ -47,11 +47,7 @@ class Wants(Table, kw_only=True):
             memory=parse_size(self.memory) if self.memory else need.memory,
             vendor=self.vendors or need.vendor,
             arch=_listed(self.arch) or need.arch,
-            resources=tuple(
-                request
-                for request in need.resources
-                if self.cards is None or not request.takes_a_card
-            ),
+            resources=tuple(r for r in need.resources if self.cards is None or not r.takes_a_card),
         )
 
 

@@ -66,7 +66,7 @@ class History:
         return _Durations(1, {})
 
     def _was_ours(self, content: bytes) -> bool:
-        """Tell a damaged history from another file, which --history names by mistake."""
+        """Tell a damaged history from another file, which --history names by accident."""
         if self._path.name == "durations.json" or _DURATIONS.startswith(content[: len(_DURATIONS)]):
             return True
         try:

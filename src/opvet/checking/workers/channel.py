@@ -6,21 +6,11 @@ import resource
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opvet.checking.workers import heartbeat
-from opvet.checking.workers.messages import (
-    CellFinished,
-    Dismiss,
-    Order,
-    Printed,
-    RunBatch,
-    StartWorker,
-    StopClock,
-    WorkerExited,
-)
+from opvet.checking.workers import heartbeat, messages
 from opvet.checking.workers.request import Request
 from opvet.config import Config
 from opvet.devices.cards import CPU, Changes, Host, Machine
@@ -39,7 +29,7 @@ _PIPE = 1 << 20
 """At least what a pipe holds."""
 
 
-class LocalWorkers(LocalExecutor[Order]):
+class LocalWorkers(LocalExecutor[messages.Order]):
     """This machine's workers. An order for one that has ended is dropped."""
 
     def __init__(
@@ -63,18 +53,15 @@ class LocalWorkers(LocalExecutor[Order]):
 
         return [Host("", discovery.discover(Config.find()), self._host.cores)]
 
-    def send(self, host: str, number: int, order: Order) -> None:
+    def send(self, host: str, number: int, order: messages.Order) -> None:
         match order, self._channels.get(number):
-            case StartWorker(masks, timeout, first), _:
+            case messages.StartWorker(masks, timeout, first), _:
                 started = self._channels[number] = WorkerChannel(self._request, timeout, first)
                 self._pool.watch(started.inputs)
                 self._launch(number, started.launch(masks))
-            case RunBatch(ids, done), WorkerChannel() as channel:
-                channel.busy = True
-                channel.orders.send(ids, done)
-            case StopClock(), WorkerChannel() as channel:
-                channel.busy = False
-            case Dismiss(), WorkerChannel() as channel:
+            case messages.RunBatch(ids, done), WorkerChannel() as channel:
+                channel.run(ids, done)
+            case messages.Dismiss(), WorkerChannel() as channel:
                 channel.dismiss()
 
     def wait(self, seconds: float) -> list[tuple[int, Event]]:
@@ -86,7 +73,7 @@ class LocalWorkers(LocalExecutor[Order]):
         ]
         for number, ended in exits.items():
             channel = self._channels.pop(number)
-            events.append((number, WorkerExited(ended, channel.activity)))
+            events.append((number, messages.WorkerExited(ended, channel.activity)))
             self._pool.unwatch(channel.inputs)
             channel.close()
         return events
@@ -97,7 +84,7 @@ class LocalWorkers(LocalExecutor[Order]):
             self._channels.popitem()[1].close()
 
     def _with_scripts(self, event: Event) -> Event:
-        if isinstance(event, CellFinished) and (folder := self._request.scripts):
+        if isinstance(event, messages.CellFinished) and (folder := self._request.scripts):
             for finding in event.result.details.get("findings", ()):
                 if script := finding.get("script"):
                     event.files[script] = str(folder / Path(script).name)
@@ -108,7 +95,8 @@ class WorkerChannel:
     """Owns one worker's pipes and heartbeat file, and tells the pool which time limit applies."""
 
     def __init__(self, request: Request, timeout: float, first: bool) -> None:
-        self.ready = self.busy = self.dismissed = False
+        self.ready = self.dismissed = False
+        self._cells_left = 0
         self._timeout, self._first = timeout, first
         self._folder = tempfile.TemporaryDirectory(prefix="opvet-")
         folder = Path(self._folder.name)
@@ -120,7 +108,7 @@ class WorkerChannel:
         (folder / "request").write_bytes(pickle.dumps((request, sys.argv)))
         (folder / "activity").write_bytes(bytes(heartbeat.SIZE))
         self._activity = os.open(folder / "activity", os.O_RDONLY)
-        self.orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
+        self._orders, self._replies = Wire(pipe("orders", 0)), Wire(pipe("replies"))
         self._streams = {pipe(name): name for name in ("stdout", "stderr")}
         self._partial_lines = dict.fromkeys(self._streams, b"")
         self._state: object = None
@@ -141,6 +129,10 @@ class WorkerChannel:
     def activity(self) -> heartbeat.Activity:
         return heartbeat.read(self._activity)
 
+    def run(self, ids: Sequence[str], done: Mapping[str, Sequence[str]]) -> None:
+        self._cells_left = len(ids) - len(done)
+        self._orders.send(ids, done)
+
     def receive(self, last: bool) -> list[Event]:
         """Return what the worker has printed, and then its own events."""
         replies: list[tuple[bytes]] = []
@@ -152,12 +144,14 @@ class WorkerChannel:
             self.ready = True
             # Both ends have their files open, and a killed opvet must leave nothing behind.
             self._folder.cleanup()
-        return output + [pickle.loads(event) for (event,) in replies]
+        events = [pickle.loads(event) for (event,) in replies]
+        self._cells_left -= sum(isinstance(event, messages.CellFinished) for event in events)
+        return output + events
 
     def dismiss(self) -> None:
         if not self.dismissed:
             self.dismissed = True
-            os.close(self.orders.fd)
+            os.close(self._orders.fd)
 
     def close(self) -> None:
         self.dismiss()
@@ -175,7 +169,7 @@ class WorkerChannel:
             end = len(text) if whole or len(text) > _PIPE else text.rfind(b"\n") + 1
             self._partial_lines[fd] = text[end:]
             if end and (self.ready or self._first):
-                output.append(Printed(stream, text[:end].removesuffix(b"\n") + b"\n"))
+                output.append(messages.Printed(stream, text[:end].removesuffix(b"\n") + b"\n"))
         return output
 
     def _restart_clock(self) -> float | None:
@@ -184,7 +178,7 @@ class WorkerChannel:
             limit = _TO_LEAVE if self.ready else 0
         elif not self.ready:
             state, limit = "loading", max(self._timeout, _TO_LOAD)
-        elif self.busy:
+        elif self._cells_left:
             state, limit = heartbeat.progress(self._activity), self._timeout
         else:
             state, limit = "idle", float("inf")

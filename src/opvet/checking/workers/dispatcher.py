@@ -12,20 +12,9 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from opvet.cells import CheckDetails, FindingDetails, kinds_of
+from opvet.checking.workers import messages
 from opvet.checking.workers.heartbeat import Activity
-from opvet.checking.workers.messages import (
-    BadInput,
-    CellFinished,
-    Dismiss,
-    Order,
-    Printed,
-    Ready,
-    RunBatch,
-    StartWorker,
-    StopClock,
-    WorkerExited,
-)
-from opvet.checking.workers.request import Batch, CellListing, Collector, Request
+from opvet.checking.workers.request import CellListing, Collector, Request
 from opvet.devices.cards import CPU, Card, Host, Machine
 from opvet.devices.names import card_kinds
 from opvet.errors import UsageError
@@ -46,7 +35,7 @@ _PER_CARD = 4
 
 @dataclass
 class _BatchProgress:
-    batch: Batch
+    ids: list[str]
     done: dict[str, list[str]] = field(default_factory=dict)
     """The cells that have a result, with the kinds of failure in each."""
     losses: int = 0
@@ -54,7 +43,7 @@ class _BatchProgress:
 
     @property
     def left(self) -> list[str]:
-        return self.batch.ids[len(self.done) :]
+        return self.ids[len(self.done) :]
 
 
 @dataclass(eq=False)
@@ -84,7 +73,7 @@ class CheckDispatcher:
         collector: Collector,
         jobs: int | None,
         timeout: float | None,
-        executor: Executor[Order],
+        executor: Executor[messages.Order],
     ) -> None:
         """`jobs` is for each host."""
         self._request, self._collector = request, collector
@@ -146,7 +135,7 @@ class CheckDispatcher:
     def _choose_hosts(self, devices: Collection[str]) -> None:
         self._accelerators = {name for name in devices if name.partition(":")[0] != "cpu"}
         hosts = self._executor.hosts(with_cards=self._to_spread() is not None)
-        # If none is seen to have the devices, the framework has the last word.
+        # If no host is seen to have the devices, use them all and let the framework decide.
         self._require_devices = any(map(self._has_devices, hosts))
         self._hosts.clear()
         self._add_hosts(hosts)
@@ -201,7 +190,7 @@ class CheckDispatcher:
         slots = max((-(-jobs[h.name] // len(h.machine.cards)) for h in hosts), default=1)
         self._scheduler = Scheduler(cards, jobs, slots)
         for batch in listing.batches:
-            self._queue(Task(_BatchProgress(batch), Need(exclusive=batch.huge)))
+            self._queue(Task(_BatchProgress(batch.ids), Need(exclusive=batch.huge)))
 
     def _queue(self, task: Task[_BatchProgress]) -> None:
         if unmet := self._scheduler.add(task):
@@ -240,7 +229,7 @@ class CheckDispatcher:
             self._queue(task)
 
     def _dispatch(self) -> None:
-        """Give each lease to the first worker on its card that is free, and start what lacks."""
+        """Give each lease to the first free worker on its card, and start more if needed."""
         now, active = time.monotonic(), self._active
         self._unserved += self._scheduler.start(now)
         for worker in active:
@@ -248,7 +237,7 @@ class CheckDispatcher:
             if lease and worker.ready and not worker.lease:
                 self._unserved.remove(lease)
                 worker.lease, worker.since = lease, now
-                self._send(worker, RunBatch(lease.task.work.batch.ids, lease.task.work.done))
+                self._send(worker, messages.RunBatch(lease.task.work.ids, lease.task.work.done))
         present = Counter(worker.card for worker in active)
         for card, wanted in Counter(lease.cards[0] for lease in self._scheduler.running).items():
             most, cause = self._limits.get(card, (wanted, ""))
@@ -259,32 +248,32 @@ class CheckDispatcher:
                     self._start(card)
 
     def _start(self, card: Card) -> None:
-        number = next(self._numbers)
-        worker = self._workers[number] = _Worker(number, card)
+        worker = _Worker(next(self._numbers), card)
+        self._workers[worker.number] = worker
         masks = {} if card.kind == "cpu" else self._hosts[card.host].machine.environment([card])
-        self._send(worker, StartWorker(masks, self._timeout or TIMEOUT, first=self._ids is None))
+        self._send(worker, messages.StartWorker(masks, self._timeout or TIMEOUT, self._ids is None))
 
-    def _send(self, worker: _Worker, order: Order) -> None:
+    def _send(self, worker: _Worker, order: messages.Order) -> None:
         self._executor.send(worker.card.host, worker.number, order)
 
     def _dismiss(self, worker: _Worker) -> None:
         worker.dismissed = True
-        self._send(worker, Dismiss())
+        self._send(worker, messages.Dismiss())
 
     def _listen(self) -> None:
         for number, event in self._executor.wait(0.1):
             worker = self._workers[number]
             match event:
-                case Printed(stream, lines):
+                case messages.Printed(stream, lines):
                     relay(lines, getattr(sys, stream), self._secrets)
-                case Ready(listing):
+                case messages.Ready(listing):
                     worker.ready = True
                     self._take_listing(worker, listing)
-                case CellFinished(result, retiring):
+                case messages.CellFinished(result, retiring):
                     self._take_result(worker, result, retiring)
-                case BadInput(error):
+                case messages.BadInput(error):
                     self._take_usage_error(worker, error)
-                case WorkerExited(ended, activity):
+                case messages.WorkerExited(ended, activity):
                     self._take_end(worker, ended, activity)
                     del self._workers[number]
         if host_changes := self._executor.host_changes():
@@ -357,7 +346,6 @@ class CheckDispatcher:
     def _release(self, worker: _Worker, again: bool = True) -> None:
         if lease := worker.lease:
             worker.lease = None
-            self._send(worker, StopClock())
             self._end(lease, again)
 
     def _end(self, lease: Lease[_BatchProgress], again: bool) -> None:

@@ -25,9 +25,9 @@ class Activity(NamedTuple):
     cell: str
     reproduce: str
     step: str
-    """Completes "it crashed ..."."""
+    """A phrase that can follow "it crashed", such as "in case 3: ..."."""
     findings: Sequence[tuple[str, str]] = ()
-    """The kind and the summary of each that the cell had made by then."""
+    """The kind and the summary of each finding of the cell so far."""
 
 
 def keep_in(path: str) -> None:

@@ -25,15 +25,11 @@ class RunBatch(Struct):
     """The leading cells that have a result, with the kinds of failure in each."""
 
 
-class StopClock(Struct):
-    """The batch is over, so no time limit applies until the next."""
-
-
 class Dismiss(Struct):
     """There is no more work, so the worker should exit."""
 
 
-Order = StartWorker | RunBatch | StopClock | Dismiss
+Order = StartWorker | RunBatch | Dismiss
 
 
 class Printed(Event):

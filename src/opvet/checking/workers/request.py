@@ -1,4 +1,4 @@
-"""What `opvet check` is asked and what it has found. Nothing here loads a numeric library."""
+"""`opvet check`'s request and its results. Nothing here loads a numeric library."""
 
 import bisect
 import os
@@ -31,7 +31,7 @@ _FOR_USERS_KERNELS = {
 
 
 def share_the_machine(words: Sequence[str]) -> None:
-    """Keep the frameworks in this process and its workers modest, unless the user has chosen."""
+    """Limit the frameworks' threads and memory, in each variable that the user has not set."""
     users = any(word.endswith(".py") for word in words)
     defaults = _DEFAULTS | (_FOR_USERS_KERNELS if users else {})
     os.environ.update({name: os.environ.get(name) or value for name, value in defaults.items()})
@@ -62,7 +62,7 @@ class Request:
     promised: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By operator, dtypes to try though it has no form in them."""
     skip_shrinking: Baseline | None = None
-    """Known failures whose inputs nobody will read."""
+    """Failures that this baseline accepts are not shrunk, which saves compilations."""
 
 
 class Batch(NamedTuple):
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
 class CellListing(NamedTuple):
     batches: list[Batch]
     devices: set[str]
-    """As the user named them."""
+    """The cells' devices, as the user named them."""
     notes: list[str]
 
     @property

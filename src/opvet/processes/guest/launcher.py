@@ -1,6 +1,6 @@
-"""A small process that starts jobs for opvet, copies their output to files, and ends them.
+"""A small process that starts opvet's children, copies their output to files, and ends them.
 
-It lives in its own session, so when opvet is killed it sees the socket close and ends every job.
+It lives in its own session, so when opvet is killed it sees the socket close and ends every child.
 Output goes through a pipe, as under ctest: `echo >/dev/stderr` would truncate a file.
 """
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Request = dict[str, Any]
 
 _LINGER = 1.0
-"""How long a job's children may go on writing before the job counts as over."""
+"""How long a child's descendants may go on writing before the child counts as over."""
 
 
 class Child:
@@ -55,7 +55,7 @@ class Launcher:
         return {child.pid for child in self._children.values()}
 
     def serve(self) -> Request | None:
-        """Work until opvet goes away. In a forked job, return its request instead."""
+        """Work until opvet goes away. In a forked child, return its request instead."""
         handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         wakeup = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         while True:
@@ -81,7 +81,7 @@ class Launcher:
             self._report()
 
     def _launch(self, mark: int, request: Request) -> bool:
-        """Start a job. Return True in the job itself, if it is a fork of this process."""
+        """Start a child. Return True in the child itself, if it is a fork of this process."""
         pipe, output = os.pipe()
         os.set_blocking(pipe, False)
         child = self._children[mark] = self._pipes[pipe] = Child(mark, request["log"], pipe)
@@ -105,7 +105,7 @@ class Launcher:
     def _stop(self, mark: int, request: Request) -> None:
         self._reap()
         child = self._children.get(mark)
-        # opvet may be late, as after Ctrl-Z, and a job that has ended keeps its own verdict.
+        # opvet may be late, as after Ctrl-Z, and a child that has ended keeps its own verdict.
         if child and not child.ending and child.ended is None:
             marks = range(mark, mark + 1)
             child.ending = tree.Termination(marks, {child.pid}, request["grace"], request["signal"])
@@ -128,7 +128,7 @@ class Launcher:
             self._poll.unregister(child.pipe)
             self._close(child)
         try:
-            # Most passing jobs print nothing, and then need no file.
+            # Most passing children print nothing, and then need no file.
             if data and child.log_fd is None:
                 child.log_fd = os.open(child.log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
             while data and child.log_fd is not None:

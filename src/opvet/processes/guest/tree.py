@@ -1,6 +1,6 @@
-"""Find and end every process that descends from a job.
+"""Find and end every process that descends from a child.
 
-A job carries a mark in its limit on file locks, which Linux has long ignored. Unlike a process
+A child carries a mark in its limit on file locks, which Linux has long ignored. Unlike a process
 group, a parent or an environment variable, the limit survives setsid, orphaning and `env -i`.
 """
 
