@@ -20,7 +20,7 @@ _FLAGS = {
 
 
 @dataclass
-class Traits:
+class BuildTraits:
     """What a project's files say about its build."""
 
     languages: set[str] = field(default_factory=lambda: {"C", "CXX"})
@@ -41,7 +41,7 @@ class Traits:
             self.configurations.add("DEBUG")
 
 
-def configure(source: str, build: str, traits: Traits) -> list[str]:
+def configure(source: str, build: str, traits: BuildTraits) -> list[str]:
     """Give the command in pieces, each of which suits a line."""
     start = "" if source in ("", ".") else f"-S {shlex.quote(source)} "
     pieces = [f"cmake {start}-B {build} -DCMAKE_BUILD_TYPE=Debug"]

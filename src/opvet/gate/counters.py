@@ -1,4 +1,4 @@
-"""Coverage data of one gate: counters start at zero, and nothing older is taken for theirs."""
+"""Coverage data of one gate: counters start at zero, and older data is refused."""
 
 import os
 import re
@@ -47,6 +47,8 @@ def without_pytest_cov(suites: Sequence[str], arguments: Sequence[str], inherite
 
 
 class Counters:
+    """Owns the places where the run stage leaves coverage data, from `reset` to `data`."""
+
     def __init__(self, suites: Sequence[str], named: Sequence[Path], python: Path) -> None:
         """`named` are the places that the settings add. `python` is an unused folder."""
         self._named, self._python = named, python
@@ -101,7 +103,7 @@ class Counters:
                     f"{path}: the tests did not write this coverage data",
                     "give data from elsewhere with --coverage",
                 )
-        # A process that was killed as it wrote leaves a stump. Reading one removes its journal.
+        # A process that was killed as it wrote leaves a partial file. Reading one removes its journal.
         for path in sorted(self._python.glob(".coverage*")):
             if path.name.endswith("-journal") or not _is_whole(path):
                 path.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from opvet import git
 from opvet.baseline import Baseline
 from opvet.cover.source.file import language
 from opvet.errors import UsageError
-from opvet.gate.cmake import Traits
+from opvet.gate.cmake import BuildTraits
 from opvet.results import Report
 from opvet.run.suites import pytest_config
 from opvet.support import claimsfile
@@ -43,7 +43,7 @@ class Survey:
     """The source folder of the CMake project, if it has tests."""
     with_ctest: list[str] = field(default_factory=list)
     """The folders whose CMakeLists.txt turns tests on."""
-    traits: Traits = field(default_factory=Traits)
+    traits: BuildTraits = field(default_factory=BuildTraits)
     build: str = "build"
     python_tests: list[str] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)

@@ -141,12 +141,12 @@ class Pool(Generic[T]):
     def running(self) -> list[tuple[T, bool]]:
         """Return each child's tag, and whether it is warm."""
         return [
-            (process.tag, process.server.key is not None) for process in self._children.values()
+            (child.tag, child.server.key is not None) for child in self._children.values()
         ]
 
     def stop_all(self) -> None:
-        for mark, process in list(self._children.items()):
-            process.stopped = True
+        for mark, child in list(self._children.items()):
+            child.stopped = True
             self._stop(mark, signal.SIGTERM, GRACE)
 
     def wake(self) -> None:
@@ -180,81 +180,75 @@ class Pool(Generic[T]):
                         self._end(mark, *details)
                     elif verb == "ready":
                         server.ready = True
-                        for mark, process in self._children_of(server):
-                            self._send(mark, process)
+                        for mark, child in self._children_of(server):
+                            self._send(mark, child)
                     else:
                         self._refuse(server, mark, *details)
         exits, self._exits = self._exits, []
         return exits
 
-    def _send(self, mark: int, process: _Child[T]) -> None:
-        self._children[mark] = process
-        launch = process.launch
-        if launch.warm and process.server.key:
+    def _send(self, mark: int, child: _Child[T]) -> None:
+        self._children[mark] = child
+        launch = child.launch
+        if launch.warm and child.server.key:
             program = [*launch.argv[len(launch.warm.interpreter) :]]
             request: dict[str, object] = {"program": program, "env": launch.own_env}
         else:
             env = {**launch.env, **launch.own_env}
             request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": env}
-        if process.server.ready:
-            process.server.wire.send("start", mark, {**request, "log": launch.log})
+        if child.server.ready:
+            child.server.wire.send("start", mark, {**request, "log": launch.log})
 
     def _stop(self, mark: int, number: int, grace: float) -> None:
-        process = self._children[mark]
-        if process.server.ready:
-            process.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
+        child = self._children[mark]
+        if child.server.ready:
+            child.server.wire.send("stop", mark, {"signal": int(number), "grace": grace})
         else:
-            self._end(mark, None, time.monotonic() - process.since, "")
+            self._end(mark, None, time.monotonic() - child.since, "")
 
     def _end(
         self, mark: int, code: int | None, seconds: float, error: str, cut: bool = True
     ) -> None:
-        process = self._children.pop(mark)
-        if process.refused and not process.stopped and process.timed_out is None:
-            self._send(
-                next(self._unused_marks),
-                _Child(process.tag, process.launch, self._launcher, process.limit),
-            )
-        else:
-            if not cut and not process.refused:
-                process.timed_out, process.stopped = None, False
-            warm = process.server.key is not None
-            self._exits.append(
-                (
-                    process.tag,
-                    ProcessExit(code, seconds, error, process.timed_out, process.stopped, warm),
-                )
-            )
+        child = self._children.pop(mark)
+        if child.refused and not child.stopped and child.timed_out is None:
+            cold = _Child(child.tag, child.launch, self._launcher, child.limit)
+            self._send(next(self._unused_marks), cold)
+            return
+        if not cut and not child.refused:
+            child.timed_out, child.stopped = None, False
+        warm = child.server.key is not None
+        ended = ProcessExit(code, seconds, error, child.timed_out, child.stopped, warm)
+        self._exits.append((child.tag, ended))
 
     def _enforce_limits(self) -> float:
         """Stop the children that are out of time, and return the seconds until the next look."""
         now, soonest = time.monotonic(), float("inf")
-        for mark, process in list(self._children.items()):
-            if process.timed_out is not None:
+        for mark, child in list(self._children.items()):
+            if child.timed_out is not None:
                 continue
-            if process.launch.restart_clock:
+            if child.launch.restart_clock:
                 soonest = min(soonest, 0.1)
-                if (limit := process.launch.restart_clock()) is not None:
-                    process.limit, process.since = limit, now
-            if process.limit is not None and now >= process.since + process.limit:
-                process.timed_out = process.limit
-                self._stop(mark, process.launch.stop_signal, process.launch.grace)
-            elif process.limit is not None:
-                soonest = min(soonest, process.since + process.limit - now)
+                if (limit := child.launch.restart_clock()) is not None:
+                    child.limit, child.since = limit, now
+            if child.limit is not None and now >= child.since + child.limit:
+                child.timed_out = child.limit
+                self._stop(mark, child.launch.stop_signal, child.launch.grace)
+            elif child.limit is not None:
+                soonest = min(soonest, child.since + child.limit - now)
         return soonest
 
     def _children_of(self, server: _Server) -> list[tuple[int, _Child[T]]]:
         return [
-            (mark, process) for mark, process in self._children.items() if process.server is server
+            (mark, child) for mark, child in self._children.items() if child.server is server
         ]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
         """Start cold, once it has ended, the child that `only` marks or, for 0, all."""
         self._refused[server.key] = reason
-        for mark, process in self._children_of(server):
+        for mark, child in self._children_of(server):
             if only in (0, mark):
                 self.refusals[reason] += 1
-                process.refused = True
+                child.refused = True
 
     def _lose(self, server: _Server) -> None:
         self._drop(server)
@@ -262,10 +256,10 @@ class Pool(Generic[T]):
             self._launcher = self._start_launcher()
         if not server.ready and server.key not in self._refused:
             self._refuse(server, 0, "the interpreter ended while importing")
-        for mark, process in self._children_of(server):
+        for mark, child in self._children_of(server):
             if server.ready:
                 tree.Termination(range(mark, mark + 1), set(), GRACE).wait()
-            self._end(mark, None, time.monotonic() - process.since, "its parent process was killed")
+            self._end(mark, None, time.monotonic() - child.since, "its parent process was killed")
 
     def _drop(self, server: _Server) -> None:
         self._poll.unregister(server.wire.fd)
@@ -285,7 +279,7 @@ class Pool(Generic[T]):
             return None
         server = self._templates.pop(key, None)
         if server is None:
-            busy = {process.server for process in self._children.values()}
+            busy = {child.server for child in self._children.values()}
             idle = [server for server in self._templates.values() if server not in busy]
             for unused in idle[: max(0, len(idle) + 1 - self._most_templates)]:
                 self._drop(unused)
