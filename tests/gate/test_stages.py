@@ -260,7 +260,7 @@ def test_a_suite_that_is_built_can_be_renamed(repo):
 
 def test_a_new_test_is_not_held_to_earlier_settings():
     def ran(*results):
-        return outcome.Outcome(Report(command="run", results=list(results)))
+        return outcome.StageResult(Report(command="run", results=list(results)))
 
     earlier = ran(Result("old", Status.FAIL), Result("added", Status.FAIL, details={"new": True}))
     both = outcome.add_earlier(ran(Result("fine", Status.PASS)), earlier, "main")

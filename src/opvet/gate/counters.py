@@ -103,7 +103,7 @@ class Counters:
                     f"{path}: the tests did not write this coverage data",
                     "give data from elsewhere with --coverage",
                 )
-        # A process that was killed as it wrote leaves a partial file. Reading one removes its journal.
+        # A killed process may leave a partial file. Reading one removes its journal.
         for path in sorted(self._python.glob(".coverage*")):
             if path.name.endswith("-journal") or not _is_whole(path):
                 path.unlink(missing_ok=True)

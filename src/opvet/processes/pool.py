@@ -140,9 +140,7 @@ class Pool(Generic[T]):
 
     def running(self) -> list[tuple[T, bool]]:
         """Return each child's tag, and whether it is warm."""
-        return [
-            (child.tag, child.server.key is not None) for child in self._children.values()
-        ]
+        return [(child.tag, child.server.key is not None) for child in self._children.values()]
 
     def stop_all(self) -> None:
         for mark, child in list(self._children.items()):
@@ -238,9 +236,7 @@ class Pool(Generic[T]):
         return soonest
 
     def _children_of(self, server: _Server) -> list[tuple[int, _Child[T]]]:
-        return [
-            (mark, child) for mark, child in self._children.items() if child.server is server
-        ]
+        return [(mark, child) for mark, child in self._children.items() if child.server is server]
 
     def _refuse(self, server: _Server, only: int, reason: str) -> None:
         """Start cold, once it has ended, the child that `only` marks or, for 0, all."""
