@@ -11,7 +11,7 @@ EVEN = 20_480
 VAST = 65_573
 
 # Gradient scaling finds overflow by looking for infinities and NaN in the gradients.
-SPOILED_UPSTREAM = ValuePlan("nonzero", upstream="spoiled")
+NON_FINITE_UPSTREAM = ValuePlan("nonzero", upstream="spoiled")
 MIXED = "positive, spiked, sparse, whole"
 LONG_ROWS = ValuePlan(MIXED, upstream="positive")
 LONG_COLUMNS = ValuePlan("positive", upstream="positive")
@@ -33,5 +33,5 @@ def for_rows(others: str | None = None, hard: str = HARD_ROWS) -> list[ValuePlan
     return [
         *each("normal", hard, others=others),
         forward("spoiled rows, huger, tiny", others),
-        SPOILED_UPSTREAM,
+        NON_FINITE_UPSTREAM,
     ]

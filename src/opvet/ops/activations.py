@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import (
     Axis,
     CallSpec,
@@ -149,7 +149,7 @@ def per_channel(values: Any, x: Any) -> Any:
 _GATED = [
     *each("normal", _HARD_VALUES),
     forward("spoiled", "nonzero"),
-    SPOILED_UPSTREAM,
+    NON_FINITE_UPSTREAM,
 ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
-from opvet.inputs.plans import LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
 from opvet.ops.operator import operator
 from opvet.oracle.composites import softmax
@@ -146,7 +146,7 @@ def rotations(dtype: DType) -> CaseSet:
         plans=[
             *each("normal", "varied, huge, small, offset", others="normal"),
             forward("spoiled", "nonzero"),
-            SPOILED_UPSTREAM,
+            NON_FINITE_UPSTREAM,
         ],
         typical=[spec((2, 3, 5, 38)), spec((2, 3, 4, 6), True)],
         edges=[spec(shape, interleaved) for shape in shapes for interleaved in (False, True)],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import CallSpec, CaseSet, Shape, ValuePlan, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 
@@ -38,7 +38,7 @@ def broadcasting(dtype: DType) -> CaseSet:
             *each("normal", "landmarks", "wide, varied, varied, whole, tied, offset"),
             ValuePlan("varied positive, normal, near one", "normal, whole, large"),
             forward("special"),
-            SPOILED_UPSTREAM,
+            NON_FINITE_UPSTREAM,
         ],
         # Room for every pair of special values.
         typical=[aligned((23, 37), (23, 37))],
@@ -68,7 +68,7 @@ def several(dtype: DType) -> CaseSet:
         return aligned(*[shape] * count)
 
     return CaseSet(
-        plans=[*each("normal", "varied, huge, whole"), forward("special"), SPOILED_UPSTREAM],
+        plans=[*each("normal", "varied, huge, whole"), forward("special"), NON_FINITE_UPSTREAM],
         typical=[spec(3, 9, 37)],
         edges=[spec(1, 5), spec(2), spec(2, 0, 3), spec(4, 64), spec(5, 2, 3, 4), spec(9, 3)],
         long=[spec(3, LONG).using(ValuePlan("normal")), spec(70, 5).using(LONG_COLUMNS)],

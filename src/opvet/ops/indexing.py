@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.inputs.plans import LONG, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned, named
 from opvet.ops.manipulation import AXES, MOVED, joined, moves
 from opvet.ops.operator import ANY, NUMBERS, operator
@@ -119,7 +119,7 @@ def scatter(x: Any, indices: Any, updates: Any, *, axis: int) -> Any:
     return out
 
 
-_ADDED = [*each("normal", "tied", "varied, whole, offset"), forward("spoiled"), SPOILED_UPSTREAM]
+_ADDED = [*each("normal", "tied", "varied, whole, offset"), forward("spoiled"), NON_FINITE_UPSTREAM]
 
 
 def accumulating(dtype: DType) -> CaseSet:

@@ -10,7 +10,7 @@ from opvet.inputs.plans import (
     LONG_COLUMNS,
     LONG_ROWS,
     MANY,
-    SPOILED_UPSTREAM,
+    NON_FINITE_UPSTREAM,
     VAST,
     each,
     forward,
@@ -22,7 +22,7 @@ PRODUCTS = [
     *each("normal", "varied", "whole", "offset, small, huge"),
     forward("spoiled", "tied"),
     forward("tied", "spoiled"),
-    SPOILED_UPSTREAM,
+    NON_FINITE_UPSTREAM,
 ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
-from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import operator
 from opvet.oracle import stop_gradient
@@ -43,7 +43,7 @@ def _pairs(
     def family(dtype: DType) -> CaseSet:
         shapes = [(), (0,), (7,), (3, 1, 4), (2, 64)]
         return CaseSet(
-            plans=[*plans, SPOILED_UPSTREAM],
+            plans=[*plans, NON_FINITE_UPSTREAM],
             typical=[spec((10, 37), "none"), spec((3, 4, 5), "mean")],
             edges=[
                 *(spec(shape, reduction) for shape in shapes for reduction in _REDUCTIONS),
@@ -147,7 +147,7 @@ def _classes(weighted: bool) -> Family:
                 ValuePlan("normal", "tied"),
                 forward("spoiled rows", "normal"),
                 forward("masked", "normal"),
-                SPOILED_UPSTREAM,
+                NON_FINITE_UPSTREAM,
             ],
             typical=[spec((25, 37), "none"), spec((3, 5, 2, 3), "mean", smoothing=0.1)],
             edges=[

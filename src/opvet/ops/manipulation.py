@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.plans import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import ANY, Reference, operator
 from opvet.ops.unary import SHAPES
 
-MOVED = [*each("normal", "wide"), forward("special"), SPOILED_UPSTREAM]
+MOVED = [*each("normal", "wide"), forward("special"), NON_FINITE_UPSTREAM]
 AXES = (0, 1, 2, -1, -2, -3)
 _NORMAL = ValuePlan("normal")
 

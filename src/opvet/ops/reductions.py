@@ -14,7 +14,7 @@ from opvet.inputs.plans import (
     LONG_COLUMNS,
     LONG_ROWS,
     MANY,
-    SPOILED_UPSTREAM,
+    NON_FINITE_UPSTREAM,
     VAST,
     each,
     for_rows,
@@ -134,7 +134,7 @@ def _filled(case_set: CaseSet, plan: ValuePlan) -> CaseSet:
 
 def factor_rows(dtype: DType) -> CaseSet:
     """Rows whose partial products stay in range, in whatever order they are taken."""
-    plans = [*each("factors", "factors and zeros"), forward("spoiled factors"), SPOILED_UPSTREAM]
+    plans = [*each("factors", "factors and zeros"), forward("spoiled factors"), NON_FINITE_UPSTREAM]
     case_set = replace(rows(dtype, plans), edge_plans=plans[:2])
     return _filled(case_set, plans[0])
 

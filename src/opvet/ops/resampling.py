@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.plans import LONG, LONG_COLUMNS, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, LONG_COLUMNS, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import operator
@@ -21,7 +21,7 @@ _RECIPES = [
     *each("normal", "negative, varied, huge, tiny, offset, large negative", "tied"),
     forward("spoiled rows"),
     forward("masked"),
-    SPOILED_UPSTREAM,
+    NON_FINITE_UPSTREAM,
 ]
 # Padding that is taken for zero wins only among negative values.
 _EDGE_RECIPES = each("normal", "negative")

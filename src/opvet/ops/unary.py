@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
-from opvet.inputs.plans import LONG, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import CallSpec, CaseSet, Family, ValuePlan, aligned
 from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 from opvet.oracle import special
@@ -19,7 +19,7 @@ def pointwise(dtype: DType) -> CaseSet:
     values = each("normal", "sweep, large, wide, tiny, landmarks", "masked")
     specials = [aligned(shape).using(forward("special")) for shape in ((7,), (15, 32))]
     return CaseSet(
-        plans=[*values, forward("special"), SPOILED_UPSTREAM],
+        plans=[*values, forward("special"), NON_FINITE_UPSTREAM],
         typical=[aligned((25, 37)), aligned((2, 3, 5, 7))],
         edges=[*map(aligned, SHAPES), *specials],
         long=[

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from opvet.dtypes import INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
-from opvet.inputs.plans import LONG, MANY, MIXED, SPOILED_UPSTREAM, VAST, each, forward
+from opvet.inputs.plans import LONG, MANY, MIXED, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import Axis, CallSpec, CaseSet, TensorSpec, ValuePlan
 
 _ANY_AXES = "..."
@@ -190,7 +190,7 @@ def _plans(count: int) -> list[ValuePlan]:
         forward("nan", "normal"),
         forward("infinite", "normal"),
         *[forward("normal", "nan")] * (count > 1),
-        SPOILED_UPSTREAM,
+        NON_FINITE_UPSTREAM,
     ]
 
 
