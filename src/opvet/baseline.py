@@ -50,7 +50,7 @@ class Entry(Table):
     kinds: Annotated[list[str], msgspec.Meta(min_length=1)]
     reason: Annotated[str, msgspec.Meta(pattern=r"\S")]
     sizes: dict[str, Size] = {}
-    """By kind. A kind with no size is accepted at any."""
+    """By kind. A kind with no recorded size is accepted however bad it gets."""
 
     def __post_init__(self) -> None:
         if stray := self.sizes.keys() - self.kinds:
@@ -67,6 +67,8 @@ class _File(Table):
 
 
 class Baseline:
+    """The known failures. It remembers the results applied to it, to find stale and new entries."""
+
     def __init__(self, entries: Iterable[Entry], kinds_of: KindsOf) -> None:
         self.entries = list(entries)
         self._kinds_of = kinds_of

@@ -160,7 +160,7 @@ def _fits(value: Any, kind: type) -> bool:
 
 
 def _place_of_nul(value: Any) -> list[str] | None:
-    """No path, argument or variable can hold one."""
+    """Find the keys of a string with a NUL, which no path, argument or variable can hold."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if (keys := _place_of_nul(item)) is not None:

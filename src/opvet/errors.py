@@ -1,10 +1,10 @@
-"""The error that users can mend, and help with mistyped names."""
+"""The error for bad usage or input, and suggestions for mistyped names."""
 
 from collections.abc import Collection, Iterable
 
 
 class UsageError(Exception):
-    """Bad usage or input. The message names the place and the cause; the hint, the cure."""
+    """Bad usage or input. The message names the place and the cause; the hint, the fix."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message, hint)

@@ -15,13 +15,20 @@ _LARGEST = 1 << 30
 """The most bytes of a file that is read whole."""
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def cannot(action: str, path: Path | str) -> Iterator[None]:
+    """Turn an OSError into the usage error "PATH: cannot ACTION: cause"."""
     try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: cannot {action}: {error.strerror}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with cannot("read", path):
         if path.stat().st_size > _LARGEST:
             raise UsageError(f"{path}: too large: the limit is 1 GiB")
         return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
 
 
 def read_text(path: Path) -> str:
@@ -64,7 +71,7 @@ def is_stream(path: Path) -> bool:
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` only once it is whole."""
-    with _naming(path):
+    with cannot("write", path):
         if is_stream(path):
             with path.open("ab") as stream:
                 yield stream
@@ -87,7 +94,7 @@ def write(path: Path, content: str | bytes) -> None:
 
 def require_writable(path: Path) -> None:
     """Raise now the error that writing would, as far as it can be foreseen."""
-    with _naming(path):
+    with cannot("write", path):
         with suppress(FileNotFoundError):
             path.stat()  # Fails for a name that is too long, or a file in place of a folder.
             if not os.access(path, os.W_OK):
@@ -99,20 +106,12 @@ def require_writable(path: Path) -> None:
 
 def require_apart(output: Path, inputs: Iterable[Path | str | None], hint: str) -> None:
     """Refuse an output that would replace one of the inputs, under whatever name."""
-    with _naming(output):
+    with cannot("write", output):
         if is_stream(output) or not output.exists():
             return
         for path in inputs:
             if path and os.path.exists(path) and output.samefile(path):
                 raise UsageError(f"{output}: is both an input and the output", hint)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
 
 
 @contextmanager

@@ -101,6 +101,8 @@ def _claims(config: pytest.Config) -> Claims | None:
 
 
 class CellItem(pytest.Item):
+    """The pytest test that runs one cell."""
+
     def __init__(self, *, cell: Cell, **options: Any) -> None:
         super().__init__(**options)
         self.cell = cell

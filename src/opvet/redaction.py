@@ -48,9 +48,11 @@ _UNMISTAKABLE = 12
 
 
 class Secrets:
+    """The secret values in an environment, in each spelling that a program may print them in."""
+
     def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
         self._needles: set[str] = set()
-        """Text with none of these needs no closer look."""
+        """A quick filter: text that contains none of these substrings holds no secret."""
         anywhere: set[str] = set()
         assignments = []
         for name, value in environment.items():
