@@ -1,4 +1,4 @@
-"""Questions put to git, in forms that the user's settings do not change."""
+"""Queries to git, in forms whose output does not depend on the user's git configuration."""
 
 import os
 import re
@@ -44,7 +44,8 @@ def run(folder: Path, *arguments: str) -> bytes:
     done = _call(folder, *arguments)
     if done.returncode:
         cause = os.fsdecode(done.stderr).strip().removeprefix("fatal: ")
-        raise UsageError(f"{folder}: git {arguments[0]} failed: {cause}")
+        command = next(word for word in arguments if not word.startswith("-"))
+        raise UsageError(f"{folder}: git {command} failed: {cause}")
     return done.stdout
 
 
