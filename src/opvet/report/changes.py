@@ -68,8 +68,7 @@ def _worst_last(report: Report) -> list[Result]:
 
 
 def _key(result: Result, report: Report) -> tuple[str, str]:
-    stage = stage_of(result, report)
-    return (stage.partition(" ")[0], result.id)
+    return stage_of(result, report).partition(" ")[0], result.id
 
 
 def _difference(old: Result | None, new: Result | None) -> tuple[str, str] | None:

@@ -28,7 +28,7 @@ class Part(msgspec.Struct):
 
     @property
     def judged_nothing(self) -> str:
-        """Its entry in the `missing` of the whole, if that is its verdict."""
+        """The line that the combined report lists under `missing` if this part judged nothing."""
         file = self.details.get("file")
         return f"{self.command} judged nothing" + (f" in {file}" if file else "")
 
@@ -63,7 +63,7 @@ def stage_of(result: Result, report: Report) -> str:
 
 
 def name_stages(*reports: Report) -> None:
-    """Give each result of a file that names no command the stage of another with its id."""
+    """Where a file names no command, copy each result's stage from another with the same id."""
     staged = [(result, stage_of(result, report)) for report in reports for result in report.results]
     if unnamed := [result for result, stage in staged if stage == UNNAMED]:
         known = {result.id: stage for result, stage in staged if stage != UNNAMED}

@@ -26,7 +26,7 @@ class _Sharded(msgspec.Struct):
     shard: tuple[int, int]
     """I of N."""
     suites: list[str] = []
-    """They tell the shards of one job from those of another."""
+    """The names of the suites, which tell the shards of one CI job from those of another."""
 
 
 def merge(paths: Iterable[Path]) -> Report:

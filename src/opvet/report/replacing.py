@@ -1,7 +1,7 @@
 """Which files an output may replace: earlier outputs of its form, and nothing that is read.
 
 A command's inputs cannot be listed, since tests, kernels and tools read what they like, and an
-error may come before the settings are read. So the file itself is asked what it is.
+error may come before the settings are read. So the file's own content decides.
 """
 
 import importlib
@@ -81,8 +81,5 @@ def holds(path: Path, form: str) -> bool:
 
 
 def _head(path: Path) -> bytes:
-    try:
-        with path.open("rb") as stream:
-            return stream.read(_HEAD).removeprefix(b"\xef\xbb\xbf").lstrip()
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+    with files.cannot("read", path), path.open("rb") as stream:
+        return stream.read(_HEAD).removeprefix(b"\xef\xbb\xbf").lstrip()

@@ -50,8 +50,8 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]} [{len(text) - 2 * half} characters left out] {text[len(text) - half :]}"
 
 
-def headline(text: str, limit: int = 300) -> str:
-    return clip(text.lstrip().partition("\n")[0], limit)
+def headline(text: str) -> str:
+    return clip(text.lstrip().partition("\n")[0], 300)
 
 
 def plural(count: int, noun: str) -> str:
