@@ -35,7 +35,7 @@ _VENDORS: dict[str, Vendor] = {
 }
 _MASKS = (nvidia.VARIABLE, hip.HIP, hip.ROCR, kunlun.VARIABLE, ascend.VARIABLE, intel.VARIABLE)
 DECLARED = "OPVET_WORKER_DEVICES"
-"""A worker's own word for its cards: values of --devices, with spaces between."""
+"""The variable by which a cluster's worker declares its cards: values of --devices, with spaces."""
 DEVICE_FOLDER = Path("/dev")
 _DEVICE_FILES = {
     "cuda": ("nvidia[0-9]*", "nvidia-smi"),
@@ -132,7 +132,7 @@ def usable(config: Config, choices: Sequence[str] = ()) -> Machine:
 
 
 def check_choices(config: Config, choices: Sequence[str]) -> None:
-    """Refuse what no machine could make sense of."""
+    """Validate the values of --devices, without looking for cards."""
     _chosen(choices, config)
 
 

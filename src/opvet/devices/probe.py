@@ -23,15 +23,17 @@ class ProbeError(Exception):
 
 
 class ToolHung(ProbeError):
-    """Asking again in another way would only hang again."""
+    """A tool timed out. No other command is tried, since it would hang too."""
 
 
 class ToolMissing(ProbeError):
-    """A shell could not find it."""
+    """The shell could not find a custom vendor's command."""
 
 
 @dataclass
 class Probe:
+    """Runs vendors' tools, each command once, and applies inherited visibility masks."""
+
     environ: Mapping[str, str]
     timeout: float
     notes: list[str] = field(default_factory=list)
@@ -73,7 +75,7 @@ class Probe:
         return []
 
     def details(self, parse: Callable[[str], list[T]], *commands: str) -> list[T]:
-        """Read what is good to know about cards that are already listed."""
+        """Read optional details of cards that are already listed. A failure is only a note."""
         try:
             return self.read(parse, *commands)
         except ProbeError as error:
