@@ -31,7 +31,7 @@ def settings() -> dict[str, bytes]:
 
 
 class _Places(NamedTuple):
-    """Where a process would have written."""
+    """Where a process would have written its coverage data in a local run."""
 
     python: str | None
     prefix: str
@@ -75,11 +75,9 @@ class CoverageSpool:
             kept = parts[min(places.strip, len(parts) - 1) :]
             notes = str(Path("/", *parts).with_suffix(".gcno"))
             yield CoverageFile(os.path.join(places.prefix, *kept), path.read_bytes(), notes)
-        for path in sorted((folder / "python").glob("*")) if places.python else ():
-            if path.is_file() and not path.name.endswith("-journal"):
-                yield CoverageFile(
-                    str(Path(places.python or "").with_name(path.name)), path.read_bytes()
-                )
+        for path in sorted((folder / "python").glob("*")):
+            if places.python and path.is_file() and not path.name.endswith("-journal"):
+                yield CoverageFile(str(Path(places.python).with_name(path.name)), path.read_bytes())
         shutil.rmtree(folder, ignore_errors=True)
 
     def take_rest(self) -> Iterator[CoverageFile]:

@@ -79,7 +79,7 @@ class RemoteExecutor:
         )
         self._members: dict[Peer, _Member] = {}
         self._working: dict[str, _Member] = {}
-        """Those that the caller knows as hosts, lost ones included until it is told."""
+        """The members that the caller knows as hosts. A lost one stays until it is reported."""
         self._dialled: Counter[str] = Counter()
         self._barred: set[str] = set()
         self._manifest: Manifest | None = None
@@ -216,10 +216,7 @@ class RemoteExecutor:
             if verb == "roster":
                 self._dial(value)
             elif peer and (member := self._members.get(peer)):
-                try:
-                    self._hear(member, verb, value)
-                except _Unfit as unfit:
-                    self._bar(member, *unfit.args)
+                self._hear(member, verb, value)
 
     def _dial(self, workers: Sequence[str]) -> None:
         self._listed = True
@@ -235,7 +232,7 @@ class RemoteExecutor:
             self._dialled[member.peer.worker] += 1
             self._tell(member, self._setup)
         elif verb == "unfit":
-            raise _Unfit(value)
+            self._bar(member, value)
         elif verb == "closed":
             self._lose(member, *value)
         else:
@@ -245,16 +242,16 @@ class RemoteExecutor:
     def _take(self, member: _Member, message: Any) -> None:
         match message:
             case messages.Unusable(error):
-                raise _Unfit(error)
+                self._bar(member, error)
             case messages.Described(machine, boot_id):
                 self._meet(member, machine, boot_id)
             case messages.Compared(digests):
                 assert self._manifest
                 try:
                     self._manifest.require_same(digests)
+                    member.has_files = True
                 except UsageError as error:
-                    raise _Unfit(error) from error
-                member.has_files = True
+                    self._bar(member, error)
             case messages.FilePiece():
                 _write(message)
             case counters.CoverageFile():
@@ -274,12 +271,14 @@ class RemoteExecutor:
         peer = member.peer
         if self._setup.choices and not machine.cards:
             cause = UsageError(f"it has no card for --devices {' '.join(self._setup.choices)}")
-            raise _Unfit(cause, False)
+            self._bar(member, cause, is_error=False)
+            return
         machine.cards = [replace(card, host=peer.name) for card in machine.cards]
         member.host, member.boot = Host(peer.name, machine, peer.threads), boot
         self._compare(member)
 
     def _bar(self, member: _Member, error: UsageError, is_error: bool = True) -> None:
+        """Stop using a worker. At the start of a run, an error ends the run instead."""
         if self._starting and is_error:
             raise UsageError(f"worker {member.peer.name}: {error.message}", error.hint)
         self._barred.add(member.peer.worker)
@@ -299,19 +298,12 @@ class RemoteExecutor:
             self._barred.add(member.peer.worker)
 
 
-class _Unfit(Exception):
-    """A worker cannot be used. It holds the cause, and whether that is an error at the start."""
-
-
 def _write(piece: messages.FilePiece) -> None:
     if not piece.offset:
         files.write(Path(piece.path), piece.content)
         return
-    try:
-        with open(piece.path, "ab") as stream:
-            stream.write(piece.content)
-    except OSError as error:
-        raise UsageError(f"{piece.path}: cannot write: {error.strerror}") from error
+    with files.cannot("write", piece.path), open(piece.path, "ab") as stream:
+        stream.write(piece.content)
 
 
 def _cards(host: Host | None) -> Counter[tuple[object, ...]]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from opvet import git
@@ -17,8 +18,9 @@ Stamps = Mapping[str, tuple[int, int]]
 
 
 class Manifest:
+    """The files that a worker must have, and others that must be the same there or absent."""
+
     def __init__(self, paths: Iterable[str]) -> None:
-        """A worker must have these files. What they may load must be the same, or absent."""
         self._required = set(paths)
         own = list(map(os.path.abspath, os.environ.get(OWN, "").replace(",", " ").split()))
         self.stamps = {
@@ -27,16 +29,14 @@ class Manifest:
             # A file that the client lacks is left for its test to miss.
             if not any(fnmatchcase(path, pattern) for pattern in own) and (stamp := _stamp(path))
         }
-        self._digests: dict[str, bytes | None] = {}
+        self._own_digest = cache(_digest)
 
     def require_same(self, digest_changed: Mapping[str, bytes | None]) -> None:
         faults = []
         for path, digest in sorted(digest_changed.items()):
-            if digest and path not in self._digests:
-                self._digests[path] = _digest(path)
             if not digest and path in self._required:
                 faults.append(f"it lacks {path}")
-            elif digest and digest != self._digests[path]:
+            elif digest and digest != self._own_digest(path):
                 faults.append(f"its {path} differs from this machine's")
         if faults:
             more = f", and {len(faults) - 1} more files are missing or differ" * (len(faults) > 1)

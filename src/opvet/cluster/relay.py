@@ -75,11 +75,11 @@ class _Relay:
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
     async def _send(self, data: bytes) -> None:
-        with suppress(OSError):  # `_receive` tells.
+        with suppress(OSError):  # `_receive` reports that the agent is gone.
             await asyncio.get_running_loop().sock_sendall(self._socket, data)
 
     async def _receive(self) -> bytes | str:
-        """Wait for bytes. Once the agent is gone, return its last words instead."""
+        """Wait for bytes. Once the agent is gone, return the last line that it printed."""
         with suppress(OSError):
             if data := await asyncio.get_running_loop().sock_recv(self._socket, _PIECE):
                 return data

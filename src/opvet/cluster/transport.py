@@ -48,6 +48,8 @@ Notice = tuple[Peer | None, str, Any]
 
 
 class Transport:
+    """Owns the Dask client and its event loop. All that it receives goes into `notices`."""
+
     def __init__(self, scheduler: str, patience: float) -> None:
         """A worker that is silent for `patience` seconds is lost."""
         self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
