@@ -21,7 +21,7 @@ _LAYOUT_DOUBT = "later releases give this problem another layout; name yours wit
 
 
 class Audit:
-    """Paths among the problems start from `folder`."""
+    """Looks every problem up for every GPU, as it is constructed. Paths start from `folder`."""
 
     def __init__(self, settings: Settings, folder: Path = Path()) -> None:
         if not settings.problems:
@@ -66,7 +66,7 @@ class Audit:
             problem.doubt = _both(problem.doubt, _LAYOUT_DOUBT)
         problem.layouts = settled
         key, perf_key = problem.keys()
-        # Of two sources for one key, the one that needs no excuse speaks for it.
+        # Of two sources for one key, prefer the one that is supported and needed no guess.
         first = self._problems.setdefault(key, problem)
         if first is not problem and (first.doubt or first.unsupported):
             self._problems[key] = min(first, problem, key=lambda p: (p.unsupported, p.doubt))
@@ -120,7 +120,7 @@ def _both(doubt: str, another: str) -> str:
 
 
 def _as_asked(problems: Iterable[Problem], settings: Settings) -> Iterable[Problem]:
-    """Keep the passes asked for, and pose each in the precisions and layouts asked for."""
+    """Keep the passes asked for, and repeat each in the precisions and layouts asked for."""
     if settings.passes:
         problems = (p for p in problems if PASSES[p.direction] in settings.passes)
     if settings.precision:

@@ -24,7 +24,7 @@ _NEEDS_SHELL = "\"'\\#;|&<>"
 
 
 class Listing:
-    """What one file says."""
+    """The problems in one list or log."""
 
     def __init__(self, name: str, lines: Iterable[str]) -> None:
         self.name = name

@@ -133,7 +133,7 @@ def merge(inputs: Sequence[Path], output: Path, to_folder: bool = False) -> list
     """Merge files into a file, or whole folders into a folder. Any error leaves all as it was."""
     try:
         merged = _plan(inputs, output, to_folder)
-        with _turn(Path(os.path.realpath(merged[0].path)).parent):
+        with _locked(Path(os.path.realpath(merged[0].path)).parent):
             # Another merge may have written since the outputs were read.
             merged = [
                 file if file.version == files.version(file.path) else Merged(file.inputs, file.path)
@@ -158,7 +158,7 @@ def _plan(inputs: Sequence[Path], output: Path, to_folder: bool) -> list[Merged]
 
 
 @contextmanager
-def _turn(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     """Wait for other merges into this folder. Locking the folder itself leaves no file behind."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:

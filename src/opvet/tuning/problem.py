@@ -46,13 +46,15 @@ PERF_KEY = re.compile(rf"(?:\d+x){{21}}[NCDHW]+x{_TYPES}x[FBW](?:xTF32)?")
 
 
 class Problem(Struct, gc=False):
+    """One pass over one layer, in given types and layouts: what MIOpen tunes."""
+
     layer: Convolution
     direction: str
     """The layer's own pass, a key of PASSES."""
     types: Tensors
     layouts: Tensors
     output: Axes
-    """The output's spatial size, which is the caller's to state and so may not be the usual one."""
+    """The output's spatial size. MIOpen's caller states it, so it may differ from the layer's."""
     casts: Tensors = NO_CASTS
     tf32: bool = False
     bias: int = 0

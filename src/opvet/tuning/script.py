@@ -1,4 +1,4 @@
-"""The shell script that tunes what an audit found wanting."""
+"""The shell script that tunes the problems that an audit found untuned."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

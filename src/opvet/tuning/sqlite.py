@@ -60,7 +60,7 @@ def read(path: Path, keys: Collection[str] | None = None) -> tuple[Records, set[
 @contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     try:
-        with ExitStack() as stack:
+        with files.cannot("read", path), ExitStack() as stack:
             # Even a read-only connection to a user's database leaves files beside it. An immutable
             # one does not, but is blind to the journal. So one with a journal is read in a copy.
             if (log := journal(path)) or compression.is_packed(path):
@@ -72,8 +72,6 @@ def _opened(path: Path) -> Iterator[sqlite3.Connection]:
                 files.require_whole_database(path, str(path))
                 address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
             yield stack.enter_context(closing(sqlite3.connect(address, uri=True)))
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
     except (sqlite3.Error, UnicodeDecodeError, KeyError) as error:
         raise UsageError(f"{path}: not a readable MIOpen perf-db: {error}") from error
 

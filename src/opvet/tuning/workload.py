@@ -83,10 +83,8 @@ def convolutions(arguments: Iterable[str]) -> list[Convolution]:
 
 def _resnet50() -> list[Problem]:
     layers = (
-        Convolution(
-            128, inputs, outputs, (size,) * 2, (kernel,) * 2, (pad,) * 2, (step,) * 2, (1, 1)
-        )
-        for inputs, size, outputs, kernel, pad, step in _RESNET50
+        Convolution(128, c, k, (size, size), (kernel, kernel), (pad, pad), (step, step), (1, 1))
+        for c, size, k, kernel, pad, step in _RESNET50
     )
     types, layouts = PRECISIONS["float32"], CHANNELS_FIRST[2]
     return [
