@@ -25,6 +25,8 @@ _NO_CLAIMS = ChipClaims("", [])
 
 
 class Audit:
+    """Reads the claims, compares them or runs the checks, and collects the results in `report`."""
+
     def __init__(self, settings: Settings, baseline: Baseline) -> None:
         self._settings, self._baseline = settings, baseline
         self.report = Report(command="support")
@@ -114,7 +116,7 @@ class Audit:
             choices = wanted, settings.devices, dtypes, settings.modes
             # A finding in one pass must not keep the other's from being seen.
             request = Request(words, *choices, overrides, None, None, exhaustive=True)
-            checked = run_checks(replace(request, promised=_formless(dtype_claims)))
+            checked = run_checks(replace(request, promised=_unjudgeable_dtypes(dtype_claims)))
             report.interrupted = checked.interrupted
             report.notes += checked.notes
             for cell in checked.results:
@@ -162,7 +164,7 @@ class Audit:
                 self.report.missing.append(f'--op "{pattern}" selects no claim and no mismatch')
 
 
-def _formless(dtype_claims: Sequence[DtypeClaim]) -> dict[str, list[str]]:
+def _unjudgeable_dtypes(dtype_claims: Sequence[DtypeClaim]) -> dict[str, list[str]]:
     """By operator, the claimed dtypes whose values it cannot judge."""
     from opvet.dtypes import as_dtype
     from opvet.ops import CATALOGUE

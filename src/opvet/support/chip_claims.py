@@ -3,12 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from opvet.checking.declare.claims import (
-    ChipClaims,
-    Claims,
-    ClaimsCandidate,
-    DtypeClaim,
-)
+from opvet.checking.declare.claims import ChipClaims, Claims, ClaimsCandidate, DtypeClaim
 from opvet.devices.names import canonical_device
 from opvet.errors import UsageError, require_known, suggest
 from opvet.support import names, sources

@@ -40,13 +40,11 @@ class Build:
 
     def __init__(self, defines: Iterable[str] = ()) -> None:
         self._given = dict(map(_parse_define, defines))
-        self._settled: dict[tuple[Condition, str], Condition | None] = {}
+        self.settle = functools.cache(self._settle)
 
-    def settle(self, when: Condition, device: str) -> Condition | None:
+    def _settle(self, when: Condition, device: str) -> Condition | None:
         """What is left of a condition in that build, or None if it is false there."""
-        if (when, device) not in self._settled:
-            self._settled[when, device] = settle(when, self._defines(device))
-        return self._settled[when, device]
+        return settle(when, self._defines(device))
 
     def _defines(self, device: str) -> Defines:
         known: dict[str, int | None] = {"__cplusplus": 201703}

@@ -68,7 +68,7 @@ def _spelled(words: Sequence[Token]) -> str:
 
 
 def runs(tokens: Sequence[Token]) -> Iterator[list[Token]]:
-    """Part what alternative definitions of a macro have put side by side."""
+    """Split tokens by #if condition, since each definition of a macro adds its own expansion."""
     start = 0
     for index in range(1, len(tokens) + 1):
         if index == len(tokens) or tokens[index].when != tokens[start].when:

@@ -1,4 +1,4 @@
-"""Holding lists, registrations, chips and revisions to one another, with no device."""
+"""Comparing op lists, kernel registrations, chips and revisions, with no device."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -11,6 +11,8 @@ from opvet.support.model import StatedClaim, in_order
 
 
 class Drift:
+    """Compares each chosen chip's claims with its kernels, the CPU, its peers and its past."""
+
     def __init__(
         self,
         all_chips: Chips,
@@ -18,7 +20,12 @@ class Drift:
         before: Chips | None,
         fail_on: Collection[str],
     ) -> None:
-        self._fleet, self._chips, self._before, self._fail_on = all_chips, chips, before, fail_on
+        self._all_chips, self._chips, self._before, self._fail_on = (
+            all_chips,
+            chips,
+            before,
+            fail_on,
+        )
         self._unread = {
             kernel
             for each in all_chips.sources.unread
@@ -39,7 +46,7 @@ class Drift:
         for chip in self._chips:
             # The KP list lies in the folder of the others, and its kernels do not.
             incidental = chip.device == "kps" and len(self._chips) > 1
-            if chip.source and self._fleet.devices and not (chip.kernels.ported or incidental):
+            if chip.source and self._all_chips.devices and not (chip.kernels.ported or incidental):
                 device = chip.device or "its device"
                 yield f"{chip.name} was held to no kernel: the sources register none for {device}"
         if self._before and not any(map(self._earlier, self._chips)):
@@ -47,7 +54,7 @@ class Drift:
             yield f"no chip here is among those of --against, which has {theirs}"
 
     def _is_reference(self, chip: Chip) -> bool:
-        """Whether it is there for the sake of others, so that only its mismatches are told."""
+        """Whether it serves only for comparison, so that just its mismatches are reported."""
         if chip.source:
             return False
         listed = any(each.source for each in self._chips)
@@ -57,7 +64,7 @@ class Drift:
         # The KP list names the few operators that prefer another kernel, not all that the chip has.
         if chip.device in ("cpu", "kps", "onednn"):
             return None
-        return self._fleet.devices.get((chip.kernels.framework, "cpu"))
+        return self._all_chips.devices.get((chip.kernels.framework, "cpu"))
 
     def _peers(self, chip: Chip) -> list[Chip]:
         def kind(chip: Chip) -> tuple[object, ...]:

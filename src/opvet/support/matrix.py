@@ -21,11 +21,8 @@ class Matrix:
         for result in results:
             details = result.details
             if "kinds" in details and (name := details["kinds"][0]) != "unreadable":
-                kind = KINDS[name]
-                mark, meaning = (
-                    kind.mark.upper() if result.status.fails else kind.mark,
-                    kind.meaning,
-                )
+                _, mark, meaning = KINDS[name]
+                mark = mark.upper() if result.status.fails else mark
                 if result.status is Status.KNOWN:
                     mark, meaning = "known", "fails, as the baseline says"
                 cells.setdefault((details["op"], details["chip"]), {})[details["dtype"]] = mark

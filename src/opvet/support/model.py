@@ -20,7 +20,7 @@ class StatedClaim(NamedTuple):
     dtype: str
     place: str
     when: Condition = ALWAYS
-    """What the build must satisfy, of all that is not known about it."""
+    """The #if conditions that the claim depends on, less those that known macros decide."""
 
 
 class Registration(NamedTuple):

@@ -1,4 +1,4 @@
-"""Holding a device to its claims, with the results of checks."""
+"""Comparing a device's claims with the results of checks."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
+from opvet import files
 from opvet.errors import UsageError
 from opvet.support import claimsfile, oplists, registrations, registries
 from opvet.support.conditions import Build
@@ -36,8 +38,8 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
                 raise UsageError(f"{name}: holds no claim", _FORMS)
             found.notes += [] if name.endswith(_HEADERS) else [f"{name} adds no claim"]
     # A map with no entry is some function's variable, unless its entries could not be read.
-    spoilt = {each.place.rpartition(":")[0] for each in found.unread}
-    found.lists = [each for each in found.lists if each.claims or each.path in spoilt]
+    unreadable = {each.place.rpartition(":")[0] for each in found.unread}
+    found.lists = [each for each in found.lists if each.claims or each.path in unreadable]
     found.unread = list(dict.fromkeys(found.unread))
     if names and not (found.lists or found.registrations or found.unread):
         raise UsageError(f"{names[0]}: holds no claim", _FORMS)
@@ -70,7 +72,7 @@ class _Code:
         """By the name that the user gave, the files that no earlier name covers."""
         self._overlapping: set[str] = set()
         self._by_name: dict[str, list[str]] = {}
-        self._headers: dict[str, Unit] = {}
+        self._header = cache(lambda path: Unit(_text(path)))
         self._shared: re.Pattern[str] | None = None
         """The registering macros that headers define."""
 
@@ -135,11 +137,6 @@ class _Code:
         found.unread += [Unread(f"{path}:{fault.line}", fault.cause) for fault in unit.faults]
         return found
 
-    def _header(self, path: str) -> Unit:
-        if path not in self._headers:
-            self._headers[path] = Unit(_text(path))
-        return self._headers[path]
-
     def _included(self, path: str, unit: Unit) -> list[Unit]:
         """The headers that can be found, nearest first."""
         queue, seen = [(path, unit)], {os.path.abspath(path)}
@@ -177,9 +174,6 @@ def _walk(root: str) -> Iterator[str]:
 
 
 def _text(path: str) -> str:
-    try:
-        # Comments in another encoding are common, and mean nothing here.
-        with open(path, encoding="utf-8-sig", errors="replace") as stream:
-            return stream.read()
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+    # Comments in another encoding are common, and mean nothing here.
+    with files.cannot("read", path), open(path, encoding="utf-8-sig", errors="replace") as stream:
+        return stream.read()
