@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from opvet.cli.output import FILE, Command
+from opvet.cli.output import FILE, option_group
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,23 +16,16 @@ if TYPE_CHECKING:
     from opvet.results import Report
 
 
-def baseline_options(command: Command) -> Command:
-    """Add --baseline and --write-baseline, passed as `baseline_path` and `write_baseline`."""
-    return _with_options(command, "baseline_path", multiple=False)
-
-
-def baselines_options(command: Command) -> Command:
-    """The same where --baseline may repeat, passed as `baselines`."""
-    return _with_options(command, "baselines", multiple=True)
-
-
-def _with_options(command: Command, name: str, multiple: bool) -> Command:
-    command = click.option(
-        "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
-    )(command)
-    return click.option(
-        "--baseline", name, type=FILE, multiple=multiple, help="A TOML file of known failures."
-    )(command)
+_HELP = "A TOML file of known failures."
+_write_option = click.option(
+    "--write-baseline", is_flag=True, help="Update the baseline file to accept these failures."
+)
+baseline_options = option_group(
+    click.option("--baseline", "baseline_path", type=FILE, help=_HELP), _write_option
+)
+baselines_options = option_group(
+    click.option("--baseline", "baselines", type=FILE, multiple=True, help=_HELP), _write_option
+)
 
 
 def open_baseline(path: Path | None, writing: bool, kinds_of: KindsOf) -> Baseline:

@@ -5,13 +5,19 @@ from __future__ import annotations
 import functools
 import gc
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from opvet.cli.output import FILE, Command, Output, config_option, output_options, require_usable
+from opvet.cli.output import (
+    FILE,
+    Output,
+    config_option,
+    option_group,
+    output_options,
+    require_usable,
+)
 from opvet.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,10 +27,6 @@ if TYPE_CHECKING:
     from opvet.cover.project import Project
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
-
-
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
 
 
 def _maps(
@@ -47,7 +49,7 @@ def _percent(context: click.Context, option: click.Parameter, text: str | None) 
     return value
 
 
-_data_options = _options(
+_data_options = option_group(
     click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path)),
     click.option("--root", type=_FOLDER, help="The repository. [default: the one you are in]"),
     click.option(
@@ -61,14 +63,14 @@ _data_options = _options(
     click.option("--gcov", metavar="COMMAND", help="Decode build folders with this gcov."),
     config_option,
 )
-_change_options = _options(
+_change_options = option_group(
     click.option("--base", metavar="REV", help="Take the changes since the merge base with REV."),
     click.option("--diff", type=FILE, help="Take the changes from a unified diff."),
     click.option(
         "--min", "minimum", callback=_percent, metavar="PERCENT", help="Replace every threshold."
     ),
 )
-_tracefile_options = _options(
+_tracefile_options = option_group(
     _data_options,
     click.option("-o", "--output", type=FILE, required=True, help="The tracefile to write."),
     click.option("--include", multiple=True, metavar="PATTERN", help="Keep only these files."),
@@ -119,7 +121,8 @@ def gate(
 ) -> None:
     """Exit 9 unless enough of the changed lines ran."""
     from opvet.cover import approval
-    from opvet.cover.gate import gate
+    from opvet.cover.gate import verdict
+    from opvet.cover.review import review
     from opvet.results import Exit, Status
 
     if options["base"] is None and not options["diff"]:
@@ -128,7 +131,7 @@ def gate(
     approvers = {name for names in approved_by for name in names.split(",")}
     if reviews:
         approvers |= approval.approvers(reviews, commit, project.root, project.notes)
-    report = gate(project, approvers)
+    report = verdict(project, review(project), approvers)
     for result in report.results:
         if result.status is Status.PASS:
             output.terminal.echo(output.terminal.format(result, whole="\n" in result.message))
@@ -141,9 +144,8 @@ def _export(
     from opvet.cover.export import Action, export
 
     require_usable("tracefile", output)
-    _say(
-        export(_project(search=False, **options), output, Action(action), include, exclude), output
-    )
+    project = _project(search=False, **options)
+    _say(export(project, output, Action(action), include, exclude), output)
 
 
 for _name, _help in {

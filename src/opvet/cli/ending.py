@@ -23,7 +23,10 @@ _GROUPS = ("cover", "tuning")
 
 
 class Ending:
-    """Takes the outputs from the bare words, since a command line may fail to parse."""
+    """Turns any exception into a message, an exit code and reports that say so.
+
+    It finds the reports' paths in the raw arguments, since those may fail to parse.
+    """
 
     def __init__(self, words: Sequence[str] = ()) -> None:
         self.so_far: Report | None = None

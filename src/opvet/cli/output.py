@@ -32,6 +32,11 @@ profile_option = click.option(
 )
 
 
+def option_group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Make one decorator of several, which --help lists in this order."""
+    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
 def seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
     if value is not None and not value > 0:
         raise click.BadParameter(f"{value:g} is not a positive number of seconds")
@@ -145,7 +150,7 @@ def output_options(command: Command) -> Command:
             context.obj.begin()
         return command(output=Output(paths, color, verbose, github, context.obj), **options)
 
-    options = [
+    return option_group(
         *(
             click.option(f"--{name}", type=FILE, help=f"Write the results as {title}.")
             for name, title in _FORMATS.items()
@@ -158,8 +163,7 @@ def output_options(command: Command) -> Command:
         ),
         click.option("--color", type=click.Choice(["auto", "always", "never"]), default="auto"),
         click.option("-v", "--verbose", is_flag=True, help="Show every result in full."),
-    ]
-    return functools.reduce(lambda inner, option: option(inner), reversed(options), with_output)
+    )(with_output)
 
 
 def _require_distinct(context: click.Context, paths: dict[str, Path]) -> None:
@@ -173,9 +177,7 @@ def _require_distinct(context: click.Context, paths: dict[str, Path]) -> None:
             is_path = isinstance(value, Path) or (
                 isinstance(value, str) and (parameter.metavar == "FILE" or os.path.isfile(value))
             )
-            if is_path and (name := outputs.get(os.path.realpath(value))) not in (
-                None,
-                parameter.name,
-            ):
+            name = outputs.get(os.path.realpath(value)) if is_path else None
+            if name not in (None, parameter.name):
                 other = parameter.opts[-1] if isinstance(parameter, click.Option) else "an input"
                 raise UsageError(f"{value}: is both {other} and --{name}", "give each its own file")

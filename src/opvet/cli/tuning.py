@@ -6,17 +6,8 @@ from typing import Any
 
 import click
 
-from opvet.cli.baselines import (
-    baseline_options,
-    close_baseline,
-    open_baseline,
-)
-from opvet.cli.output import (
-    FILE,
-    Output,
-    config_option,
-    output_options,
-)
+from opvet.cli.baselines import baseline_options, close_baseline, open_baseline
+from opvet.cli.output import FILE, Output, config_option, output_options
 
 _CONFLICTS_SHOWN = 20
 

@@ -63,13 +63,14 @@ class _Sum:
         record.lines, record.counts = list(self._lines), list(self._lines.values())
         record.branches = Branches()
         for line, taken in sorted(self._branches.items()):
-            record.branches.add_line(
-                line, taken if self._lines[line] else [NOT_EVALUATED] * len(taken)
-            )
+            counts = taken if self._lines[line] else [NOT_EVALUATED] * len(taken)
+            record.branches.add_line(line, counts)
         return record
 
 
 class Build:
+    """The compilation units of build folders, which gcov decodes in parallel on demand."""
+
     def __init__(self, paths: Collection[str], command: str | None, notes: list[str]) -> None:
         self._units = units.pair(paths)
         self._command, self._notes = command, notes
@@ -81,9 +82,8 @@ class Build:
     ) -> list[Entry]:
         """Decode the units that mention one of these file names, or all of them."""
         sums: dict[tuple[str, str], _Sum | None] = {}
-        for path, unit, decode in self._decode(
-            self._units if names is None else _mentioning(self._units, names)
-        ):
+        chosen = self._units if names is None else _mentioning(self._units, names)
+        for path, unit, decode in self._decode(chosen):
             key = path, _outdated(unit, path, edits) if wanted(path) else ""
             if key not in sums:
                 keep = wanted(path) and not is_system(normalise(path))

@@ -59,7 +59,7 @@ class Coverage:
         return os.path.join(self.repository.root, name) if self.repository.has(name) else name
 
     def outdated(self, name: str) -> str:
-        """Name some data of a file's, if all of it is from before the file's last edit."""
+        """Name one of a source's data files, if all of them predate its last edit."""
         return min((entry.outdated for entry in self.files.get(name, [])), default="")
 
     def load(self, name: str, even_outdated: bool = False) -> FileCoverage | None:
@@ -133,9 +133,8 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
         if not given.is_dir():
             yield str(given)
             if given.suffix in _UNIT_FILES:
-                yield from filter(
-                    os.path.exists, (str(given.with_suffix(end)) for end in _UNIT_FILES)
-                )
+                both = (str(given.with_suffix(end)) for end in _UNIT_FILES)
+                yield from filter(os.path.exists, both)
             continue
         found = [
             os.path.join(folder, name)

@@ -4,7 +4,7 @@ Times mean something only in the tree that was built, so data from elsewhere is 
 """
 
 import os
-from functools import cached_property
+from functools import cache, cached_property
 
 from opvet import git
 from opvet.cover.paths import Repository, normalise
@@ -13,12 +13,11 @@ from opvet.cover.paths import Repository, normalise
 class Edits:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._times: dict[str, int] = {}
+        self._edited = cache(self._edit_time)
 
     def outdate(self, spelling: str, data_file: str) -> bool:
-        """Whether the source that a data file spells so is here, and was edited after it."""
-        if (edited := self._times.get(spelling)) is None:
-            edited = self._times[spelling] = self._edited(spelling)
+        """Whether a source, given by its path in a data file, was edited here after that file."""
+        edited = self._edited(spelling)
         # Unpacking an archive restores old modification times, but not this one.
         return bool(edited) and self._checked_out <= os.stat(data_file).st_ctime_ns < edited
 
@@ -27,7 +26,7 @@ class Edits:
         inside = os.path.realpath(data_file).startswith(os.path.join(self._repository.root, ""))
         return inside and bool(self._checked_out) and os.path.isfile(data_file)
 
-    def _edited(self, spelling: str) -> int:
+    def _edit_time(self, spelling: str) -> int:
         repository = self._repository
         name = repository.local(os.path.realpath(repository.root / normalise(spelling)))
         ours = repository.has(name) and repository.holds(name)

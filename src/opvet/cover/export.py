@@ -114,12 +114,8 @@ def _select(
 
 def _lines(coverage: Coverage, name: str, action: Action) -> bytes | None:
     entry, *others = coverage.files[name]
-    if (
-        action is Action.EXTRACT
-        and entry.text
-        and not others
-        and lcov.is_plain(text := entry.text())
-    ):
+    may_copy = action is Action.EXTRACT and not others
+    if may_copy and entry.text and lcov.is_plain(text := entry.text()):
         return text
     if not (record := coverage.load(name)):
         return None

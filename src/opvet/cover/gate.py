@@ -6,7 +6,7 @@ from opvet.cover.approval import same_person
 from opvet.cover.owed import DEVICE_CODE, Owed
 from opvet.cover.project import Project
 from opvet.cover.record import REMEASURE
-from opvet.cover.review import Review, review
+from opvet.cover.review import Review
 from opvet.cover.settings import DEFAULT, Component
 from opvet.cover.source.file import language
 from opvet.report.facts import spans
@@ -14,12 +14,8 @@ from opvet.report.text import percent, some
 from opvet.results import Report, Result, Status
 
 
-def gate(project: Project, approvers: Collection[str] = ()) -> Report:
-    """Judge a change. The approvers must come from the CI system."""
-    return verdict(project, review(project), approvers)
-
-
 def verdict(project: Project, found: Review, approvers: Collection[str] = ()) -> Report:
+    """Judge a change. The approvers must come from the CI system."""
     report = Report(command="cover gate", notes=found.notes[:], details={"exempt": found.exempt})
     groups: dict[tuple[str, str], dict[str, Owed]] = {}
     for path, owed in sorted(found.owed.items()):

@@ -23,7 +23,7 @@ class Owed(Struct):
     no_data: bool = False
     """Whether lines are owed and the data does not know the file."""
     outdated: str = ""
-    """A data file that knows it only as it was before an edit, if that is why."""
+    """A data file from before the source's last edit, if that is why there is no data."""
     uncompiled: list[int] = []
     """The owed lines of functions that the data does not know."""
     unmeasurable: dict[int, str] = {}

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,10 +46,12 @@ class Match(NamedTuple):
     name: str
     """The file's path in the repository."""
     prefix: str | None = None
-    """What stands before the name in the data, if only the end of the path speaks for it."""
+    """What precedes the name in the data's path, if only a suffix of that path matched."""
 
 
 class Repository:
+    """The project's files, and which of them a path in coverage data may mean."""
+
     def __init__(self, root: Path | None, changed: Iterable[str], *, search: bool) -> None:
         """Without `search`, a current folder that git does not know is not taken for a project."""
         top = None if root else git.find_top_level(Path.cwd())
@@ -60,7 +62,7 @@ class Repository:
         spellings = dict.fromkeys([self.root, *([root.absolute()] if root else [])])
         self._roots = tuple(normalise(str(path)).rstrip("/") + "/" for path in spellings)
         self._maps: list[tuple[str, str]] = []
-        self._matches: dict[str, list[Match]] = {}
+        self._matches_of = cache(self._match)
 
     def map_folders(self, maps: Mapping[str, str]) -> None:
         """Say which folders of the data are which folders of the repository."""
@@ -113,10 +115,7 @@ class Repository:
 
     def matches(self, paths: Sequence[str]) -> list[Match]:
         """List the files that an entry with these paths could be."""
-        for path in paths:
-            if path not in self._matches:
-                self._matches[path] = self._match(path)
-        found = [match for path in paths for match in self._matches[path]]
+        found = [match for path in paths for match in self._matches_of(path)]
         sure = [match for match in found if match.prefix is None]
         return list({match.name: match for match in sure or found}.values())
 

@@ -3,20 +3,18 @@
 import os
 from collections.abc import Mapping
 from decimal import Decimal
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from msgspec import Struct
 
 from opvet import files, git
-from opvet.config import Config
+from opvet.config import NAMES, Config
 from opvet.cover.paths import Repository
 from opvet.cover.settings import Settings
 from opvet.cover.source.file import Source
 from opvet.errors import UsageError
 from opvet.git import diff
 from opvet.git.diff import Change
-
-_CONFIG_NAMES = ("opvet.toml", "pyproject.toml")
 
 
 class Options(Struct, kw_only=True):
@@ -33,6 +31,8 @@ class Options(Struct, kw_only=True):
 
 
 class Project:
+    """What every cover command starts from: the repository, its changed files and the settings."""
+
     def __init__(self, options: Options, *, search: bool = True) -> None:
         self.options = options
         self.notes: list[str] = []
@@ -70,10 +70,7 @@ class Project:
             return Source(text, whole=change.old_path is None and not change.opaque)
         # git's own diff is of the working tree.
         for number, line in () if self.tip else change.shown.items():
-            if (
-                line != source.line(number)
-                and Source(line).text.split() != source.line(number).split()
-            ):
+            if line != (now := source.line(number)) and Source(line).text.split() != now.split():
                 raise UsageError(
                     f"{change.path}:{number}: stale diff: it differs from {self.options.diff}",
                     "check out the commit that the diff leads to, or use --base",
@@ -88,16 +85,11 @@ class Project:
             place = place if place.is_relative_to(self.root) else place.resolve()
             if not place.is_relative_to(self.root):
                 return Config.find(given), ""
-            name = PurePosixPath(place.relative_to(self.root))
-            candidates = [name]
+            candidates = [place.relative_to(self.root)]
         else:
             start = (self.options.root or Path.cwd()).resolve()
-            here = PurePosixPath(
-                start.relative_to(self.root) if start.is_relative_to(self.root) else ""
-            )
-            candidates = [
-                folder / name for folder in (here, *here.parents) for name in _CONFIG_NAMES
-            ]
+            here = start.relative_to(self.root) if start.is_relative_to(self.root) else Path()
+            candidates = [folder / name for folder in (here, *here.parents) for name in NAMES]
         for name in candidates:
             config = self._config_before(str(name))
             if not config and given and str(name) not in self.changes:

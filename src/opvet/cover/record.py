@@ -47,12 +47,12 @@ class FileCoverage(Struct):
 
 
 class Entry(Struct, gc=False):
-    """An input's word on one source file. It is read only if that file is wanted."""
+    """One input's data for one source file. It is parsed only if that file is wanted."""
 
     paths: tuple[str, ...]
     """The path as the input spells it; several where the input leaves it open."""
     load: Callable[[Path], FileCoverage | None] | None
-    """Takes the place of the source on this machine. None if the reader skipped this file."""
+    """Parses it, given the source's path on this machine. None if the reader skipped this file."""
     text: Callable[[], bytes] | None = None
     """The entry's lines, if it comes from a tracefile."""
     size: int = 0

@@ -121,8 +121,6 @@ class Settings:
     def _written(self) -> list[tuple[str, Patterns]]:
         written = [("exclude", self._exclude), ("tests", self._tests or Patterns([]))]
         for one in self._named:
-            written += [
-                (f"{one.name}: include", one.include),
-                (f"{one.name}: exclude", one.exclude),
-            ]
+            written.append((f"{one.name}: include", one.include))
+            written.append((f"{one.name}: exclude", one.exclude))
         return written

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import coverage
@@ -81,14 +82,9 @@ def record_of(
                 for start, end in parser.translate_arcs(arcs)
             ]
         )
-        seen: dict[int, int] = {}
-        for start, end in sorted(parser.arcs()):
-            if (
-                exits.get(start, 0) > 1
-                and start in parser.statements
-                and end not in parser.excluded
-            ):
-                seen[start] = index = seen.get(start, -1) + 1
-                count = int((start, end) in taken) if start in ran else NOT_EVALUATED
-                record.branches.add(start, b"0", b"%d" % index, count)
+        for start, group in groupby(sorted(parser.arcs()), key=lambda arc: arc[0]):
+            if exits.get(start, 0) > 1 and start in parser.statements:
+                ways = [arc for arc in group if arc[1] not in parser.excluded]
+                counts = [int(arc in taken) if start in ran else NOT_EVALUATED for arc in ways]
+                record.branches.add_line(start, counts)
     return record

@@ -213,11 +213,8 @@ def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
             elif tag == "function":
                 calls, _, name = value.partition(",")
                 functions.append(Function(name, int(number), int(calls)))
-        yield (
-            _locate(source, unit),
-            unit,
-            functools.partial(Counts, list(lines.values()), functions, False),
-        )
+        counts = functools.partial(Counts, list(lines.values()), functions, False)
+        yield _locate(source, unit), unit, counts
 
 
 def _locate(source: str, unit: Unit) -> str:

@@ -1,1 +1,1 @@
-"""What a source file says for itself: its functions, kernels, comments and markers."""
+"""Analysis of a source file: its functions, kernels, comments and markers."""
