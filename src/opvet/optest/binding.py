@@ -15,7 +15,6 @@ from paddle.base import core, framework
 from opvet.backends.modes import NotRun, Tensor
 from opvet.optest.case import DTYPE_ATTRIBUTES, OpCall, dtype_named, is_paddles, layer_of
 
-_ABSENT: Any = object()
 # These never stand for the signature's next argument.
 _BY_NAME_ONLY = ("name", "dtype", "out", "output")
 
@@ -70,13 +69,11 @@ class Call:
                 given[slot] = [_scalar(each) for each in slots[slot]]
         waiting = list(slots) if self._order is None else list(self._order)
         if self._parameters is None:
-            values = [given.get(name, _ABSENT) for name in waiting]
-            while values and values[-1] is _ABSENT:
-                values.pop()
-            pairs = zip(waiting, values, strict=False)
-            return [self._default(n) if v is _ABSENT else v for n, v in pairs], (
-                {name: given[name] for name in self._case.attrs} if self._order is None else {}
-            )
+            while waiting and waiting[-1] not in given:
+                waiting.pop()
+            values = [given[name] if name in given else self._default(name) for name in waiting]
+            by_name = self._case.attrs if self._order is None else ()
+            return values, {name: given[name] for name in by_name}
         positional: list[Any] = []
         keywords: dict[str, Any] = {}
         if self._order is None:

@@ -27,10 +27,12 @@ class Wrong(Exception):
 
 
 class Unlike(Wrong):
-    """It differs in shape or in type, as the result of another function would."""
+    """A result has the wrong shape or type, which suggests that another function computed it."""
 
 
 class OpTestCheck(ABC):
+    """Runs each requested mode through `judge`, and turns how it ended into an `Entry`."""
+
     kind: str
 
     def __init__(self, test: Any, device: str) -> None:

@@ -8,6 +8,7 @@ and only that element's own derivative can fail the check.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _RESOLUTION = 1e-8
 class Derivative:
     value: float
     doubt: float
-    """It spans both one-sided slopes, and so is large at a kink."""
+    """The uncertainty. It spans both one-sided differences, and so is large at a kink."""
     terms: float = 0.0
     """The size that it would have if nothing cancelled."""
 
@@ -63,7 +64,7 @@ class Differences:
         self._kinks: set[int] = set()
         # Every mode's gradient is held to the same measurements.
         self._changes: dict[tuple[int, int, int], float] = {}
-        self._derivatives: dict[int, Derivative] = {}
+        self._derivative = cache(self._measure_derivative)
 
     @np.errstate(all="ignore")
     def judge(self, gradient: Array, allowance: Allowance, dtype: DType) -> Mismatch | None:
@@ -176,28 +177,21 @@ class Differences:
         """How the results move. Subtracting before the sum keeps the others' rounding out."""
         return np.asarray(self._function(self._point + step)[self._finite] - self._result)
 
-    def _derivative(self, index: int) -> Derivative:
-        if index not in self._derivatives:
-            # Small steps avoid kinks and poles. Large ones outlast a kernel's own rounding.
-            base = self._step * max(self._size, abs(self._point[index]))
-            factors = (1 / 256, 1 / 8, 1, 32, 1024) if self._step < 1e-4 else (1 / 8, 1, 8)
-            slopes = [self._slope(index, base * factor) for factor in factors]
-            valid = [s for s in slopes if s and np.isfinite(s.value + s.doubt)]
-            if not valid:
-                value = np.nan if any(slopes) else 0.0
-                self._derivatives[index] = Derivative(value, 0.0)
-            else:
-                # A step is trusted as far as another one confirms it.
-                confirmed = [
-                    replace(
-                        one,
-                        doubt=one.doubt
-                        + min((abs(one.value - s.value) for s in valid if s is not one), default=0),
-                    )
-                    for one in valid
-                ]
-                self._derivatives[index] = min(confirmed, key=lambda each: each.doubt)
-        return self._derivatives[index]
+    def _measure_derivative(self, index: int) -> Derivative:
+        # Small steps avoid kinks and poles. Large ones outlast a kernel's own rounding.
+        base = self._step * max(self._size, abs(self._point[index]))
+        factors = (1 / 256, 1 / 8, 1, 32, 1024) if self._step < 1e-4 else (1 / 8, 1, 8)
+        slopes = [self._slope(index, base * factor) for factor in factors]
+        valid = [s for s in slopes if s and np.isfinite(s.value + s.doubt)]
+        if not valid:
+            return Derivative(np.nan if any(slopes) else 0.0, 0.0)
+
+        def confirmed(one: Derivative) -> Derivative:
+            # A step is trusted as far as another one confirms it.
+            gap = min((abs(one.value - s.value) for s in valid if s is not one), default=0)
+            return replace(one, doubt=one.doubt + gap)
+
+        return min(map(confirmed, valid), key=lambda each: each.doubt)
 
     def _slope(self, index: int, length: float) -> Derivative | None:
         """Difference one element, or give None if no result moved."""

@@ -30,7 +30,7 @@ def _written_for_unittest(path: Path) -> bool:
 
 
 class _State(NamedTuple):
-    """What Paddle keeps for the process, and a file takes for its own."""
+    """Paddle's process-wide state, which each test file assumes that it alone changes."""
 
     dynamic: bool
     dtype: Any
@@ -95,12 +95,8 @@ class Files:
         if error and not (LEDGER.strict or isinstance(error, AssertionError)):
             reason = evidence.missing_kernel(error, self._device)
             if reason and reason.dtype:
-                report.outcome = "skipped"
-                report.longrepr = (
-                    str(item.path),
-                    (item.location[1] or 0) + 1,
-                    f"Skipped: {reason}",
-                )
+                report.outcome, line = "skipped", (item.location[1] or 0) + 1
+                report.longrepr = str(item.path), line, f"Skipped: {reason}"
         return report
 
     def _before_import(self, path: Path) -> None:

@@ -48,8 +48,7 @@ class GradientCheck(OpTestCheck):
         self._stated, self._numeric_device = stated, numeric_device
         checked = select(self.case.inputs, inputs, "input")
         self._expected = _by_name(checked, gradients, "user_defined_grads")
-        frozen = {frozen} if isinstance(frozen, str) else set(frozen or ())
-        self._no_grad = frozen
+        self._no_grad = frozen = {frozen} if isinstance(frozen, str) else set(frozen or ())
         self._inputs = [value for value in checked if frozen.isdisjoint((value.name, value.slot))]
         self._frozen = [v.name for v in checked if not frozen.isdisjoint((v.name, v.slot))]
         self._outputs = self._output_names(outputs)
@@ -95,11 +94,11 @@ class GradientCheck(OpTestCheck):
             outcome = runner.run(upstream=upstream)
             self.ran += outcome.ran
             against_class = kind != "random" and bool(self._expected)
+            dtype = self.case.coarsest(*(each.dtype for each in upstream))
+            stated = self.for_mode(self._stated, request, (gradient_default(dtype), 0.0))
             try:
                 for value in self._inputs:
                     got = self._gradient(outcome, value)
-                    dtype = self.case.coarsest(*(each.dtype for each in upstream))
-                    stated = self.for_mode(self._stated, request, (gradient_default(dtype), 0.0))
                     if against_class:
                         terms = [v.array * outcome.outputs[v.name].array for v in upstream]
                         rounding = dtype.unit * typical(_flat(terms)) / (typical(value.array) or 1)

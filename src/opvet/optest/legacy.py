@@ -23,6 +23,8 @@ _PLUMBING = ("assign", "fill_constant", "fill_any_like", "fill_zeros_like", "sha
 
 
 class Program:
+    """A legacy graph of one operator and its gradients, built once and run on any values."""
+
     def __init__(
         self,
         case: OpCall,

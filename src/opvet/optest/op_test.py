@@ -156,9 +156,7 @@ def prog_scope() -> Iterator[None]:
 
 
 class OpTestTool:
-    @staticmethod
-    def skip_if(condition: object, reason: str) -> Any:
-        return unittest.skipIf(condition, reason)
+    skip_if = staticmethod(unittest.skipIf)
 
     @staticmethod
     def skip_if_not_cpu() -> Any:

@@ -1,4 +1,4 @@
-"""check_output: each mode's results against the class's, or before the class's own checker."""
+"""check_output: each mode's results, compared with the class's or given to its own checker."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress

@@ -41,11 +41,9 @@ def redirect(stack: ExitStack, moved: set[str]) -> None:
                 return isinstance(instance, real)
 
             def __call__(cls, *arguments: Any) -> Any:
-                return target if foreign(kind or arguments[0]) else target_or_own(arguments)
-
-        def target_or_own(arguments: tuple[Any, ...]) -> Any:
-            # Files say card 0 for "the card".
-            return target if arguments[-1:] == (0,) else real(*arguments)
+                # Files say card 0 for "the card".
+                redirected = foreign(kind or arguments[0]) or arguments[-1:] == (0,)
+                return target if redirected else real(*arguments)
 
         return Redirected(real.__name__, (), {})
 

@@ -52,14 +52,11 @@ class _Watch:
 
             self._config.pluginmanager.register(Recorder(self._config, self._reports), _RECORDER)
 
-    def _start_if_imported(self) -> None:
-        if "opvet.optest.testcase" in sys.modules:
-            self._start()
-
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             self._reports.append(report)
-        self._start_if_imported()
+        if "opvet.optest.testcase" in sys.modules:
+            self._start()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

@@ -8,14 +8,12 @@ from typing import Any
 
 import pytest
 
-from opvet import files
 from opvet.errors import UsageError
 from opvet.optest import PROPERTY
 from opvet.optest.ledger import LEDGER, Ledger
 from opvet.optest.summary import gather, lines
 from opvet.redaction import Secrets
-from opvet.report.json import render
-from opvet.report.replacing import require_replaceable
+from opvet.report.replacing import write_report
 from opvet.report.text import printable
 from opvet.results import Report
 
@@ -77,8 +75,7 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
         try:
             if path:
-                require_replaceable(path := self._config.invocation_params.dir / path, "json")
-                files.write(path, render(report))
+                write_report(report, "json", self._config.invocation_params.dir / path)
         except UsageError as error:
             report.notes.append(f"error: {error}")
             session.exitstatus = pytest.ExitCode.USAGE_ERROR

@@ -129,9 +129,8 @@ class CallRunner:
                 if tensor.is_selected_rows():
                     raise NotRun(f"the gradient of {name} is sparse")
                 dtype = BACKEND.dtype_of(tensor)
-                values[name] = Value(
-                    name, name, np.array(dtype.decode(BACKEND.download(tensor))), dtype
-                )
+                array = np.array(dtype.decode(BACKEND.download(tensor)))
+                values[name] = Value(name, name, array, dtype)
         return values
 
 

@@ -25,20 +25,21 @@ class Leeway:
 
 @dataclass(frozen=True)
 class Stated:
+    """The tolerances that a test gives. None stands for the dtype's default."""
+
     relative: float | None = None
     absolute: float | None = None
     leeway: Leeway = Leeway()
 
     def at_least(self, test: Any, prefix: str, relative: float, absolute: float) -> "Stated":
         """Allow what a class states for one mode, such as `cinn_rtol`, if that is more."""
-        extra = getattr(test, f"{prefix}_rtol", None), getattr(test, f"{prefix}_atol", None)
-        widened = [
-            own if more is None else max(more, default if own is None else own)
-            for own, more, default in zip(
-                (self.relative, self.absolute), extra, (relative, absolute), strict=True
-            )
-        ]
-        return Stated(widened[0], widened[1], self.leeway)
+
+        def widen(own: float | None, name: str, default: float) -> float | None:
+            more = getattr(test, f"{prefix}_{name}", None)
+            return own if more is None else max(more, default if own is None else own)
+
+        rtol, atol = widen(self.relative, "rtol", relative), widen(self.absolute, "atol", absolute)
+        return Stated(rtol, atol, self.leeway)
 
 
 def output_defaults(dtype: DType) -> tuple[float, float]:
@@ -101,14 +102,12 @@ def is_residue(got: Any, want: Any, rounding: float) -> Any:
 
 
 def typical(values: Array) -> float:
-    """The size of an ordinary element. A few huge ones must not excuse errors in the rest."""
+    """The 90th percentile of the magnitudes, so that a few huge ones excuse no error elsewhere."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not sizes.size:
+        return 0.0
     sizes = np.sort(sizes[:: 1 + sizes.size // 50_000])
-    return (
-        float(np.interp(0.9 * (sizes.size - 1), np.arange(sizes.size), sizes))
-        if sizes.size
-        else 0.0
-    )
+    return float(np.interp(0.9 * (sizes.size - 1), np.arange(sizes.size), sizes))
 
 
 def wide(array: Array) -> Array:
