@@ -55,7 +55,7 @@ def silu(x: Any) -> Any:
 
 
 def _tuned(usual: Mapping[str, float], *others: Mapping[str, float]) -> Family:
-    """The elementwise samples with the usual attributes, and hard values with each other set."""
+    """The elementwise cases with the usual attributes, and hard values with each other set."""
 
     def family(dtype: DType) -> CaseSet:
         def given(specs: Any) -> list[CallSpec]:
@@ -146,11 +146,7 @@ def per_channel(values: Any, x: Any) -> Any:
     return values.reshape(-1, *[1] * (x.ndim - 2))
 
 
-_GATED = [
-    *each("normal", _HARD_VALUES),
-    forward("spoiled", "nonzero"),
-    NON_FINITE_UPSTREAM,
-]
+_GATED = [*each("normal", _HARD_VALUES), forward("spoiled", "nonzero"), NON_FINITE_UPSTREAM]
 
 
 def sloped_channels(dtype: DType) -> CaseSet:

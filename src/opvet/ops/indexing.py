@@ -149,7 +149,7 @@ def _taking(shape: Shape, indices: Shape, axis: int) -> CallSpec:
 
 def taking(dtype: DType) -> CaseSet:
     return CaseSet(
-        plans=[*MOVED, ValuePlan("normal", "tied")],
+        plans=[*MOVED, _REPEATS],
         typical=[_taking((9, 37), (13,), 0), _taking((3, 5, 4), (2, 4), 1)],
         edges=[
             *(_taking((3, 3, 3), (5,), axis) for axis in (0, 1, 2, -1, -2, -3)),
@@ -187,7 +187,7 @@ def _taking_along(shape: Shape, axis: int, count: int) -> CallSpec:
     _taking_along((1,), 0, 3),
     _taking_along((4, 5), 1, 0),
     _taking_along((0, 5), 1, 2),
-    _taking_along((4, 5), 0, 9).using(ValuePlan("normal", "tied")),
+    _taking_along((4, 5), 0, 9).using(_REPEATS),
     long=_taking_along((2, LONG), -1, LONG),
     vast=_taking_along((VAST,), 0, VAST),
 )

@@ -22,10 +22,10 @@ def rigid(spec: CallSpec, axis: int | None = None) -> CallSpec:
     """Fix the size of an axis, or of all, because an attribute depends on it."""
 
     def fix(tensor: TensorSpec) -> TensorSpec:
-        free = [axis is not None and a != axis % len(tensor.axes) for a in range(len(tensor.axes))]
-        return replace(
-            tensor, axes=tuple(a if f else None for a, f in zip(tensor.axes, free, strict=True))
-        )
+        axes = list(tensor.axes)
+        for position in range(len(axes)) if axis is None else [axis]:
+            axes[position] = None
+        return replace(tensor, axes=tuple(axes))
 
     return replace(spec, tensors=tuple(map(fix, spec.tensors)))
 
@@ -247,7 +247,7 @@ def diagonal(x: Any, *, offset: int = 0) -> Any:
 
 
 def _reshaping(shape: Shape, target: Shape) -> CallSpec:
-    return CallSpec((TensorSpec(shape, (None,) * len(shape)),), {"shape": target})
+    return rigid(aligned(shape, shape=target))
 
 
 def shapes(dtype: DType) -> CaseSet:
@@ -304,8 +304,7 @@ def margins(dtype: DType) -> CaseSet:
     ) -> CallSpec:
         padded = aligned(shape, pad_width=widths, mode=mode, constant_values=fill)
         # A reflection needs more elements than it adds, so its sizes stay as they are.
-        tensor = replace(padded.tensors[0], axes=(None,) * len(shape))
-        return padded if mode == "constant" else replace(padded, tensors=(tensor,))
+        return padded if mode == "constant" else rigid(padded)
 
     modes = ("constant", "reflect", "edge", "wrap")
     return CaseSet(

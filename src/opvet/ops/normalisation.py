@@ -68,10 +68,10 @@ def layer_norm(x: Any, weight: Any, bias: Any, *, eps: float = 1e-5) -> Any:
 _IMAGES: list[Shape] = [(1, 4, 2), (4, 4, 4), (2, 4, 3, 1), (2, 2, 2, 3, 2), (2, 18, 3), (1, 2, 64)]
 _SMALL = ValuePlan("small", "normal")
 # No weight is infinite: kernels fold it into a scale and a shift, which then make NaN.
-_RECIPES = [*for_rows(others="normal"), ValuePlan("normal", "tied"), forward("normal", "nan")]
+_PLANS = [*for_rows(others="normal"), ValuePlan("normal", "tied"), forward("normal", "nan")]
 
 
-def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> CallSpec:
+def _spec(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: Any) -> CallSpec:
     """An image whose statistics are taken over the `pooled` axes, a weight and a bias."""
     x = aligned(shape, along=tuple(pooled)).tensors[0]
     channel = Axis("channels", attributes.get("groups", 1))
@@ -80,9 +80,9 @@ def _form(shape: Shape, pooled: Sequence[int], eps: float = 1e-5, **attributes: 
     return CallSpec((x, parameter, parameter), {**attributes, "eps": eps})
 
 
-def _samples(spec: Any, *edges: CallSpec) -> CaseSet:
+def _case_set(spec: Any, *edges: CallSpec) -> CaseSet:
     return CaseSet(
-        plans=_RECIPES,
+        plans=_PLANS,
         typical=[spec((2, 12, 3, 7)), spec((3, 4, 19))],
         edges=[
             *map(spec, _IMAGES),
@@ -100,38 +100,38 @@ def _samples(spec: Any, *edges: CallSpec) -> CaseSet:
 
 
 def _across_the_batch(shape: Shape, eps: float = 1e-5) -> CallSpec:
-    return _form(shape, [0, *range(2, len(shape))], eps)
+    return _spec(shape, [0, *range(2, len(shape))], eps)
 
 
 def batches(dtype: DType) -> CaseSet:
     shapes = [(5, 3), (2, 1), (70, 17), (3, 2, 1, 1)]
-    return _samples(_across_the_batch, *map(_across_the_batch, shapes))
+    return _case_set(_across_the_batch, *map(_across_the_batch, shapes))
 
 
 def batches_with_statistics(dtype: DType) -> CaseSet:
     def spec(shape: Shape, eps: float = 1e-5) -> CallSpec:
-        x, weight, bias = _form(shape, range(2, len(shape))).tensors
+        x, weight, bias = _spec(shape, range(2, len(shape))).tensors
         mean = replace(weight, gradient=False)
         return CallSpec((x, mean, replace(mean, low=0), weight, bias), {"eps": eps})
 
     still = spec((2, 3, 5), 1e-3).using(ValuePlan("normal", "small"))
     # Only a small weight brings these back into the range of float16.
     far = spec((2, 3, 5)).using(forward("huge", "small"))
-    return _samples(spec, *map(spec, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
+    return _case_set(spec, *map(spec, [(5, 3), (1, 1), (0, 3, 2), (70, 17)]), still, far)
 
 
 def instances(dtype: DType) -> CaseSet:
-    return _samples(lambda shape, eps=1e-5: _form(shape, range(2, len(shape)), eps))
+    return _case_set(lambda shape, eps=1e-5: _spec(shape, range(2, len(shape)), eps))
 
 
 def groups_of_channels(dtype: DType) -> CaseSet:
     def spec(shape: Shape, groups: int = 2, eps: float = 1e-5) -> CallSpec:
-        return _form(shape, range(1, len(shape)), eps, groups=groups)
+        return _spec(shape, range(1, len(shape)), eps, groups=groups)
 
     # Each image is a row of values, so it takes many to meet every pattern.
     rows = spec((10, 6, 2, 5))
     divisions = [spec((2, 6, 3, 2), groups) for groups in (1, 3, 6)]
-    case_set = _samples(spec, *divisions, spec((3, 6)), spec((0, 4, 3)), spec((2, 64, 2), 32))
+    case_set = _case_set(spec, *divisions, spec((3, 6)), spec((0, 4, 3)), spec((2, 64, 2), 32))
     return replace(case_set, typical=[rows, *case_set.typical[1:]])
 
 

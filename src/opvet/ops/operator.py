@@ -35,7 +35,7 @@ class Operator:
     repair: Callable[..., Sequence[Array]] | None = None
     """Moves integer inputs to where the operator is defined."""
     chance: Callable[..., float] | None = None
-    """For an operator that keeps elements at random, the chance of each, from the attributes.
+    """For dropout and the like: gives the probability of keeping an element, from the attributes.
 
     Its reference takes the mask that the kernel drew, as `keep`.
     """

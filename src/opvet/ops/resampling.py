@@ -17,14 +17,14 @@ from opvet.ops.operator import operator
 from opvet.oracle.conventions import absent
 from opvet.oracle.windows import Pooling
 
-_RECIPES = [
+_PLANS = [
     *each("normal", "negative, varied, huge, tiny, offset, large negative", "tied"),
     forward("spoiled rows"),
     forward("masked"),
     NON_FINITE_UPSTREAM,
 ]
 # Padding that is taken for zero wins only among negative values.
-_EDGE_RECIPES = each("normal", "negative")
+_EDGE_PLANS = each("normal", "negative")
 
 
 def planes(shape: Shape) -> TensorSpec:
@@ -47,7 +47,7 @@ def _sliding(rank: int, **usual: Any) -> Family:
         twos, threes = (2,) * rank, (3,) * rank
         other = {"dilation": last(2, 1, 2)} if "dilation" in usual else {"count_padding": False}
         return CaseSet(
-            plans=_RECIPES,
+            plans=_PLANS,
             typical=[
                 spec((2, 4, *last(3, 5, 7 if rank > 1 else 37)), window, twos, last(0, 1, 1)),
                 spec((2, 3, *last(4, 4, 6)), twos, twos, zeros),
@@ -77,7 +77,7 @@ def _sliding(rank: int, **usual: Any) -> Family:
             vast=[
                 spec((VAST, 1, *last(1, 1, 2)), last(1, 1, 2), ones, zeros).using(forward("normal"))
             ],
-            edge_plans=_EDGE_RECIPES,
+            edge_plans=_EDGE_PLANS,
         )
 
     return family
@@ -126,7 +126,7 @@ def bins(dtype: DType) -> CaseSet:
 
     sizes = [(1, 1), (5, 7), (5, 1), (2, 3), (3, 2), (7, 9)]
     return CaseSet(
-        plans=_RECIPES,
+        plans=_PLANS,
         typical=[spec((2, 4, 7, 10), 3, 4), spec((2, 3, 4, 6), 2, 2)],
         edges=[
             *(spec((2, 2, 5, 7), *size) for size in sizes),
@@ -141,7 +141,7 @@ def bins(dtype: DType) -> CaseSet:
             spec((1, 1, 1, LONG), 1, 1031).using(ValuePlan("normal")),
         ],
         vast=[spec((VAST, 1, 1, 2), 1, 1).using(forward("normal"))],
-        edge_plans=_EDGE_RECIPES,
+        edge_plans=_EDGE_PLANS,
     )
 
 
