@@ -80,6 +80,8 @@ class CheckDetails(Struct, omit_defaults=True):
     evidence: Evidence | None = None
     resolution: dict[str, float] | None = None
     refused: Refusal | None = None
+    explained_by: list[str] | None = None
+    """The undeclared arithmetic under which some of the findings would pass."""
     case: str | None = None
     """What was running at a crash or a timeout."""
     reproduce: str | None = None

@@ -109,6 +109,12 @@ class Float8(DType):
 
     infinities: bool = True
     """Without them the top exponent holds numbers too, and overflow has only NaN to give."""
+    negative_zero: bool = True
+    """Without it, that code is the only NaN, and the exponent's bias is one more: AMD's fnuz."""
+
+    @cached_property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 + self.negative_zero - self.max_exponent)
 
     @property
     def itemsize(self) -> int:
@@ -121,7 +127,8 @@ class Float8(DType):
         exponent, fraction = np.divmod(np.arange(128), steps)
         sizes = (fraction + steps * (exponent > 0)) * np.exp2(np.maximum(exponent - 1, 0))
         special = [np.inf, *[np.nan] * (steps - 1)] if self.infinities else [np.nan]
-        return np.append(sizes[: -len(special)] * self.smallest, special).astype(self.holder)
+        special = special if self.negative_zero else []
+        return np.append(sizes[: 128 - len(special)] * self.smallest, special).astype(self.holder)
 
     @cached_property
     def largest(self) -> float:
@@ -132,16 +139,20 @@ class Float8(DType):
         """Overflow gives an infinity, even if the type has none."""
         gap = np.minimum(self.spacing(values), self.largest)
         nearest = np.rint(values / gap) * gap
+        nearest = nearest if self.negative_zero else nearest + 0.0
         beyond = np.abs(nearest) > self.largest
         return np.asarray(np.where(beyond, nearest * np.inf, nearest), self.holder)
 
     def encode(self, values: Array) -> Array:
         codes = np.searchsorted(self._sizes, np.abs(values)) - 128 * np.signbit(values)
+        if not self.negative_zero:
+            codes = np.where(np.isfinite(values), np.where(values == 0, 0, codes), -128)
         return np.asarray(codes, np.int8)
 
     def decode(self, raw: Array) -> Array:
         codes = raw.view(np.int8)
-        return np.asarray(np.copysign(self._sizes[codes & 127], codes))
+        values = np.asarray(np.copysign(self._sizes[codes & 127], codes))
+        return values if self.negative_zero else np.where(codes == -128, np.nan, values)
 
 
 FLOAT64 = DType("float64", np.dtype(np.float64), 53, 1024)
@@ -166,10 +177,16 @@ FLOAT8S = (
     Float8("float8_e4m3fn", np.dtype(np.float32), 4, 8, infinities=False),
     Float8("float8_e5m2", np.dtype(np.float32), 3, 16),
 )
+"""The types of the Open Compute Project, which every framework has."""
+ALL_FLOAT8S = (
+    *FLOAT8S,
+    Float8("float8_e4m3fnuz", np.dtype(np.float32), 4, 8, infinities=False, negative_zero=False),
+    Float8("float8_e5m2fnuz", np.dtype(np.float32), 3, 16, infinities=False, negative_zero=False),
+)
 
 # Results may have these types, though no cell is checked in them.
 _RESULT_ONLY = {name: DType(name, np.dtype(name)) for name in ("uint64", "uint32", "uint16")}
-_RESULT_ONLY |= {dtype.name: dtype for dtype in FLOAT8S}
+_RESULT_ONLY |= {dtype.name: dtype for dtype in ALL_FLOAT8S}
 _ALL = DTYPES | _RESULT_ONLY
 
 
@@ -181,4 +198,6 @@ def as_dtype(given: Any) -> DType:
     if isinstance(given, type):
         given = np.dtype(given)
     name = str(given).rpartition(".")[2]
-    return _RESULT_ONLY.get(name) or _ALL[require_known("dtype", name, DTYPES)]
+    return (
+        _ALL.get(name) or _ALL[require_known("dtype", name, _ALL if "float8" in name else DTYPES)]
+    )

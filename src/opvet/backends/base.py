@@ -91,6 +91,16 @@ class Backend(ABC):
         """Whether the device still works after an error."""
         return True
 
+    @functools.cache  # noqa: B019 - a backend lives as long as its process
+    def lacks(self, dtype: DType, device: str) -> str | None:
+        """Why the device can hold no tensor of this type, if so: MPS has no float64."""
+        try:
+            self.upload(dtype.encode(np.zeros(1, dtype.holder)), dtype, device)
+        except Exception as error:
+            if self.classify(error, own=True) is Cause.REFUSAL and self.healthy(device):
+                return f"{device} cannot hold {dtype}"
+        return None
+
     def checking(self, device: str, seed: int) -> AbstractContextManager[Any]:
         """Seed the framework and allow gradients, and put everything back afterwards."""
         return nullcontext()

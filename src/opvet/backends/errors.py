@@ -38,8 +38,18 @@ _TEMPLATE_ARGUMENTS = re.compile(r"\w<[^ ][^>]*>")
 _REFUSING = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
 
 
+def unwrapped(error: BaseException) -> BaseException:
+    """Triton wraps an error once for each function that it passes through, in a text that is
+    mostly source code."""
+    while type(error).__module__.startswith("triton.") and error.__cause__:
+        error = error.__cause__
+    stated = type(error).__module__.startswith("triton.") and getattr(error, "error_message", None)
+    return ValueError(stated) if stated else error
+
+
 def usual_cause(error: BaseException, own: bool, backward: bool) -> Cause:
     """See `Backend.classify`."""
+    error = unwrapped(error)
     text = str(error)
     if isinstance(error, MemoryError) or ("memory" in text and "alloc" in text):
         return Cause.OUT_OF_MEMORY

@@ -73,6 +73,8 @@ class Mode(ABC):
     needs_most_cases = False
     """Whether a pass needs most cases to have run. Not so where NotRun may also mean that a case
     or a variant does not apply."""
+    arithmetic: Sequence[str] = ()
+    """The named properties that its compiler adds to the backend's."""
     disqualified = ""
     """Set on seeing a fallback that keeps the whole cell from passing, and not just one case."""
 

@@ -13,6 +13,7 @@ from opvet.checking.compare.judge import Judge
 from opvet.checking.declare.references import detect, interleave, numpy_reference
 from opvet.checking.declare.target import names_of_tensors
 from opvet.checking.declare.user_operator import main_dtype, owner_of, take_apart
+from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.engine.result import explained
 from opvet.checking.execute.buffers import read
 from opvet.checking.execute.outcome import WHOLE, HostTensor, KernelRun, Ran
@@ -21,6 +22,7 @@ from opvet.errors import UsageError, require_known
 from opvet.inputs.specs import CallSpec, TensorSpec
 from opvet.ops import CATALOGUE
 from opvet.oracle import PROPERTIES, as_outputs
+from opvet.oracle.core.properties import FAST_EXP
 
 
 def assert_matches(
@@ -77,9 +79,8 @@ def assert_matches(
     def bound(*tensors: Any, **options: Any) -> Any:
         return call(*interleave(tensors, given.constants), **options)
 
-    properties = [arithmetic] if isinstance(arithmetic, str) else arithmetic
-    for name in properties:
-        require_known("arithmetic", name, PROPERTIES)
+    declared = [arithmetic] if isinstance(arithmetic, str) else arithmetic
+    properties = [FAST_EXP, *(require_known("arithmetic", name, PROPERTIES) for name in declared)]
     # Inputs may be NumPy's, so it is the results that show which platform computed them.
     for output in as_outputs(result):
         if owner := owner_of(output):
@@ -113,7 +114,11 @@ def assert_matches(
     with np.errstate(all="ignore"):
         findings = judge.findings(Case(problem), expected.results, {WHOLE: expected}, run)
     if findings:
-        raise AssertionError("\n".join(f"{each.name}: {each.summary}" for each in findings))
+        failures = Failures(expected.rules, judge)
+        failures.add(Case(problem), expected.results, {WHOLE: expected}, run, findings)
+        lines = [f"{each.name}: {each.summary}" for each in findings]
+        cause = failures.likely_cause(dict.fromkeys(each.name for each in findings))
+        raise AssertionError("\n".join([*lines, cause.hint(declared)] if cause else lines))
     if blindness := judge.blindness():
         raise AssertionError(f"nothing was judged: {explained(blindness, dtype)}")
     for tally, what in ((judge.forward, "result"), (judge.backward, "gradients")):

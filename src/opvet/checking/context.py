@@ -10,6 +10,7 @@ from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.declare.target import Target
 from opvet.dtypes import DTYPES, FLOAT32, DType
 from opvet.inputs.specs import CaseSet
+from opvet.oracle.core.properties import FAST_EXP, FLUSH, bears_on
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,23 @@ class CellContext:
         return not self.target.operator.has_form(self.dtype)
 
     @cached_property
+    def arithmetic(self) -> list[str]:
+        """The properties that the user, the backend and the mode declare."""
+        target, of_mode = self.target, self.mode.arithmetic if self.mode else ()
+        platform = *target.declared_arithmetic(self.device), *of_mode
+        # An integer cell may still cast to a float, and so flush.
+        bearing = (name for name in platform if name == FLUSH or bears_on(name, self.dtype))
+        return sorted({*target.options.arithmetic, *bearing})
+
+    @cached_property
     def rules(self) -> ComparisonRules:
         target, options = self.target, self.target.options
+        # Triton, and so most generated and hand-written kernels, has no other exponential.
+        usual = [FAST_EXP] if target.is_user_kernel or self.id.mode == "compiled" else []
         return ComparisonRules(
             target.prepare,
             next(filter(target.operator.has_form, (self.dtype, FLOAT32, *DTYPES.values()))),
-            sorted({*options.arithmetic, *target.declared_arithmetic(self.device)}),
+            sorted({*self.arithmetic, *usual}),
             target.from_catalogue,
             target.operator.signed_zeros or options.signed_zeros,
             options.strict,

@@ -61,7 +61,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 @click.option("--repeat", type=click.IntRange(1), help="Run each case so often, to expose races.")
 @click.option("--huge", is_flag=True, help="Add a case with offsets past 2^31.")
 @click.option("--strict", is_flag=True, help="Allow half types only one rounding.")
-@click.option("--arithmetic", multiple=True, help="Allow tf32 or flush-subnormals.")
+@click.option("--arithmetic", multiple=True, help="Allow tf32, flush-subnormals, h100, ...")
 @click.option("--exhaustive", is_flag=True, help="Run every case of a kernel that has failed.")
 @click.option(
     "--scripts",

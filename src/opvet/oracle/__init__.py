@@ -7,9 +7,10 @@ tensor to the outcome. Where a bound says little, `sampled/` compares with noisy
 """
 
 from opvet.oracle.conventions import below_maximum, optional, shifted, special, stop_gradient
-from opvet.oracle.core.arithmetic import PROPERTIES, Arithmetic, arithmetic_for
+from opvet.oracle.core.arithmetic import Arithmetic, arithmetic_for
 from opvet.oracle.core.ball import CannotFollow, NoRadius
 from opvet.oracle.core.bounds import Bounds, Demands
+from opvet.oracle.core.properties import PROPERTIES
 from opvet.oracle.evaluation import Estimate, Evaluation, Gradients, Program, as_outputs
 from opvet.oracle.reference import Reference
 

@@ -1,6 +1,6 @@
 """Running a reference forward and backward."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT64, Array, DType
-from opvet.oracle.core.arithmetic import FLUSH, Arithmetic
+from opvet.oracle.core.arithmetic import Arithmetic
 from opvet.oracle.core.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
 from opvet.oracle.core.noise import Noise, Traits
+from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.rules.basic import real
 from opvet.oracle.rules.sums import sum_to_shape
@@ -74,11 +75,15 @@ class Evaluation:
         arithmetic: Arithmetic,
         differentiable: Sequence[bool] | None = None,
         noise: Noise | None = None,
+        float8: Collection[int] = (),
     ) -> None:
+        """`float8` has the positions of the inputs that hold values of such a type."""
         self._program, self._arithmetic = program, arithmetic
         self._wanted = differentiable or [False] * len(inputs)
         with sweeping(Sweep(noise=noise)) as self._sweep:
             self._inputs = list(map(self._leaf, inputs, self._wanted))
+            for position in float8:
+                self._inputs[position].float8_factors = 1
             self._outputs = program(self._inputs)
             self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
         self.traits = self._sweep.traits

@@ -1,7 +1,7 @@
 """A reference as both error models need it, whatever its language."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,8 @@ class Reference(ABC):
     written: Sequence[int]
     """The positions of the inputs that it may write, which become further outputs."""
     device: str
+    float8: Collection[int] = ()
+    """The positions of the inputs that a kernel may multiply as float8."""
 
     runs_without_rules = False
     """Whether `imitate` works where `program` does not."""
@@ -54,7 +56,7 @@ class Reference(ABC):
         """Run it once for the sampled model: by default, through the rules of its program."""
         wanted = [position in self.differentiable for position in range(len(inputs))]
         program = self.program(inputs, np.inf)
-        evaluation = Evaluation(program, inputs, noise.arithmetic, wanted, noise)
+        evaluation = Evaluation(program, inputs, noise.arithmetic, wanted, noise, self.float8)
         found = {Part(False, i): each.value for i, each in enumerate(evaluation.outputs)}
         declared = [each.declared for each in evaluation.outputs]
         run = Run(found, declared, evaluation.differentiable, evaluation.traits)

@@ -1,5 +1,6 @@
 """Convolution and pooling in any number of dimensions, for plain and traced arrays alike."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from opvet.oracle import winograd
 from opvet.oracle.conventions import absent
 
 Sizes = Sequence[int]
@@ -35,11 +37,19 @@ def _multiply(x: Any, weight: Any, stride: Sizes, dilation: Sizes, groups: int) 
     )
 
 
+def _correlate(x: Any, weight: Any, stride: Sizes, dilation: Sizes, groups: int) -> Any:
+    multiply = functools.partial(_multiply, stride=stride, dilation=dilation, groups=groups)
+    out = multiply(x, weight)
+    if winograd.applies(x, weight, stride, dilation):
+        return winograd.through_tiles(out, x, weight, multiply)
+    return out
+
+
 def convolve(
     x: Any, weight: Any, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
 ) -> Any:
     padded = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=absent(x))
-    return _multiply(padded, weight, stride, dilation, groups)
+    return _correlate(padded, weight, stride, dilation, groups)
 
 
 def convolve_transposed(
@@ -62,7 +72,7 @@ def convolve_transposed(
     mirrored = np.flip(weight, tuple(range(2, weight.ndim)))
     mirrored = np.swapaxes(mirrored.reshape(groups, channels // groups, filters, *window), 1, 2)
     mirrored = mirrored.reshape(groups * filters, channels // groups, *window)
-    return _multiply(spread, mirrored, [1] * len(window), dilation, groups)
+    return _correlate(spread, mirrored, [1] * len(window), dilation, groups)
 
 
 class Pooling:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from opvet.backends import chips
 from opvet.backends.base import Backend
 from opvet.backends.jax import devices
 from opvet.backends.jax.devices import SETTINGS
@@ -35,15 +36,21 @@ class Jax(Backend):
         # An array that is sharded names all of its devices.
         place = devices.find(device.partition(",")[0])
         precision = SETTINGS.jax_default_matmul_precision
-        declared = {
-            "flush-subnormals": devices.flushes(place),
-            "tf32": operator and place.platform == "gpu" and precision in _MAY_USE_TF32,
-        }
-        return tuple(name for name, holds in declared.items() if holds)
+        declared = ["flush-subnormals"] * devices.flushes(place)
+        if place.platform != "gpu":
+            return tuple(declared)
+        declared += [*chips.chip_named(place.device_kind), *chips.of_libraries(operator)]
+        if operator in chips.PRODUCTS | chips.CONVOLUTIONS and precision in _MAY_USE_TF32:
+            declared.append("tf32")
+        # XLA compiles every mode.
+        return (*declared, "fast-exp")
 
     def evidence(self, device: str) -> dict[str, Any]:
         flags = {"xla_flags": os.environ["XLA_FLAGS"]} if os.environ.get("XLA_FLAGS") else {}
-        return {"processor": devices.find(device).device_kind, **flags}
+        place = devices.find(device)
+        if place.platform == "gpu":
+            flags["matmul_precision"] = SETTINGS.jax_default_matmul_precision or "default"
+        return {"processor": place.device_kind, **flags}
 
     def owns(self, value: Any) -> bool:
         # A random key holds no numbers to vary, so it is passed on like any other constant.

@@ -1,5 +1,6 @@
 """PaddlePaddle, on any device that it names, plug-in devices included."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ with warnings.catch_warnings():
     import paddle
 from paddle.base import core, framework
 
+from opvet.backends import chips
 from opvet.backends.base import DirectBackend
 from opvet.backends.errors import NoGradient
 from opvet.backends.modes import Tensor
@@ -22,6 +24,17 @@ from opvet.dtypes import FLOAT32, Array, DType
 from opvet.errors import UsageError
 
 _NO_CINN = "this build of Paddle has no CINN, and would run the plain graph in its place"
+
+
+@functools.cache
+def _card_name(device: str) -> str:
+    return str(paddle.device.cuda.get_device_name(int(device.partition(":")[2] or 0)))
+
+
+def _tf32_switches() -> dict[str, bool]:
+    """Only builds for CUDA have them."""
+    getters = {name: getattr(core, f"get_{name}_switch", None) for name in ("cublas", "cudnn")}
+    return {f"allow_tf32_{name}": bool(get()) for name, get in getters.items() if get}
 
 
 class Paddle(DirectBackend):
@@ -47,15 +60,19 @@ class Paddle(DirectBackend):
             ) from error
 
     def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
-        if not (operator and device.startswith("gpu") and hasattr(core, "get_cublas_switch")):
+        if not device.startswith("gpu"):
             return ()
-        if operator.startswith("conv"):
-            return ("tf32",) if core.get_cudnn_switch() else ()
-        return ("tf32",) if operator == "matmul" and core.get_cublas_switch() else ()
+        library = "cublas" if operator in chips.PRODUCTS else "cudnn"
+        multiplies = operator in chips.PRODUCTS | chips.CONVOLUTIONS
+        tf32 = ["tf32"] if multiplies and _tf32_switches().get(f"allow_tf32_{library}") else []
+        return (*chips.chip_named(_card_name(device)), *chips.of_libraries(operator), *tf32)
 
     def evidence(self, device: str) -> dict[str, Any]:
         chosen = ["FLAGS_use_onednn", "FLAGS_use_accuracy_compatible_kernel"]
-        return {"flags": paddle.get_flags(chosen)}
+        flags = {"flags": paddle.get_flags(chosen)}
+        if not device.startswith("gpu"):
+            return flags
+        return flags | {"processor": _card_name(device), "switches": _tf32_switches()}
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, paddle.Tensor)

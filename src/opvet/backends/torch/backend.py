@@ -14,7 +14,8 @@ from torch.autograd.graph import _engine_run_backward
 from opvet.backends.base import DirectBackend
 from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import Mode, NotRun
-from opvet.dtypes import Array, DType
+from opvet.backends.torch import devices
+from opvet.dtypes import ALL_FLOAT8S, Array, DType
 from opvet.errors import UsageError
 
 
@@ -23,11 +24,7 @@ def _lazily(name: str) -> Callable[[str], Mode]:
     return lambda device: pkgutil.resolve_name(f"{__package__}.{name}")(device)
 
 
-_PACKED = {
-    torch.bfloat16: torch.int16,
-    torch.float8_e4m3fn: torch.int8,
-    torch.float8_e5m2: torch.int8,
-}
+_PACKED = {torch.bfloat16: torch.int16} | {getattr(torch, t.name): torch.int8 for t in ALL_FLOAT8S}
 
 # A user's kernel may call torch.compile, which runs plain Python instead after eight kinds of
 # input, or after a compiler's error if those are suppressed.
@@ -39,9 +36,6 @@ _KEEP_COMPILING = {
 }
 
 _NO_BACKWARD = re.compile(r"derivative for .* not implemented|no autograd formula")
-
-_PRODUCTS = "matmul linear einsum attention masked_attention biased_attention"
-_CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d"
 
 
 class Torch(DirectBackend):
@@ -66,17 +60,13 @@ class Torch(DirectBackend):
         return str(probe.device)
 
     def arithmetic(self, operator: str | None, device: str) -> tuple[str, ...]:
-        flags: Any = torch.backends
-        switches = dict.fromkeys(_PRODUCTS.split(), flags.cuda.matmul)
-        switches |= dict.fromkeys(_CONVOLUTIONS.split(), flags.cudnn.conv)
-        on_cuda = device.startswith("cuda") and operator in switches
-        return ("tf32",) if on_cuda and switches[str(operator)].fp32_precision == "tf32" else ()
+        return tuple(devices.arithmetic(operator, device))
 
     def evidence(self, device: str) -> dict[str, Any]:
         if device == "cpu":
             return {"processor": torch.backends.cpu.get_cpu_capability()}
-        name_of = getattr(getattr(torch, torch.device(device).type, None), "get_device_name", None)
-        return {"processor": name_of(device)} if name_of else {}
+        processor = {"processor": name} if (name := devices.name_of(device)) else {}
+        return processor | ({"switches": devices.switches()} if devices.is_gpu(device) else {})
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor)
@@ -118,27 +108,17 @@ class Torch(DirectBackend):
         return super().classify(error, own, backward)
 
     def healthy(self, device: str) -> bool:
-        try:
-            return bool(torch.ones(1).to(device).cpu() == 1)
-        except Exception:
-            return False
+        return devices.works(device)
 
     @contextmanager
     def checking(self, device: str, seed: int) -> Iterator[None]:
-        place = torch.device(device)
-        module: Any = getattr(torch, place.type, None)
-        seeded = [place] if hasattr(module, "get_rng_state") else []
-        with torch.inference_mode(False), torch.enable_grad():
-            states = [torch.get_rng_state(), *(module.get_rng_state(p) for p in seeded)]
-            torch.default_generator.manual_seed(seed)
-            if hasattr(module, "manual_seed_all"):
-                module.manual_seed_all(seed)
-            try:
-                yield
-            finally:
-                torch.set_rng_state(states[0])
-                if seeded and self.healthy(device):
-                    module.set_rng_state(states[1], place)
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            devices.current(device),
+            devices.seeded(device, seed),
+        ):
+            yield
 
     def watch(
         self, call: Callable[[], list[Tensor]], inputs: Sequence[Tensor], own: bool, ran: set[str]

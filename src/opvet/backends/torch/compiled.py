@@ -30,6 +30,12 @@ class Compiled(Mode):
     edges = 8
     needs_most_cases = True
 
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        # Triton links NVIDIA's libdevice in the form that flushes.
+        if device.startswith("cuda") and not torch.version.hip:
+            self.arithmetic = ("flush-subnormals",)
+
     def build(self, job: Job) -> Built:
         init_backend_registration()
         if get_scheduling_for_device(kind := torch.device(self.device).type) is None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.checking.cases.case import Problem
+from opvet.checking.cases.case import Problem, Role
 from opvet.checking.execute.buffers import ResultSpec
-from opvet.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
+from opvet.dtypes import ALL_FLOAT8S, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
 from opvet.inputs.patterns import generate, is_finite
 from opvet.inputs.specs import TensorSpec
 from opvet.oracle import (
@@ -26,11 +26,14 @@ from opvet.oracle import (
 )
 from opvet.oracle.core.arithmetic import Arithmetic
 from opvet.oracle.core.noise import Noise
+from opvet.oracle.core.properties import CHIPS
 from opvet.oracle.sampled import Imitations, Part, Run
 
 # Past a few matrix products, a radius is worth its cost only for what it knows of NaN.
 _MOST_PRODUCTS = 4
 _MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
+_FEWEST_FLOAT8 = 16
+"""So many values do not all fit a float8 type by chance."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class ComparisonRules:
     @property
     def has_loose_budget(self) -> bool:
         return self.dtype.half and not self.strict
+
+    @property
+    def has_chip(self) -> bool:
+        return any(name in CHIPS for name in self.properties)
 
     def arithmetic(self, loose: bool) -> Arithmetic:
         return arithmetic_for(self.dtype, self.properties, loose, self.from_catalogue)
@@ -116,6 +123,7 @@ class Expected:
     def __init__(self, rules: ComparisonRules, problem: Problem, **observed: Any) -> None:
         self.rules, self.problem = rules, problem
         self.reference = rules.prepare(problem, {**problem.spec.attributes, **observed})
+        self.reference.float8 = _float8_inputs(problem) if rules.has_chip else ()
         self._imitations: dict[bool, Imitations] = {}
         self._forward: Run | None = None
         self.has_radius = True
@@ -141,6 +149,7 @@ class Expected:
             inputs,
             self.rules.arithmetic(loose),
             [position in wanted for position in range(len(inputs))],
+            float8=self.reference.float8,
         )
         return Budget(self, evaluation.outputs, evaluation.differentiable, evaluation.gradients)
 
@@ -259,6 +268,21 @@ class Expected:
         if not cell.inexact:
             return FLOAT32, FLOAT64
         return (cell.real, *filter(None, [output.declared]))
+
+
+def _float8_inputs(problem: Problem) -> list[int]:
+    """Those of such a type, and a user's own that were widened from one."""
+
+    def widened(values: Array) -> bool:
+        telling = values.size >= _FEWEST_FLOAT8 and (np.rint(values) != values).any()
+        return bool(telling) and any(np.array_equal(t.round(values), values) for t in ALL_FLOAT8S)
+
+    return [
+        position
+        for position, (values, dtype) in enumerate(zip(problem.inputs, problem.dtypes, strict=True))
+        if dtype in ALL_FLOAT8S
+        or (problem.role is Role.GIVEN and dtype.kind == "f" and widened(values))
+    ]
 
 
 class ExpectedCache:

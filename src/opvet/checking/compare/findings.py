@@ -1,5 +1,6 @@
 """What was found wrong, and how it is told."""
 
+import re
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opvet.backends.errors import unwrapped
 from opvet.cells import BACKWARD
 from opvet.checking.cases.case import UPSTREAM, Case
 from opvet.checking.cases.layouts import PLAIN
@@ -70,6 +72,10 @@ class Finding:
 
 
 def describe_error(error: BaseException) -> str:
+    if (cause := unwrapped(error)) is not error:
+        place = re.findall(r"^at \d+:\d+:", str(error))
+        text = describe_error(cause).partition(": ")[2]
+        return " ".join([f"{type(error).__name__}:", *place, text])
     frames = traceback.extract_tb(error.__traceback__)
     lines = str(error).strip().splitlines() or [frames[-1].line or "" if frames else ""]
     return f"{type(error).__name__}: {lines[0]}"[:400]

@@ -101,6 +101,7 @@ class Cell:
             found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
             if not backend.healthy(self.device):
                 _poisoned[backend.name, self.device] = self.id
+                found.unfinished = f"{self.device} stopped working, though no call raised"
             written = {}
             if scripts and not found.refusal:
                 from opvet.checking.reproduce.script import write
@@ -146,7 +147,7 @@ class Cell:
             return f"the kernel is declared for {', '.join(map(str, target.claimed))} only"
         if target.kernel is None:
             return f"{target.backend.name} has no {target.operator.name}"
-        return None
+        return target.backend.lacks(self.dtype, self.device)
 
 
 def any_device_is_poisoned() -> bool:

@@ -47,6 +47,9 @@ def result_of(
         never_ran = target.is_user_kernel and not (found.forward.works or found.device_broke)
         hint = target.hint_for_a_kernel_that_never_ran(context.dtype) if never_ran else ""
         lines = [*(text for _, text in reports), found.stopped, hint]
+        if cause := found.likely_cause:
+            lines.append(cause.hint(target.options.arithmetic, flags=not target.is_user_kernel))
+            details.explained_by = cause.arithmetic
         status, message = (
             Status.FAIL,
             "\n".join([*filter(None, lines), f"reproduce: {details.reproduce}"]),
@@ -187,7 +190,7 @@ def _evidence(context: CellContext, found: CellFindings) -> Evidence:
     remarks = context.mode.remarks(found.ran) if context.mode else []
     evidence = Evidence(
         version=target.backend.version,
-        arithmetic=list(context.rules.properties),
+        arithmetic=context.arithmetic,
         seeds=[target.options.seed, found.seed],
         cases=found.runs,
         ran=sorted(found.ran),

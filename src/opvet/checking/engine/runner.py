@@ -13,6 +13,7 @@ from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, describe_call, exception_finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.context import CellContext
+from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.eager import EagerExecutor
 from opvet.checking.execute.modes import ModeExecutor
@@ -48,6 +49,7 @@ class CaseRunner:
         self._cache = cache or (ExpectedCache() if mode and not target.options.seconds else None)
         self._latest: dict[Problem, Expected] = {}
         self._confirmed: set[str] = set()
+        self.failures = Failures(context.rules, self.judge)
 
     def expect(self, case: Case) -> tuple[list[ResultSpec], dict[int, Expected]]:
         """What the executor needs to know of the results, and what the judge does."""
@@ -112,6 +114,8 @@ class CaseRunner:
             if not (counted and names <= self._confirmed) and self.executor.isolate(case, results):
                 return self.run(case)
             self._confirmed |= names
+            if not (shrinking or context.target.operator.chance):
+                self.failures.add(case, results, answers, run, findings)
         return run, findings
 
     def _compare(

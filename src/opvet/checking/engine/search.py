@@ -10,6 +10,7 @@ from opvet.checking.cases.sources import CaseSource, cases_from, sources_for
 from opvet.checking.compare.findings import Finding, Kind, describe_error, exception_finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.engine.diagnose import Diagnosis
+from opvet.checking.engine.likely_cause import LikelyCause
 from opvet.checking.engine.runner import CaseRunner, DeviceBroken, OutsideReference
 from opvet.checking.execute.outcome import WHOLE, FellBack, KernelRun, Outcome, Raised, Ran, Refused
 from opvet.checking.workers import heartbeat
@@ -69,6 +70,7 @@ class CellFindings:
     unfinished: str = ""
     """What was asked for and could not be run."""
     device_broke: bool = False
+    likely_cause: LikelyCause | None = None
 
     @property
     def refusal(self) -> Refused | None:
@@ -111,6 +113,7 @@ class CellSearch:
             found.groups.pop(broken.finding.name, None)
             found.runs, found.device_broke = found.runs + 1, True
             self._add(broken.case, broken.finding)
+        found.likely_cause = self._runner.failures.likely_cause(found.groups)
         return found
 
     def _cases(self, source: CaseSource) -> Iterator[Case]:

@@ -78,6 +78,10 @@ class Executor(ABC):
         backend = self._target.backend
         # Few frameworks have the float8 types on every device, so any kernel may refuse those.
         optional = bool(case.problem.float8_casts) and not backward
+        named = (each for each in case.problem.spec.attributes.values() if isinstance(each, DType))
+        for dtype in () if optional else (*case.problem.dtypes, *named):
+            if reason := backend.lacks(dtype, self._device):
+                return FellBack(reason, lacks_kernel=True)
         cause = backend.classify(error, self._own or optional, backward)
         may_refuse = backward or optional or not self._target.promises(self._context.dtype)
         if cause is Cause.REFUSAL and may_refuse:

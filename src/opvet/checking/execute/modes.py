@@ -40,6 +40,9 @@ class ModeExecutor(Executor):
         return self._mode.isolate(self._job(case, results)[0])
 
     def model(self, case: Case, results: Sequence[ResultSpec]) -> bytes | None:
+        if type(self._mode).model is Mode.model:
+            # Making the job would upload its tensors, perhaps to a device that has broken.
+            return None
         return self._mode.model(self._job(case, results)[0])
 
     def run(self, case: Case, results: Sequence[ResultSpec]) -> KernelRun:

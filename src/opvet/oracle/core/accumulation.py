@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT32, Array
-from opvet.oracle.core.arithmetic import BASIC_COST, FLUSH, TF32, Arithmetic
+from opvet.oracle.core import hardware
+from opvet.oracle.core.arithmetic import BASIC_COST, Arithmetic
 from opvet.oracle.core.ball import (
     SWEEP,
     Ball,
@@ -18,9 +19,8 @@ from opvet.oracle.core.ball import (
     some,
     within,
 )
+from opvet.oracle.core.properties import FLUSH, TF32
 
-# Frameworks add short runs of gradients, as in a scatter or a bias, in the half type itself.
-_LONGEST_HALF_SUM = 64
 # Up to here `growth` exceeds what repeated terms can drift.
 _LONGEST_WITHOUT_DRIFT = 256
 # TF32 keeps ten bits of each factor's fraction, and some chips truncate.
@@ -39,11 +39,13 @@ def _summed(
     count: Any,
     radius: Radius,
     sharper: Callable[[], tuple[Array, Array]] | None,
+    precision: int = 0,
 ) -> Ball:
     """Finish a sum of `count` terms, whose sizes add up to `mass`.
 
     `sharper` counts the terms that are not zero, and those that are not whole. That tightens
-    only a final result: a mean, say, may scale or merge as it goes.
+    only a final result: a mean, say, may scale or merge as it goes. Whole numbers add up exactly
+    within `precision` bits, which are the working type's unless the hardware keeps fewer.
     """
     sweep = SWEEP.get()
     sweep.traits.sums = True
@@ -57,7 +59,8 @@ def _summed(
     if some(beyond := mass > arithmetic.working.largest):
         radius = plus(radius, np.where(beyond, np.inf, 0))
     if arithmetic.loose and sweep.backward:
-        short = np.where(count <= _LONGEST_HALF_SUM, growth(count), 0)
+        # Frameworks add short runs of gradients, as in a scatter or a bias, in the half type.
+        short = np.where(count <= hardware.LONGEST_HALF_SUM, growth(count), 0)
         radius = plus(radius, mass * (short * arithmetic.stored.unit))
         # A short sum may overflow the half type on its way, and a long one when it is stored.
         held = np.where(short, mass, np.where(np.isfinite(value), np.abs(value), 0))
@@ -72,7 +75,7 @@ def _summed(
         if sharper is None:
             return with_rounding(count)
         nonzero, fractional = sharper()
-        exact = (fractional == 0) & (mass <= 2.0**arithmetic.working.precision)
+        exact = (fractional == 0) & (mass <= 2.0 ** (precision or arithmetic.working.precision))
         return np.where(exact, 0, with_rounding(nonzero))
 
     return Ball(
@@ -85,7 +88,11 @@ def _fractional(ball: Ball) -> Array:
 
 
 def accumulate(
-    total: Callable[[Array], Array], terms: Ball, count: Any, whole: Callable[[Array], Array]
+    total: Callable[[Array], Array],
+    terms: Ball,
+    count: Any,
+    whole: Callable[[Array], Array] = lambda sums: sums,
+    scan: bool = False,
 ) -> Ball:
     """Apply `total`, a sum, scan or scatter in which each result has `count` terms.
 
@@ -103,8 +110,31 @@ def accumulate(
     def sharper() -> tuple[Array, Array]:
         return total(terms.value != 0), total(_fractional(terms))
 
-    exact = terms.carried is None
-    return _summed(total(terms.value), arithmetic, mass, count, radius, sharper if exact else None)
+    value, exact, precision = total(terms.value), terms.carried is None, 0
+    if arithmetic.properties and not (scan or terms.complex):
+        value, extra, precision = _on_hardware(total, terms, value, mass, count)
+        radius = plus(radius, extra)
+    return _summed(value, arithmetic, mass, count, radius, sharper if exact else None, precision)
+
+
+def _on_hardware(
+    total: Callable[[Array], Array], terms: Ball, value: Array, mass: Array, count: Any
+) -> tuple[Array, Radius, int]:
+    """A sum's value, further radius and exact bits, where the hardware keeps a narrow total."""
+    arithmetic, noise = terms.arithmetic, SWEEP.get().noise
+    core = hardware.core_for(arithmetic, terms.float8_factors > 1)
+    if core and core.short and np.ndim(count) == 0:
+        if noise:
+            squares = total(terms.size**2)
+            return hardware.imitate_product(noise, value, squares, count, core, 0), None, 0
+        return value, hardware.short_total_radius(mass, count, core), core.total_bits
+    if not hardware.has_half_atomics(arithmetic):
+        return value, None, 0
+    # Adding zero rounds nothing, but a sum that is long is so whatever its terms are.
+    used = np.where(count <= hardware.LONGEST_HALF_SUM, total(~terms.exactly_zero), count)
+    if noise:
+        return hardware.imitate_atomics(noise, value, total(terms.size**2), used), None, 0
+    return value, hardware.atomics_radius(mass, used, arithmetic), arithmetic.stored.precision
 
 
 def _drift(total: Callable[[Array], Array], terms: Ball, reached: Array) -> Array:
@@ -123,20 +153,26 @@ def _drift(total: Callable[[Array], Array], terms: Ball, reached: Array) -> Arra
     return 2 * lost
 
 
-def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, count: int) -> Ball:
-    """Apply `product`, a bilinear function in which each result sums `count` products."""
-    arithmetic = coarsest((left, right))
+def contract(left: Ball, right: Ball) -> Ball:
+    """The matrix product of two stacks of matrices."""
+    arithmetic, count, product = coarsest((left, right)), left.shape[-1], np.matmul
     if left.discrete and right.discrete and left.carried is None and right.carried is None:
         return Ball(product(left.value, right.value), arithmetic)
     left, right = inexact(left), inexact(right)
     mass = np.asarray(product(left.size, right.size))
     error = BASIC_COST * arithmetic.unit * (2 if left.complex or right.complex else 1)
     tf32 = TF32 in arithmetic.properties and arithmetic.stored is FLOAT32
+    float8 = bool(left.float8_factors and right.float8_factors)
+    core, parts = hardware.core_for(arithmetic, float8), hardware.parts_of(count, arithmetic)
     if noise := SWEEP.get().noise:
         value = product(*(noise.factor(each.value, arithmetic.held) for each in (left, right)))
         value = noise.drifted(value, right.value, count, arithmetic.working)
+        if (core or parts) and noise.disturbs and value.dtype.kind == "f":
+            squares = product(left.size**2, right.size**2)
+            value = hardware.imitate_product(noise, value, squares, count, core, parts)
         return _summed(value, arithmetic, mass, count, None, None)
     radius = mass * (error + tf32 * _TF32_ERROR) + count * arithmetic.tiny
+    radius = plus(radius, hardware.product_radius(left.value, right.value, arithmetic, float8))
     if left.carried is not None:
         radius = radius + product(left.carried, right.size)
     if right.carried is not None:
@@ -151,7 +187,7 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
 
     def sharper() -> tuple[Array, Array]:
         def count_of(first: Array, second: Array) -> Array:
-            return product(first.astype(np.float32), second.astype(np.float32))
+            return np.asarray(first.astype(np.float32) @ second.astype(np.float32))
 
         used = left.value != 0, right.value != 0
         fractional = count_of(_fractional(left), used[1]) + count_of(used[0], _fractional(right))
@@ -159,7 +195,9 @@ def contract(product: Callable[[Array, Array], Array], left: Ball, right: Ball, 
 
     exact = left.carried is None and right.carried is None and not tf32
     value = product(left.value, right.value)
-    return _summed(value, arithmetic, mass, count, radius, sharper if exact else None)
+    precision = core.total_bits if core and core.short else 0
+    precision = arithmetic.stored.precision if parts else precision
+    return _summed(value, arithmetic, mass, count, radius, sharper if exact else None, precision)
 
 
 def _may_vanish(ball: Ball) -> Array:

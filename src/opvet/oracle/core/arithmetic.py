@@ -9,11 +9,7 @@ import numpy as np
 
 from opvet.dtypes import FLOAT32, FLOAT64, DType, Float8
 from opvet.errors import UsageError, require_known
-
-FLUSH = "flush-subnormals"
-TF32 = "tf32"
-PROPERTIES = (FLUSH, TF32)
-"""The ways in which a platform may differ from IEEE 754. A backend or a user declares them."""
+from opvet.oracle.core.properties import FLUSH, PROPERTIES
 
 # Costs are in unit roundoffs. Each is twice what the step needs, which leaves room for kernels
 # that reach the same result by other steps.

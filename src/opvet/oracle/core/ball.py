@@ -113,6 +113,7 @@ class Ball:
     __slots__ = (
         *("_carried", "_carry", "_finish", "_ordinary", "_radius", "_size"),
         *("arithmetic", "declared", "depth", "parents", "serial", "tracked", "value", "verbatim"),
+        "float8_factors",
     )
     __array_ufunc__ = None
 
@@ -147,6 +148,8 @@ class Ball:
         """Whether it holds such inputs' own elements, moved but not computed with."""
         self.declared: DType | None = None
         """The type that the reference cast it to."""
+        self.float8_factors = 0
+        """1 if it comes from float8 values by elementwise steps, and 2 for a product of two."""
         self.depth = 0
         """How many moves lie between it and radii that are already worked out."""
 
@@ -202,8 +205,16 @@ class Ball:
     def depends(self, *parents: tuple[Ball, Vjp]) -> Ball:
         """Record how this new ball's gradient reaches its operands."""
         if not SWEEP.get().backward:
+            for parent, _ in parents:
+                if parent.float8_factors > self.float8_factors:
+                    self.float8_factors = parent.float8_factors
             self.parents = [link for link in parents if link[0].tracked]
             self.tracked = bool(self.parents)
+        return self
+
+    def summed(self) -> Ball:
+        """Mark this new ball as a sum, which no float8 type holds whatever its terms were."""
+        self.float8_factors = 0
         return self
 
     def stored(self, radius: Array, escaped: Array | None = None) -> Array:

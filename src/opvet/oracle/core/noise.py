@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import FLOAT32, Array, DType
-from opvet.oracle.core.arithmetic import TF32, Arithmetic
+from opvet.oracle.core.arithmetic import Arithmetic
+from opvet.oracle.core.properties import TF32
 
 # Drawing fresh numbers would cost more than most references. A prime length fits no shape.
 _TABLE_LENGTH = 131_071
@@ -52,14 +53,26 @@ class Noise:
     """
 
     def __init__(
-        self, arithmetic: Arithmetic, seed: int = 0, gain: float = 0, rounds_constants: bool = False
+        self,
+        arithmetic: Arithmetic,
+        seed: int = 0,
+        gain: float = 0,
+        rounds_constants: bool = False,
+        truncates: bool = False,
     ) -> None:
         self.arithmetic, self.gain, self.rounds_constants = arithmetic, gain, rounds_constants
+        self.truncates = truncates
+        """Whether products lose what the declared tensor cores cut off on average."""
         self._random = random.Random(seed)
         self._density = self._random.uniform(0.92, 1.08)
         self.overflowed = self.underflowed = False
         self.backward = False
         """A kernel's backward pass takes other steps than autograd's, so none counts as exact."""
+
+    @property
+    def disturbs(self) -> bool:
+        """Whether sums differ from the precise run's."""
+        return bool(self.gain or self.truncates)
 
     def _uniform(self, like: Array) -> Array:
         def draw() -> Array:

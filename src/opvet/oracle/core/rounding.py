@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.core.arithmetic import FLUSH, LIBRARY_COST
+from opvet.oracle.core.arithmetic import LIBRARY_COST
 from opvet.oracle.core.ball import (
     SWEEP,
     Ball,
@@ -20,6 +20,7 @@ from opvet.oracle.core.ball import (
     some,
     within,
 )
+from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.rules.movement import zero_where
 
 

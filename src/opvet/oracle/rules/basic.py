@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opvet.dtypes import FLOAT32, FLOAT64, Array, DType, Float8
-from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, FLUSH, LIBRARY_COST
+from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
@@ -23,6 +23,7 @@ from opvet.oracle.core.ball import (
     some,
     widen,
 )
+from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import chain, exactly, rounded, spread, undecided_where, widened
 from opvet.oracle.rules.movement import zero_where
 
@@ -116,7 +117,10 @@ def multiply(x: Ball, y: Ball) -> Ball:
         return chain(vjp) if other.ordinary or x.arithmetic.from_catalogue else vjp
 
     out = rounded(value, (x, y), inherited, BASIC_COST, correctly=True)
-    return out.depends((x, times(y)), (y, times(x)))
+    out.depends((x, times(y)), (y, times(x)))
+    if x.float8_factors and y.float8_factors and x is not y:
+        out.float8_factors = 2
+    return out
 
 
 @primitive("divide", "true_divide")
@@ -184,6 +188,7 @@ def cast(x: Ball, dtype: DType) -> Ball:
         out = Ball(out.value, out.arithmetic, out.carried)
     elif isinstance(dtype, Float8):
         out = x if x.declared is dtype else _quantised(real(x), dtype)
+        out.float8_factors = 1
     elif dtype.inexact:
         out = _to_float(x if dtype.kind == "c" else real(x), dtype)
     elif x.discrete:

@@ -25,7 +25,7 @@ def _moved(mover: Callable[..., Any], sources: Sequence[Ball]) -> Ball:
         finish=lambda _: moved_radius([source.radius for source in sources]),
         carry=lambda _: moved_radius([source.carried for source in sources]),
     )
-    out.declared = sources[0].declared
+    out.declared, out.float8_factors = sources[0].declared, sources[0].float8_factors
     # Padding with -inf, as pooling does, cannot tie with a finite input.
     out.verbatim = all(
         source.verbatim or not (source.tracked or some(np.isfinite(source.value)))

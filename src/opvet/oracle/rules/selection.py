@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.core.arithmetic import FLUSH
 from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
@@ -19,6 +18,7 @@ from opvet.oracle.core.ball import (
     radius_or_zero,
     some,
 )
+from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import undecided_where, widened
 from opvet.oracle.rules.basic import note_boundary, primitive
 from opvet.oracle.rules.movement import broadcast, choose, detach, move, zero_where

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array
-from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, FLUSH
+from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
     SWEEP,
@@ -18,6 +18,7 @@ from opvet.oracle.core.ball import (
     radius_or_zero,
     some,
 )
+from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import chain, exactly, rounded, spread, undecided_where, widened
 from opvet.oracle.rules.basic import discrete, note_boundary, primitive, unit_direction
 

@@ -20,10 +20,8 @@ def total(x: Ball, axes: tuple[int, ...]) -> Ball:
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 1 and not x.discrete:
         return x
-    out = accumulate(
-        lambda values: np.add.reduce(values, axes, keepdims=True), x, count, lambda sums: sums
-    )
-    return out.depends((x, lambda gradient, _: broadcast(gradient, x.shape)))
+    out = accumulate(lambda values: np.add.reduce(values, axes, keepdims=True), x, count)
+    return out.depends((x, lambda gradient, _: broadcast(gradient, x.shape))).summed()
 
 
 def sum_to_shape(x: Ball, shape: tuple[int, ...]) -> Ball:
@@ -42,7 +40,7 @@ def running_total(x: Ball, axis: int, reverse: bool = False) -> Ball:
         return np.cumsum(values, axis)
 
     counts = scan(np.ones([n if a == axis % x.ndim else 1 for a, n in enumerate(x.shape)], int))
-    out = accumulate(scan, x, counts, lambda sums: sums.max(axis, keepdims=True))
+    out = accumulate(scan, x, counts, lambda sums: sums.max(axis, keepdims=True), scan=True)
     return out.depends((x, lambda gradient, _: running_total(gradient, axis, not reverse)))
 
 
@@ -153,10 +151,11 @@ def matmul(x: Ball, y: Ball) -> Ball:
     if x.ndim == 1:
         out = matmul(reshape(x, (1, *x.shape)), y)
         return reshape(out, (*out.shape[:-2], out.shape[-1]))
-    return contract(np.matmul, x, y, x.shape[-1]).depends(
+    out = contract(x, y).depends(
         (x, lambda gradient, _: matmul(gradient, _adjoint(y))),
         (y, lambda gradient, _: matmul(_adjoint(x), gradient)),
     )
+    return out.summed()
 
 
 def _adjoint(x: Ball) -> Ball:

@@ -121,6 +121,11 @@ class Imitations:
         """What holding the reference's constants in the half type does. That is not random."""
         return self._deviation(Noise(self.arithmetic, rounds_constants=True))
 
+    @cached_property
+    def truncated(self) -> Deviation:
+        """What the declared tensor cores cut off on average. That is not random either."""
+        return self._deviation(Noise(self.arithmetic, truncates=True))
+
     @property
     def _operands(self) -> list[Array]:
         return [*(values for values in self.upstream or () if values is not None), *self.inputs]

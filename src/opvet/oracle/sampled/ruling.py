@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.dtypes import Array, DType
+from opvet.oracle.core.hardware import core_for
 from opvet.oracle.sampled.comparison import Comparison, Excess, Leeway
 from opvet.oracle.sampled.imitations import Deviation, Imitations
 from opvet.oracle.sampled.pools import mean_square, most_mean_square
@@ -140,12 +141,11 @@ class SampledTest:
         def under(beside: Array | float) -> tuple[Comparison, Excess | None]:
             comparison = Comparison(self._want, self.dtype, self.leeway, known, beside, *deviations)
             excess = comparison.excess(errors, self.outright, trust)
-            if excess and (shift := self._shift(known)) is not None and shift.any():
-                # The kernel may have rounded all of the constants, or some.
-                share = np.vdot(shift, np.where(known, errors, 0)).real / np.vdot(shift, shift).real
-                if not comparison.excess(
-                    errors - np.clip(share, 0, 1) * shift, self.outright, trust
-                ):
+            rest = errors
+            for shift in self._shifts(known) if excess else ():
+                share = np.vdot(shift, np.where(known, rest, 0)).real / np.vdot(shift, shift).real
+                rest = rest - np.clip(share, 0, 1) * shift
+                if not comparison.excess(rest, self.outright, trust):
                     return comparison, None
             return comparison, excess
 
@@ -199,11 +199,17 @@ class SampledTest:
         given = imitations.inputs[self.part.position]
         return terms / max(0 if self.leeway.extreme else square(given), given.size)
 
-    def _shift(self, known: Array) -> Array | None:
-        if not (self.imitations.arithmetic.loose and self._traits.constants):
-            return None
-        shift = self.imitations.rounded_constants.tensors[self.part]
-        return np.where(known & np.isfinite(shift), shift, 0)
+    def _shifts(self, known: Array) -> list[Array]:
+        """The errors that are not random, of which a kernel may show any part."""
+        imitations, shifts = self.imitations, []
+        if imitations.arithmetic.loose and self._traits.constants:
+            shifts.append(imitations.rounded_constants.tensors[self.part])
+        if self._traits.sums and core_for(imitations.arithmetic, float8=False):
+            # Equal terms may all lose twice the average. A radius has allowed for that already.
+            most = 2 if self.outright is None else 1
+            shifts.append(imitations.truncated.tensors[self.part] * most)
+        shifts = [np.where(known & np.isfinite(shift), shift, 0) for shift in shifts]
+        return [shift for shift in shifts if shift.any()]
 
     def _resolution(self, comparison: Comparison, known: Array) -> float | None:
         want, finite = self._want, np.isfinite(self._want) & self.among
@@ -219,7 +225,7 @@ class SampledTest:
         if 2 * np.count_nonzero(known) < np.count_nonzero(finite):
             return np.inf
         resolution = comparison.resolution()
-        if (shift := self._shift(known)) is not None:
+        for shift in self._shifts(known):
             right = np.where(known, want, 0) / size
             resolution += float(abs(np.vdot(right, shift / size)) / np.vdot(right, right).real)
         return resolution

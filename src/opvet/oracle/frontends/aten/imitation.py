@@ -14,7 +14,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from opvet.dtypes import FLOAT32, Array, DType, as_dtype
 from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.frontends.aten import steps
-from opvet.oracle.frontends.aten.native import OnTheCpu, each, on_cpu
+from opvet.oracle.frontends.aten.hardware import Hardware
+from opvet.oracle.frontends.aten.host import each, on_cpu
+from opvet.oracle.frontends.aten.native import OnTheCpu
 from opvet.oracle.frontends.aten.recorder import refuse_random
 from opvet.oracle.frontends.aten.steps import Kind, Profile
 from opvet.oracle.frontends.aten.twins import Twins, is_real, wide_type
@@ -22,6 +24,7 @@ from opvet.oracle.frontends.aten.twins import Twins, is_real, wide_type
 _MOST_SHAKEN = 1 << 14
 """In a product, shaking the other operands is enough if the largest has more elements."""
 _FEWEST_KEYS, _WIDEST_HEAD = 8, 512
+_Called = tuple[Any, dict[int, torch.dtype]]
 
 
 @dataclass
@@ -58,6 +61,10 @@ def _leaves(value: Any) -> list[Any]:
     return [value]
 
 
+def _reals(value: Any) -> list[Tensor]:
+    return list(filter(is_real, _leaves(value)))
+
+
 def _changed(tensor: Tensor, change: Callable[[Array], Array]) -> Tensor:
     if tensor.layout is not torch.strided:
         return tensor
@@ -68,10 +75,11 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
     """Every step gives a slightly wrong result of slightly wrong operands, so cancellation and
     conditioning come out by themselves, and autograd's steps are treated like any other."""
 
-    def __init__(self, noise: Noise, notes: Notes) -> None:
-        super().__init__()
+    def __init__(self, noise: Noise, notes: Notes, device: str) -> None:
+        super().__init__(device)
         self._noise, self._notes, self._twins = noise, notes, Twins(notes.outside)
         self._log_softmaxes: set[int] = set()
+        self._hardware = Hardware(noise)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -93,6 +101,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         declared = getattr(torch, dtype.name)
         wide = torch.from_numpy(np.array(values)).to(wide_type(declared))
         return self._twins.show(wide, declared, varies=True)
+
+    def holds_float8(self, tensor: Tensor) -> None:
+        self._hardware.mark(tensor)
 
     def values(self, tensor: Tensor) -> Array:
         return super().values(self._wide(tensor))
@@ -138,6 +149,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         )
         result = self._run(step)
         self._note(step, given, result)
+        self._hardware.follow(profile, reals, _reals([result, written]))
         return result
 
     def _from_exact_values(self, func: Any, profile: Profile, args: Any, kwargs: Any) -> Any:
@@ -175,9 +187,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
     def _run(self, step: _Step) -> Any:
         for target in filter(is_real, step.written):
             self._twins.prepare_to_write(target)
-        terms = self._terms(step) if step.sums and self._noise.gain else 0
+        terms = self._terms(step) if step.sums and self._noise.disturbs else 0
         wide = {id(x): self._operand(step, x, terms) for x in step.reals}
-        result, types = self._call(step, wide)
+        result, types = self._on_hardware(step, wide, terms) if terms else self._call(step, wide)
         if step.profile.name in steps.VECTORS and not types:
             theirs = self.call(step.func, step.args, step.kwargs, on_cpu)
             result = steps.with_signs_of(theirs, result, step.profile)
@@ -207,7 +219,17 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
         return each(shown, result)
 
-    def _call(self, step: _Step, wide: dict[int, Tensor]) -> tuple[Any, dict[int, torch.dtype]]:
+    def _on_hardware(self, step: _Step, wide: dict[int, Tensor], terms: int) -> _Called:
+        before = wide | {id(x): wide[id(x)].clone() for x in filter(is_real, step.written)}
+
+        def rerun(change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+            return _reals(self._call(step, {key: change(x) for key, x in before.items()})[0])
+
+        result, types = self._call(step, wide)
+        self._hardware.disturb(step.profile, step.reals, _reals(result), terms, rerun)
+        return result, types
+
+    def _call(self, step: _Step, wide: dict[int, Tensor]) -> _Called:
         """Call the operator on these values. Give its results, and their types if it chose them."""
 
         def operand(value: Any) -> Any:
@@ -243,7 +265,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         return self._notes.terms[step.key]
 
     def _count_terms(self, step: _Step, result: Any) -> None:
-        made = list(filter(is_real, _leaves([result, step.written])))
+        made = _reals([result, step.written])
         count = steps.terms(step.func, step.args, step.kwargs, step.reals, made)
         self._notes.terms[step.key] = max(count, self._notes.terms.get(step.key, 0))
 

@@ -10,30 +10,17 @@ from torch import Tensor
 
 from opvet.dtypes import Array, DType
 from opvet.oracle.core.noise import Traits
+from opvet.oracle.frontends.aten import host
 from opvet.oracle.frontends.aten.recorder import QuickMode
 from opvet.oracle.frontends.aten.twins import is_real, wide_type
-
-
-def each(function: Callable[[Any], Any], value: Any) -> Any:
-    """Map an operator's arguments or results, several times faster than a general tree map."""
-    if isinstance(value, list | tuple):
-        mapped = [each(function, item) for item in value]
-        return mapped if isinstance(value, list) else tuple(mapped)
-    return function(value)
-
-
-def on_cpu(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value if value.is_cpu else value.cpu()
-    return torch.device("cpu") if isinstance(value, torch.device) else value
 
 
 class OnTheCpu(QuickMode):  # type: ignore[no-untyped-call]
     """Keeps every step off the accelerator, whose kernels may be the ones in question."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
         super().__init__()
-        self.traits = Traits()
+        self.traits, self._device = Traits(), device
 
     def turn_back(self, traits: Traits) -> None:
         """The steps from here on are those of the backward pass."""
@@ -47,6 +34,9 @@ class OnTheCpu(QuickMode):  # type: ignore[no-untyped-call]
     def tensor(self, values: Array, dtype: DType) -> Tensor:
         return torch.from_numpy(np.array(values)).to(getattr(torch, dtype.name))
 
+    def holds_float8(self, tensor: Tensor) -> None:
+        """Take note of an input that a kernel may multiply as float8."""
+
     def values(self, tensor: Tensor) -> Array:
         tensor = tensor.detach().to_dense()
         return (tensor.to(wide_type(tensor.dtype)) if is_real(tensor) else tensor).numpy(force=True)
@@ -59,7 +49,7 @@ class OnTheCpu(QuickMode):  # type: ignore[no-untyped-call]
         """Take note of the reference's results."""
 
     def call(self, func: Any, args: Any, kwargs: Any, convert: Callable[[Any], Any]) -> Any:
-        return func(*each(convert, args), **{k: each(convert, v) for k, v in kwargs.items()})
+        return host.call(func, *host.converted(convert, args, kwargs), self._device)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.call(func, args, kwargs or {}, on_cpu)
+        return self.call(func, args, kwargs or {}, host.on_cpu)

@@ -22,12 +22,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from opvet.dtypes import as_dtype
 from opvet.oracle.core.ball import NoRadius, OtherLanguage
 from opvet.oracle.evaluation import as_outputs
-from opvet.oracle.frontends.aten import indexing
+from opvet.oracle.frontends.aten import host, indexing
 from opvet.oracle.frontends.aten.graph import Graph, Step
 from opvet.oracle.frontends.aten.memory import Geometry, Place
 from opvet.oracle.frontends.aten.reductions import log_softmax_on_the_way
 from opvet.oracle.frontends.aten.table import REGISTERED, RULES
 from opvet.oracle.frontends.aten.twins import is_real
+from opvet.oracle.frontends.aten.vendors import portable_form
 from opvet.oracle.frontends.numpy.traced import Traced, cannot_follow
 from opvet.oracle.rules.movement import detach
 
@@ -41,10 +42,12 @@ def trace(
     inputs: Sequence[Tensor],
     written: Sequence[int],
     most_products: float,
+    device: str = "cpu",
 ) -> Graph:
     """Record one call. The inputs at the `written` positions become further outputs."""
-    recorder = _Recorder(inputs, most_products)
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), Guard(recorder.varies), recorder:
+    recorder = _Recorder(inputs, most_products, device)
+    guard = Guard(recorder.varies, device)
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), guard, recorder:
         results = results_of(reference, inputs, written)
     recorder.refuse_if_deep()
     recorder.graph.outputs = [recorder.operand(out, not out.requires_grad) for out in results]
@@ -95,11 +98,12 @@ def _values(tensor: Tensor) -> np.ndarray:
 
 
 class Guard(TorchFunctionMode):
-    """Refuses the ways out of PyTorch that the dispatcher does not see."""
+    """Refuses the ways out of PyTorch that the dispatcher does not see, and has the CPU do what
+    the reference asks of its own device."""
 
-    def __init__(self, varies: Callable[[Tensor], bool]) -> None:
+    def __init__(self, varies: Callable[[Tensor], bool], device: str) -> None:
         super().__init__()
-        self._varies = varies
+        self._varies, self._accelerator = varies, device.partition(":")[0].removeprefix("cpu")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ESCAPES and self._varies(args[0]):
@@ -109,7 +113,13 @@ class Guard(TorchFunctionMode):
             )
         if func is Tensor.tolist and self._varies(args[0]):
             return _listed(args[0])
-        return func(*args, **(kwargs or {}))
+        kwargs, form = kwargs or {}, portable_form(func)
+        if form and (result := form(*args, **kwargs)) is not NotImplemented:
+            return result
+        if self._accelerator and torch.is_autocast_enabled(self._accelerator):
+            with torch.autocast("cpu", torch.get_autocast_dtype(self._accelerator)):
+                return func(*args, **kwargs)
+        return func(*args, **kwargs)
 
 
 def _listed(tensor: Tensor) -> Any:
@@ -128,8 +138,9 @@ class QuickMode(TorchDispatchMode):
 
 
 class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
-    def __init__(self, inputs: Sequence[Tensor], most_products: float) -> None:
+    def __init__(self, inputs: Sequence[Tensor], most_products: float, device: str) -> None:
         super().__init__()
+        self._device, self._on_cpu = device, host.HostCopies()
         self._allowance = most_products * _STEPS_PER_PRODUCT
         self._alive: dict[int, Tensor] = {}
         """One tensor for each storage seen, so that no address is used twice."""
@@ -173,13 +184,18 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
         if torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         tensors = _tensors((args, kwargs))
+        if "device" in kwargs or not all(tensor.is_cpu for tensor in tensors):
+            if func.is_view and not func._can_decompose():
+                return func(*args, **kwargs)
+            args, kwargs = host.converted(self._on_cpu, args, kwargs)
+            tensors = _tensors((args, kwargs))
         if not self._stack:
             self._note_autograd(tensors, func.namespace not in ("aten", "prims"))
         refuse_random(func)
         self._count(func, args)
         if func._schema.is_mutable:
             return self._mutation(func, args, kwargs)
-        result = func(*args, **kwargs)
+        result = host.call(func, args, kwargs, self._device)
         results, storages = _tensors(result), set(map(_storage, tensors))
         if not results:
             if isinstance(result, float | complex) and any(map(self.varies, tensors)):
@@ -293,7 +309,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
             rule, arguments = _same, tree_map_only(Tensor, self.operand, ((computed,), {}))
             if not (self._stack or torch.is_grad_enabled()) and targets[0].requires_grad:
                 rule, arguments = _behind_autograd, ((arguments[0][0], before[0]), {})
-        result = func(*args, **kwargs)
+        result = host.call(func, args, kwargs, self._device)
         self.graph.steps.append(Step(rule, arguments, [self._result(t) for t in targets]))
         if set(map(_storage, _tensors((args, kwargs)))) & self._varying:
             self._varying.update(map(_storage, targets))

@@ -43,9 +43,9 @@ class TorchReference(Reference):
 
     def program(self, inputs: Sequence[Array], most_products: float) -> Program:
         if self._program is None:
-            given = map(OnTheCpu().tensor, inputs, self.dtypes)
-            tensors = self._copies(self._tracked([x.to(self.device) for x in given]))
-            self._program = graph = trace(self.function, tensors, self.written, most_products)
+            tensors = self._copies(self._tracked(list(map(OnTheCpu().tensor, inputs, self.dtypes))))
+            graph = trace(self.function, tensors, self.written, most_products, self.device)
+            self._program = graph
             self._has_rules_of_the_user = graph.has_rules_of_the_user
         return self._program
 
@@ -53,10 +53,12 @@ class TorchReference(Reference):
         if self._has_rules_of_the_user:
             # The operator behind such a rule may be the one in question, or have no gradient.
             return super().imitate(inputs, upstream, noise)
-        return self._run(Imitation(noise, self._notes), inputs, upstream)
+        return self._run(Imitation(noise, self._notes, self.device), inputs, upstream)
 
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
-        return None if self._has_rules_of_the_user else self._run(OnTheCpu(), inputs, upstream)
+        if self._has_rules_of_the_user:
+            return None
+        return self._run(OnTheCpu(self.device), inputs, upstream)
 
     def _tracked(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [x.requires_grad_(i in self.differentiable) for i, x in enumerate(tensors)]
@@ -71,7 +73,9 @@ class TorchReference(Reference):
     @torch.enable_grad()
     def _run(self, mode: OnTheCpu, inputs: Sequence[Array], upstream: Upstream | None) -> Run:
         leaves = self._tracked(list(map(mode.tensor, inputs, self.dtypes)))
-        with Guard(mode.varies), mode.running():
+        for position in self.float8:
+            mode.holds_float8(leaves[position])
+        with Guard(mode.varies, self.device), mode.running():
             results = results_of(self.function, self._copies(leaves), self.written)
         mode.returned(results)
         declared = [as_dtype(result.dtype) for result in results]

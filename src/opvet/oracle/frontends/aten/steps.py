@@ -65,7 +65,7 @@ _FUNCTIONS = _names(
     log_sigmoid_(for|back)ward floor_divide polar addcmul addcdiv lerp pow
     """
 )
-_PRODUCTS = _names(r"mm bmm mv v?dot addmm addmv addbmm baddbmm _?convolution\w* _scaled_mm")
+_PRODUCTS = _names(r"mm bmm mv v?dot addmm addmv addbmm baddbmm _?convolution\w* _scaled_mm\w*")
 VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1, None), "linalg_eig": (1, None)}
 """Which result has such vectors as its columns, and which has their partners as its rows."""
 _SHIFTS = _names("_(safe_|log_)?softmax")
@@ -162,7 +162,7 @@ def terms(
     """About how many terms each result adds up."""
     profile = profile_of(func)
     if profile.kind is Kind.PRODUCT and "convolution" not in profile.name:
-        return reals[0 if profile.name == "_scaled_mm" else -2].shape[-1]
+        return reals[0 if profile.name.startswith("_scaled_mm") else -2].shape[-1]
     if profile.kind is Kind.PRODUCT:
         first, weight = reals[0], reals[2 if "backward" in profile.name else 1]
         positions = first.numel() // max(first.shape[1], 1) if "backward" in profile.name else 0
