@@ -84,7 +84,10 @@ def test_an_inherited_cuda_mask_gives_its_own_tokens(tools, mask, expected):
         ({"ROCR": "4,6"}, ["4", "6"], {"ROCR": "6", "HIP": "0"}),
         ({"ROCR": "2,GPU-00000000000000a5"}, ["2", "GPU-00000000000000a5"], None),
         ({"ROCR": "4,5,6", "HIP": "0,2"}, ["0", "2"], {"HIP": "2"}),
-        ({"HIP": "", "CUDA": "3,5"}, ["3", "5"], {"HIP": "5", "CUDA": None}),
+        ({"CUDA": "3,5"}, ["3", "5"], {"HIP": "5", "CUDA": None}),
+        ({"HIP": "3,5", "CUDA": ""}, ["3", "5"], {"HIP": "5", "CUDA": None}),
+        ({"HIP": "", "CUDA": "3,5"}, ["cpu"], None),
+        ({"CUDA": ""}, ["cpu"], None),
         ({"ROCR": "1", "HIP": "1"}, [], None),
         ({"ROCR": ""}, ["cpu"], None),
     ],
@@ -94,6 +97,11 @@ def test_hip_masks_are_layered(tools, inherited, cards, second):
     machine = tools.discover(**{f"{name}_VISIBLE_DEVICES": v for name, v in inherited.items()})
     assert ids(machine) == cards
     assert second is None or masks(machine, 1) == second
+
+
+def test_a_jetson_is_masked_by_its_index(tools):
+    tools.add("nvidia-smi -L", "GPU 0: Orin (nvgpu) (UUID: 11111111-2222-3333-4444-555555555555)\n")
+    assert masks(tools.discover(), 0)["CUDA"] == "0"
 
 
 def test_named_hip_cards_are_not_shifted_by_an_inherited_rocr_mask(tools):

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from opvet.devices.cards import MIB, Card, Changes, Mask, first_set, tokens
+from opvet.devices.cards import MIB, Card, Changes, Mask, tokens
 from opvet.devices.probe import Probe, by_position
 from opvet.errors import UsageError
 
@@ -38,10 +38,15 @@ _ARCHES = {
 Fields = dict[str, str]
 
 
+def _upper(probe: Probe) -> str | None:
+    """The variable that HIP reads. An empty one counts, and hides every card."""
+    return next((variable for variable in (HIP, CUDA) if variable in probe.environ), None)
+
+
 def mask(probe: Probe) -> Mask:
     """ROCR_ filters first and renumbers from 0; HIP_, or else CUDA_, picks among what is left."""
     also: Changes = {CUDA: None} if CUDA in probe.environ else {}
-    if ROCR in probe.environ and not first_set(probe.environ, HIP, CUDA):
+    if ROCR in probe.environ and not _upper(probe):
         return Mask(ROCR, also=also, upper=HIP)
     return Mask(HIP, "-1", also)
 
@@ -72,7 +77,7 @@ def cards(probe: Probe) -> list[Card]:
         for fields, card in reversed(list(zip(listed, found, strict=True)))
         if "unique id" in fields
     }
-    for variable in (ROCR, first_set(probe.environ, HIP, CUDA)):
+    for variable in (ROCR, _upper(probe)):
         numbered = by_position(found)
         found = probe.narrow(found, variable, lambda token: numbered(token) or serials.get(token))  # noqa: B023
     return found

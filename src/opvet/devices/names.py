@@ -1,8 +1,14 @@
 """What frameworks call each kind of card."""
 
 _NAMES = {
-    "cuda": {"": "cuda", "paddle": "gpu"},
-    "hip": {"": "cuda", "paddle": "gpu", "jax": "rocm", "onnx": "rocm", "Hygon's plugins": "dcu"},
+    "cuda": {"": "cuda", "paddle": "gpu", "ONNX Runtime's other provider": "tensorrt"},
+    "hip": {
+        "": "cuda",
+        "paddle": "gpu",
+        "jax": "rocm",
+        "onnx": "migraphx",
+        "Hygon's plugins": "dcu",
+    },
     "intel": {"": "xpu"},
     "kunlun": {"": "xpu"},
     "ascend": {"": "npu"},

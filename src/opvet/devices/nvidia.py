@@ -52,8 +52,10 @@ def _boards(listing: str) -> list[list[Card]]:
     """Return each physical card, followed by its MIG slices."""
     boards: list[list[Card]] = []
     for line in listing.splitlines():
-        if match := re.match(r"GPU \d+: (.*) \(UUID: (\S+)\)", line):
-            boards.append([Card(match[2], "cuda", "nvidia", match[1])])
+        if match := re.match(r"GPU (\d+): (.*) \(UUID: (\S+)\)", line):
+            # A mask takes a UUID only with its prefix, which Jetson's listing lacks.
+            token = match[3] if match[3].startswith("GPU-") else match[1]
+            boards.append([Card(token, "cuda", "nvidia", match[2])])
         elif match := re.match(r"\s+MIG (\S+)\s+Device\s+\d+: \(UUID: (\S+)\)", line):
             size = re.search(r"\.(\d+)gb", match[1])
             name = f"{boards[-1][0].name} MIG {match[1]}"
@@ -65,7 +67,8 @@ def _boards(listing: str) -> list[list[Card]]:
 
 
 def _rows(table: str) -> list[tuple[str, dict[str, str]]]:
-    return [(row["uuid"], row) for row in csv.DictReader(table.splitlines(), skipinitialspace=True)]
+    rows = csv.DictReader(table.splitlines(), skipinitialspace=True)
+    return [(row["uuid" if row["uuid"].startswith("GPU-") else "index"], row) for row in rows]
 
 
 def _detailed(card: Card, row: dict[str, str]) -> Card:

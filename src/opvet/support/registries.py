@@ -1,8 +1,12 @@
 """The kernels that an installed framework says it has."""
 
+import json
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from opvet.errors import UsageError, require_known
 from opvet.support.model import Registration, StatedClaim
@@ -19,6 +23,14 @@ _ONNX_TYPES = {
 }
 # These make a tensor, so the type of their input says nothing.
 _ONNX_MAKERS = ("ConstantOfShape", "EyeLike")
+_LIST_ONNX = """
+import json
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
+print(json.dumps([
+    (k.version_range[1], k.domain, k.op_name, k.provider, k.type_constraints)
+    for k in get_all_opkernel_def()
+]))
+"""
 
 
 def read(source: str) -> list[Registration]:
@@ -47,21 +59,30 @@ def _paddle(source: str) -> Iterator[Registration]:
             yield Registration(claim, device, "paddle", layout == "STRIDED", tree=source)
 
 
-def _onnx(source: str) -> Iterator[Registration]:
-    from onnxruntime.capi._pybind_state import get_all_opkernel_def
+def _onnx_kernels(source: str) -> list[list[Any]]:
+    """In another process, as a GPU build crashes here if a provider's library cannot load."""
+    done = subprocess.run([sys.executable, "-P", "-c", _LIST_ONNX], capture_output=True, text=True)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise UsageError(
+            f"{source}: onnxruntime failed to list its kernels: {cause}",
+            "a GPU build needs its provider's libraries and driver, even for this",
+        )
+    return list(json.loads(done.stdout.splitlines()[-1]))
 
+
+def _onnx(source: str) -> Iterator[Registration]:
     from opvet.backends.onnx.runtime import short_name
 
-    kernels = sorted(get_all_opkernel_def(), key=lambda each: -each.version_range[1])
+    kernels = sorted(_onnx_kernels(source), key=lambda each: -each[0])
     newest: dict[tuple[str, str], int] = {}
-    for kernel in kernels:
-        name = ".".join(filter(None, [kernel.domain, kernel.op_name]))
-        last, types = kernel.version_range[1], kernel.type_constraints
+    for last, domain, operator, provider, types in kernels:
+        name = ".".join(filter(None, [domain, operator]))
         # Kernels for older opsets may take other types, and the checks use the newest.
-        if newest.setdefault((name, kernel.provider), last) != last or not types:
+        if newest.setdefault((name, provider), last) != last or not types:
             continue
         leading = "T2" if name in _ONNX_MAKERS else "T" if "T" in types else min(types)
         for text in types.get(leading, ()):
             if found := re.fullmatch(r"tensor\((\w+)\)", text):
                 claim = StatedClaim(name, _ONNX_TYPES.get(found[1], found[1]), source)
-                yield Registration(claim, short_name(kernel.provider), "onnx", tree=source)
+                yield Registration(claim, short_name(provider), "onnx", tree=source)

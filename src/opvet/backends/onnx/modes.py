@@ -8,7 +8,16 @@ from onnx import ModelProto, helper
 
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun
 from opvet.backends.onnx.graph import Graph
-from opvet.backends.onnx.runtime import Fallback, Session, Tensor, code_of, nodes_of, title
+from opvet.backends.onnx.placement import in_older_opsets, nodes_of
+from opvet.backends.onnx.runtime import (
+    Fallback,
+    OnAnotherProvider,
+    Session,
+    Tensor,
+    code_of,
+    newest_opset,
+    title,
+)
 
 _WEIGHTS = "constant weights"
 
@@ -18,8 +27,10 @@ class Unoptimised(Mode):
 
     def build(self, job: Job) -> Built:
         graph = Graph(job.function, job.inputs)
-        model = self.rewrite(graph.model)
+        model = self._with_kernels(graph, job)
         shared = None if job.variant == _WEIGHTS else self._open(model)
+        older = {f"opset {model.opset_import[0].version}"} - {f"opset {graph.opset}"}
+        older = set() if graph.given else older
 
         def run(job: Job) -> Done:
             for reason, applies in graph.exclusions:
@@ -28,14 +39,32 @@ class Unoptimised(Mode):
             inputs = dict(zip(graph.inputs, job.inputs, strict=True))
             weights = {} if shared else {name: inputs.pop(name) for name in graph.inputs[1:]}
             session = shared or self._open(_with_constants(model, weights))
-            return Done(session.run(inputs, graph.outputs), ran=session.ran)
+            return Done(session.run(inputs, graph.outputs), ran=session.ran | older)
 
         return run
 
     def model(self, job: Job) -> bytes:
         graph = Graph(job.function, job.inputs)
         weights = list(zip(graph.inputs, job.inputs, strict=True))[1:] * (job.variant == _WEIGHTS)
-        return bytes(_with_constants(self.rewrite(graph.model), dict(weights)).SerializeToString())
+        model = self._with_kernels(graph, job)
+        return bytes(_with_constants(model, dict(weights)).SerializeToString())
+
+    def _with_kernels(self, graph: Graph, job: Job) -> ModelProto:
+        """An accelerator's kernels lag behind the CPU's, so look for them in earlier opsets too."""
+        model = self.rewrite(graph.model)
+        chosen = not job.own and (graph.given or graph.opset != newest_opset())
+        if self.device == "cpu" or chosen or self.disqualified:
+            return model
+        for candidate in (model, *in_older_opsets(model)):
+            try:
+                Session(candidate, self.device, self.optimise)
+            except OnAnotherProvider:
+                continue
+            except Exception:
+                # An earlier version lacks the type or an attribute, or the newest will say why.
+                break
+            return candidate
+        return model
 
     def rewrite(self, model: ModelProto) -> ModelProto:
         return model

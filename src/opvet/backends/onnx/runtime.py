@@ -4,7 +4,7 @@ import ctypes
 import functools
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from opvet.backends.modes import NotRun
+from opvet.backends.onnx.placement import OLDEST_OPSET, named, nodes_of, shape_arithmetic
 from opvet.dtypes import Array, DType, as_dtype
 from opvet.errors import UsageError, require_known
 
@@ -32,6 +33,10 @@ _CODES = {name: code for code, name in _NAMES.items()}
 
 class Fallback(NotRun):
     """Some of a model would run on another device, or in another type."""
+
+
+class OnAnotherProvider(Fallback):
+    """The provider has no kernel for a node, at least in this opset."""
 
 
 def code_of(dtype: DType) -> int:
@@ -70,15 +75,6 @@ def short_name(provider: str) -> str:
     return provider.lower().removesuffix(_SUFFIX.lower())
 
 
-def nodes_of(graph: GraphProto) -> Iterator[NodeProto]:
-    """All nodes, those in branches and loops included."""
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from nodes_of(attribute.g)
-
-
 def title(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
@@ -90,14 +86,36 @@ def versioned(graph: GraphProto, opset: int, domains: Sequence[str] = ()) -> Mod
     return helper.make_model(graph, opset_imports=imports, ir_version=version)
 
 
+def _probe(opset: int) -> ModelProto:
+    ends = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", ends[:1], ends[1:])
+    return versioned(graph, opset)
+
+
+@functools.cache
+def _probe_session(device: str) -> Any:
+    """None if the provider never worked. Each cell then says why."""
+    try:
+        return _open(_probe(OLDEST_OPSET), device, optimise=False)
+    except Exception:
+        return None
+
+
+def still_works(device: str) -> bool:
+    if device == "cpu" or (session := _probe_session(device)) is None:
+        return True
+    try:
+        return bool(session.run(None, {"x": np.ones(1, np.float32)})[0] == -1)
+    except Exception:
+        return False
+
+
 @functools.cache
 def newest_opset() -> int:
     """The onnx package is often ahead of the runtime, which then refuses its default."""
-    ends = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", ends[:1], ends[1:])
-    for opset in range(onnx.defs.onnx_opset_version(), 20, -1):
+    for opset in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET - 1, -1):
         try:
-            _open(versioned(graph, opset), "cpu", optimise=False)
+            _open(_probe(opset), "cpu", optimise=False)
         except (errors.Fail, errors.InvalidArgument):
             continue
         return opset
@@ -128,9 +146,9 @@ class Session:
     """A loaded model. Raises Fallback unless it runs as asked."""
 
     def __init__(self, model: ModelProto, device: str, optimise: bool) -> None:
-        self._device = device
+        self._device, model = device, model if device == "cpu" else named(model)
         try:
-            self._session, nodes = self._load(model, optimise)
+            self._session, ran = self._load(model, optimise)
         except Exception as error:
             if refusal := _refusal(error):
                 raise NotImplementedError(refusal) from None
@@ -140,19 +158,21 @@ class Session:
         if provider not in self._session.get_providers():
             raise Fallback(f"{provider} did not start, so the CPU provider would run the model")
         self.ran: set[str] = set()
+        on_sizes = set() if device == "cpu" else shape_arithmetic(ran or model.graph)
         for part in self._session.get_provider_graph_assignment_info():
-            names = sorted({node.op_type for node in part.get_nodes()})
-            if part.ep_name != provider:
-                raise Fallback(f"{', '.join(names)} would fall back to {part.ep_name}")
+            names = sorted({node.op_type for node in part.get_nodes() if node.name not in on_sizes})
+            if names and part.ep_name != provider:
+                raise OnAnotherProvider(f"{', '.join(names)} would fall back to {part.ep_name}")
             self.ran.update(names)
-        if nodes is not None:
+        if ran is not None:
+            nodes = list(nodes_of(ran))
             self.ran = set(map(title, nodes))
             widened = [n for n in nodes if any(_WIDENED in end for end in (*n.input, *n.output))]
             if widened:
                 names = sorted(set(map(title, widened)) - {"Cast"}) or ["a node"]
                 raise Fallback(f"the runtime inserts casts to run {', '.join(names)} in float32")
 
-    def _load(self, model: ModelProto, optimise: bool) -> tuple[Any, list[NodeProto] | None]:
+    def _load(self, model: ModelProto, optimise: bool) -> tuple[Any, GraphProto | None]:
         with tempfile.TemporaryDirectory(prefix="opvet-") as folder:
             saved = Path(folder, "ran.onnx")
             try:
@@ -162,7 +182,7 @@ class Session:
                 if "compiled nodes" not in str(error):
                     raise
                 return _open(model, self._device, optimise), None
-            return session, list(nodes_of(onnx.load(saved, load_external_data=False).graph))
+            return session, onnx.load(saved, load_external_data=False).graph
 
     def run(self, inputs: dict[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
