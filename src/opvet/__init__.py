@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opvet.checking.assertion import assert_matches
     from opvet.checking.cases.domain import Domain
-    from opvet.checking.cases.from_spec import Input
     from opvet.checking.declare.check import Check, check
+    from opvet.checking.declare.inputs import Input
     from opvet.errors import UsageError
     from opvet.oracle.frontends import register
     from opvet.support.chip_claims import read_claims
@@ -29,7 +29,7 @@ _HOMES = {
     "Check": "checking.declare.check",
     "check": "checking.declare.check",
     "Domain": "checking.cases.domain",
-    "Input": "checking.cases.from_spec",
+    "Input": "checking.declare.inputs",
     "assert_matches": "checking.assertion",
     "read_claims": "support.chip_claims",
     "register": "oracle.frontends",

@@ -38,6 +38,8 @@ class FindingDetails(Struct):
     size: dict[str, float] | UnsetType = UNSET
     input: dict[str, Any] | UnsetType = UNSET
     script: str | UnsetType = UNSET
+    ordinary: bool | UnsetType = UNSET
+    """Whether it shows on ordinary values and layouts, and not only at extremes."""
 
 
 class PassEvidence(Struct, omit_defaults=True):
@@ -61,6 +63,7 @@ class Evidence(Struct, omit_defaults=True):
     forward: PassEvidence
     left_out: list[str]
     notes: list[str]
+    never_varied: list[str] = []
     reference_error: str | None = None
     backward: PassEvidence | None = None
     backward_not_judged: str | None = None

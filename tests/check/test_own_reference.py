@@ -450,17 +450,6 @@ def test_other_valid_algorithm_passes(check, reference, kernel, dtype, inputs):
     assert result.status == "pass", result.message
 
 
-def test_segment_offsets_of_an_example_stay_valid(check, spy, calls):
-    def reference(x, offsets):
-        return x.cumsum(0)[offsets[1:] - 1]
-
-    assert (
-        check(reference, spy(reference), example=(randn(9, 4), torch.tensor([0, 2, 9]))).status
-        == "pass"
-    )
-    assert all(len(x) == 9 and offsets.tolist() == [0, 2, 9] for (x, offsets), *_ in calls)
-
-
 def test_tensor_subclass_in_an_example_is_an_input_and_not_a_constant(check):
     class Weight(torch.Tensor):
         pass

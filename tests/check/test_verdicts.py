@@ -202,8 +202,8 @@ def test_same_seed_gives_the_same_findings_and_spares_the_callers_random_state(c
 
 def test_json_spells_out_nan():
     report = opvet.check("relu", lambda x: np.where(x > 0, x, 0 * x[:0].sum()), dtypes=["float32"])
-    worst = json.loads(json_writer.render(report))["results"][0]["details"]["findings"][0]["worst"]
-    assert worst["want"] == "nan"
+    findings = json.loads(json_writer.render(report))["results"][0]["details"]["findings"]
+    assert [each["worst"]["want"] for each in findings if each["kind"] == "non-finite"] == ["nan"]
 
 
 def test_after_a_fault_that_poisons_the_device_later_cells_neither_pass_nor_fail(monkeypatch):

@@ -76,6 +76,10 @@ class Backend(ABC):
     def dtype_of(self, tensor: Tensor) -> DType:
         return as_dtype(tensor.dtype)
 
+    def strides_of(self, tensor: Tensor) -> tuple[int, ...] | None:
+        """In elements, if the tensor is not contiguous and `view` can make one like it."""
+        return None
+
     def device_of(self, tensor: Tensor) -> str:
         return "cpu"
 

@@ -10,9 +10,8 @@ from opvet import backends
 from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.judge import Judge
-from opvet.checking.declare.references import detect, interleave, numpy_reference
-from opvet.checking.declare.target import names_of_tensors
-from opvet.checking.declare.user_operator import main_dtype, owner_of, take_apart
+from opvet.checking.declare.arguments import main_dtype, owner_of, take_apart
+from opvet.checking.declare.references import detect, numpy_reference
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.engine.result import explained
 from opvet.checking.execute.buffers import read
@@ -44,7 +43,15 @@ def assert_matches(
     __tracebackhide__ = True
     if (upstream is None) != (gradients is None):
         raise UsageError("upstream= and gradients= go together")
-    given = take_apart(inputs, "inputs")
+    operator = None
+    if isinstance(reference, str):
+        operator = CATALOGUE[require_known("operator", reference, CATALOGUE)]
+        if operator.chance:
+            raise UsageError(
+                f"{reference} is random, so one result cannot be judged", "use opvet.check"
+            )
+    function: Any = operator.reference if operator else reference
+    given = take_apart(inputs, "inputs", function)
     backend = backends.load(given.backend)
     listed = list(gradients) if isinstance(gradients, tuple | list) else [gradients]
     if gradients is not None and len(listed) != len(given.values):
@@ -57,28 +64,18 @@ def assert_matches(
     # Autograd leaves None for an input that the kernel's result does not depend on.
     got |= {i: None for i, tracked in enumerate(given.tracked) if got and tracked and i not in got}
     tensors = (
-        TensorSpec(v.shape, (None,) * v.ndim, gradient=i in got) for i, v in enumerate(given.values)
+        TensorSpec(v.shape, (None,) * v.ndim, gradient=i in got, maskable=True)
+        for i, v in enumerate(given.values)
     )
     spec = CallSpec(tuple(tensors), attributes or {})
     problem = Problem(spec, given.values, given.dtypes, "given" if got else None, 0, Role.GIVEN)
 
-    operator = None
-    if isinstance(reference, str):
-        operator = CATALOGUE[require_known("operator", reference, CATALOGUE)]
-        if operator.chance:
-            raise UsageError(
-                f"{reference} is random, so one result cannot be judged", "use opvet.check"
-            )
-    function: Any = operator.reference if operator else reference
     call = function
     if "torch" in sys.modules:
         from opvet.checking.declare.torch_modules import without_side_effects
 
         call = without_side_effects(function)
-
-    def bound(*tensors: Any, **options: Any) -> Any:
-        return call(*interleave(tensors, given.constants), **options)
-
+    bound = given.arrangement.bound(call)
     declared = [arithmetic] if isinstance(arithmetic, str) else arithmetic
     properties = [FAST_EXP, *(require_known("arithmetic", name, PROPERTIES) for name in declared)]
     # Inputs may be NumPy's, so it is the results that show which platform computed them.
@@ -109,8 +106,7 @@ def assert_matches(
     run = KernelRun(Ran(dict(enumerate(outputs))))
     if got:
         run.backward = Ran({i: g if g is None else seen(g) for i, g in got.items()})
-    count = len(given.values) + len(given.constants)
-    judge = Judge(names_of_tensors(function, count, given.constants), device=None)
+    judge = Judge(given.names, device=None)
     with np.errstate(all="ignore"):
         findings = judge.findings(Case(problem), expected.results, {WHOLE: expected}, run)
     if findings:

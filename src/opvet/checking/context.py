@@ -1,13 +1,16 @@
 """What stays the same while a cell runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from opvet.backends.modes import Mode
 from opvet.cells import CellId
 from opvet.checking.cases.domain import Restriction
+from opvet.checking.cases.family import with_crossings
+from opvet.checking.cases.production import with_shapes
 from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.declare.target import Target
+from opvet.checking.infer.probe import Probe
 from opvet.dtypes import DTYPES, FLOAT32, DType
 from opvet.inputs.specs import CaseSet
 from opvet.oracle.core.properties import FAST_EXP, FLUSH, bears_on
@@ -76,6 +79,19 @@ class CellContext:
     @cached_property
     def case_set(self) -> CaseSet:
         """The operator's shapes and values within the kernel's domain, and the user's shapes."""
-        case_set = self.restriction.apply(self.target.operator.family(self.rules.dtype))
-        own = self.target.production_specs(case_set) if case_set.typical else []
-        return replace(case_set, long=[*case_set.long, *own])
+        target, dtype = self.target, self.rules.dtype
+        cases = target.operator.family(dtype)
+        if target.from_catalogue and self.runs_costly_cases:
+            cases = with_crossings(self.restriction.apply(cases), Probe(target.prepare, dtype))
+        cases = self.restriction.apply(cases)
+        shapes = target.options.shapes if cases.typical else ()
+        return with_shapes(cases, shapes, target.input_names[0])
+
+    @property
+    def runs_costly_cases(self) -> bool:
+        """A framework's own kernels have met such cases in use, and are too many for them."""
+        target = self.target
+        leading = target.is_user_kernel and self.dtype is target.leading_dtype
+        return (leading or target.options.exhaustive) and not (
+            target.operator.chance or target.layer
+        )

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opvet.dtypes import BFLOAT16, FLOAT16, Array, DType, Float8
 from opvet.inputs.specs import TensorSpec
+from opvet.inputs.structures import positions
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Draw:
     n: int
     dtype: DType
     position: int = 0
+    mentioned: Sequence[float] = ()
 
     def normal(self) -> Array:
         return self.rng.standard_normal((self.rows, self.n))
@@ -157,6 +159,21 @@ def _every_half(draw: Draw) -> Array:
         return (bits.view(np.float16) if draw.dtype is FLOAT16 else BFLOAT16.decode(bits)) * 1.0
 
 
+def _mentioned(draw: Draw) -> Array:
+    """On, beside and beyond each of the reference's constants, among normal values."""
+    factors = [
+        1,
+        -1,
+        *(sign * (1 + step * draw.dtype.unit) for step in (-2, 2) for sign in (1, -1)),
+    ]
+    table = np.outer([*factors, 0.5, -0.5, 2, -2], draw.mentioned or [1]).ravel()
+    out = draw.normal()
+    table = table[np.abs(table) < draw.dtype.largest][: out.size]
+    count = max(out.size // 2, len(table))
+    out.flat[draw.rng.permutation(out.size)[:count]] = np.resize(table, count)
+    return out
+
+
 def _huge(part: float) -> Pattern:
     # float16 squares overflow float16 here, but not the float32 that holds them.
     return lambda d: d.uniform(-1, 1) * (3e4 if d.dtype is FLOAT16 else d.dtype.largest**part)
@@ -198,6 +215,16 @@ REALS: dict[str, Pattern] = {
     "one zero": lambda d: np.where(_one_place(d), 0, d.signed(d.uniform(0.25, 2))),
     "one nonzero": lambda d: np.where(_one_place(d), d.signed(d.uniform(0.25, 2)), 0),
     "every half": _every_half,
+    "ascending": lambda d: np.sort(d.normal() * 4),
+    "descending": lambda d: -np.sort(d.normal() * 4),
+    "clustered": lambda d: d.whole(1, 2) * (1 + d.uniform(0, 64) * max(d.dtype.unit, 2**-16)),
+    "mentioned": _mentioned,
+    "partly masked": _marked(
+        _mask_all_but_the_end,
+        _put(-np.inf, lambda place: slice(place + 1, None)),
+        _put(-np.inf, lambda place: slice(0, -1, 2)),
+        _put(-np.inf, lambda place: slice(place)),
+    ),
     "masked early": _marked(_mask_all_but_the_end),
     "masked": _marked(
         _mask_all_but_the_end,
@@ -226,6 +253,7 @@ _NON_FINITE = frozenset(
         "special",
         "every half",
         "masked early",
+        "partly masked",
         "masked",
         "spoiled rows",
         "spoiled factors",
@@ -235,6 +263,16 @@ _NON_FINITE = frozenset(
     }
 )
 _WIDE_INTEGERS = _NON_FINITE | {"large", "huge", "huger", "lowest", "wide", "varied", "spiked"}
+
+
+MEETINGS: dict[str, Callable[[Array, int], Array | float]] = {
+    "zero": lambda first, number: 0.0,
+    "equal": lambda first, number: first,
+    "opposite": lambda first, number: first * (-1) ** number,
+    "large": lambda first, number: np.copysign(200.0, first),
+    "masked": lambda first, number: -np.inf,
+}
+"""What several inputs hold at matching positions, given the first one's values and their number."""
 
 
 def is_finite(*patterns: str | None) -> bool:
@@ -295,25 +333,15 @@ def _inside(values: Array, tensor: TensorSpec, draw: Draw) -> Array:
     return np.where((values >= low) & (values <= high), values, spare)
 
 
-def _positions(name: str, tensor: TensorSpec, draw: Draw, size: int) -> Array:
-    if name == "tied":
-        # Many repeats of few positions, whose gradients must add up.
-        values = draw.whole(0, 1) * (size - 1)
-    else:
-        values = draw.whole(-size if (tensor.low or 0) < 0 else 0, size - 1)
-        values[:, -1] = size - 1
-    return values
-
-
 def generate(
     name: str,
     tensor: TensorSpec,
     dtype: DType,
     rng: np.random.Generator,
     position: int = 0,
-    size: int | None = None,
+    sizes: Mapping[str, int] = {},
 ) -> Array:
-    """Fill a tensor with a pattern, rounded to the type. An index points into `size` elements."""
+    """Fill a tensor with a pattern, rounded to the type. `sizes` are those of the dimensions."""
     shape = tensor.shape
     if tensor.fixed is not None:
         return dtype.round(tensor.fixed)
@@ -322,17 +350,23 @@ def generate(
     along = sorted({axis % len(shape) for axis in tensor.along}) if shape else []
     order = [axis for axis in range(len(shape)) if axis not in along] + along
     n = math.prod(shape[axis] for axis in along)
-    draw = Draw(rng, count // n, n, dtype, position)
-    if size is not None:
-        values = _positions(name, tensor, draw, size)
+    draw = Draw(rng, count // n, n, dtype, position, tensor.mentioned)
+    if tensor.index:
+        values = positions(name, (draw.rows, n), sizes[tensor.index], rng, (tensor.low or 0) < 0)
+    elif name == "normal" and tensor.usual is not None:
+        values = rng.choice(tensor.usual, (draw.rows, n))
     else:
         values = _rows(name, draw)
         if name == "normal" and tensor.scale != 1 and dtype.inexact:
             values = values * tensor.scale
+        if tensor.mirrored:
+            values = np.abs(values) * (-1 if tensor.high is not None and tensor.high <= 0 else 1)
         if tensor.low is not None or tensor.high is not None:
             values = _inside(values, tensor, draw)
         if dtype.kind == "c":
             values = values + 1j * _rows(name, draw)
+    if tensor.structure:
+        values = tensor.structure.impose(values, name, sizes, rng)
     if tensor.extras:
         extras = rng.choice(tensor.extras, values.shape).astype(values.dtype)
         values = np.where(draw.uniform(0, 1) < 0.2, extras, values)

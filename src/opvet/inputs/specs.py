@@ -4,17 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opvet.dtypes import DType
+import numpy as np
 
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """An axis that is `factor` times a named dimension, which other axes may share."""
-
-    name: str
-    factor: int = 1
+from opvet.dtypes import Array, DType
+from opvet.inputs.axes import Axis, Shape
+from opvet.inputs.structures import Segments, Structure, size_of
 
 
 @dataclass(frozen=True)
@@ -35,14 +29,29 @@ class TensorSpec:
     high: float | None = None
     scale: float = 1.0
     """The size of its normal values."""
-    extras: tuple[float, ...] = ()
-    """Further values to mix in, such as an index to ignore."""
+    extras: tuple[float | str, ...] = ()
+    """Further values to mix in, such as an index to ignore, or the attributes that hold them."""
     fixed: Any = None
     """Values to use as they are."""
     gradient: bool = True
     written: bool = False
     dense: bool = False
     """Whether it is always contiguous, as a module's own parameters are."""
+    overwritten: bool = False
+    """Whether the kernel may leave anything in it."""
+    structure: Structure | None = None
+    mirrored: bool = False
+    """Whether values of the wrong sign for its range are negated, and so keep their size."""
+    usual: Array | None = field(default=None, compare=False)
+    """The example's values, from which its normal ones are drawn."""
+    maskable: bool = False
+    """Whether -inf in it leaves a position out, as before a softmax."""
+    mentioned: tuple[float, ...] = ()
+    """The reference's own constants."""
+
+    @property
+    def may_change(self) -> bool:
+        return self.written or self.overwritten
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,10 @@ class ValuePlan:
     others: str | None = None
     upstream: str | None = "normal"
     """None for values at which only the forward pass is well defined."""
+    targets: tuple[int, ...] = ()
+    """The inputs that get the first pattern, in place of the first input."""
+    meeting: str = ""
+    """One of `patterns.MEETINGS`, which the targets then share at some positions."""
 
     def pattern(self, position: int) -> str:
         return self.others if position and self.others else self.first
@@ -70,27 +83,87 @@ class CallSpec:
     plan: ValuePlan | None = None
     """Values that this spec needs. Otherwise the planner chooses."""
 
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    """The size of each, unless the shapes alone show them."""
+    following: Mapping[str, str | int] = field(default_factory=dict)
+    """Attributes that hold a dimension's size, or the longest sequence of an input."""
+    maker: "Maker | None" = None
+    """The user's function that makes the inputs. Until it has, the shapes mean nothing."""
+    large: bool = False
+    """Whether a radius would cost too much, so that only the sampled model judges it."""
+    guessed: bool = False
+    """Whether it takes a freedom that the example does not show, which a kernel may refuse."""
+
     @property
     def sizes(self) -> dict[str, int]:
-        return {
+        return dict(self.dimensions) or {
             axis.name: size // axis.factor
             for tensor in self.tensors
             for axis, size in zip(tensor.axes, tensor.shape, strict=True)
             if axis
         }
 
+    @property
+    def is_structured(self) -> bool:
+        """Whether slices of a valid problem's inputs may make an invalid one."""
+        axes = (axis for tensor in self.tensors for axis in tensor.axes if axis)
+        simple = all(axis.is_multiple for axis in axes) and not (self.maker or self.following)
+        return not simple or any(tensor.structure for tensor in self.tensors)
+
     def resized(self, sizes: Mapping[str, int]) -> "CallSpec":
+        merged = self.sizes | dict(sizes)
+
         def resize(tensor: TensorSpec) -> TensorSpec:
             shape = tuple(
-                sizes[axis.name] * axis.factor if axis and axis.name in sizes else size
+                axis.size(merged) if axis and (axis.name in sizes or axis.times in sizes) else size
                 for axis, size in zip(tensor.axes, tensor.shape, strict=True)
             )
-            return replace(tensor, shape=shape)
+            return tensor if shape == tensor.shape else replace(tensor, shape=shape)
 
-        return CallSpec(tuple(map(resize, self.tensors)), self.attributes, self.plan)
+        tensors = tuple(map(resize, self.tensors))
+        return replace(self, tensors=tensors, dimensions=self.dimensions and merged)
 
     def using(self, plan: ValuePlan) -> "CallSpec":
-        return CallSpec(self.tensors, self.attributes, plan)
+        return replace(self, plan=plan)
+
+    def with_tensors(self, changes: Mapping[int, Mapping[str, Any]]) -> "CallSpec":
+        """Change some fields of some tensors, by position."""
+        tensors = (
+            replace(t, **changes[i]) if i in changes else t for i, t in enumerate(self.tensors)
+        )
+        return replace(self, tensors=tuple(tensors))
+
+    def grown_to_fit(self) -> "CallSpec":
+        """Grow what is too small, such as a cache with fewer pages than its table names."""
+        spec = self
+        # One extent's growth may call for another's.
+        for _ in range(2 * len(self.tensors)):
+            extent, least = spec.shortfall() or (0, 0)
+            if not isinstance(extent, Axis) or 0 in spec.sizes.values():
+                break
+            spec = spec.resized({extent.name: extent.solve(least, spec.sizes)})
+        return spec
+
+    def shortfall(self) -> tuple[Axis | int, int] | None:
+        """An extent that is too small for the inputs' structures, and the least that would do."""
+        sizes = self.sizes
+        for tensor in self.tensors:
+            structure = tensor.structure
+            needs = [structure.needs(tensor.shape)] if structure else []
+            if isinstance(structure, Segments) and structure.base is not None:
+                base = self.tensors[structure.base].structure
+                assert isinstance(base, Segments)
+                needs.append((structure.extent, size_of(base.extent, sizes)))
+            for extent, least in filter(None, needs):
+                if size_of(extent, sizes) < least:
+                    return extent, least
+        return None
+
+
+Maker = Callable[
+    [Mapping[str, int], np.random.Generator], tuple[Sequence[Array], Mapping[str, Any]]
+]
+"""From sizes to the inputs' values, and the attributes that go with them."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +181,12 @@ class CaseSet:
     """Up to past 65,536, the limit of a launch grid. Only the leading dtype runs these."""
     edge_plans: Sequence[ValuePlan] = ()
     """Each edge draws one of these. By default it takes the first value plan."""
+    example: CallSpec | None = None
+    """The user's own, which runs first and as it is."""
+    crossed: Sequence[CallSpec] = ()
+    """Several hard things at once, such as two long axes. Each has its own value plan."""
+    costly: Sequence[CallSpec] = ()
+    """More of those, which only the kernel's leading dtype runs."""
 
 
 Family = Callable[[DType], CaseSet]

@@ -7,18 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import (
-    Axis,
-    CallSpec,
-    CaseSet,
-    Family,
-    Shape,
-    TensorSpec,
-    ValuePlan,
-    aligned,
-    named,
-)
+from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, aligned, named
 from opvet.ops.operator import INEXACT, ORDERED, operator
 from opvet.ops.unary import SHAPES, pointwise
 from opvet.oracle.composites import gelu, gelu_tanh

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
+from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
+from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, named
 from opvet.ops.operator import operator
 from opvet.oracle.composites import softmax
 from opvet.oracle.conventions import unspecified

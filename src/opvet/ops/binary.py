@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import Array, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Shape, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator, ufuncs
 
 _EQUAL: list[Shape] = [(), (1,), (0,), (64,), (257,)]

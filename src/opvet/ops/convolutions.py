@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG_COLUMNS, MANY, VAST, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, named
+from opvet.inputs.specs import CallSpec, CaseSet, Family, named
 from opvet.ops.linear import PRODUCTS
 from opvet.ops.operator import INEXACT, operator
 from opvet.oracle.windows import convolve, convolve_transposed

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
+from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned, named
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned, named
 from opvet.ops.manipulation import AXES, MOVED, joined, moves
 from opvet.ops.operator import ANY, NUMBERS, operator
 from opvet.oracle.composites import embedding

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import (
     LONG,
     LONG_COLUMNS,
@@ -15,7 +16,7 @@ from opvet.inputs.plans import (
     each,
     forward,
 )
-from opvet.inputs.specs import CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned, named
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned, named
 from opvet.ops.operator import INEXACT, NUMBERS, operator
 
 PRODUCTS = [

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import INT64, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import operator
 from opvet.oracle import stop_gradient
 from opvet.oracle.composites import huber

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned
 from opvet.ops.operator import ANY, Reference, operator
 from opvet.ops.unary import SHAPES
 

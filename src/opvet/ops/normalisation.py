@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import EVEN, LONG, LONG_COLUMNS, MANY, MIXED, VAST, for_rows, forward
-from opvet.inputs.specs import Axis, CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned
 from opvet.ops.activations import per_channel
 from opvet.ops.operator import operator
 from opvet.ops.reductions import logit_rows

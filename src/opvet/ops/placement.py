@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DTYPES, FLOAT8S, FLOAT16, FLOAT32, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, VAST, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, aligned
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.unary import SHAPES

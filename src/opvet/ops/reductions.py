@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import (
     EVEN,
     HARD_ROWS,
@@ -20,7 +21,7 @@ from opvet.inputs.plans import (
     for_rows,
     forward,
 )
-from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, Family, ValuePlan, aligned
 from opvet.ops.operator import ANY, INEXACT, NUMBERS, ORDERED, REAL, operator
 from opvet.ops.unary import with_attributes
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, Shape, TensorSpec, ValuePlan, named
+from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, named
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import operator
 from opvet.oracle.conventions import absent

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import BOOL, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Shape, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned
 from opvet.ops.manipulation import MOVED, rigid
 from opvet.ops.operator import ANY, ORDERED, operator
 from opvet.ops.reductions import along, reducing_something, rows

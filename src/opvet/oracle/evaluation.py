@@ -51,6 +51,11 @@ def as_outputs(result: Any) -> list[Any]:
     return [] if result is None else [result]
 
 
+def results_and_written(returned: Any, written: list[Any]) -> list[Any]:
+    """List what a function returned, and then the inputs that it may write, each only once."""
+    return [out for out in as_outputs(returned) if not any(out is t for t in written)] + written
+
+
 @contextmanager
 def sweeping(sweep: Sweep) -> Iterator[Sweep]:
     token = SWEEP.set(sweep)

@@ -67,6 +67,10 @@ class Reference(ABC):
             found |= {Part(True, i): each.value for i, each in enumerate(gradients) if each}
         return run
 
+    def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
+        """By input, marks the reals that no step computes with, if the front end can tell."""
+        return {}
+
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         """What its own framework returns in its own types, if that framework defines it."""
         return None

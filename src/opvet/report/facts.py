@@ -34,6 +34,10 @@ class Coverage(msgspec.Struct):
     threshold: float | None = None
 
 
+class _Reach(msgspec.Struct):
+    ordinary: bool = True
+
+
 def read(details: Any, shape: type[T]) -> T | None:
     """The details as a record of this shape, if they have it."""
     try:
@@ -50,6 +54,12 @@ def kind_of(result: Result, stage: str) -> str:
         if key in result.details:
             return kind
     return "check" if _CELL.fullmatch(result.id[-500:]) else ""
+
+
+def badness(result: Result) -> tuple[int, bool]:
+    """A sort key: the worst status first, and there what shows on ordinary inputs."""
+    findings = read(result.details.get("findings"), list[_Reach])
+    return result.status.rank, bool(findings) and not any(each.ordinary for each in findings or ())
 
 
 def command_of(kind: str) -> str:

@@ -69,9 +69,9 @@ def _checkout() -> Path:
     return next((folder for folder in folders if os.path.exists(folder / ".git")), workspace)
 
 
-def _badness(result: Result) -> tuple[int, int]:
+def _badness(result: Result) -> tuple[int, bool, int]:
     coverage = facts.read(result.details, facts.Coverage)
-    return result.status.rank, coverage.covered - coverage.measured if coverage else 0
+    return *facts.badness(result), coverage.covered - coverage.measured if coverage else 0
 
 
 def _in_turns(queues: list[Iterator[_Annotation]]) -> Iterator[_Annotation]:

@@ -58,7 +58,7 @@ def render(report: Report) -> bytes:
         stages=list(dict.fromkeys(entry.stage for entry in entries)),
         parts=parts if "parts" in report.details else [],
         versions=_versions(entries),
-        failures=sorted(report.failures, key=lambda result: result.status.rank),
+        failures=sorted(report.failures, key=facts.badness),
         coverage=_coverage(entries),
         tuning=_tuning(entries),
         notes=notes_of(report),

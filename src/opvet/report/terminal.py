@@ -8,6 +8,7 @@ import click
 
 from opvet.redaction import Secrets
 from opvet.report.combine import by_stage, notes_of, parts_of
+from opvet.report.facts import badness
 from opvet.report.text import inert, one_line, printable, summary, tally
 from opvet.results import Report, Result, Status
 
@@ -55,7 +56,8 @@ class Terminal:
         stages = by_stage(report)
         for stage, results in stages.items():
             shown = [result for result in results if result.status in repeat]
-            shown += [result for result in results if result.status.fails]
+            failures = (result for result in results if result.status.fails)
+            shown += sorted(failures, key=lambda result: badness(result)[1])
             if shown and len(stages) > 1:
                 self.echo(click.style(f"\n{f' {one_line(stage)} ':-^{_RULE}}", bold=True))
             if shown:

@@ -47,6 +47,10 @@ class NumPy(DirectBackend):
     def tile(self, block: Array, repeats: int) -> Array:
         return np.tile(block, (repeats,) + (1,) * (block.ndim - 1))
 
+    def strides_of(self, tensor: Array) -> tuple[int, ...] | None:
+        usual = tensor.flags.c_contiguous or min(tensor.strides) < 0
+        return None if usual else tuple(step // tensor.itemsize for step in tensor.strides)
+
     def dtype_object(self, dtype: DType) -> Any:
         return _extended(dtype.name) if dtype.packed else dtype.holder
 

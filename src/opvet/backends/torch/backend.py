@@ -95,6 +95,13 @@ class Torch(DirectBackend):
     def dtype_object(self, dtype: DType) -> Any:
         return getattr(torch, dtype.name)
 
+    def strides_of(self, tensor: Tensor) -> tuple[int, ...] | None:
+        return (
+            None
+            if tensor.layout is not torch.strided or tensor.is_contiguous()
+            else tensor.stride()
+        )
+
     def device_of(self, tensor: Tensor) -> str:
         return "cpu" if tensor.is_cpu else str(tensor.device)
 
@@ -103,7 +110,8 @@ class Torch(DirectBackend):
             return Cause.ILL_CONDITIONED
         if backward and _NO_BACKWARD.search(str(error)):
             return Cause.REFUSAL
-        if not backward and re.search("requires? grad", str(error)):
+        unimplemented = isinstance(error, NotImplementedError) and "backward" in str(error)
+        if not backward and (unimplemented or re.search("requires? grad", str(error))):
             return Cause.OUTSIDE_AUTOGRAD
         return super().classify(error, own, backward)
 

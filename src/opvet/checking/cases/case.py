@@ -1,21 +1,24 @@
 """A problem is what the right answer depends on, and a case is one way to put it to a kernel."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any
 
 import numpy as np
 
-from opvet.checking.cases.layouts import PLAIN
+from opvet.checking.cases.layouts import PLAIN, Layout
 from opvet.dtypes import BOOL, Array, DType, Float8
-from opvet.inputs.patterns import generate
-from opvet.inputs.specs import CallSpec, Shape, ValuePlan
+from opvet.inputs.axes import Shape
+from opvet.inputs.patterns import MEETINGS, generate
+from opvet.inputs.specs import CallSpec, ValuePlan
+from opvet.inputs.structures import Positions, Segments
 from opvet.oracle.sampled import Part
 
 UPSTREAM = -1
 """Stands for the upstream gradient among the positions of the inputs."""
+RESULT = -2
 
 Cut = Sequence[Any]
 """Indices that are applied to a tensor in turn."""
@@ -26,12 +29,13 @@ class NoCase(Exception):
 
 
 class Scenario(StrEnum):
-    """Calls around the judged one, which must not change its result."""
+    """Other calls, or junk in the inputs, which must not change the result."""
 
     INTERLEAVED = "other calls came before its backward pass and before its result was read"
     REFILLED = "the same tensors held other values in an earlier call"
     AFTER_OTHER_DTYPE = "an earlier call had the same shapes in another dtype"
     SECOND_BACKWARD = "this was the second backward pass through one result"
+    POISONED = "the elements that the reference never reads held NaN"
 
 
 class Role(Enum):
@@ -57,6 +61,8 @@ class Problem:
     role: Role = Role.HARD
     given_upstream: Sequence[Array | None] | None = None
     """By output, values to use in place of that pattern."""
+    plan: ValuePlan | None = None
+    """What its values were drawn by."""
 
     @property
     def elements(self) -> int:
@@ -65,6 +71,10 @@ class Problem:
     @property
     def empty(self) -> bool:
         return any(values.size == 0 for values in self.inputs)
+
+    @property
+    def has_empty_sequences(self) -> bool:
+        return not all(lengths_in(self.spec, self.inputs, i).all() for i in range(len(self.inputs)))
 
     @property
     def written(self) -> list[int]:
@@ -114,23 +124,33 @@ class Case:
     """One way to put a problem to the kernel."""
 
     problem: Problem
-    layouts: Mapping[int, str] = field(default_factory=dict)
+    layouts: Mapping[int, Layout] = field(default_factory=dict)
     """By input, and UPSTREAM for the upstream gradient. Those left out are contiguous."""
     only: int | None = None
     """The one input whose gradient is asked for, if not all."""
     scenario: Scenario | None = None
     other: Problem | None = None
-    """The inputs of the scenario's other calls."""
+    """The inputs of the scenario's other calls, or the poisoned ones."""
     config: Mapping[str, Any] = field(default_factory=dict)
     variant: str = ""
     """Which way of running the mode it uses, such as Paddle's composite gradient."""
     measured: bool = False
     """Whether it counts toward the reported accuracy."""
     abridged: Abridged | None = None
+    alignment: int | None = None
 
     @property
     def wanted(self) -> tuple[int, ...]:
         return self.problem.differentiable if self.only is None else (self.only,)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether a model in everyday use could make this call."""
+        problem = self.problem
+        if problem.role is Role.GIVEN or self.abridged:
+            return True
+        odd = self.layouts or self.scenario or problem.empty or problem.has_empty_sequences
+        return problem.role is Role.ORDINARY and not odd
 
     def repeats(self, position: int) -> int:
         return self.abridged.repeats if self.abridged and position in self.abridged.tiled else 1
@@ -140,19 +160,80 @@ class Case:
         shape = self.problem.inputs[position].shape
         return shape and (shape[0] * self.repeats(position), *shape[1:])
 
-    def layout(self, position: int) -> str:
+    def layout(self, position: int) -> Layout:
         return self.layouts.get(position, PLAIN)
 
 
+def drawn_again(problem: Problem, spec: CallSpec, plan: ValuePlan, role: Role) -> Problem:
+    """A problem in the same types, with other sizes or values."""
+    types = zip(spec.tensors, problem.dtypes, strict=True)
+    dtype = next((each for tensor, each in types if not tensor.dtype), problem.dtypes[0])
+    plan = replace(plan, upstream=problem.upstream and plan.upstream)
+    return make_problem(spec, plan, dtype, np.random.default_rng(problem.seed), role)
+
+
 def make_problem(
-    spec: CallSpec, plan: ValuePlan, dtype: DType, rng: np.random.Generator
+    spec: CallSpec, plan: ValuePlan, dtype: DType, rng: np.random.Generator, role: Role = Role.HARD
 ) -> Problem:
-    dtypes = [tensor.dtype or dtype for tensor in spec.tensors]
-    inputs = []
-    # The value plan's first pattern is for the first input that holds values, and not positions.
-    numbers = itertools.count()
-    for tensor, slot_dtype in zip(spec.tensors, dtypes, strict=True):
-        position = 1 if tensor.index or tensor.dtype is BOOL else next(numbers)
-        size = spec.sizes[tensor.index] if tensor.index else None
-        inputs.append(generate(plan.pattern(position), tensor, slot_dtype, rng, position, size))
-    return Problem(spec, inputs, dtypes, plan.upstream, int(rng.integers(2**32)))
+    dtypes, sizes = [tensor.dtype or dtype for tensor in spec.tensors], spec.sizes
+    if spec.maker:
+        made, attributes = spec.maker(sizes, rng)
+        shapes = {i: {"shape": v.shape, "axes": (None,) * v.ndim} for i, v in enumerate(made)}
+        spec = replace(spec.with_tensors(shapes), attributes={**spec.attributes, **attributes})
+        inputs = [each.round(values) for each, values in zip(dtypes, made, strict=True)]
+    else:
+        inputs = list(_drawn(spec, plan, dtypes, rng))
+        _relate(spec, plan, inputs, dtypes, rng)
+    if spec.following:
+        followed = {name: _followed(spec, inputs, each) for name, each in spec.following.items()}
+        spec = replace(spec, attributes={**spec.attributes, **followed})
+    return Problem(spec, inputs, dtypes, plan.upstream, int(rng.integers(2**32)), role, plan=plan)
+
+
+def _drawn(
+    spec: CallSpec, plan: ValuePlan, dtypes: Sequence[DType], rng: np.random.Generator
+) -> Iterator[Array]:
+    # The plan's first pattern is for the first input that holds values, and not positions.
+    numbers, sizes = itertools.count(), spec.sizes
+    for number, (tensor, dtype) in enumerate(zip(spec.tensors, dtypes, strict=True)):
+        positions = tensor.index or isinstance(tensor.structure, Positions | Segments)
+        position = 1 if positions or tensor.dtype is BOOL else next(numbers)
+        pattern = plan.pattern(number not in plan.targets if plan.targets else position)
+        if any(isinstance(each, str) for each in tensor.extras):
+            extras = (spec.attributes[e] if isinstance(e, str) else e for e in tensor.extras)
+            tensor = replace(tensor, extras=tuple(each for each in extras if each is not None))
+        yield generate(pattern, tensor, dtype, rng, position, sizes)
+
+
+def _relate(
+    spec: CallSpec,
+    plan: ValuePlan,
+    inputs: list[Array],
+    dtypes: Sequence[DType],
+    rng: np.random.Generator,
+) -> None:
+    """Change the inputs whose values depend on another's."""
+    for position, tensor in enumerate(spec.tensors):
+        own = tensor.structure
+        if isinstance(own, Segments) and own.base is not None and tensor.fixed is None:
+            base = lengths_in(spec, inputs, own.base)
+            inputs[position] = own.above(inputs[position], base, rng)
+    if plan.meeting and (first := inputs[plan.targets[0]]).size:
+        # Single elements, and one whole slice of the first axis.
+        where = np.asarray(rng.random(first.shape) < 0.2)
+        where[rng.integers(len(first)) if first.ndim else ...] = True
+        for number, position in enumerate(plan.targets):
+            met = np.where(where, MEETINGS[plan.meeting](first, number), inputs[position])
+            inputs[position] = dtypes[position].round(met)
+
+
+def lengths_in(spec: CallSpec, inputs: Sequence[Array], position: int) -> Array:
+    """The lengths of the sequences that an input describes, if it does."""
+    structure = spec.tensors[position].structure
+    return structure.decode(inputs[position]) if isinstance(structure, Segments) else np.ones(0)
+
+
+def _followed(spec: CallSpec, inputs: Sequence[Array], what: str | int) -> int:
+    if isinstance(what, str):
+        return spec.sizes[what]
+    return int(lengths_in(spec, inputs, what).max(initial=0))

@@ -1,14 +1,17 @@
 """The inputs that a kernel claims to handle."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from opvet.errors import UsageError, require_known
 from opvet.inputs.patterns import is_finite
 from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
+from opvet.inputs.structures import Segments
 
 Limits = int | Mapping[str | int, int] | None
+_SIZE_LIMITS = ("min_size", "max_size", "multiple_of")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,16 +28,44 @@ class Domain:
     min_size: Limits = None
     max_size: Limits = None
     multiple_of: Limits = None
+    power_of_two: Sequence[str | int] = ()
+    """Such dimensions or axes."""
+    max_value: float | None = None
+    """The largest magnitude in any input of reals."""
+    aligned: int | None = None
+    """How many bytes the address of each tensor is a multiple of."""
 
     def __post_init__(self) -> None:
-        for name in ("min_size", "max_size", "multiple_of"):
-            for limit in _limits(getattr(self, name)).values():
+        for name in _SIZE_LIMITS:
+            for limit in self.limits(name).values():
                 if not isinstance(limit, int) or limit < 1:
                     raise UsageError(f"Domain: {name} must be a positive integer, not {limit!r}")
+        if not isinstance(self.power_of_two, list | tuple):
+            raise UsageError('Domain: power_of_two must list dimensions or axes, as in ["n", -1]')
+        if self.max_value is not None and not 0 < self.max_value < math.inf:
+            raise UsageError(
+                f"Domain: max_value must be positive and finite, not {self.max_value!r}"
+            )
+        if self.aligned not in (None, *(2**power for power in range(9))):
+            raise UsageError(
+                f"Domain: aligned must be a power of two up to 256, not {self.aligned!r}"
+            )
 
+    def limits(self, name: str) -> Mapping[str | int, int]:
+        given: Limits = getattr(self, name)
+        return {} if given is None else given if isinstance(given, Mapping) else {-1: given}
 
-def _limits(given: Limits) -> Mapping[str | int, int]:
-    return {} if given is None else given if isinstance(given, Mapping) else {-1: given}
+    @property
+    def keys(self) -> list[str | int]:
+        """The dimensions and axes that have a limit."""
+        return list(
+            dict.fromkeys([*(k for n in _SIZE_LIMITS for k in self.limits(n)), *self.power_of_two])
+        )
+
+    def source(self) -> str:
+        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        shown = (f"{k}={v!r}" for k, v in given.items() if v != getattr(Domain, k))
+        return f"opvet.Domain({', '.join(shown)})".replace("'", '"')
 
 
 class Restriction:
@@ -50,25 +81,43 @@ class Restriction:
         if self.domain == Domain() and not self._defaults:
             return case_set
         self._require_known_names(case_set)
-        typical, edges, long, vast = (
+        typical, edges, long, vast, crossed, costly = (
             [fitted for spec in specs if (fitted := self._fit(spec))]
-            for specs in (case_set.typical, case_set.edges, case_set.long, case_set.vast)
+            for specs in (
+                case_set.typical,
+                case_set.edges,
+                case_set.long,
+                case_set.vast,
+                case_set.crossed,
+                case_set.costly,
+            )
         )
         if not typical and edges:
             largest = max(edges, key=lambda spec: (spec.plan is None, sum(spec.tensors[0].shape)))
             typical = [replace(largest, plan=None)]
         plans = [plan for plan in case_set.plans if self._admits(plan)]
-        return CaseSet(plans, typical, edges, long, vast, case_set.edge_plans)
+        return CaseSet(
+            plans,
+            typical,
+            edges,
+            long,
+            vast,
+            case_set.edge_plans,
+            case_set.example,
+            crossed,
+            costly,
+        )
 
     def _require_known_names(self, case_set: CaseSet) -> None:
         names = {name for spec in (*case_set.typical, *case_set.edges) for name in spec.sizes}
-        for limits in (self.domain.min_size, self.domain.max_size, self.domain.multiple_of):
-            for key in _limits(limits):
-                if isinstance(key, str):
-                    require_known("dimension", key, sorted(names))
+        for key in self.domain.keys:
+            if isinstance(key, str):
+                require_known("dimension", key, sorted(names))
 
     def _admits(self, plan: ValuePlan) -> bool:
-        if self.domain.finite and not is_finite(plan.first, plan.others, plan.upstream):
+        if self.domain.finite and not is_finite(
+            plan.first, plan.others, plan.upstream, plan.meeting
+        ):
             self.left_out.add("values that are not finite")
             return False
         return True
@@ -80,6 +129,29 @@ class Restriction:
             return None
         if spec.plan and not self._admits(spec.plan):
             spec = spec.using(ValuePlan("spiked", "normal"))
+        if most := self.domain.max_value:
+            self.left_out.add(f"values beyond {most:g}")
+            reals = {
+                i: t for i, t in enumerate(spec.tensors) if not t.dtype or t.dtype.differentiable
+            }
+            spec = spec.with_tensors(
+                {
+                    i: {
+                        "low": -most if t.low is None else max(t.low, -most),
+                        "high": most if t.high is None else min(t.high, most),
+                    }
+                    for i, t in reals.items()
+                }
+            )
+        if self.domain.nonempty:
+            segments = {
+                i: t.structure
+                for i, t in enumerate(spec.tensors)
+                if isinstance(t.structure, Segments)
+            }
+            spec = spec.with_tensors(
+                {i: {"structure": replace(s, empties=False)} for i, s in segments.items()}
+            )
         return self.resized(spec)
 
     def _at_defaults(self, spec: CallSpec) -> CallSpec:
@@ -105,18 +177,24 @@ class Restriction:
     def resized(self, spec: CallSpec) -> CallSpec | None:
         """Give the nearest spec whose sizes are within the limits."""
         domain, first = self.domain, spec.tensors[0]
-        lows, highs, steps = map(_limits, (domain.min_size, domain.max_size, domain.multiple_of))
-        for key in dict.fromkeys([*lows, *highs, *steps]):
+        nonzero = [name for name, size in spec.sizes.items() if size]
+        lows, highs, steps = map(domain.limits, _SIZE_LIMITS)
+        for key in domain.keys:
             name, factor, size = key, 1, spec.sizes.get(str(key))
             if isinstance(key, int):
                 inside = -len(first.shape) <= key < len(first.shape)
                 axis, size = (first.axes[key], first.shape[key]) if inside else (None, 1)
-                name, factor = (axis.name, axis.factor) if axis else (key, 1)
+                name, factor = (
+                    (axis.name, axis.unit(spec.sizes)) if axis and not axis.offset else (key, 1)
+                )
             if size is None:
                 continue
             step = steps.get(key, 1) * (factor if steps.get(key, 1) % factor else 1)
             wanted = -(-max(size, lows.get(key, 0)) // step) * step
             wanted = min(wanted, highs.get(key, wanted) // step * step)
+            if key in domain.power_of_two and wanted:
+                wanted = 1 << (wanted - 1).bit_length()
+                wanted //= 1 + (wanted > highs.get(key, wanted))
             if wanted == size:
                 continue
             if isinstance(name, int) or wanted < max(lows.get(key, 0), 1):
@@ -125,4 +203,4 @@ class Restriction:
             self.left_out.add("sizes outside the limits")
             spec = spec.resized({name: wanted // factor})
             first = spec.tensors[0]
-        return spec
+        return None if spec.shortfall() or 0 in (spec.sizes[n] for n in nonzero) else spec

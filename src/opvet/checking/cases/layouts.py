@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from opvet.dtypes import Array, DType
-from opvet.inputs.specs import Shape
+from opvet.inputs.axes import Shape
 
 PLAIN = "contiguous"
 OFFSET = "offset"
 EXPANDED = "expanded"
 REVERSED = "reversed"
 STRIDED = ("transposed", "channels-last", "stepped", "padded rows")
+
+Layout = str | Shape
+"""One of the names above, or the strides themselves."""
 
 # Elements after the data: more than a vector store overruns by.
 _GUARD = 64
@@ -38,9 +41,13 @@ class Placement:
         return dtype.encode(buffer)
 
 
-def place(values: Array, layout: str) -> Placement:
+def place(values: Array, layout: Layout, alignment: int | None = None) -> Placement:
+    """With an `alignment`, offsets and padding are so many elements, and so keep to it."""
+    if not isinstance(layout, str):
+        last = sum((size - 1) * step for size, step in zip(values.shape, layout, strict=True))
+        return Placement(layout, 0, max(last + 1, 0) + _GUARD)
     if layout != EXPANDED:
-        return _place(values.shape, layout)
+        return _place(values.shape, layout, alignment)
     dense = _place(values.shape, PLAIN)
     repeats = [
         (values == values.take([0], axis)).all() for axis in range(values.ndim) if values.size
@@ -50,7 +57,8 @@ def place(values: Array, layout: str) -> Placement:
 
 
 @functools.lru_cache(maxsize=4096)
-def _place(shape: Shape, layout: str) -> Placement:
+def _place(shape: Shape, layout: str, alignment: int | None = None) -> Placement:
+    layout = "stepped" if alignment and layout == REVERSED else layout
     rank = len(shape)
     if layout not in (PLAIN, OFFSET, REVERSED) and sum(size > 1 for size in shape) < 2:
         # With one axis to speak of, only a step or an offset makes a difference.
@@ -62,11 +70,12 @@ def _place(shape: Shape, layout: str) -> Placement:
         order[-2:] = order[-1], order[-2]
         order = order[::-1] if min(shape[-2:]) == 1 else order
     strides, extent = [0] * rank, 2 if layout == "stepped" else 1
+    padding = (alignment or 3) if layout == "padded rows" else 0
     for axis in reversed(order):
         strides[axis] = extent
-        extent *= max(shape[axis], 1) + (3 if layout == "padded rows" and axis == rank - 1 else 0)
+        extent *= max(shape[axis], 1) + (padding if axis == rank - 1 else 0)
     # An odd offset also breaks the alignment that vector loads may assume.
-    offset = 5 if layout == OFFSET else 0
+    offset = (alignment or 5) if layout == OFFSET else 0
     if layout == REVERSED:
         strides, offset = [-stride for stride in strides], extent - 1
         return Placement(tuple(strides), offset, 2 * extent + _GUARD)

@@ -2,14 +2,15 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from opvet.checking.cases.case import UPSTREAM, Case, Problem, Role, Scenario, make_problem
 from opvet.checking.cases.layouts import EXPANDED, OFFSET, REVERSED, STRIDED
 from opvet.dtypes import DTYPES, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import is_finite
 from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
 from opvet.ops import Operator
@@ -61,6 +62,9 @@ class Planner:
     """How many hard shapes to draw, if each costs a compilation."""
     brief: bool = False
     """Whether another dtype covers the hard shapes of a mode, so that this one draws few."""
+    costly: bool = False
+    single_backward: bool = False
+    example_strides: Mapping[int, Shape] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._label = zlib.crc32(f"{self.operator.name}/{self.dtype.name}".encode())
@@ -70,11 +74,20 @@ class Planner:
         self._layouts = [OFFSET] if self.contiguous else self._all_layouts
         case_set = self.case_set
         specs = (*case_set.typical, *case_set.edges, *case_set.long, *case_set.vast)
+        specs += (*case_set.crossed, *case_set.costly, *filter(None, [case_set.example]))
         self._numbers = {id(spec): number for number, spec in enumerate(specs)}
 
     def cases(self) -> Iterator[Case]:
         """Cases that share a problem follow each other, so that they share its answer too."""
-        return map(_kept_dense, self._all_cases() if self.direct else self._cases_for_a_mode())
+        case_set = self.case_set
+        if example := case_set.example:
+            problem = self._problem(example, case_set.plans[0])
+            yield Case(problem, self.example_strides if self.strided else {})
+        yield from map(_kept_dense, self._all_cases() if self.direct else self._cases_for_a_mode())
+        crossed = [*case_set.crossed, *(case_set.costly if self.costly else ())]
+        # Where each shape costs a compilation, a cell can afford only the first few.
+        for spec in crossed if self.edges is None else crossed[: 2 * self.costly]:
+            yield Case(self._problem(spec, spec.plan or case_set.plans[0]))
 
     def _all_cases(self) -> Iterator[Case]:
         case_set = self.case_set
@@ -134,13 +147,13 @@ class Planner:
         self, spec: CallSpec, plan: ValuePlan, dtype: DType | None = None, draw: int = 0
     ) -> Problem:
         """The values depend on nothing else in the plan, so all backends and modes share them."""
-        patterns = zlib.crc32(f"{plan.first}/{plan.others}/{plan.upstream}".encode())
+        aimed = f"/{plan.targets}/{plan.meeting}" * bool(plan.targets)
+        patterns = zlib.crc32(f"{plan.first}/{plan.others}/{plan.upstream}{aimed}".encode())
         rng = np.random.default_rng(
             [self.seed, self._label, self._numbers[id(spec)], patterns, draw]
         )
         plan = plan if self.gradients else replace(plan, upstream=None)
-        problem = make_problem(spec, plan, dtype or self.dtype, rng)
-        problem = replace(problem, role=self._role(spec, plan))
+        problem = make_problem(spec, plan, dtype or self.dtype, rng, self._role(spec, plan))
         if self.operator.repair and not self.dtype.inexact:
             inputs = list(map(np.asarray, self.operator.repair(*problem.inputs)))
             return replace(problem, inputs=inputs)
@@ -149,9 +162,15 @@ class Planner:
     def _role(self, spec: CallSpec, plan: ValuePlan) -> Role:
         if all(tensor.fixed is not None for tensor in spec.tensors):
             return Role.GIVEN
+        if spec.maker:
+            return Role.ORDINARY
         usual = self.case_set.plans[0]
         ordinary = all(plan.pattern(position) == usual.pattern(position) for position in (0, 1))
-        return Role.ORDINARY if ordinary and is_finite(plan.upstream) else Role.HARD
+        return (
+            Role.ORDINARY
+            if ordinary and is_finite(plan.upstream) and not plan.meeting
+            else Role.HARD
+        )
 
     def _for_an_edge(self, number: int) -> ValuePlan:
         choices = self.case_set.edge_plans or self.case_set.plans[:1]
@@ -170,7 +189,7 @@ class Planner:
 
     def _values(self, spec: CallSpec) -> Iterator[Case]:
         for plan in self.case_set.plans:
-            spoiled = not is_finite(plan.first, plan.others)
+            spoiled = not is_finite(plan.first, plan.others, plan.meeting)
             if self.dtype.kind == "c" and (spoiled or not is_finite(plan.upstream)):
                 continue
             problem = self._problem(spec, plan)
@@ -206,7 +225,10 @@ class Planner:
         free = [
             i
             for i, s in enumerate(tensors)
-            if s.shape and not (s.written or s.dense) and s.fixed is None
+            if s.shape
+            and not (s.may_change or s.dense or s.structure)
+            and s.fixed is None
+            and not problem.spec.maker
         ]
         inputs = [
             np.broadcast_to(values[:1], values.shape).copy() if i in free else values
@@ -221,7 +243,8 @@ class Planner:
             # A written input would carry the first call's autograd history into the second.
             if scenario is Scenario.REFILLED and any(tensor.written for tensor in spec.tensors):
                 continue
-            if problem.differentiable or scenario is not Scenario.SECOND_BACKWARD:
+            twice = problem.differentiable and not self.single_backward
+            if twice or scenario is not Scenario.SECOND_BACKWARD:
                 yield Case(problem, scenario=scenario, other=other)
         if self.neighbour:
             other = self._problem(spec, plan, self.neighbour, draw=3)

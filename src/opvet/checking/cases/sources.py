@@ -2,16 +2,20 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from opvet.backends.base import DirectBackend
-from opvet.checking.cases.case import Abridged, Case, make_problem
+from opvet.checking.cases.case import Abridged, Case, Scenario, make_problem
 from opvet.checking.cases.huge import huge
 from opvet.checking.cases.layers import real_layer
 from opvet.checking.cases.planner import Planner
 from opvet.checking.context import CellContext
+from opvet.checking.infer.probe import Probe, precise
+from opvet.dtypes import Array
+from opvet.inputs.specs import ValuePlan
 
 CaseSource = Callable[[CellContext, int], Iterator[Case]]
 
@@ -31,7 +35,9 @@ def cases_from(source: CaseSource, context: CellContext, seed: int) -> Iterator[
     ways = list(
         itertools.product(configs, mode.variants if mode and not context.is_probe else [""])
     )
+    alignment = context.target.options.domain.aligned
     for case in source(context, seed) if context.case_set.typical else ():
+        case = replace(case, alignment=alignment) if alignment and case.layouts else case
         for config, variant in ways:
             if mode and variant in mode.backward_only and not case.wanted:
                 continue
@@ -50,7 +56,7 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
     )
     direct = target.backend if isinstance(target.backend, DirectBackend) else None
     thorough = target.is_user_kernel or options.exhaustive or (mode and mode.cheap)
-    return Planner(
+    cases = Planner(
         target.operator,
         context.case_set,
         dtype,
@@ -64,7 +70,40 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
         strided=direct is not None,
         edges=mode.edges if mode and not options.exhaustive else None,
         brief=not (thorough or dtype is target.leading_dtype),
+        costly=context.runs_costly_cases
+        or bool(options.shapes and target.is_thorough_in(dtype) and not target.is_user_kernel),
+        single_backward=options.single_backward,
+        example_strides=target.example_strides,
     ).cases()
+    # The example comes first, and the large cases last, as a failing cell skips those.
+    yield from itertools.islice(cases, 1)
+    if not (target.from_catalogue or options.domain.finite):
+        yield from _poisoned(context, seed)
+    yield from cases
+
+
+def _poisoned(context: CellContext, seed: int) -> Iterator[Case]:
+    """NaN wherever the reference never looks, as in the unused pages of a cache."""
+    rng, probe = np.random.default_rng(seed), Probe(context.target.prepare, context.dtype)
+    plan = ValuePlan("normal", upstream="normal" if context.target.checks_gradients else None)
+    for spec in [
+        *context.case_set.typical[:1],
+        *context.case_set.crossed[:1],
+        *context.case_set.typical[1:],
+    ]:
+        problem = make_problem(spec, plan, context.dtype, rng)
+        unread = {}
+        with suppress(Exception):
+            unread = probe.reference(problem).unread(problem.inputs, precise())
+        # A kernel may use the copy in a repeated row.
+        unread = {i: m for i, m in unread.items() if not (spec.tensors[i].structure or _is_idle(m))}
+        if not unread:
+            return
+        inputs = [
+            np.where(unread[i], np.nan, v).astype(v.dtype) if i in unread else v
+            for i, v in enumerate(problem.inputs)
+        ]
+        yield Case(problem, scenario=Scenario.POISONED, other=replace(problem, inputs=inputs))
 
 
 def dtype_probe(context: CellContext, seed: int) -> Iterator[Case]:
@@ -79,3 +118,9 @@ def dtype_probe(context: CellContext, seed: int) -> Iterator[Case]:
     ]
     problem = replace(usual, inputs=inputs, dtypes=[tensor.dtype or dtype for tensor in tensors])
     yield Case(problem, abridged=Abridged(f"on ones in {dtype}", usual))
+
+
+def _is_idle(unread: Array) -> bool:
+    """A kernel may compute with a tensor that the reference ignores, or a scan's first gate."""
+    ends = (np.moveaxis(unread, axis, 0)[end] for axis in range(unread.ndim) for end in (0, -1))
+    return bool(unread.all() or any(each.all() and each.size == unread.sum() for each in ends))

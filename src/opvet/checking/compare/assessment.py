@@ -201,6 +201,7 @@ class Assessor:
         findings, part = [], self.part
         if (
             ruling.non_finite is not None
+            and not self.expected.has_stray_infinities
             and (wrong := ruling.non_finite & ~self._as_native()).any()
         ):
             want = self.expected.precise.tensors[part]

@@ -34,6 +34,7 @@ _MOST_PRODUCTS = 4
 _MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
 _FEWEST_FLOAT8 = 16
 """So many values do not all fit a float8 type by chance."""
+_FEW_ELEMENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,7 @@ class Expected:
         most = np.inf
         if self.reference.runs_without_rules and not self.rules.strict:
             most = _MOST_PRODUCTS if self._finite else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
+            most *= not (self.problem.spec.large and self.problem.elements > _FEW_ELEMENTS)
         evaluation = Evaluation(
             self.reference.program(inputs, most),
             inputs,
@@ -223,9 +225,19 @@ class Expected:
         rules = self.rules
         if rules.from_catalogue:
             return Demands(rules.signed_zeros)
-        reals = [values for values in self.problem.inputs if values.dtype.kind == "f"]
-        spread = any(np.isnan(v).any() for v in reals) and not any(np.isinf(v).any() for v in reals)
-        return Demands(rules.signed_zeros, nan=spread, infinities=False, contained=not spread)
+        nan = any(np.isnan(values).any() for values in self.problem.inputs if not self._finite)
+        finite_or_nan = not any(np.isinf(v).any() for v in self.problem.inputs if not self._finite)
+        spreads = nan or self.has_stray_infinities
+        return Demands(rules.signed_zeros, nan and finite_or_nan, False, contained=not spreads)
+
+    @cached_property
+    def has_stray_infinities(self) -> bool:
+        """Whether an input has infinities that are no mask. In another algorithm they make NaN."""
+        pairs = zip(self.problem.inputs, self.problem.spec.tensors, strict=True)
+        return not (self._finite or self.rules.from_catalogue) and any(
+            (values == np.inf if tensor.maskable else np.isinf(values)).any()
+            for values, tensor in pairs
+        )
 
     @cached_property
     def upstream(self) -> list[Array | None]:

@@ -12,7 +12,7 @@ import numpy as np
 from opvet.backends.errors import unwrapped
 from opvet.cells import BACKWARD
 from opvet.checking.cases.case import UPSTREAM, Case
-from opvet.checking.cases.layouts import PLAIN
+from opvet.checking.cases.layouts import PLAIN, Layout
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Bounds
@@ -41,6 +41,7 @@ class Kind(StrEnum):
     # These name a cause, which is found by changing the case until it passes.
     LAYOUT = "layout"
     STALE_STATE = "stale-state"
+    STRAY_READ = "stray-read"
     UNSTABLE = "unstable"
 
 
@@ -229,7 +230,7 @@ def describe_call(case: Case, names: Sequence[str]) -> str:
     """The shapes, layouts and attributes."""
     problem = case.problem
     parts = [
-        f"{name} {values.shape}" + (f" {case.layout(i)}" if case.layout(i) != PLAIN else "")
+        f"{name} {values.shape}" + _layout_name(case.layout(i))
         for i, (name, values) in enumerate(zip(names, problem.inputs, strict=False))
     ]
     if UPSTREAM in case.layouts:
@@ -242,6 +243,12 @@ def describe_call(case: Case, names: Sequence[str]) -> str:
     if case.only is not None:
         parts.append(f"only {names[case.only]} needs a gradient")
     return ", ".join(parts)
+
+
+def _layout_name(layout: Layout) -> str:
+    if isinstance(layout, str):
+        return "" if layout == PLAIN else f" {layout}"
+    return f" with strides {layout}"
 
 
 def describe_input(case: Case, names: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opvet.checking.cases.case import UPSTREAM, Case, Role
+from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Role
 from opvet.checking.compare.assessment import Assessment, Assessor
 from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, Kind, exception_finding, number, wrong_elements
@@ -13,8 +13,8 @@ from opvet.checking.compare.tally import Miss, Tally
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import HostTensor, KernelRun, Raised, Ran, Write
 from opvet.dtypes import Array, DType
+from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import is_finite
-from opvet.inputs.specs import Shape
 from opvet.oracle import Estimate
 from opvet.oracle.sampled import Part
 
@@ -60,12 +60,8 @@ class Judge:
         findings = list(self._outputs(case, results, answers, run.forward)) if answers else []
         if isinstance(run.backward, Ran) and not findings:
             findings += self._gradients(case, answers, run.backward)
-        if run.overwrote_result and not run.writes:
-            test = "np.array_equal(array(results[0]), array(forward(inputs)[0]), equal_nan=True)"
-            findings.append(
-                Finding(Kind.MUTATION, True, "the kernel overwrote its result", test, -1)
-            )
-        findings += map(self._write, run.writes)
+        # A result that changes with an input is mostly that input itself.
+        findings += map(self._write, [w for w in run.writes if w.position != RESULT] or run.writes)
         if isinstance(run.backward, Raised):
             findings.append(exception_finding(run.backward.error, backward=True))
         return findings
@@ -130,7 +126,8 @@ class Judge:
         findings, problem, rules = [], expected.problem, expected.rules
         for position, values in got.items():
             # How far NaN spreads through a user's formula depends on its algebra.
-            if rules.from_catalogue or is_finite(problem.upstream) or np.isfinite(values).all():
+            spreads = expected.has_stray_infinities or not is_finite(problem.upstream)
+            if rules.from_catalogue or not spreads or np.isfinite(values).all():
                 part, dtype = Part(True, position), problem.dtypes[position]
                 findings += self._values(case, expected, part, values, dtype, subjects[position])
         if not expected.has_radius and (error := expected.precise.backward_error):
@@ -192,6 +189,9 @@ class Judge:
 
     def _write(self, write: Write) -> Finding:
         backward, position, outside = write
+        if position == RESULT:
+            test = "np.array_equal(array(results[0]), array(forward(inputs)[0]), equal_nan=True)"
+            return Finding(Kind.MUTATION, True, "the kernel overwrote its result", test, -1)
         name = "the upstream gradient" if position == UPSTREAM else self.names[position]
         if outside:
             summary = f"the kernel wrote to memory beside {name}"

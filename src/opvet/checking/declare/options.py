@@ -11,7 +11,7 @@ from opvet.oracle import PROPERTIES
 
 MODES = ("eager", "graph", "decomposed", "compiled")
 
-_LISTS = ("dtypes", "devices", "modes", "arithmetic", "configs")
+_LISTS = ("dtypes", "devices", "modes", "arithmetic", "configs", "overwrites")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +33,8 @@ class Options:
     shapes: Sequence[Any] = ()
 
     gradients: bool | None = None
+    overwrites: Sequence[str] = ()
+    single_backward: bool = False
     arithmetic: Sequence[str] = ()
     strict: bool = False
     signed_zeros: bool = False

@@ -1,6 +1,6 @@
 """A user's reference, in any of the oracle's languages, as the checker needs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from opvet.checking.cases.case import Problem
@@ -13,14 +13,6 @@ from opvet.oracle.core.ball import OtherLanguage
 from opvet.oracle.frontends import NUMPY, Language, candidates
 
 Prepare = Callable[[Problem, Mapping[str, Any]], Reference]
-
-
-def interleave(tensors: Sequence[Any], constants: Mapping[int, Any]) -> list[Any]:
-    """Put the arguments that are not tensors back in their places."""
-    arguments = list(tensors)
-    for position, value in sorted(constants.items()):
-        arguments.insert(position, value)
-    return arguments
 
 
 def prepared(language: Language, reference: Callable[..., Any], device: str) -> Prepare:

@@ -3,18 +3,23 @@
 import inspect
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from opvet.backends import Backend
+from opvet.checking.declare.arguments import (
+    Arrangement,
+    function_class,
+    parameters_of,
+    positional_names,
+)
 from opvet.checking.declare.options import Options
-from opvet.checking.declare.references import Prepare, interleave, numpy_reference
+from opvet.checking.declare.references import Prepare, numpy_reference
 from opvet.convolution import Convolution
 from opvet.dtypes import BFLOAT16, DTYPES, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
 from opvet.errors import UsageError, require_known
-from opvet.inputs.plans import MIXED
-from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
+from opvet.inputs.axes import Shape
 from opvet.ops import CATALOGUE, Operator
 
 _MOST_INPUTS = 100
@@ -33,14 +38,17 @@ class Target:
     prepare: Prepare
     label: str | None = None
     """The name of a user's kernel. None for the framework's own."""
-    constants: Mapping[int, Any] = field(default_factory=dict)
-    """Positional arguments that are not tensors."""
+    arrangement: Arrangement = field(default_factory=Arrangement)
     demands_gradients: bool = False
     default_device: str = "cpu"
     example_dtype: DType | None = None
     """The dtype of the user's example."""
     notes: Sequence[str] = ()
-    """What every result should say, such as which sizes never vary."""
+    """What every result should say."""
+    never_varied: Sequence[str] = ()
+    guess: str = ""
+    """The `inputs=` that was worked out from the example, as source code."""
+    example_strides: Mapping[int, Shape] = field(default_factory=dict)
     layer: Convolution | None = None
     """A real layer to check conv2d on, in place of generated cases."""
     command: Sequence[str] = ()
@@ -162,40 +170,15 @@ class Target:
         self, tensors: Sequence[Any], attributes: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """Arrange a call as the kernel takes it."""
-        positional, assumed = interleave(tensors, self.constants), self.assumed_attributes
+        positional, attributes = self.arrangement.arrange(tensors, attributes)
+        assumed = self.assumed_attributes
         keywords = {self._spelling(k): v for k, v in attributes.items() if k not in assumed}
-        if keywords and _function_class(self.kernel):
+        if keywords and function_class(self.kernel):
             # Function.apply takes no keywords.
             call = inspect.Signature(list(self._parameters.values())).bind(*positional, **keywords)
             call.apply_defaults()
             return list(call.args), call.kwargs
         return positional, keywords
-
-    def production_specs(self, case_set: CaseSet) -> list[CallSpec]:
-        """The user's own shapes, each with the values that suit long rows."""
-        specs = []
-        for given in self.options.shapes:
-            base = case_set.typical[0]
-            if isinstance(given, Mapping):
-                sizes = {
-                    require_known("dimension", k, list(base.sizes)): v for k, v in given.items()
-                }
-            else:
-                fitting = [f for f in (*case_set.typical, *case_set.edges) if _takes(f, given)]
-                if not fitting:
-                    raise UsageError(f"shapes: {self.input_names[0]} cannot have the shape {given}")
-                base = fitting[0]
-                sizes = {
-                    a.name: n // a.factor
-                    for a, n in zip(base.tensors[0].axes, given, strict=True)
-                    if a
-                }
-            usual = case_set.plans[0]
-            spec = base.resized(sizes)
-            specs += [spec.using(usual), spec.using(replace(usual, upstream="positive"))]
-            if any(plan.first == "normal" for plan in case_set.plans):
-                specs[-1] = spec.using(ValuePlan(MIXED, "normal", "positive"))
-        return specs
 
     def reproduce(self, cell: str, seed: int) -> str:
         if self.rerun:
@@ -216,38 +199,6 @@ def _layer_name(layer: Convolution) -> str:
     return "-".join(key + "x".join(map(str, sizes)) for key, sizes in parts.items() if sizes)
 
 
-def _takes(spec: CallSpec, shape: Sequence[int]) -> bool:
-    first = spec.tensors[0]
-    return len(first.shape) == len(shape) and all(
-        size % axis.factor == 0 if axis else size == fixed
-        for axis, fixed, size in zip(first.axes, first.shape, shape, strict=True)
-    )
-
-
-def _function_class(function: Any) -> Any:
-    """The autograd.Function whose `apply` this is."""
-    owner = getattr(function, "__self__", None)
-    return owner if isinstance(owner, type) and hasattr(owner, "forward") else None
-
-
-def parameters_of(function: Any) -> Mapping[str, inspect.Parameter] | None:
-    owner = _function_class(function)
-    try:
-        parameters = inspect.signature(getattr(owner or function, "forward", function)).parameters
-    except (TypeError, ValueError):
-        return None
-    takes_context = owner and "setup_context" not in vars(owner)
-    return dict(list(parameters.items())[1:]) if takes_context else parameters
-
-
-def names_of_tensors(reference: Any, count: int, constants: Mapping[int, Any]) -> list[str]:
-    """Name the tensors among a call's `count` positional arguments."""
-    parameters = (parameters_of(reference) or {}).values()
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    names += [f"input {position}" for position in range(len(names), count)]
-    return [name for position, name in enumerate(names[:count]) if position not in constants]
-
-
 def catalogue_target(
     name: str, kernel: Callable[..., Any] | None, backend: Backend, options: Options
 ) -> Target:
@@ -257,7 +208,7 @@ def catalogue_target(
         kernel or backend.table.get(name),
         backend,
         options,
-        names_of_tensors(operator.reference, _MOST_INPUTS, {}),
+        positional_names(operator.reference, _MOST_INPUTS),
         numpy_reference(operator.reference),
         label=kernel and (options.name or name_of(kernel)),
         demands_gradients=bool(options.gradients),

@@ -1,268 +1,251 @@
 """An operator that no catalogue lists, made from a user's reference and inputs."""
 
-import functools
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases import from_example
-from opvet.checking.cases.case import Problem, make_problem
-from opvet.checking.cases.domain import Restriction
-from opvet.checking.cases.from_spec import Description, attribute_choices, describe
+from opvet.checking.cases.case import make_problem
+from opvet.checking.cases.family import Family
+from opvet.checking.declare import described
+from opvet.checking.declare.arguments import Arrangement, Example, main_dtype, take_apart
+from opvet.checking.declare.inputs import Input, as_source, attribute_choices, read_inputs
+from opvet.checking.declare.maker import ExampleMaker, is_maker
 from opvet.checking.declare.options import Options
-from opvet.checking.declare.references import Prepare, detect, interleave
-from opvet.checking.declare.target import Target, name_of, names_of_tensors
-from opvet.dtypes import FLOAT32, Array, DType, Float8, as_dtype
-from opvet.errors import UsageError
-from opvet.inputs.specs import CallSpec, TensorSpec, ValuePlan
+from opvet.checking.declare.pair import Pair
+from opvet.checking.declare.references import detect
+from opvet.checking.declare.target import Target, name_of
+from opvet.checking.infer import effects, reals
+from opvet.checking.infer.guess import Guesser
+from opvet.checking.infer.mentions import numbers_in
+from opvet.checking.infer.probe import PLAIN, Probe
+from opvet.dtypes import BFLOAT16, FLOAT32, as_dtype
+from opvet.errors import UsageError, require_known
+from opvet.inputs.specs import CallSpec, TensorSpec
 from opvet.ops.operator import ANY, Operator
-from opvet.oracle import CannotFollow, arithmetic_for
-from opvet.oracle.core.noise import Noise
 
-_PLAIN = ValuePlan("positive", upstream=None)
-
-
-@dataclass
-class Arguments:
-    """Real arguments, taken apart."""
-
-    values: list[Array] = field(default_factory=list)
-    dtypes: list[DType] = field(default_factory=list)
-    constants: dict[int, Any] = field(default_factory=dict)
-    backend: str = "numpy"
-    device: str = "cpu"
-    tracked: list[bool] = field(default_factory=list)
-
-
-def main_dtype(dtypes: Sequence[DType]) -> DType:
-    reals = [dtype for dtype in dtypes if dtype.inexact]
-    # Nothing computes in a float8 type.
-    wider = (dtype for dtype in reals if not isinstance(dtype, Float8))
-    return next(wider, FLOAT32 if reals else dtypes[0])
-
-
-def owner_of(value: Any) -> backends.Backend | None:
-    # Load no framework that the value's class, or one that it derives from, does not name.
-    homes = " ".join(kind.__module__ for kind in type(value).__mro__)
-    loaded = (backends.load(name) for name in backends.names() if name in homes)
-    return next((backend for backend in loaded if backend.owns(value)), None)
-
-
-def take_apart(given: Any, what: str) -> Arguments:
-    arguments = Arguments()
-    for position, value in enumerate(given if isinstance(given, tuple | list) else [given]):
-        if (backend := owner_of(value)) is None or isinstance(value, np.generic):
-            nested = value.values() if isinstance(value, Mapping) else value
-            if isinstance(value, Mapping | tuple | list) and any(map(owner_of, nested)):
-                raise UsageError(f"{what}: give each tensor as a positional argument of its own")
-            arguments.constants[position] = value
-            continue
-        if not arguments.values:
-            arguments.backend, arguments.device = backend.name, backend.device_of(value)
-        arguments.dtypes.append(dtype := backend.dtype_of(value))
-        arguments.values.append(np.array(dtype.decode(backend.download(value)), order="C"))
-        arguments.tracked.append(bool(getattr(value, "requires_grad", False)))
-    if not arguments.values:
-        raise UsageError(f"{what} holds no tensor")
-    return arguments
-
-
-@dataclass
-class _Pair:
-    """A reference and a kernel, with any module's parameters made into further inputs."""
-
-    name: str
-    label: str
-    reference: Callable[..., Any]
-    kernel: Callable[..., Any]
-    parameters: dict[str, Any]
-    note: str
-
-    @classmethod
-    def of(cls, reference: Any, kernel: Any, options: Options, count: int) -> Self:
-        names = name_of(reference), options.name or name_of(kernel)
-        if "torch" not in sys.modules:
-            return cls(*names, reference, kernel, {}, "")
-        from opvet.checking.declare.torch_modules import unwrap
-
-        plain = unwrap(reference, kernel, count)
-        return cls(*names, plain.reference, plain.kernel, plain.parameters, plain.note)
-
-    @property
-    def tensors(self) -> tuple[TensorSpec, ...]:
-        return tuple(
-            TensorSpec(
-                v.shape,
-                (None,) * v.ndim,
-                gradient=p.requires_grad,
-                scale=from_example.scale_of(v),
-                dense=True,
-            )
-            for p, v in zip(self.parameters.values(), self.values, strict=True)
-        )
-
-    @functools.cached_property
-    def values(self) -> list[Array]:
-        """Of the parameters, as the module holds them."""
-        return [take_apart(each, "parameters").values[0] for each in self.parameters.values()]
+_MOST_MENTIONED = 6
 
 
 def custom_target(
     reference: Callable[..., Any], kernel: Callable[..., Any], options: Options
 ) -> Target:
-    if (options.example is None) == (options.inputs is None):
+    if options.example is None and options.inputs is None:
         raise UsageError(
-            "describe the inputs of your reference, with either example= or inputs=",
+            "describe the inputs of your reference, with example= or inputs=",
             'as in example=(x, weight) or inputs={"x": "batch n", "weight": "n"}',
         )
-    if options.inputs is None:
-        return _from_tensors(reference, kernel, options)
-    return _described(reference, kernel, options, options.inputs)
+    if is_maker(options.example) and options.inputs is not None:
+        raise UsageError("a function as the example makes its own inputs, so leave out inputs=")
+    return _UserCheck(reference, kernel, options).target()
 
 
-def _described(reference: Any, kernel: Any, options: Options, inputs: Mapping[str, Any]) -> Target:
-    description = describe(inputs, options.attributes)
-    backend = backends.load(options.backend or _likely_backend())
-    pair = _Pair.of(reference, kernel, options, len(inputs))
-    description.specs = [replace(f, tensors=f.tensors + pair.tensors) for f in description.specs]
-    dtype = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
-    case_set = description.family(dtype)
-    spec = (Restriction(options.domain, {}).apply(case_set).typical or case_set.typical)[0]
-    found = detect(pair.reference, _problem(spec, dtype), dtype, backend.name, "cpu")
-    description.measure(functools.partial(_cost, found.rules.prepare, dtype))
-    return Target(
-        Operator(pair.name, pair.reference, description.family, ANY if options.dtypes else "f"),
-        pair.kernel,
-        backend,
-        options,
-        [*inputs, *pair.parameters],
-        found.rules.prepare,
-        pair.label,
-        demands_gradients=bool(options.gradients),
-        notes=list(filter(None, [pair.note])),
-    )
+class _UserCheck:
+    """Brings an example, a description, both, or a function to one `Family` of cases.
 
+    An example alone is first turned into the description that it suggests.
+    """
 
-def _from_tensors(reference: Any, kernel: Any, options: Options) -> Target:
-    given = take_apart(options.example, "example")
-    count = len(given.values) + len(given.constants)
-    names = names_of_tensors(reference, count, given.constants)
-    backend = backends.load(options.backend or given.backend)
-    pair = _Pair.of(reference, kernel, options, count)
-    # A model may take only token ids, and then computes in the type of its weights.
-    main = main_dtype([*given.dtypes, *(as_dtype(p.dtype) for p in pair.parameters.values())])
+    def __init__(self, reference: Any, kernel: Any, options: Options) -> None:
+        self._reference, self._kernel, self._options = reference, kernel, options
+        self._choices = attribute_choices(options.attributes)
+        self._usual = {name: values[0] for name, values in self._choices.items()}
+        self._maker: ExampleMaker | None = None
+        self._example: Example | None = None
+        self._arrangement, self._stated = Arrangement(), dict[str, Input]()
+        if options.inputs is not None:
+            self._arrangement, self._stated = read_inputs(options.inputs)
+        framework = options.backend or ("torch" if "torch" in sys.modules else "numpy")
+        if is_maker(options.example):
+            self._maker = maker = ExampleMaker(options.example, reference, ["numpy", framework])
+            self._example = maker.example(maker.sizes, np.random.default_rng(options.seed))
+        elif options.example is not None:
+            self._example = take_apart(options.example, "example", reference)
+        if example := self._example:
+            self._arrangement, framework = example.arrangement, options.backend or example.backend
+        self._backend, self._passed = backends.load(framework), self._arrangement.count
+        self._pair = _pair(reference, kernel, len(self._arrangement.template))
+        self._state = Example(Arrangement(), [], framework, "cpu")
+        for name, tensor in self._pair.state.items():
+            for each in filter(None, (self._state, example)):
+                each.add(name, tensor)
+        first = as_dtype(options.dtypes[0]) if options.dtypes else FLOAT32
+        # A model may take only token ids, and then computes in the type of its weights.
+        self._dtype = main_dtype(example.dtypes) if example else first
 
-    def bound(*tensors: Any, **attributes: Any) -> Any:
-        return pair.reference(*interleave(tensors, given.constants), **attributes)
-
-    description, prepare = _from_example(given, main, pair, bound, options, backend.name)
-    description.measure(functools.partial(_cost, prepare, main))
-    kinds = ANY if options.dtypes else "iu" if main.kind in "iu" else main.kind
-    if not (options.dtypes or main.inexact):
-        options = replace(options, dtypes=[main])
-    return Target(
-        Operator(pair.name, pair.reference, description.family, kinds),
-        pair.kernel,
-        backend,
-        options,
-        [*names, *pair.parameters],
-        prepare,
-        pair.label,
-        given.constants,
-        demands_gradients=any(given.tracked) if options.gradients is None else options.gradients,
-        example_dtype=main,
-        notes=list(filter(None, [pair.note, _fixed_sizes(names, description.specs[0])])),
-        default_device=given.device if given.backend == backend.name else "cpu",
-    )
-
-
-def _fixed_sizes(names: Sequence[str], spec: CallSpec) -> str:
-    fixed = [
-        f"{name}.shape[{number}]"
-        for name, tensor in zip(names, spec.tensors, strict=False)
-        for number, axis in enumerate(tensor.axes)
-        if axis is None
-    ]
-    return f"never varied: {', '.join(fixed)}" if fixed else ""
-
-
-def _likely_backend() -> str:
-    return "torch" if "torch" in sys.modules else "numpy"
-
-
-def _problem(spec: CallSpec, dtype: DType) -> Problem:
-    return make_problem(spec, _PLAIN, dtype, np.random.default_rng(0))
-
-
-def _cost(
-    prepare: Prepare, dtype: DType, spec: CallSpec, backward: bool = False
-) -> tuple[int, int]:
-    problem = replace(_problem(spec, dtype), upstream="uniform" if backward else None)
-    reference = prepare(problem, spec.attributes)
-    run = reference.imitate(problem.inputs, None, Noise(arithmetic_for(FLOAT32)))
-    if any(run.differentiable):
-        # A gradient may cost far more, as that of a tall matrix's factorisation does.
-        ones = [np.ones_like(values) for values in run.tensors.values()]
-        run = reference.imitate(problem.inputs, ones, Noise(arithmetic_for(FLOAT32)))
-    return run.forward.steps, run.forward.elements + run.backward.elements + problem.elements
-
-
-def _from_example(
-    given: Arguments,
-    main: DType,
-    pair: _Pair,
-    reference: Callable[..., Any],
-    options: Options,
-    backend: str,
-) -> tuple[Description, Prepare]:
-    choices = attribute_choices(options.attributes)
-    usual, extra = {name: values[0] for name, values in choices.items()}, pair.tensors
-    dtypes = [None if dtype is main else dtype for dtype in given.dtypes]
-
-    def completed(spec: CallSpec) -> CallSpec:
-        return CallSpec((*spec.tensors, *extra), usual)
-
-    own = CallSpec(
-        tuple(
-            TensorSpec(values.shape, (None,) * values.ndim, dtype=dtype, fixed=values)
-            for values, dtype in zip(given.values, dtypes, strict=True)
+    def target(self) -> Target:
+        options, example, dtype, family = self._options, self._example, self._dtype, self._family()
+        kinds = ANY if options.dtypes else "iu" if dtype.kind in "iu" else dtype.kind
+        if not (options.dtypes or dtype.inexact):
+            options = replace(options, dtypes=[dtype])
+        tracked = bool(example and any(example.tracked[: self._passed]))
+        wide = ", ".join(self._names[position] for position in family.in_half_types)
+        notes = [
+            self._pair.note,
+            wide and f"in half types {wide} kept float32, as the reference needs",
+        ]
+        return Target(
+            Operator(name_of(self._reference), self._pair.reference, family, kinds),
+            self._pair.kernel,
+            self._backend,
+            options,
+            self._names,
+            self._probe.prepare,
+            options.name or name_of(self._kernel),
+            self._arrangement,
+            demands_gradients=tracked if options.gradients is None else options.gradients,
+            default_device=example.device
+            if example and example.backend == self._backend.name
+            else "cpu",
+            example_dtype=dtype if example else None,
+            example_strides=example.strides if example else {},
+            notes=list(filter(None, notes)),
+            never_varied=[*self._never_varied(family), *self._pair.constant_state],
+            guess="" if self._stated or self._maker else self._guess_as_source(),
         )
-    )
-    prepare = detect(
-        reference, _problem(completed(own), main), main, backend, given.device
-    ).rules.prepare
 
-    def accepts(spec: CallSpec) -> bool:
-        try:
-            _cost(prepare, main, completed(spec))
-        except CannotFollow:
-            raise
-        except Exception:
-            return False
-        return True
+    @cached_property
+    def _names(self) -> list[str]:
+        return self._example.names if self._example else list(self._inputs)
 
-    numbers = [*given.constants.values(), *(v for values in choices.values() for v in values)]
-    pinned = {
-        n
-        for each in numbers
-        for n in (each if isinstance(each, tuple | list) else [each])
-        if type(n) is int
-    }
-    spec, steps = from_example.infer(given.values, dtypes, pinned, accepts)
+    @cached_property
+    def _as_given(self) -> CallSpec:
+        """The example, with nothing known of what may vary."""
+        assert self._example
+        tensors = (
+            TensorSpec(v.shape, (None,) * v.ndim, dtype=None if d is self._dtype else d, fixed=v)
+            for v, d in zip(self._example.values, self._example.dtypes, strict=True)
+        )
+        return CallSpec(tuple(tensors), self._usual)
 
-    def with_gradients(spec: CallSpec) -> CallSpec:
-        # Where some of the examples need a gradient, the others are meant to have none.
-        wanted = given.tracked if any(given.tracked) else [True] * len(given.tracked)
-        tensors = (replace(s, gradient=w) for s, w in zip(spec.tensors, wanted, strict=True))
-        return completed(CallSpec(tuple(tensors)))
+    @cached_property
+    def _probe(self) -> Probe:
+        if self._example:
+            # It may return nothing, and only update its inputs.
+            spec = replace(effects.all_written(self._as_given, self._passed), large=True)
+        else:
+            spec = described.middling(self._build(self._inputs, 1), self._options.domain)
+        problem = make_problem(spec, PLAIN, self._dtype, np.random.default_rng(0))
+        function = self._arrangement.bound(self._pair.reference)
+        device = self._example.device if self._example else "cpu"
+        found = detect(function, problem, self._dtype, self._backend.name, device)
+        return Probe(found.rules.prepare, self._dtype)
 
-    spec = with_gradients(spec)
-    filled = zip(spec.tensors, [*given.values, *pair.values], strict=True)
-    as_given = replace(
-        spec, tensors=tuple(replace(tensor, fixed=values) for tensor, values in filled)
-    )
-    return Description([spec], choices, steps, [as_given]), prepare
+    @cached_property
+    def _writes(self) -> effects.Writes:
+        if not self._example:
+            return effects.Writes([], [])
+        return effects.writes_of(self._probe, self._as_given, self._example.tracked[: self._passed])
+
+    @cached_property
+    def _inputs(self) -> dict[str, Input]:
+        """Every tensor's description, in the call's order."""
+        example = self._example
+        if self._stated or not example:
+            return described.completed(self._stated, self._state, example)
+        constants = [*numbers_in(self._reference), *numbers_in(self._kernel)]
+        pinned = self._pair.held_sizes
+        guesser = Guesser(
+            example, self._probe, self._build, self._choices, self._passed, pinned, constants
+        )
+        return guesser.guess(self._writes.state)
+
+    def _build(self, inputs: Mapping[str, Input], leading_axes: int = 0) -> CallSpec:
+        single = {name: each[0] for name, each in self._choices.items() if len(each) == 1}
+        numbers = self._arrangement.numbers | single if self._example else {}
+        spec = described.spec_of(
+            inputs, leading_axes, (self._example or self._state).values, numbers
+        )
+        for name in (each for t in spec.tensors for each in t.extras if isinstance(each, str)):
+            require_known("attribute", name, self._choices)
+        return replace(spec, attributes=self._usual)
+
+    def _family(self) -> Family:
+        example, names = self._example, self._names
+        specs = [self._made(self._maker)] if self._maker else self._described()
+        for name in self._options.overwrites:
+            require_known("tensor", name, [*names, "upstream", "result"])
+        overwritten = {*self._options.overwrites, *(names[i] for i in self._writes.scratch)}
+        changes = {
+            position: {"overwritten": name in overwritten, "dense": position >= self._passed}
+            for position, name in enumerate(names)
+        }
+        spec, *variants = (each.with_tensors(changes) for each in specs)
+        gradients = self._backend.differentiates and self._options.gradients is not False
+        numbers = self._arrangement.numbers
+        family = Family(spec, variants, self._choices, numbers, self._probe, gradients)
+        if example:
+            values = {position: {"fixed": each} for position, each in enumerate(example.values)}
+            family.example = replace(spec.with_tensors(values), following={}, maker=None)
+            dtypes = map(as_dtype, self._options.dtypes or [BFLOAT16])
+            if self._dtype is FLOAT32 and (half := next((d for d in dtypes if d.half), None)):
+                family.in_half_types = effects.kept_wide(self._probe, family.example, half)
+        return family
+
+    def _made(self, maker: ExampleMaker) -> CallSpec:
+        assert self._example
+        maker.state, tracked = self._state.values, self._example.tracked
+        chosen = any(tracked[: self._passed])
+        changes = {
+            i: {"fixed": None, "gradient": each or not chosen, "written": i in self._writes.state}
+            for i, each in enumerate(tracked)
+        }
+        return replace(self._as_given.with_tensors(changes), maker=maker, dimensions=maker.sizes)
+
+    def _described(self) -> list[CallSpec]:
+        """The specs of the description, with the masks and constants that the reference knows."""
+        specs = described.specs_for(self._build, self._inputs, self._example)
+        usual = self._probe.problem(described.middling(specs[0], self._options.domain))
+        masks = reals.maskable(self._probe, usual, range(self._passed))
+        for position, values in enumerate(self._example.values if self._example else ()):
+            masks += [position] * bool(np.isneginf(values.real).any())
+        given = (
+            *self._arrangement.numbers.values(),
+            *(v for c in self._choices.values() for v in c),
+        )
+        sizes = (abs(n) for n in (*given, *numbers_in(self._reference)) if type(n) in (int, float))
+        # The smallest integers are axes and powers, and other patterns have them anyway.
+        mentioned = tuple(
+            n for n in dict.fromkeys(sizes) if n not in (0, 1, 2) and math.isfinite(n)
+        )
+        changes = {
+            position: {"maskable": position in masks, "mentioned": mentioned[:_MOST_MENTIONED]}
+            for position in range(self._passed)
+        }
+        return [spec.with_tensors(changes) for spec in specs]
+
+    def _never_varied(self, family: Family) -> list[str]:
+        if self._maker or not self._example:
+            return []
+        specs, found = [family.spec, *family.variants], []
+        for i, (name, tensor) in enumerate(
+            zip(self._names[: self._passed], family.spec.tensors, strict=False)
+        ):
+            named = {n for spec in specs for n, axis in enumerate(spec.tensors[i].axes) if axis}
+            found += [f"{name}.shape[{n}]" for n in range(len(tensor.shape)) if n not in named]
+            if tensor.fixed is not None or (tensor.low is not None and tensor.low == tensor.high):
+                found.append(f"the values of {name}")
+        return found
+
+    def _guess_as_source(self) -> str:
+        """A module's state is left out where it has the shape that it would have anyway."""
+        return as_source(
+            {
+                name: each
+                for name, each in self._inputs.items()
+                if name not in self._pair.state or not all(map(str.isdigit, each.shape.split()))
+            }
+        )
+
+
+def _pair(reference: Any, kernel: Any, arguments: int) -> Pair:
+    if "torch" not in sys.modules:
+        return Pair(reference, kernel)
+    from opvet.checking.declare.torch_modules import unwrap
+
+    return unwrap(reference, kernel, arguments)

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from opvet.checking.cases import layers
 from opvet.checking.compare.expected import ExpectedCache
 from opvet.checking.context import CellContext
 from opvet.checking.declare.target import Target
+from opvet.checking.engine.multiples import Narrowed
 from opvet.checking.engine.result import result_of, unsupported
 from opvet.checking.engine.runner import CaseRunner
 from opvet.checking.engine.search import CellSearch
@@ -97,8 +98,13 @@ class Cell:
     ) -> Result:
         backend, context = self.target.backend, CellContext(self._id, self.target, self.dtype)
         with _process_settings(), backend.checking(self.device, self.target.options.seed):
-            runner = CaseRunner(context, cache)
-            found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
+            while True:
+                runner = CaseRunner(context, cache)
+                try:
+                    found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
+                    break
+                except Narrowed as narrowed:
+                    context = replace(context, target=narrowed.target)
             if not backend.healthy(self.device):
                 _poisoned[backend.name, self.device] = self.id
                 found.unfinished = f"{self.device} stopped working, though no call raised"

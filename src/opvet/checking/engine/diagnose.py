@@ -1,8 +1,9 @@
 """Finding out why a case fails, and the smallest case that fails in the same way."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from opvet.checking.cases.case import Case
+from opvet.checking.cases.case import Case, Role, Scenario, drawn_again
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.engine.runner import CaseRunner, OutsideReference
 from opvet.checking.engine.shrink import shrink
@@ -10,7 +11,8 @@ from opvet.checking.engine.shrink import shrink
 # These say what is wrong whatever brought it about.
 _SELF_EXPLANATORY = {Kind.MUTATION, Kind.STRAY_WRITE, Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
 _UNSHRINKABLE = {Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
-_CAUSES = {Kind.LAYOUT, Kind.STALE_STATE}
+_CAUSES = {Kind.LAYOUT, Kind.STALE_STATE, Kind.STRAY_READ}
+_BLAMED = {None: Kind.LAYOUT, Scenario.POISONED: Kind.STRAY_READ}
 _TRIES_IF_COMPILED = 3
 
 
@@ -37,9 +39,21 @@ class Diagnosis:
         explained += [(plain, each) for each in plainly if each.kind not in _SELF_EXPLANATORY]
         for finding in unexplained:
             if not any(other.backward <= finding.backward for other in plainly):
-                cause = Kind.STALE_STATE if case.scenario else Kind.LAYOUT
+                cause = _BLAMED.get(case.scenario, Kind.STALE_STATE)
                 return [*explained, (case, replace(finding, kind=cause))]
         return explained
+
+    def shows_on_ordinary_values(self, case: Case, finding: Finding) -> bool:
+        """Hard shapes mostly come with hard values, so try the shape alone."""
+        problem, usual = case.problem, self._context.case_set.plans[0]
+        if not replace(case, problem=replace(problem, role=Role.ORDINARY)).is_ordinary:
+            return False
+        if self._context.target.operator.repair and not self._context.dtype.inexact:
+            return False
+        case = replace(case, problem=drawn_again(problem, problem.spec, usual, Role.ORDINARY))
+        with suppress(OutsideReference):
+            return any(each.name == finding.name for each in self._runner.run(case)[1])
+        return False
 
     def smallest(self, case: Case, finding: Finding) -> tuple[Case, Finding]:
         context = self._context

@@ -12,6 +12,7 @@ from opvet.checking.compare.findings import describe_error, describe_input, perc
 from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.tally import Tally
 from opvet.checking.context import CellContext
+from opvet.checking.engine.hints import declarations
 from opvet.checking.engine.search import CellFindings, Group, no_gradient
 from opvet.checking.execute.outcome import FellBack
 from opvet.dtypes import FLOAT64, DType
@@ -40,13 +41,13 @@ def result_of(
     if found.groups:
         reports = [
             _report(context, found, group, scripts.get(name))
-            for name, group in found.groups.items()
+            for name, group in sorted(found.groups.items(), key=lambda each: not each[1].ordinary)
         ]
         details.findings = [entry for entry, _ in reports]
         details.reproduce = target.reproduce(cell, found.seed)
         never_ran = target.is_user_kernel and not (found.forward.works or found.device_broke)
         hint = target.hint_for_a_kernel_that_never_ran(context.dtype) if never_ran else ""
-        lines = [*(text for _, text in reports), found.stopped, hint]
+        lines = [*(text for _, text in reports), found.stopped, hint or _hint(context, found)]
         if cause := found.likely_cause:
             lines.append(cause.hint(target.options.arithmetic, flags=not target.is_user_kernel))
             details.explained_by = cause.arithmetic
@@ -59,6 +60,26 @@ def result_of(
     encoded = details.encode()
     encoded["evidence"] |= target.backend.evidence(context.device)
     return Result(cell, status, message=message, details=encoded)
+
+
+def _hint(context: CellContext, found: CellFindings) -> str:
+    """What to declare, if the kernel was never meant for the inputs on which it fails."""
+    target, lines = context.target, []
+    if found.repeats_earlier or (
+        (cause := found.likely_cause) and len(cause.kinds) == len(found.groups)
+    ):
+        return ""
+    if options := declarations(
+        target, found.history, [each.finding for each in found.groups.values()]
+    ):
+        lines.append(f"hint: if that is intended, add {', '.join(options)}")
+    settled = options and not options[-1].startswith("domain=")
+    example_passed = any(case.given and not case.findings for case in found.history)
+    if target.guess and example_passed and not settled:
+        lines.append(
+            f"the example passes. If it was misread, correct this and add it:\n{target.guess}"
+        )
+    return "\n".join(lines)
 
 
 def unsupported(cell: str, reason: str, kernel: str | None = None) -> Result:
@@ -122,6 +143,8 @@ def _doubt(context: CellContext, found: CellFindings) -> tuple[Status, str] | No
         return Status.ERROR, (
             f"too little was judged: the reference refuses {share}, with {describe_error(error)}\n"
             "hint: say which inputs it takes, with inputs= or domain="
+            + f". These were guessed:\n{target.guess}"
+            * bool(target.guess)
         )
     if blindness := judge.blindness():
         return Status.ERROR, f"too little was judged: {explained(blindness, context.dtype)}"
@@ -161,7 +184,11 @@ def _report(
     if case.scenario:
         lines.append(f"only when {case.scenario}")
     if not case.abridged:
-        lines += [f"in {group.count} of {found.runs} cases; smallest found: {shapes}", *values]
+        reach = "on ordinary inputs" if group.ordinary else "only at extremes"
+        lines += [
+            f"{reach}, in {group.count} of {found.runs} cases; smallest found: {shapes}",
+            *values,
+        ]
     if script:
         lines.append(f"script: {script}" if isinstance(script, Path) else f"no script: {script}")
     entry = FindingDetails(
@@ -177,6 +204,7 @@ def _report(
             "text": "\n".join([shapes, *values]),
         },
         str(script) if isinstance(script, Path) else UNSET,
+        group.ordinary,
     )
     return entry, "\n  ".join(lines)
 
@@ -196,6 +224,7 @@ def _evidence(context: CellContext, found: CellFindings) -> Evidence:
         ran=sorted(found.ran),
         forward=_pass_evidence(judge.forward, context.dtype),
         left_out=sorted(found.left_out | left_out),
+        never_varied=list(target.never_varied),
         notes=[*target.notes, *found.notes, *remarks, *filter(None, [found.stopped])],
     )
     if found.reference_error:
@@ -243,6 +272,7 @@ def _summary(judge: Judge, evidence: Evidence) -> str:
     in_norm = judge.forward.in_norm or judge.backward.in_norm
     parts = [
         _cases(evidence.cases),
+        f"never varied: {', '.join(evidence.never_varied)}" * bool(evidence.never_varied),
         _sharpness(judge),
         "accurate in norm, but not in every element" if in_norm else ", ".join(measured),
         evidence.backward_not_judged and f"forward only: {evidence.backward_not_judged}",

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.backends.errors import Cause
-from opvet.checking.cases.case import Case, Problem
+from opvet.backends.errors import Cause, NoGradient
+from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Problem
 from opvet.checking.compare import randomness
 from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, describe_call, exception_finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.context import CellContext
+from opvet.checking.declare.arguments import Arrangement
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.eager import EagerExecutor
@@ -105,7 +106,11 @@ class CaseRunner:
             raise DeviceBroken(case, finding)
         if isinstance(run.forward, FellBack):
             return run, []
-        if run.error and context.target.is_user_kernel and not case.abridged:
+        overwrites = context.target.options.overwrites
+        allowed = [{"upstream": UPSTREAM, "result": RESULT}.get(name) for name in overwrites]
+        run.writes = [each for each in run.writes if each.outside or each.position not in allowed]
+        unexplained = run.error and not isinstance(run.error, NoGradient)
+        if unexplained and context.target.is_user_kernel and not case.abridged:
             self._excuse_what_the_reference_raises(case, answers[WHOLE], run)
         judge = self.judge if counted else self.judge.aside(shrinking)
         findings = self._compare(judge, case, results, answers, run)
@@ -145,7 +150,9 @@ class CaseRunner:
         function, target = expected.reference.in_torch, self.context.target
         if not (function and target.backend.name == "torch"):
             return
-        reference = replace(target, kernel=lambda *tensors, **_: function(*tensors), constants={})
+        reference = replace(
+            target, kernel=lambda *tensors, **_: function(*tensors), arrangement=Arrangement()
+        )
         theirs = EagerExecutor(replace(self.context, target=reference)).run(case, expected.results)
         error, backward = run.error, run.backward is not None
         if not error or repr(error) != repr(theirs.error):

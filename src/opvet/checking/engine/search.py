@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from opvet.backends.errors import Cause
+from opvet.backends.errors import Cause, NoGradient
 from opvet.checking.cases.case import Case, NoCase, Role
 from opvet.checking.cases.sources import CaseSource, cases_from, sources_for
 from opvet.checking.compare.findings import Finding, Kind, describe_error, exception_finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.engine.diagnose import Diagnosis
+from opvet.checking.engine.hints import CaseFacts
 from opvet.checking.engine.likely_cause import LikelyCause
+from opvet.checking.engine.multiples import narrow_to_multiples
 from opvet.checking.engine.runner import CaseRunner, DeviceBroken, OutsideReference
 from opvet.checking.execute.outcome import WHOLE, FellBack, KernelRun, Outcome, Raised, Ran, Refused
 from opvet.checking.workers import heartbeat
@@ -27,6 +29,8 @@ class Group:
     count: int = 0
     size: dict[str, float] = field(default_factory=dict)
     """The largest in any of the cases. The example is chosen for being small, not bad."""
+    ordinary: bool = False
+    """Whether it shows on ordinary values and layouts, and not only at extremes."""
 
 
 @dataclass
@@ -67,10 +71,14 @@ class CellFindings:
     notes: dict[str, None] = field(default_factory=dict)
     stopped: str = ""
     """Why a cell that has failed skipped the rest of its cases."""
+    repeats_earlier: bool = False
+    """Whether that was because another dtype has shown the same."""
     unfinished: str = ""
     """What was asked for and could not be run."""
     device_broke: bool = False
     likely_cause: LikelyCause | None = None
+    history: list[CaseFacts] = field(default_factory=list)
+    """Of each case that a user's kernel was judged on."""
 
     @property
     def refusal(self) -> Refused | None:
@@ -95,6 +103,7 @@ class CellSearch:
         self._runner, self._earlier, self._diagnosis = runner, earlier_findings, Diagnosis(runner)
         self._context, self._target = context, target = runner.context, runner.context.target
         self._skip_shrinking = skip_shrinking if context.compiles else ()
+        self._may_narrow = bool(target.guess)
         left_out = {"strided inputs"} if target.options.domain.contiguous else set()
         self._found = CellFindings(runner.judge, runner.executor.ran, target.options.seed, left_out)
 
@@ -145,6 +154,10 @@ class CellSearch:
                 found.reference_error = found.reference_error or error.cause
                 found.reference_errors += 1
                 continue
+            if self._may_narrow and isinstance(run.forward, Raised) and _is_made_up_size(case):
+                self._may_narrow = False
+                if found.forward.works:
+                    narrow_to_multiples(self._runner, case)
             if not self._is_excused(case, run, findings):
                 self._fold(case, run, findings)
 
@@ -152,10 +165,14 @@ class CellSearch:
         found, earlier = self._found, self._earlier
         if case.abridged or earlier is None:
             return bool(case.abridged)
+        if not earlier and all(group.finding.error_type for group in found.groups.values()):
+            # The hint must know all the limits that the kernel has, or it takes several tries.
+            return False
         if all(kind in earlier for kind in found.groups):
             dtype = earlier[next(iter(found.groups))]
+            found.repeats_earlier = True
             found.stopped = f"stopped here, as {dtype} fails the same way"
-        elif case.problem.elements > _LARGE:
+        elif case.problem.elements > _LARGE or case.problem.spec.large:
             found.stopped = "the largest cases will run once these pass"
         return bool(found.stopped)
 
@@ -170,6 +187,8 @@ class CellSearch:
                 found.left_out.add("extreme values that a factorisation refuses")
             case Raised(error, Cause.OUT_OF_MEMORY) if case.abridged:
                 found.unfinished = f"a large case was not run: {describe_error(error)}"
+            case Raised() if case.problem.spec.guessed and found.forward.works and not run.backward:
+                found.left_out.add("other broadcasts than the example's, which it refuses")
             case Raised(error) if self._context.is_probe:
                 found.unfinished = f"the kernel raises {describe_error(error)}"
             case Refused() if (casts := case.problem.float8_casts) and not run.backward:
@@ -193,6 +212,8 @@ class CellSearch:
         for cause, finding in self._diagnosis.causes(case, findings):
             self._add(cause, finding, count=finding.name not in counted)
             counted.add(finding.name)
+        if self._target.is_user_kernel and not case.abridged:
+            found.history.append(replace(CaseFacts.of(case, run), findings=counted))
 
     def _add(self, case: Case, finding: Finding, count: int = 1) -> None:
         groups = self._found.groups
@@ -200,6 +221,7 @@ class CellSearch:
             heartbeat.found(finding.name, finding.summary)
         group = groups.setdefault(finding.name, Group(case, finding))
         group.count += count
+        group.ordinary |= case.is_ordinary
         group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}
         if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
             group.case, group.finding = case, finding
@@ -219,6 +241,9 @@ class CellSearch:
                 self._add(case, Finding(Kind.MISSING, True, no_gradient(refused), "True", -1))
         for name, group in found.groups.items():
             if name not in self._skip_shrinking:
+                group.ordinary = group.ordinary or self._diagnosis.shows_on_ordinary_values(
+                    group.case, group.finding
+                )
                 group.case, group.finding = self._diagnosis.smallest(group.case, group.finding)
         for case, finding, count in found.judge.truncations():
             if finding.name not in found.groups:
@@ -232,9 +257,14 @@ class CellSearch:
         return not any((each := estimates[i]) and each.value.any() for i in case.wanted)
 
 
+def _is_made_up_size(case: Case) -> bool:
+    return not (case.layouts or case.scenario or case.problem.empty or case.problem.spec.guessed)
+
+
 def no_gradient(refused: Refused) -> str:
-    cause = f" ({describe_error(refused.error)})" if str(refused.error) else ""
-    return f"the kernel has no gradient{cause}"
+    error = refused.error
+    cause = str(error) if isinstance(error, NoGradient) else describe_error(error)
+    return "the kernel has no gradient" + f" ({cause})" * bool(str(error))
 
 
 def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.checking.cases.case import Case
+from opvet.checking.cases.case import Case, Role, drawn_again
 from opvet.checking.cases.layouts import OFFSET, STRIDED
 from opvet.checking.compare.findings import Finding
 from opvet.dtypes import Array
@@ -39,7 +39,10 @@ class _Search:
 
     def run(self) -> None:
         self._simplify_layouts()
-        if not self.case.scenario:
+        # Strides that were given fit only their own shape.
+        if not self.case.scenario and all(
+            isinstance(each, str) for each in self.case.layouts.values()
+        ):
             settled = self._around_the_worst()
             for name in sorted(self._sizes.keys() - settled, key=lambda n: (self._sizes[n], n)):
                 self._shorten(name)
@@ -72,7 +75,7 @@ class _Search:
         row. Give the dimensions that then need no more shortening."""
         spec, index = self.case.problem.spec, self.finding.worst.get("index", ())
         tensor = spec.tensors[self.finding.tensor if self.finding.backward and index else 0]
-        if len(index) != len(tensor.shape):
+        if len(index) != len(tensor.shape) or spec.is_structured:
             return set()
         pairs = zip(tensor.axes, index, tensor.shape, strict=True)
         here = {a.name: np.array([i]) for a, i, n in pairs if a and a.factor == 1 and i < n}
@@ -106,6 +109,17 @@ class _Search:
                 continue
             passing = middle
 
+    def _draw_again(self, spec: CallSpec) -> bool:
+        problem = self.case.problem
+        if not problem.plan or problem.role is Role.GIVEN:
+            return False
+        try:
+            drawn = drawn_again(problem, spec, problem.plan, problem.role)
+        except Exception:
+            # The user's function does not make every size.
+            return False
+        return self._try(replace(self.case, problem=drawn))
+
     def _select(self, kept: Mapping[str, Array]) -> bool:
         """Try the case with only these positions of the named dimensions."""
         problem = self.case.problem
@@ -115,6 +129,8 @@ class _Search:
             spec.sizes == before and all(len(v) != before[k] for k, v in kept.items())
         ):
             return False
+        if spec.is_structured:
+            return self._draw_again(spec)
         kept = {name: np.resize(positions, spec.sizes[name]) for name, positions in kept.items()}
         inputs = []
         for tensor, values in zip(spec.tensors, problem.inputs, strict=True):

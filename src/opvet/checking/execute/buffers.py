@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opvet.backends.base import Backend, DirectBackend
-from opvet.checking.cases.case import UPSTREAM, Case, Cut, Problem
-from opvet.checking.cases.layouts import place
+from opvet.checking.cases.case import UPSTREAM, Case, Cut, Problem, Scenario
+from opvet.checking.cases.layouts import Layout, place
 from opvet.checking.execute.outcome import WHOLE, HostTensor
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
-from opvet.inputs.specs import Shape
+from opvet.inputs.axes import Shape
 
 _CHUNK = 1 << 24
 """How many elements of a tiled buffer are compared at once."""
@@ -40,13 +40,15 @@ class Operand(NamedTuple):
 
     values: Array
     dtype: DType
-    layout: str
+    layout: Layout
     junk: float
     repeats: int = 1
+    alignment: int | None = None
 
 
 def input_operands(case: Case, problem: Problem) -> list[Operand]:
     """The inputs of the case's own problem, or of its scenario's other one."""
+    problem = case.other if case.other and case.scenario is Scenario.POISONED else problem
     parts = enumerate(zip(problem.inputs, problem.dtypes, problem.spec.tensors, strict=True))
     return [
         _operand(case, i, values, dtype, _junk(problem, dtype, bool(tensor.dtype)))
@@ -64,7 +66,9 @@ def upstream_operands(case: Case, results: Sequence[ResultSpec]) -> dict[int, Op
 
 
 def _operand(case: Case, position: int, values: Array, dtype: DType, junk: float) -> Operand:
-    return Operand(values, dtype, case.layout(position), junk, case.repeats(position))
+    return Operand(
+        values, dtype, case.layout(position), junk, case.repeats(position), case.alignment
+    )
 
 
 def _junk(problem: Problem, dtype: DType, is_index: bool) -> float:
@@ -79,9 +83,9 @@ class GuardedTensor:
     """One tensor in its own buffer on the device, with a copy to compare that buffer with."""
 
     def __init__(self, backend: DirectBackend, device: str, operand: Operand) -> None:
-        values, dtype, layout, junk, self._repeats = operand
+        values, dtype, layout, junk, self._repeats, alignment = operand
         self._backend, shape = backend, values.shape
-        self._shape, self._placement = shape, place(values, layout)
+        self._shape, self._placement = shape, place(values, layout, alignment)
         self._raw, self._told = self._placement.fill(values, dtype, junk), (False, False)
         if self._repeats > 1:
             # The host holds one block. One more than the tensor has serves as the guard.

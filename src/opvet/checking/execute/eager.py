@@ -6,7 +6,7 @@ from contextlib import suppress
 from opvet.backends.base import DirectBackend
 from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import Tensor
-from opvet.checking.cases.case import UPSTREAM, Case, Problem, Scenario
+from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Problem, Scenario
 from opvet.checking.compare.findings import describe_error
 from opvet.checking.execute.buffers import (
     GuardedTensor,
@@ -21,7 +21,7 @@ from opvet.checking.execute.executor import (
     wanted_gradients,
     writes_to,
 )
-from opvet.checking.execute.outcome import KernelRun, Raised, Ran
+from opvet.checking.execute.outcome import KernelRun, Raised, Ran, Write
 
 
 class EagerExecutor(Executor):
@@ -34,20 +34,29 @@ class EagerExecutor(Executor):
     def run(self, case: Case, results: Sequence[ResultSpec]) -> KernelRun:
         wanted = wanted_gradients(case, results)
         run = self._run(case, results, wanted)
-        match run.forward:
-            case Raised(error, Cause.OUTSIDE_AUTOGRAD) if wanted:
-                run = self._run(case, results, ())
-                if isinstance(run.forward, Ran):
-                    run.backward = self._stopped(case, NoGradient(describe_error(error)), True)
+        changed = [i for i in wanted if case.problem.spec.tensors[i].overwritten]
+        if changed and _is_outside_autograd(run):
+            # Autograd forbids writing to a leaf, so hand over results of a step.
+            run = self._run(case, results, wanted, copied=changed)
+        if wanted and _is_outside_autograd(run):
+            cause, run = run.error, self._run(case, results, ())
+            if cause and isinstance(run.forward, Ran):
+                run.backward = self._stopped(case, NoGradient(describe_error(cause)), True)
         return run
 
-    def _run(self, case: Case, results: Sequence[ResultSpec], wanted: Sequence[int]) -> KernelRun:
+    def _run(
+        self,
+        case: Case,
+        results: Sequence[ResultSpec],
+        wanted: Sequence[int],
+        copied: Sequence[int] = (),
+    ) -> KernelRun:
         other = case.other or case.problem
         try:
             inputs = self._inputs_after_earlier_calls(case, results, wanted)
             for result in () if case.abridged else results:
                 self._backend.dirty(result.size, self._device)
-            outputs = self._forward(case, case.problem, inputs)
+            outputs = self._forward(case, case.problem, inputs, copied)
             forward = self._read(case, results, outputs)
             run = KernelRun(forward, writes=writes_to(case, enumerate(inputs), False))
             if case.scenario is Scenario.INTERLEAVED:
@@ -71,8 +80,8 @@ class EagerExecutor(Executor):
                 self._aside(case, other, None, wanted, results)
             by_input = dict(zip(wanted, gradients, strict=True))
             run.backward = self._read(case, results, by_input, backward=True)
-            if not case.scenario:
-                run.overwrote_result = _bits(self._read(case, results, outputs)) != _bits(forward)
+            if not case.scenario and _bits(self._read(case, results, outputs)) != _bits(forward):
+                run.writes.append(Write(True, RESULT, False))
         except Exception as error:
             run.backward = self._stopped(case, error, True)
         return run
@@ -99,9 +108,14 @@ class EagerExecutor(Executor):
         return inputs
 
     def _forward(
-        self, case: Case, problem: Problem, inputs: Sequence[GuardedTensor]
+        self,
+        case: Case,
+        problem: Problem,
+        inputs: Sequence[GuardedTensor],
+        copied: Sequence[int] = (),
     ) -> dict[int, Tensor]:
-        tensors, function = [each.tensor for each in inputs], self._function(case, problem)
+        tensors = [each.tensor * 1 if i in copied else each.tensor for i, each in enumerate(inputs)]
+        function = self._function(case, problem)
         outputs = self._backend.watch(
             lambda: contained(lambda: function(*tensors)), tensors, self._own, self.ran
         )
@@ -146,6 +160,10 @@ class EagerExecutor(Executor):
                 roots = [outputs[i] for i, each in enumerate(results) if each.upstream is not None]
                 given = [root.detach() * 0 + 3 for root in roots]
                 self._backend.backward(roots, given, [inputs[i].tensor for i in wanted])
+
+
+def _is_outside_autograd(run: KernelRun) -> bool:
+    return isinstance(run.forward, Raised) and run.forward.cause is Cause.OUTSIDE_AUTOGRAD
 
 
 def _bits(ran: Ran) -> list[bytes]:

@@ -9,15 +9,14 @@ from opvet.backends.errors import Cause
 from opvet.backends.modes import NoKernel, NotRun, Tensor
 from opvet.checking.cases.case import UPSTREAM, Case, Problem
 from opvet.checking.context import CellContext
-from opvet.checking.declare.references import interleave
+from opvet.checking.declare.arguments import TensorAt, filled
 from opvet.checking.execute.buffers import GuardedTensor, ResultSpec, read
 from opvet.checking.execute.outcome import FellBack, KernelRun, Raised, Ran, Refused, Stopped, Write
 from opvet.dtypes import DType
-from opvet.oracle import as_outputs
+from opvet.oracle.evaluation import results_and_written
 from opvet.oracle.sampled import Part
 
 T = TypeVar("T")
-_TENSOR = object()
 
 
 class Executor(ABC):
@@ -59,14 +58,13 @@ class Executor(ABC):
             name: backend.dtype_object(value) if isinstance(value, DType) else value
             for name, value in {**spec.attributes, **case.config}.items()
         }
-        positional, keywords = self._target.arguments([_TENSOR] * len(spec.tensors), attributes)
-        constants = {i: each for i, each in enumerate(positional) if each is not _TENSOR}
+        places = list(map(TensorAt, range(len(spec.tensors))))
+        positional, keywords = self._target.arguments(places, attributes)
         written = problem.written
 
         def function(*tensors: Tensor) -> list[Tensor]:
-            returned = as_outputs(kernel(*interleave(tensors, constants), **keywords))
-            filled = [tensors[position] for position in written]
-            return [out for out in returned if not any(out is t for t in filled)] + filled
+            returned = kernel(*filled(positional, tensors), **keywords)
+            return results_and_written(returned, [tensors[position] for position in written])
 
         return function
 
@@ -140,12 +138,12 @@ def are_as_specified(ran: Ran, results: Sequence[ResultSpec]) -> bool:
 def writes_to(
     case: Case, buffers: Iterable[tuple[int, GuardedTensor]], backward: bool
 ) -> list[Write]:
-    writes = []
+    writes, tensors = [], case.problem.spec.tensors
     for position, buffer in buffers:
         inside, outside = buffer.changes()
         # Only the backward pass sees the upstream gradient.
         late = backward or position == UPSTREAM
-        if inside and position not in case.problem.written:
+        if inside and (position == UPSTREAM or not tensors[position].may_change):
             writes.append(Write(late, position, False))
         if outside:
             writes.append(Write(late, position, True))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opvet.backends.errors import Cause
 from opvet.dtypes import Array, DType
-from opvet.inputs.specs import Shape
+from opvet.inputs.axes import Shape
 
 WHOLE = -1
 """Stands for a whole tensor among the numbers of a case's excerpts."""
@@ -64,6 +64,7 @@ class Write(NamedTuple):
 
     backward: bool
     position: int
+    """Of an input, or UPSTREAM or RESULT."""
     outside: bool
     """Whether it lay around the tensor, and not among its elements."""
 
@@ -74,7 +75,6 @@ class KernelRun:
     backward: Outcome | None = None
     """None if no gradient was asked for, or the results did not allow it."""
     writes: list[Write] = field(default_factory=list)
-    overwrote_result: bool = False
     plain: Ran | None = None
     """The results when no gradient is asked for, if a mode computes those apart."""
 

@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from opvet import files
-from opvet.checking.cases.case import Case
+from opvet.checking.cases.case import Case, Scenario
 from opvet.checking.cases.layouts import PLAIN, place
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.context import CellContext
@@ -58,7 +58,10 @@ def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Pat
         variant=case.variant,
         kernel=_packed(model) if model else kernel_source(target),
         written=case.problem.written,
-        scenario=case.scenario and case.scenario.name,
+        changing=[i for i, tensor in enumerate(case.problem.spec.tensors) if tensor.may_change],
+        scenario=case.scenario not in (None, Scenario.POISONED)
+        and case.scenario
+        and case.scenario.name,
         finding=finding,
     )
     hide = Secrets().hide
@@ -77,11 +80,11 @@ def _call(
     )
 
     def tensor(operand: Operand) -> str:
-        values, dtype, layout, junk, _ = operand
+        values, dtype, layout, junk, _, alignment = operand
         arguments = f"{_listed(values)}, {_dtype(dtype, context)}"
         if not guarded and layout == PLAIN:
             return f"make({arguments})"
-        at = place(values, layout)
+        at = place(values, layout, alignment)
         return f"placed({arguments}, {at.strides}, {at.offset}, {at.size}, {junk!r})"
 
     gradients = upstream_operands(case, results) if finding.backward else {}

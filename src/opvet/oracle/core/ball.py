@@ -140,7 +140,7 @@ class Ball:
         self._ordinary = True
         self.serial = next(_serials)
         sweep.traits.steps += 1
-        sweep.traits.elements += self.value.size
+        sweep.traits.made.append(self.value.size)
         self.parents: Sequence[tuple[Ball, Vjp]] = ()
         self.tracked = False
         """Whether it depends on an input that needs a gradient."""

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,10 @@ class Traits:
     """What the steps of one pass over a reference did."""
 
     steps: int = 0
-    elements: int = 0
-    """Over the results of all steps: a measure of the reference's cost."""
+    made: list[int] = field(default_factory=list)
+    """How many elements each step made, which tells the reference's cost."""
+    operators: set[str] = field(default_factory=set)
+    """The names of those that it called on reals."""
     sums: bool = False
     jumps: bool = False
     """A step may give a quite different result for a slightly different operand."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch.utils._pytree import tree_map_only
 
 from opvet.dtypes import DType
 from opvet.oracle.core.arithmetic import Arithmetic
 from opvet.oracle.core.ball import Ball, Radius
 from opvet.oracle.evaluation import as_outputs
+from opvet.oracle.frontends.aten.arguments import each_of
 from opvet.oracle.frontends.aten.memory import Memory, Place
 from opvet.oracle.frontends.aten.table import REGISTERED
 from opvet.oracle.frontends.numpy.traced import Traced, ball_of
@@ -54,7 +54,7 @@ class Graph:
                     cast(ball, promoted) if promoted and place.dtype.kind in "iu" else ball
                 )
 
-            arguments, options = tree_map_only(Place, read, step.arguments)
+            arguments, options = each_of(Place, read, step.arguments)
             results = step.rule(*arguments, **options)
             several = results if isinstance(results, tuple | list) else as_outputs(results)
             for result_place, result in zip(step.results, several, strict=False):

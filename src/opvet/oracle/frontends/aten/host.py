@@ -10,13 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def each(function: Callable[[Any], Any], value: Any) -> Any:
-    """Map an operator's arguments or results, several times faster than a general tree map."""
-    if isinstance(value, list | tuple):
-        mapped = [each(function, item) for item in value]
-        return mapped if isinstance(value, list) else tuple(mapped)
-    return function(value)
+from opvet.oracle.frontends.aten.arguments import each
 
 
 def on_cpu(value: Any) -> Any:
@@ -26,7 +20,7 @@ def on_cpu(value: Any) -> Any:
 
 
 def converted(convert: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-    return each(convert, args), {name: each(convert, value) for name, value in kwargs.items()}
+    return each(convert, args), each(convert, kwargs)
 
 
 def call(func: Any, args: Any, kwargs: Any, device: str) -> Any:

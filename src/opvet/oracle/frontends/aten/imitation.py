@@ -14,8 +14,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from opvet.dtypes import FLOAT32, Array, DType, as_dtype
 from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.frontends.aten import steps
+from opvet.oracle.frontends.aten.arguments import each, leaves
 from opvet.oracle.frontends.aten.hardware import Hardware
-from opvet.oracle.frontends.aten.host import each, on_cpu
+from opvet.oracle.frontends.aten.host import on_cpu
 from opvet.oracle.frontends.aten.native import OnTheCpu
 from opvet.oracle.frontends.aten.recorder import refuse_random
 from opvet.oracle.frontends.aten.steps import Kind, Profile
@@ -55,14 +56,8 @@ class _Step:
         return self.func, *(x.shape for x in self.reals)
 
 
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [value]
-
-
 def _reals(value: Any) -> list[Tensor]:
-    return list(filter(is_real, _leaves(value)))
+    return list(filter(is_real, leaves(value)))
 
 
 def _changed(tensor: Tensor, change: Callable[[Array], Array]) -> Tensor:
@@ -133,10 +128,10 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             with self:
                 return func.decompose(*args, **kwargs)
         refuse_random(func)
-        given = _leaves([args, list(kwargs.values())])
+        given = leaves([args, list(kwargs.values())])
         reals = [leaf for leaf in given if is_real(leaf)]
         targets = (args[i] if i < len(args) else kwargs.get(name) for i, name in profile.written)
-        written = [leaf for leaf in _leaves(list(targets)) if isinstance(leaf, Tensor)]
+        written = [leaf for leaf in leaves(list(targets)) if isinstance(leaf, Tensor)]
         if profile.kind is Kind.FACTORY or not reals:
             for target in written:
                 self._twins.forget(target)
@@ -174,7 +169,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         quantises = any(t.itemsize == 1 or not (t.is_floating_point or t.is_complex) for t in types)
         if step.profile.jumps or quantises:
             traits.jumps = True
-            traits.decisions = _checksum(traits.decisions, _leaves(result), step.profile)
+            traits.decisions = _checksum(traits.decisions, leaves(result), step.profile)
+        traits.operators.add(step.profile.name + "_add" * (step.profile.scatters and step.sums))
         traits.sums |= step.varies and (step.sums or self._merges_logarithms(step))
         if stored.half and step.profile.kind is Kind.BASIC and not traits.constants:
             numbers = (leaf for leaf in given if isinstance(leaf, float))
@@ -194,10 +190,10 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             theirs = self.call(step.func, step.args, step.kwargs, on_cpu)
             result = steps.with_signs_of(theirs, result, step.profile)
         if not self._noise.gain:
-            made = sum(x.numel() for x in _leaves(result) if isinstance(x, Tensor))
+            made = sum(x.numel() for x in leaves(result) if isinstance(x, Tensor))
             # A radius unfolds the windows of a convolution or a pooling.
             windows = "conv" in step.profile.name and step.reals[1].shape[2:].numel()
-            self.traits.elements += made * (windows or 1)
+            self.traits.made.append(made * (windows or 1))
             if step.sums:
                 self._count_terms(step, result)
         for target in filter(is_real, step.written):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opvet.dtypes import Array, DType, as_dtype
 from opvet.oracle.composites import embedding
 from opvet.oracle.core.arithmetic import LIBRARY_COST, Arithmetic
 from opvet.oracle.core.ball import Ball, NoRadius, in_doubt, lift, radius_or_zero, some
 from opvet.oracle.core.rounding import undecided_where, widened
+from opvet.oracle.frontends.aten.arguments import each_of, leaves
 from opvet.oracle.frontends.aten.table import rule
 from opvet.oracle.frontends.numpy.traced import Traced
 from opvet.oracle.rules.movement import move, positions
@@ -63,17 +63,17 @@ def factory(func: Any, values: Array, dtype: DType) -> Callable[[], Callable[[Ar
 
 
 def _indices(tree: Any) -> Any:
-    return tree_map_only(Traced, lambda index: torch.from_numpy(np.array(index)), tree)
+    return each_of(Traced, lambda index: torch.from_numpy(np.array(index)), tree)
 
 
 def _in_doubt(tree: Any) -> bool:
-    return in_doubt([leaf.ball for leaf in tree_leaves(tree) if isinstance(leaf, Traced)])
+    return in_doubt([leaf.ball for leaf in leaves(tree) if isinstance(leaf, Traced)])
 
 
 def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:
     """Let PyTorch itself move the elements' serial numbers, to see where each one goes."""
     given = by_name(func, args, kwargs)
-    first = next(leaf for leaf in tree_leaves(args) if isinstance(leaf, Traced))
+    first = next(leaf for leaf in leaves(args) if isinstance(leaf, Traced))
     # Number 0 is what the primitive fills with by itself.
     sources = [first.lift(first.ball.value.dtype.type(0))]
 
@@ -87,7 +87,7 @@ def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:
         if name in _INDEX_ARGUMENTS:
             given[name] = _indices(value)
         else:
-            given[name] = number(value) if name == "value" else tree_map_only(Traced, number, value)
+            given[name] = number(value) if name == "value" else each_of(Traced, number, value)
     ordered = list(given.values())
     origins = func(*ordered[: len(args)], **{name: given[name] for name in kwargs}).long().numpy()
     out = move(lambda *parts: np.concatenate([p.reshape(-1) for p in parts])[origins], *sources)
@@ -103,7 +103,7 @@ def locates(func: Any) -> bool:
 
 def run_exactly(func: Any, *args: Any, **kwargs: Any) -> list[Traced]:
     """Integer results are exact, so PyTorch's own serve, where no operand's error changes them."""
-    first = next(leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Traced))
+    first = next(leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Traced))
 
     def run(direction: int) -> list[Array]:
         turn = itertools.cycle([direction, -direction])
@@ -115,9 +115,9 @@ def run_exactly(func: Any, *args: Any, **kwargs: Any) -> list[Traced]:
             moved = ball.value + next(turn) * radius_or_zero(ball.carried, ball)
             return torch.from_numpy(np.array(moved if direction else ball.value, float))
 
-        arguments, options = tree_map_only(Traced, tensor, (args, kwargs))
+        arguments, options = each_of(Traced, tensor, (args, kwargs))
         options.pop("device", None)
-        return [out.numpy() for out in tree_leaves(func(*arguments, **options))]
+        return [out.numpy() for out in leaves(func(*arguments, **options))]
 
     results = run(0)
     doubts: list[Any] = [_in_doubt((args, kwargs))] * len(results)

@@ -17,12 +17,12 @@ from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opvet.dtypes import as_dtype
 from opvet.oracle.core.ball import NoRadius, OtherLanguage
-from opvet.oracle.evaluation import as_outputs
+from opvet.oracle.evaluation import results_and_written
 from opvet.oracle.frontends.aten import host, indexing
+from opvet.oracle.frontends.aten.arguments import each_of, leaves
 from opvet.oracle.frontends.aten.graph import Graph, Step
 from opvet.oracle.frontends.aten.memory import Geometry, Place
 from opvet.oracle.frontends.aten.reductions import log_softmax_on_the_way
@@ -59,12 +59,11 @@ def results_of(
     reference: Callable[..., Any], inputs: Sequence[Tensor], written: Sequence[int]
 ) -> list[Tensor]:
     """Call a reference, and list what it returned and then the inputs that it may write."""
-    extra = [inputs[position] for position in written]
-    results = [out for out in as_outputs(reference(*inputs)) if not any(out is t for t in extra)]
+    results = results_and_written(reference(*inputs), [inputs[position] for position in written])
     for result in results:
         if not isinstance(result, Tensor):
             raise TypeError(f"the reference returned a {type(result).__name__}, not a tensor")
-    return results + extra
+    return results
 
 
 def refuse_random(func: Any) -> None:
@@ -89,7 +88,7 @@ def _storage(tensor: Tensor) -> int:
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return leaves(tree, Tensor)
 
 
 def _values(tensor: Tensor) -> np.ndarray:
@@ -259,7 +258,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
                 args, kwargs = (self._decompose(func, args, kwargs),), {}
             rule = _same
         promotes = torch.Tag.pointwise in func.tags and is_real(made[0])
-        arguments = tree_map_only(Tensor, self.operand, (args, kwargs))
+        arguments = each_of(Tensor, self.operand, (args, kwargs))
         places = [self._result(r) if isinstance(r, Tensor) else None for r in results]
         self.graph.steps.append(
             Step(rule, arguments, places, as_dtype(made[0].dtype) if promotes else None)
@@ -295,7 +294,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
         targets = _tensors([given.get(name) for name in names])
         if rule := _rule_for(func):
             # A user's rule gives the new values of the tensors that are written.
-            arguments = tree_map_only(Tensor, self.operand, (args, kwargs))
+            arguments = each_of(Tensor, self.operand, (args, kwargs))
         else:
             space, name = schema.name.split("::")
             plain = name.replace("__i", "__") if name.startswith("__") else name.removesuffix("_")
@@ -306,7 +305,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
             before = [self.operand(target, frozen=False) for target in targets]
             with self._inside(func):
                 computed = functional(*args, **options)
-            rule, arguments = _same, tree_map_only(Tensor, self.operand, ((computed,), {}))
+            rule, arguments = _same, each_of(Tensor, self.operand, ((computed,), {}))
             if not (self._stack or torch.is_grad_enabled()) and targets[0].requires_grad:
                 rule, arguments = _behind_autograd, ((arguments[0][0], before[0]), {})
         result = host.call(func, args, kwargs, self._device)

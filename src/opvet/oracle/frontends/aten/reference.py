@@ -14,6 +14,7 @@ from opvet.oracle.evaluation import Program
 from opvet.oracle.frontends.aten import table
 from opvet.oracle.frontends.aten.imitation import Imitation, Notes
 from opvet.oracle.frontends.aten.native import OnTheCpu
+from opvet.oracle.frontends.aten.reading import Reading
 from opvet.oracle.frontends.aten.recorder import Guard, results_of, trace
 from opvet.oracle.reference import Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
@@ -54,6 +55,18 @@ class TorchReference(Reference):
             # The operator behind such a rule may be the one in question, or have no gradient.
             return super().imitate(inputs, upstream, noise)
         return self._run(Imitation(noise, self._notes, self.device), inputs, upstream)
+
+    def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
+        # Changes far below any type's precision give each element a value that no other has.
+        rng, marked = np.random.default_rng(0), dict(enumerate(inputs))
+        reals = [i for i, values in marked.items() if values.dtype.kind == "f"]
+        marked |= {i: np.asarray(inputs[i] + rng.uniform(0, 1e-5, inputs[i].shape)) for i in reals}
+        results = self._run(
+            mode := Reading(noise, self.device), list(marked.values()), None
+        ).tensors.values()
+        read = np.concatenate([*mode.operands, *(each.real.ravel() for each in results)])
+        masks = {i: np.isin(marked[i], read, invert=True) for i in reals}
+        return {i: mask for i, mask in masks.items() if mask.any()}
 
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         if self._has_rules_of_the_user:

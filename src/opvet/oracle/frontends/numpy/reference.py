@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.dtypes import Array
 from opvet.oracle.core.ball import PRIMITIVES, Ball
-from opvet.oracle.evaluation import Program, as_outputs
+from opvet.oracle.evaluation import Program, results_and_written
 from opvet.oracle.frontends.numpy.traced import FUNCTIONS, Traced, ball_of
 from opvet.oracle.reference import Reference
 
@@ -33,7 +33,7 @@ def numpy_program(function: Callable[..., Any], written: Sequence[int] = ()) -> 
 
     def program(inputs: Sequence[Ball]) -> list[Ball]:
         arguments = [Traced(ball) for ball in inputs]
-        results = [*as_outputs(function(*arguments)), *(arguments[i] for i in written)]
+        results = results_and_written(function(*arguments), [arguments[i] for i in written])
         return [ball_of(result, inputs[0].arithmetic) for result in results]
 
     return program

@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from opvet.dtypes import Array, as_dtype
 from opvet.oracle.core.arithmetic import Arithmetic
-from opvet.oracle.core.ball import PRIMITIVES, Ball, CannotFollow, in_doubt, lift, some
+from opvet.oracle.core.ball import PRIMITIVES, SWEEP, Ball, CannotFollow, in_doubt, lift, some
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.rules.basic import cast
 from opvet.oracle.rules.movement import assign, move, positions
@@ -174,6 +174,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
+        SWEEP.get().traits.operators.add(name)
         if method != "__call__":
             rule = FUNCTIONS.get(f"{name}.{method}") or cannot_follow(f"np.{name}.{method}")
             return follow(f"np.{name}.{method}", rule, inputs, options)
@@ -200,6 +201,7 @@ class Traced(NDArrayOperatorsMixin):
 
 
 def follow(name: str, rule: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
+    SWEEP.get().traits.operators.add(name.rpartition(".")[2])
     try:
         return rule(*arguments, **options)
     except TypeError as error:

@@ -1,0 +1,175 @@
+"""Real arguments taken apart into tensors, and put together again around other tensors."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opvet import backends
+from opvet.dtypes import FLOAT32, Array, DType, Float8
+from opvet.errors import UsageError
+from opvet.inputs.axes import Shape
+
+
+@dataclass(frozen=True)
+class TensorAt:
+    """Stands for a tensor among a call's arguments."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class _Number:
+    """Stands for a number that is passed by position. An attribute of its name replaces it."""
+
+    name: str
+    usual: Any
+
+
+def filled(template: Any, tensors: Sequence[Any]) -> Any:
+    if isinstance(template, TensorAt):
+        return tensors[template.position]
+    if type(template) is dict:
+        return {name: filled(each, tensors) for name, each in template.items()}
+    if type(template) is list or type(template) is tuple:
+        return type(template)([filled(each, tensors) for each in template])
+    return template
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Where a call's tensors go among its positional arguments. Any further ones go last."""
+
+    template: Sequence[Any] = ()
+    count: int = 0
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        return {each.name: each.usual for each in self.template if isinstance(each, _Number)}
+
+    def arrange(
+        self, tensors: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        keywords = dict(attributes)
+        positional = [
+            keywords.pop(each.name, each.usual)
+            if isinstance(each, _Number)
+            else filled(each, tensors)
+            for each in self.template
+        ]
+        return [*positional, *tensors[self.count :]], keywords
+
+    def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, as one of a flat list of tensors."""
+
+        def call(*tensors: Any, **attributes: Any) -> Any:
+            positional, keywords = self.arrange(tensors, attributes)
+            return function(*positional, **keywords)
+
+        return call
+
+
+def flatten(
+    arguments: Mapping[str, Any], is_tensor: Callable[[Any], bool]
+) -> tuple[Arrangement, dict[str, Any]]:
+    """Find the tensors, also in lists, tuples and dicts, and name each by its path."""
+    tensors: dict[str, Any] = {}
+
+    def visit(name: str, value: Any) -> Any:
+        if is_tensor(value):
+            tensors[name] = value
+            return TensorAt(len(tensors) - 1)
+        if type(value) is dict:
+            return {key: visit(f"{name}[{key!r}]", each) for key, each in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(visit(f"{name}[{i}]", each) for i, each in enumerate(value))
+        items = value.values() if isinstance(value, Mapping) else value
+        if isinstance(value, Mapping | list | tuple) and any(map(is_tensor, items)):
+            raise UsageError(f"{name}: give its tensors in a plain list, tuple or dict")
+        return value
+
+    template = [
+        _Number(name, value) if type(value) in (int, float) else visit(name, value)
+        for name, value in arguments.items()
+    ]
+    return Arrangement(template, len(tensors)), tensors
+
+
+@dataclass
+class Example:
+    """The tensors of one real call, on the host."""
+
+    arrangement: Arrangement
+    names: list[str]
+    backend: str
+    device: str
+    values: list[Array] = field(default_factory=list)
+    dtypes: list[DType] = field(default_factory=list)
+    tracked: list[bool] = field(default_factory=list)
+    strides: dict[int, Shape] = field(default_factory=dict)
+    """Of the tensors that are not contiguous."""
+
+    def add(self, name: str, tensor: Any) -> None:
+        self.names.append(name)
+        backend = owner_of(tensor)
+        assert backend
+        self.dtypes.append(dtype := backend.dtype_of(tensor))
+        self.tracked.append(bool(getattr(tensor, "requires_grad", False)))
+        if strides := backend.strides_of(tensor):
+            self.strides[len(self.values)] = strides
+        self.values.append(np.array(dtype.decode(backend.download(tensor)), order="C"))
+
+
+def take_apart(given: Any, what: str, function: Any = None) -> Example:
+    """`function` gives the arguments their names."""
+    arguments = given if isinstance(given, tuple | list) else [given]
+    named = dict(zip(positional_names(function, len(arguments)), arguments, strict=True))
+    arrangement, tensors = flatten(
+        named, lambda v: not isinstance(v, np.generic) and bool(owner_of(v))
+    )
+    if not (backend := owner_of(first := next(iter(tensors.values()), None))):
+        raise UsageError(f"{what} holds no tensor")
+    example = Example(arrangement, [], backend.name, backend.device_of(first))
+    for name, tensor in tensors.items():
+        example.add(name, tensor)
+    return example
+
+
+def owner_of(value: Any) -> backends.Backend | None:
+    # Load no framework that the value's class, or one that it derives from, does not name.
+    homes = " ".join(kind.__module__ for kind in type(value).__mro__)
+    loaded = (backends.load(name) for name in backends.names() if name in homes)
+    return next((backend for backend in loaded if backend.owns(value)), None)
+
+
+def main_dtype(dtypes: Sequence[DType]) -> DType:
+    """The type that a call computes in. Beside half-precision tensors, wider ones are state."""
+    # Nothing computes in a float8 type.
+    reals = [dtype for dtype in dtypes if dtype.inexact and not isinstance(dtype, Float8)]
+    if not reals:
+        return FLOAT32 if any(dtype.inexact for dtype in dtypes) else dtypes[0]
+    return next((dtype for dtype in reals if dtype.half), reals[0])
+
+
+def function_class(function: Any) -> Any:
+    """The autograd.Function whose `apply` this is."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, type) and hasattr(owner, "forward") else None
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    owner = function_class(function)
+    try:
+        parameters = inspect.signature(getattr(owner or function, "forward", function)).parameters
+    except (TypeError, ValueError):
+        return None
+    takes_context = owner and "setup_context" not in vars(owner)
+    return dict(list(parameters.items())[1:]) if takes_context else parameters
+
+
+def positional_names(function: Any, count: int) -> list[str]:
+    parameters = (parameters_of(function) or {}).values()
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [*names, *(f"input {position}" for position in range(len(names), count))][:count]

@@ -1,0 +1,56 @@
+"""What a reference does to its example besides giving results, and which types it insists on."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opvet.checking.infer.probe import Probe
+from opvet.dtypes import FLOAT32, DType
+from opvet.errors import UsageError
+from opvet.inputs.specs import CallSpec
+
+
+class Writes(NamedTuple):
+    """The inputs that the reference changes, by position."""
+
+    state: list[int]
+    """A kernel must update these too."""
+    scratch: list[int]
+    """These are returned, or need a gradient, so a kernel may leave anything in them."""
+
+
+def all_written(example: CallSpec, arguments: int) -> CallSpec:
+    return example.with_tensors({position: {"written": True} for position in range(arguments)})
+
+
+def writes_of(probe: Probe, example: CallSpec, tracked: list[bool]) -> Writes:
+    """`tracked` has an entry for each tensor that the caller passes."""
+
+    def results(spec: CallSpec) -> list[np.ndarray]:
+        run = probe.run(spec)
+        return list(run.tensors.values()) if run else []
+
+    after = results(all_written(example, len(tracked)))
+    pairs = enumerate(zip(after[-len(tracked) :], probe.problem(example).inputs, strict=False))
+    changed = [i for i, (new, old) in pairs if not np.array_equal(new, old, equal_nan=True)]
+    count = len(results(example)) if changed or len(after) == len(tracked) else None
+    if not changed and count == 0:
+        raise UsageError("the reference returns nothing, and changes none of its inputs")
+    scratch = [
+        i
+        for i in changed
+        if tracked[i] or len(results(example.with_tensors({i: {"written": True}}))) == count
+    ]
+    return Writes([i for i in changed if i not in scratch], scratch)
+
+
+def kept_wide(probe: Probe, example: CallSpec, half: DType) -> dict[int, dict[str, DType]]:
+    """The fewest inputs that must stay float32 for the reference to run in a half type."""
+    probe = replace(probe, dtype=half)
+    reals = [i for i, tensor in enumerate(example.tensors) if not (tensor.dtype or tensor.dense)]
+    for chosen in ([], *([i] for i in reversed(reals[1:])), reals[2:], reals[1:]):
+        changes = {position: {"dtype": FLOAT32} for position in chosen}
+        if probe.runs_natively(probe.problem(example.with_tensors(changes))):
+            return changes
+    return {}
