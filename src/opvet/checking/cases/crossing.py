@@ -40,7 +40,10 @@ class Crossing:
     def _case(
         self, sizes: Sizes, plan: ValuePlan = _NORMAL, attributes: Attributes | None = None
     ) -> CallSpec:
-        spec = self.sizer.sized(sizes, [2])
+        # A row of two is degenerate for many operators, so the others are larger if that is cheap.
+        roomy = (self.sizer.sized(sizes, rest) for rest in ([7, 3], [3]))
+        cheap = (spec for spec in roomy if self.sizer.affords(spec, self.budget / 4))
+        spec = next(cheap, None) or self.sizer.sized(sizes, [2])
         large = self.sizer.work(spec.sizes) > _RADIUS_WORK
         attributes = next(self._turns) if attributes is None else attributes
         return replace(spec, plan=plan, attributes=attributes, large=large)
