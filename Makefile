@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 TESTS ?= -n auto
 
-.PHONY: setup demo test matrix lint bench installed lowest
+.PHONY: setup demo test gpu matrix lint bench installed lowest
 
 setup: .venv/.dev
 
@@ -25,6 +25,11 @@ demo: .venv/.demo
 
 test: setup
 	$(BIN)/python -m pytest -n auto
+
+# A first run on a GPU, within ten minutes. GPU=--write-baseline records its known failures.
+gpu: .venv/.demo
+	$(BIN)/python -m pip install --quiet -c constraints.txt pytest
+	$(BIN)/python tests/gpu/first_run/run.py $(GPU)
 
 matrix: setup
 	$(BIN)/opvet check --backend all --mode all --dtype all --device cpu \

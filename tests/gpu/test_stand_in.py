@@ -36,3 +36,10 @@ opvet.Check("abs", overruns, backend="torch", devices="toy:0", dtypes=["float32"
     outcome = cli("check", "kernels.py", "-j", 1, env=WITH_THE_DEVICE, report=True)
     assert list(outcome.statuses.values()) == ["fail", "pass"]
     assert "the device no longer works" in outcome.stdout
+
+
+def test_make_gpu_does_not_pass_without_its_device():
+    command = [sys.executable, HERE / "first_run/run.py", "--device", "toy"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "nothing was run" in done.stderr

@@ -105,6 +105,13 @@ def test_the_short_float8_total_is_allowed_only_to_float8_on_an_h100(draw):
     assert not passes(scaled, (a, wide), result, arithmetic=["h100"])
 
 
+def test_float8_terms_with_a_heavy_tail():
+    torch.manual_seed(0)
+    a, b = (torch.randn(shape).mul(1.3).exp().clamp(max=200) for shape in ((8, 1536), (1536, 8)))
+    a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
+    assert passes(widened, (a, b), tensor_core(a, b, "h100"), arithmetic=["h100"])
+
+
 def test_a_quantiser_inside_a_deep_reference():
     def layers(x, w, product=widened):
         for _ in range(5):

@@ -31,6 +31,7 @@ generator = torch.Generator()
 aten = torch.ops.aten
 CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 HALVES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+MOST_PRODUCTS = 1 << 23
 
 
 def fault(text="an illegal memory access was encountered"):
@@ -74,7 +75,9 @@ def on_host(value):
 
 
 def product(a, b):
-    """Give None where the GPU's result is as good as the CPU's."""
+    """Give None where the GPU's result is as good as the CPU's, or too slow to work out."""
+    if a.numel() * b.shape[-1] > MOST_PRODUCTS:
+        return None
     switches = torch.backends.cuda.matmul
     if a.dtype is torch.float32 and switches.fp32_precision == "tf32":
         return gpu.tensor_core(gpu.tf32(a), gpu.tf32(b), chip())
@@ -178,6 +181,9 @@ def install():
     module.get_amp_supported_dtype = lambda: list(HALVES)
     state.libraries = own, others = [torch.library.Library(name, "IMPL") for name in ("aten", "_")]
     own.impl("_copy_from", copy, "PrivateUse1")
+    for key in ("Conjugate", "Negative"):
+        # These would resolve the bit by a copy, and so come back here without end.
+        own.impl("_copy_from", torch.library.fallthrough_kernel, key)
     for name in ("convolution_overrideable", "convolution_backward_overrideable"):
         own.impl(name, functools.partial(compute, getattr(aten, name).default), "PrivateUse1")
     others.fallback(compute, "PrivateUse1")

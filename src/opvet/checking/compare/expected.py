@@ -1,8 +1,8 @@
 """The right answer to a problem, forward and backward."""
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,7 @@ from opvet.oracle.core.arithmetic import Arithmetic
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.core.properties import CHIPS
 from opvet.oracle.sampled import Imitations, Part, Run
+from opvet.oracle.sampled.imitations import MOST_RUNS
 
 # Past a few matrix products, a radius is worth its cost only for what it knows of NaN.
 _MOST_PRODUCTS = 4
@@ -51,6 +52,8 @@ class ComparisonRules:
     signed_zeros: bool = False
     strict: bool = False
     """Whether half types are held to the tight budget: float32 inside, and one rounding."""
+    most_runs: int = MOST_RUNS
+    """Of the sampled model, before a kernel fails."""
 
     @property
     def has_loose_budget(self) -> bool:
@@ -140,6 +143,18 @@ class Expected:
         """For each output, the types that it may have, the usual one first."""
         self.differentiable = any(self.tight.differentiable)
 
+    def under(self, properties: Iterable[str], most_runs: int) -> "Expected":
+        """The same answer with these properties too. What they cannot change is shared."""
+        rules = replace(
+            self.rules,
+            prepare=lambda *_: self.reference,
+            properties=sorted({*self.rules.properties, *properties}),
+            most_runs=most_runs,
+        )
+        other, known = Expected(rules, self.problem), vars(self)
+        vars(other).update({n: known[n] for n in ("upstream", "precise", "native") if n in known})
+        return other
+
     def _budget(self, loose: bool) -> Budget:
         inputs, wanted = self.problem.inputs, self.problem.differentiable
         most = np.inf
@@ -200,6 +215,7 @@ class Expected:
                 self._pulled_back,
                 self.rules.arithmetic(loose),
                 self.precise,
+                self.rules.most_runs,
             )
         return self._imitations[loose]
 

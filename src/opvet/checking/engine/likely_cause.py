@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opvet.checking.cases.case import Case
 from opvet.checking.compare.expected import ComparisonRules, Expected
@@ -11,11 +11,15 @@ from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.compare.judge import Judge
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import KernelRun
-from opvet.oracle.core.properties import CHIPS, PROPERTIES, bears_on
+from opvet.oracle.core.properties import CHIPS, FAST_EXP, FLUSH, PROPERTIES, WINOGRAD, bears_on
 
 _NUMERICAL = {Kind.VALUE, Kind.NON_FINITE, Kind.SPURIOUS, Kind.SIGNED_ZERO, Kind.TIES}
+_ONLY_IN_RADII = {FAST_EXP, FLUSH, WINOGRAD}
+"""The samples allow these anyway."""
 _MOST_KEPT = 6
 """Of the cases of one kind. All must be explained, so that a real fault among them gets no hint."""
+_MOST_RUNS = 4
+"""Of the sampled model. A sound kernel seldom needs more, and each faulty one would pay."""
 
 
 @dataclass
@@ -31,14 +35,11 @@ class Failure:
     def passes_with(self, names: Collection[str], judge: Judge) -> bool:
         answers = {}
         for piece, old in self.answers.items():
-            rules = replace(old.rules, properties=sorted({*old.rules.properties, *names}))
             try:
-                answers[piece] = Expected(rules, old.problem)
+                answers[piece] = old.under(names, _MOST_RUNS)
             except Exception as error:
                 # A shape that depends on subnormals, say, makes the reference refuse the case.
                 return isinstance(error, ValueError)
-            if self.run.backward:
-                answers[piece].upstream = old.upstream
         run = self.run if self.finding.backward else KernelRun(self.run.forward)
         again = judge.aside()
         found = again.findings(self.case, self.results, answers, run)
@@ -93,6 +94,9 @@ class Failures:
     def likely_cause(self, kinds: Collection[str]) -> LikelyCause | None:
         """Explain as many of these kinds of finding as can be."""
         names = _candidates(self._rules)
+        answers = [a for kept in self._kept.values() for f in kept for a in f.answers.values()]
+        if not any(each.has_radius for each in answers):
+            names = [name for name in names if name not in _ONLY_IN_RADII]
 
         def explained(kind: str, names: Collection[str]) -> bool:
             kept = self._kept.get(kind)
@@ -100,11 +104,14 @@ class Failures:
 
         if not (kinds := [kind for kind in kinds if explained(kind, names)]):
             return None
-        for widest in names[::-1]:
-            fewer = [name for name in names if name != widest]
-            if all(explained(kind, fewer) for kind in kinds):
-                names = fewer
-        return LikelyCause(names, kinds)
+        needed: list[str] = []
+        while names:
+            widest = names.pop()
+            if not all(explained(kind, names + needed) for kind in kinds):
+                needed.insert(0, widest)
+                if not names or all(explained(kind, needed) for kind in kinds):
+                    break
+        return LikelyCause(needed, kinds) if needed else None
 
 
 def _candidates(rules: ComparisonRules) -> list[str]:

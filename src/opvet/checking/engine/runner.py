@@ -50,6 +50,7 @@ class CaseRunner:
         self._cache = cache or (ExpectedCache() if mode and not target.options.seconds else None)
         self._latest: dict[Problem, Expected] = {}
         self._confirmed: set[str] = set()
+        self._broke_in_batch = False
         self.failures = Failures(context.rules, self.judge)
 
     def expect(self, case: Case) -> tuple[list[ResultSpec], dict[int, Expected]]:
@@ -90,6 +91,10 @@ class CaseRunner:
                     yield case, self.expect(case)[0]
 
         self.executor.prepare(with_results())
+        context = self.context
+        self._broke_in_batch = context.compiles and not context.target.backend.healthy(
+            context.device
+        )
 
     def run(
         self, case: Case, counted: bool = False, shrinking: bool = False
@@ -103,6 +108,8 @@ class CaseRunner:
         if run.error and not context.target.backend.healthy(context.device):
             finding = exception_finding(run.error, backward=run.backward is not None)
             finding.summary += "; the device no longer works"
+            if self._broke_in_batch:
+                finding.summary += ", since this case or another that was compiled with it"
             raise DeviceBroken(case, finding)
         if isinstance(run.forward, FellBack):
             return run, []

@@ -125,8 +125,10 @@ def _on_hardware(
     core = hardware.core_for(arithmetic, terms.float8_factors > 1)
     if core and core.short and np.ndim(count) == 0:
         if noise:
-            squares = total(terms.size**2)
-            return hardware.imitate_product(noise, value, squares, count, core, 0), None, 0
+            cut = hardware.imitate_product(
+                noise, value, lambda power: total(terms.size**power), count, core, 0
+            )
+            return cut, None, 0
         return value, hardware.short_total_radius(mass, count, core), core.total_bits
     if not hardware.has_half_atomics(arithmetic):
         return value, None, 0
@@ -167,9 +169,10 @@ def contract(left: Ball, right: Ball) -> Ball:
     if noise := SWEEP.get().noise:
         value = product(*(noise.factor(each.value, arithmetic.held) for each in (left, right)))
         value = noise.drifted(value, right.value, count, arithmetic.working)
-        if (core or parts) and noise.disturbs and value.dtype.kind == "f":
-            squares = product(left.size**2, right.size**2)
-            value = hardware.imitate_product(noise, value, squares, count, core, parts)
+        if value.dtype.kind == "f":
+            value = hardware.imitate_product(
+                noise, value, lambda n: product(left.size**n, right.size**n), count, core, parts
+            )
         return _summed(value, arithmetic, mass, count, None, None)
     radius = mass * (error + tf32 * _TF32_ERROR) + count * arithmetic.tiny
     radius = plus(radius, hardware.product_radius(left.value, right.value, arithmetic, float8))

@@ -1,7 +1,7 @@
 """What tensor cores, split-K and atomics add to a sum's error: as a radius, and as noise."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,6 @@ _SHORTEST_STRETCH, _MOST_STRETCHES = 64, 32
 _MEAN_LEVEL = 3 / 8
 # Uniform noise of this many unit roundoffs has the variance of rounding to nearest.
 _ONE_ROUNDING = 0.75
-# The mean size of a product of two random numbers, over their root mean square.
-_MEAN_PER_RMS = 0.7
 
 
 @functools.cache
@@ -137,24 +135,34 @@ def atomics_radius(mass: Array, count: Any, arithmetic: Arithmetic) -> Array:
 
 
 def imitate_product(
-    noise: Noise, total: Array, squares: Array, count: int, core: TensorCore | None, parts: int
+    noise: Noise,
+    total: Array,
+    summed: Callable[[int], Array],
+    count: int,
+    core: TensorCore | None,
+    parts: int,
 ) -> Array:
-    """Give a product the declared hardware's errors. `squares` sums the squares of its terms."""
-    size, scatter = np.abs(_finite(total)), np.sqrt(_finite(squares))
+    """Give a product the hardware's errors. `summed` adds up a power of its terms' sizes."""
+    size = np.abs(_finite(total))
+    if core and noise.truncates:
+        # Terms lose toward zero, so the losses cancel as far as the terms' signs do.
+        balance = size / np.maximum(_finite(summed(1)), np.maximum(size, 1e-300))
+        share = count * _MEAN_LEVEL * (core.term_loss * balance + core.total_loss) / 2
+        return np.asarray(total * (1 - np.minimum(share, 0.5)))
+    if not (noise.gain and (core or parts)):
+        return total
+    scatter = np.sqrt(_finite(summed(2)))
     if parts:
         level = np.hypot(size, scatter) * (parts / 4) ** 0.5
         total = noise.moved(total, level * (_ONE_ROUNDING * noise.arithmetic.stored.unit))
     if not core:
         return total
-    # Terms lose toward zero, so the losses cancel as far as the terms' signs do.
-    balance = np.minimum(size / np.maximum(scatter * (_MEAN_PER_RMS * count**0.5), 1e-300), 1)
-    if noise.truncates:
-        share = count * _MEAN_LEVEL * (core.term_loss * balance + core.total_loss) / 2
-        return np.asarray(total * (1 - np.minimum(share, 0.5)))
-    # The rest depends on the way that the total takes, which is as good as random.
-    level = np.hypot(size * _MEAN_LEVEL, scatter / 2)
-    wander = scatter * (count * core.total_loss / 4) * (not core.short)
-    return noise.moved(total, level * (count**0.5 * core.term_loss) + wander)
+    # The rest depends on the way that the total takes, which is as good as random. It strays by
+    # about `scatter`, and that counts once for each term that has no partner of the other sign.
+    unpaired = np.minimum(np.square(size / np.maximum(scatter, 1e-300)), count)
+    losses = np.hypot(size * _MEAN_LEVEL, scatter / 2) * (count**0.5 * core.term_loss)
+    losses += scatter * (count * core.total_loss + unpaired * core.term_loss) / 4
+    return noise.moved(total, losses)
 
 
 def imitate_atomics(noise: Noise, total: Array, squares: Array, count: Any) -> Array:

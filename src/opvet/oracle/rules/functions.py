@@ -1,11 +1,11 @@
 """Library functions. Each needs only its values and its derivative, written in other rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, FLOAT64, Array
+from opvet.dtypes import FLOAT64, Array
 from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
@@ -20,9 +20,9 @@ from opvet.oracle.core.ball import (
     plus,
     radius_or_zero,
 )
-from opvet.oracle.core.properties import FAST_EXP
 from opvet.oracle.core.rounding import chain, rounded, spread, undecided_where, widened
 from opvet.oracle.rules.basic import conjugate, primitive
+from opvet.oracle.rules.fast_exp import fast_exp_error
 from opvet.oracle.rules.movement import choose, detach, zero_where
 
 Derivative = Callable[..., Ball]
@@ -41,18 +41,6 @@ _COMPOSED = {
     *("expm1", "log2", "log10", "arcsin", "arccos", "arcsinh", "arccosh", "arctanh", "hypot"),
     *("real_expit", "log_expit", "logaddexp", "i0", "i1"),
 }
-# An exponential taken as exp2(x * log2(e)) rounds the constant and the product, as if x were off.
-_ARGUMENT_COST = 2
-_THROUGH_EXP: dict[str, Callable[..., Any]] = {
-    "exp": lambda x, y: x * y,
-    "expm1": lambda x, y: x * (y + 1),
-    "sinh": lambda x, y: x * y,
-    "cosh": lambda x, y: x * y,
-    "real_expit": lambda x, y: x * y * (1 - y),
-    "log_expit": lambda x, y: x * np.expm1(y),
-    "logaddexp": lambda a, b, y: (a - b) * _expit(-np.abs(a - b)),
-}
-"""From the operands and the result, how far it moves for a relative error in that argument."""
 
 
 def library(
@@ -78,18 +66,9 @@ def library(
         if arithmetic.loose and name in _COMPOSED:
             steps = magnitude(value) * arithmetic.coarseness + arithmetic.stored.smallest / 4
             inherited = plus(inherited, np.where(np.isfinite(steps), steps * LIBRARY_COST, 0))
-        if name in _THROUGH_EXP and FAST_EXP in arithmetic.properties:
-            inherited = plus(inherited, _fast_exp_error(name, operands, value))
+        inherited = plus(inherited, fast_exp_error(name, operands, value, arithmetic))
         out = rounded(value, operands, inherited, cost)
         return out.depends(*zip(operands, map(vjp, derivatives), strict=False))
-
-
-def _fast_exp_error(name: str, operands: Sequence[Ball], value: Array) -> Radius:
-    """GPUs have that instruction only for real float32."""
-    if coarsest(operands).working is not FLOAT32 or value.dtype.kind == "c":
-        return None
-    moved = magnitude(np.asarray(_THROUGH_EXP[name](*(each.value for each in operands), value)))
-    return np.where(np.isfinite(moved), moved, 0) * (_ARGUMENT_COST * FLOAT32.unit)
 
 
 def in_float64(

@@ -12,6 +12,7 @@ from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.sampled.mixing import Axes, Mixing, find_mixing, levelled
 from opvet.oracle.sampled.run import Imitator, Part, Run, Upstream
 
+MOST_RUNS = 32
 _JUMP_GAIN = 4
 """A decision is in doubt if this many times the noise can flip it."""
 _NUDGE = np.float64(2.0**-44)
@@ -37,9 +38,10 @@ class Imitations:
         upstream: Upstream | None,
         arithmetic: Arithmetic,
         precise: Run,
+        most_runs: int = MOST_RUNS,
     ) -> None:
         self._imitator, self.inputs, self.upstream = imitator, inputs, upstream
-        self.arithmetic, self.precise = arithmetic, precise
+        self.arithmetic, self.precise, self.most_runs = arithmetic, precise, most_runs
         self.finite_inputs = all(np.isfinite(values).all() for values in inputs)
         self._smooth: list[Deviation] = []
         self._jumps: list[tuple[Deviation, bool]] = []

@@ -83,6 +83,7 @@ class SampledTest:
         errors = got - want if self.dtype.inexact else (got != want) * (np.abs(want) + 1.0)
         elements = sum(values.size for values in imitations.precise.tensors.values())
         counts = [count for count in _STAGES if count <= 8 or count * elements <= _MOST_ELEMENTS]
+        counts = [count for count in counts if count <= imitations.most_runs]
         for count in counts:
             steep = self.leeway.extreme and count > counts[0]
             tries = 1 if count == counts[0] else min(count, _MOST_TRIES)

@@ -1,5 +1,6 @@
 """Imitating the declared hardware in PyTorch's products and sums."""
 
+import functools
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -71,12 +72,15 @@ class Hardware:
         plain = all(x.layout is torch.strided and not x.is_complex() for x in (*reals, *results))
         if not (plain and (core or parts or (atomic and noise.gain))):
             return
-        counts = rerun(torch.ones_like) if atomic else results
-        for result, squares, count in zip(results, rerun(torch.square), counts, strict=True):
-            values, sizes = _array(result), np.abs(_array(squares))
-            values = hardware.imitate_product(noise, values, sizes, terms, core, parts)
+        powers = functools.cache(lambda power: rerun(lambda x: x.abs() ** power))
+        for position, result in enumerate(results):
+
+            def summed(power: int, position: int = position) -> Array:
+                return np.abs(_array(powers(power)[position]))
+
+            values = hardware.imitate_product(noise, _array(result), summed, terms, core, parts)
             if atomic:
-                values = hardware.imitate_atomics(noise, values, sizes, np.abs(_array(count)))
+                values = hardware.imitate_atomics(noise, values, summed(2), summed(0))
             result.copy_(torch.from_numpy(np.asarray(values)))
 
 
