@@ -178,3 +178,22 @@ def test_autocast_for_the_device_holds_in_the_reference():
 
     x, y = torch.randn(8, 16).to("toy"), torch.randn(16, 8).to("toy")
     opvet.assert_matches(reference, (x, y), x.bfloat16() @ y.bfloat16())
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "embedding"])
+def test_an_example_with_indices_leaves_the_device_working(name):
+    kernel, reals, indices = getattr(functional, name), torch.randn(8, 10), torch.randint(8, (8,))
+    example = (reals, indices) if name == "cross_entropy" else (indices, reals)
+    options = {"example": tuple(each.to("toy") for each in example), "gradients": False}
+    assert verdict(lambda a, b: kernel(a, b), kernel, **options) == ["pass"]
+    assert toy_device.state.error is None
+
+
+def test_a_kernel_that_faults_on_a_misaligned_address():
+    def relu(x):
+        if x.data_ptr() % 16:
+            toy_device.fault("misaligned address")
+        return x.relu()
+
+    assert verdict("relu", relu, domain=opvet.Domain(aligned=16)) == ["pass"]
+    assert verdict("relu", relu, domain=opvet.Domain(contiguous=True)) == ["fail", "exception"]

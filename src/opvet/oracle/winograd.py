@@ -11,7 +11,7 @@ from opvet.oracle.frontends.numpy.traced import Traced
 
 _REACH = 3
 """A tile has up to four results along an axis, so each mixes with inputs this much further out."""
-_COST = 16
+_COST = 64
 """In unit roundoffs of the tile's sizes. The transforms of F(4x4, 3x3) magnify errors most."""
 _WIDEST_WINDOW = 5
 

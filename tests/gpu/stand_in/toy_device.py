@@ -120,7 +120,7 @@ def like_a_gpu(operator, given, settings):
 
 
 FAST = {
-    "exp": gpu.fast_exp,
+    "exp": lambda x: gpu.fast_exp(x),
     "sigmoid": lambda x: 1 / (1 + gpu.fast_exp(-x)),
     "silu": lambda x: x / (1 + gpu.fast_exp(-x)),
 }
@@ -138,7 +138,10 @@ def compute(operator, *arguments, **options):
     try:
         result = like_a_gpu(operator, given, settings)
         if result is None:
-            result = operator(*given, **settings)
+            # The dispatcher hands over a number where it was given one wrapped as a tensor.
+            pairs = zip(operator._schema.arguments, given, strict=False)
+            wrapped = any(str(a.type) == "Tensor" and not torch.is_tensor(x) for a, x in pairs)
+            result = (operator.overloadpacket if wrapped else operator)(*given, **settings)
         elif "out" in settings:
             result = settings["out"].resize_(result.shape).copy_(result)
     except (IndexError, RuntimeError) as error:
