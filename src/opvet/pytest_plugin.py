@@ -143,6 +143,8 @@ class CellItem(pytest.Item):
 
         if _BASELINE not in self.config.stash:
             path = self.config.getoption("--opvet-baseline")
+            # An earlier test may have changed the folder.
+            path = path and self.config.invocation_params.dir / path
             baseline = Baseline.read(path, kinds_of) if path else Baseline([], kinds_of)
             self.config.stash[_BASELINE] = baseline
         return self.config.stash[_BASELINE]

@@ -52,6 +52,13 @@ def test_fault_that_needs_two_things_is_found(check, name):
     assert check(scaled, wrong_if(scaled, CONDITIONS[name]), **options).status == "fail"
 
 
+def test_size_that_the_kernel_mentions_is_met(check):
+    def kernel(x):
+        return x * (3 if x.shape[1] == 1537 else 2)
+
+    assert check(lambda x: x * 2, kernel, example=randn(4, 9)).status == "fail"
+
+
 def test_catalogue_kernel_gets_both_sides_past_a_tile(check):
     kernel = wrong_if(
         torch.matmul, lambda x, y: x.ndim == y.ndim == 2 and min(len(x), y.shape[1]) > 64

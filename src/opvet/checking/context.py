@@ -10,7 +10,6 @@ from opvet.checking.cases.family import with_crossings
 from opvet.checking.cases.production import with_shapes
 from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.declare.target import Target
-from opvet.checking.infer.probe import Probe
 from opvet.dtypes import DTYPES, FLOAT32, DType
 from opvet.inputs.specs import CaseSet
 from opvet.oracle.core.properties import FAST_EXP, FLUSH, bears_on
@@ -80,9 +79,8 @@ class CellContext:
     def case_set(self) -> CaseSet:
         """The operator's shapes and values within the kernel's domain, and the user's shapes."""
         target, dtype = self.target, self.rules.dtype
-        cases = target.operator.family(dtype)
-        if target.from_catalogue and self.runs_costly_cases:
-            cases = with_crossings(self.restriction.apply(cases), Probe(target.prepare, dtype))
+        crossed = target.from_catalogue and self.runs_costly_cases
+        cases = with_crossings(target.operator, dtype) if crossed else target.operator.family(dtype)
         cases = self.restriction.apply(cases)
         shapes = target.options.shapes if cases.typical else ()
         return with_shapes(cases, shapes, target.input_names[0])

@@ -116,9 +116,9 @@ def _for_each(paths: dict[str, Path], action: Callable[[str, Path], None]) -> No
         try:
             action(form, path)
         except UsageError as error:  # The other files may still keep the results.
-            errors.append(error.message)
+            errors.append(error)
     if errors:
-        raise UsageError("; ".join(errors))
+        raise UsageError("; ".join(error.message for error in errors), errors[0].hint)
 
 
 def _tell_github(report: Report) -> None:

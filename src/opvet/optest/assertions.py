@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 import sys
 import sysconfig
 import textwrap
@@ -10,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
 
 
 class AssertionWatch:
@@ -38,7 +40,9 @@ class AssertionWatch:
 
 def _is_users(frame: FrameType) -> bool:
     package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package != "opvet" and not frame.f_code.co_filename.startswith(_LIBRARIES)
+    file = frame.f_code.co_filename
+    # A system's or a user's packages lie outside the environment's own folders.
+    return package != "opvet" and not (file.startswith(_LIBRARIES) or _INSTALLED.search(file))
 
 
 @functools.cache

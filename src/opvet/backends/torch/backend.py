@@ -74,7 +74,7 @@ class Torch(DirectBackend):
     def upload(self, raw: Array, dtype: DType, device: str) -> Tensor:
         tensor = torch.from_numpy(raw)
         tensor = tensor.view(self.dtype_object(dtype)) if dtype.packed else tensor
-        return tensor.to(device, copy=True)
+        return tensor.clone() if device == "cpu" else tensor.to(device, copy=True)
 
     def download(self, tensor: Tensor) -> Array:
         if bits := _PACKED.get(tensor.dtype):

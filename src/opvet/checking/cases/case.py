@@ -74,7 +74,8 @@ class Problem:
 
     @property
     def has_empty_sequences(self) -> bool:
-        return not all(lengths_in(self.spec, self.inputs, i).all() for i in range(len(self.inputs)))
+        structured = (i for i, tensor in enumerate(self.spec.tensors) if tensor.structure)
+        return not all(lengths_in(self.spec, self.inputs, i).all() for i in structured)
 
     @property
     def written(self) -> list[int]:

@@ -1,7 +1,7 @@
 """Cases in which several hard things meet, such as two long axes, or a long row and a mask."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -164,23 +164,32 @@ class Crossing:
 
     def beside(self, numbers: Mapping[str, Any]) -> Iterator[CallSpec]:
         """Each dimension beside each integer, such as a window, with the others beyond it."""
-        sides, major = itertools.cycle((-1, 0, 1)), self.sizer.major
-        for attributes in self.combinations[:8]:
-            given = {**numbers, **attributes}.items()
-            flat = (
-                n
-                for name, v in given
-                if name not in self.sizer.spec.following
-                for n in (v if isinstance(v, tuple) else [v])
+        following, major = self.sizer.spec.following, self.sizer.major
+        pairs = [
+            (attributes, value)
+            for attributes in self.combinations[:8]
+            for value in _integers(
+                v for k, v in {**numbers, **attributes}.items() if k not in following
             )
-            values = [n for n in dict.fromkeys(flat) if type(n) is int and 3 < n <= 4096][:3]
-            for value, name in itertools.product(values, major):
-                for size in (value + next(sides), 2 * value + 3)[: 1 + (len(major) == 1)]:
-                    if self._fits({name: size}):
-                        others = dict.fromkeys(major, value + value // 4 + 3)
-                        yield self._case(
-                            self._grown({name: size}, others, 0.5), _NORMAL, attributes
-                        )
+        ]
+        # Where there are many, they take the sides in turn.
+        sides, each = itertools.cycle((-1, 0, 1)), 3 if len(pairs) * len(major) <= 8 else 1
+        for (attributes, value), name, _ in itertools.product(pairs, major, range(each)):
+            if self._fits(sizes := {name: value + next(sides)}):
+                others = dict.fromkeys(major, value + value // 4 + 3)
+                yield self._case(self._grown(sizes, others, 0.5), _NORMAL, attributes)
+
+    def thresholds(self, constants: Sequence[float]) -> Iterator[CallSpec]:
+        """At and just past each large constant in the code, where a kernel may change its path."""
+        large = sorted({n for n in constants if type(n) is int and 256 < n <= 2**20})[-3:]
+        for size, more, name in itertools.product(large, (0, 1), self.sizer.major[:2]):
+            if self._fits({name: size + more}, 4):
+                yield self._case({name: size + more})
+
+
+def _integers(values: Iterable[Any]) -> list[int]:
+    flat = (n for value in values for n in (value if isinstance(value, tuple) else [value]))
+    return [n for n in dict.fromkeys(flat) if type(n) is int and 3 < n <= 4096][:3]
 
 
 def is_free(tensor: TensorSpec) -> bool:

@@ -68,6 +68,11 @@ class Domain:
         return f"opvet.Domain({', '.join(shown)})".replace("'", '"')
 
 
+def _distinct(specs: Sequence[CallSpec]) -> list[CallSpec]:
+    """A limit turns many large sizes into the same one."""
+    return list({repr((each.sizes, each.attributes, each.plan)): each for each in specs}.values())
+
+
 class Restriction:
     """Fits a set of cases into a domain, and notes what had to be left out."""
 
@@ -95,6 +100,7 @@ class Restriction:
         if not typical and edges:
             largest = max(edges, key=lambda spec: (spec.plan is None, sum(spec.tensors[0].shape)))
             typical = [replace(largest, plan=None)]
+        crossed, costly = _distinct(crossed), _distinct(costly)
         plans = [plan for plan in case_set.plans if self._admits(plan)]
         return CaseSet(
             plans,

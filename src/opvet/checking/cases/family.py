@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from opvet.checking.cases.crossing import (
@@ -17,10 +17,12 @@ from opvet.checking.cases.crossing import (
     is_free,
 )
 from opvet.checking.cases.sizes import Sizer
+from opvet.checking.declare.references import numpy_reference
 from opvet.checking.infer.probe import Probe
 from opvet.dtypes import DType
 from opvet.inputs.plans import LONG, MANY, MIXED, NON_FINITE_UPSTREAM, VAST, each, forward
 from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
+from opvet.ops import Operator
 
 _TYPICAL = (37, 9, 5, 3, 4, 2, 6)
 _FEW = _TYPICAL[2:]
@@ -42,6 +44,9 @@ class Family:
     """With other ranks, or other broadcasts."""
     attributes: Mapping[str, Sequence[Any]]
     numbers: Mapping[str, Any]
+    """The example's arguments that are plain numbers."""
+    constants: Sequence[float]
+    """Those in the code of the reference and of the kernel."""
     probe: Probe
     gradients: bool
     example: CallSpec | None = None
@@ -103,7 +108,7 @@ class Family:
         crossed = list(crossing.tiles(remainder=True))
         costly = [*crossing.tiles(remainder=False), *crossing.widths()]
         costly += [*crossing.beside(self.numbers), *crossing.attribute_choices()]
-        costly += crossing.long_axes()
+        costly += [*crossing.long_axes(), *crossing.thresholds(self.constants)]
         if not self.spec.maker:
             crossed += crossing.hard_rows(LONG)
             costly += crossing.hard_rows(PAST_INT16)
@@ -187,10 +192,10 @@ def combinations_of(choices: Mapping[str, Sequence[Any]]) -> list[Attributes]:
     return [usual, *others]
 
 
-def with_crossings(cases: CaseSet, probe: Probe) -> CaseSet:
-    """Add to a catalogue operator's cases what a new kernel for it is likely to get wrong."""
-    if not cases.typical:
-        return cases
+@cache
+def with_crossings(operator: Operator, dtype: DType) -> CaseSet:
+    """A catalogue operator's cases, and what else a new kernel for it is likely to get wrong."""
+    cases, probe = operator.family(dtype), Probe(numpy_reference(operator.reference), dtype)
     spec = cases.typical[0]
     crossing = Crossing(Sizer(spec, probe), _CROSSING_WORK[False], True, [spec.attributes])
     usual = cases.plans[0]
@@ -211,5 +216,6 @@ def _with_long_rows(spec: CallSpec) -> CallSpec | None:
     first = spec.tensors[0]
     if not (first.shape and first.along and (axis := first.axes[first.along[-1]])):
         return None
-    few_rows = 0 < math.prod(first.shape) <= 64 * first.shape[first.along[-1]]
+    length = first.shape[first.along[-1]]
+    few_rows = length > 1 and 0 < math.prod(first.shape) <= 64 * length
     return spec.resized({axis.name: axis.solve(261, {})}) if few_rows else None

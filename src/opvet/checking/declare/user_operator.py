@@ -54,6 +54,7 @@ class _UserCheck:
     def __init__(self, reference: Any, kernel: Any, options: Options) -> None:
         self._reference, self._kernel, self._options = reference, kernel, options
         self._choices = attribute_choices(options.attributes)
+        self._constants = [*numbers_in(reference), *numbers_in(kernel)]
         self._usual = {name: values[0] for name, values in self._choices.items()}
         self._maker: ExampleMaker | None = None
         self._example: Example | None = None
@@ -148,8 +149,7 @@ class _UserCheck:
         example = self._example
         if self._stated or not example:
             return described.completed(self._stated, self._state, example)
-        constants = [*numbers_in(self._reference), *numbers_in(self._kernel)]
-        pinned = self._pair.held_sizes
+        pinned, constants = self._pair.held_sizes, self._constants
         guesser = Guesser(
             example, self._probe, self._build, self._choices, self._passed, pinned, constants
         )
@@ -178,7 +178,9 @@ class _UserCheck:
         spec, *variants = (each.with_tensors(changes) for each in specs)
         gradients = self._backend.differentiates and self._options.gradients is not False
         numbers = self._arrangement.numbers
-        family = Family(spec, variants, self._choices, numbers, self._probe, gradients)
+        family = Family(
+            spec, variants, self._choices, numbers, self._constants, self._probe, gradients
+        )
         if example:
             values = {position: {"fixed": each} for position, each in enumerate(example.values)}
             family.example = replace(spec.with_tensors(values), following={}, maker=None)

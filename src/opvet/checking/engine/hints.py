@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Role, Scenario
 from opvet.checking.cases.domain import Domain
 from opvet.checking.cases.layouts import OFFSET, PLAIN
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.declare.target import Target
 from opvet.checking.execute.outcome import KernelRun
+from opvet.inputs.patterns import is_finite
 
 _MOST_LIMITS, _MOST_LIMITS_IF_LOUD = 3, 8
 """A kernel that raises states its limits itself, and may have many."""
@@ -30,8 +29,8 @@ class CaseFacts:
     given: bool
     empty: bool
     finite: bool
-    ordinary: bool
     largest: float
+    """The largest magnitude in its inputs, if their values are hard ones."""
     strided: bool
     offset: bool
     scenario: Scenario | None
@@ -41,16 +40,16 @@ class CaseFacts:
     @classmethod
     def of(cls, case: Case, run: KernelRun) -> Self:
         problem = case.problem
-        reals = [values for values in problem.inputs if values.dtype.kind == "f" and values.size]
-        tops = [float(np.maximum(values.max(), -values.min())) for values in reals]
+        hard = problem.inputs if problem.role is Role.HARD else ()
+        tops = [float(abs(each).max()) for each in hard if each.dtype.kind == "f" and each.size]
+        largest = max(tops, default=0) if all(map(math.isfinite, tops)) else math.inf
         layouts = {layout for position, layout in case.layouts.items() if position != UPSTREAM}
         return cls(
             problem.spec.sizes,
             problem.role is Role.GIVEN,
             problem.empty or problem.has_empty_sequences,
-            all(map(math.isfinite, tops)) and problem.upstream != "spoiled",
-            problem.role is not Role.HARD,
-            max(tops, default=0) if all(map(math.isfinite, tops)) else math.inf,
+            largest < math.inf and is_finite(problem.upstream),
+            largest,
             bool(layouts - {PLAIN, OFFSET}),
             bool({OFFSET, "padded rows"} & set(case.layouts.values())),
             case.scenario,
@@ -126,12 +125,10 @@ def _candidates(failing: Sequence[CaseFacts], history: Sequence[CaseFacts]) -> I
         yield from filter(
             consistent, _size_limits(name, {c.sizes.get(name, 0) for c in passing} - {0})
         )
-    extreme = [case.largest for case in plain if not case.ordinary]
+    extreme = [case.largest for case in plain if case.largest]
     if 16 < (least := min(extreme, default=0)) < math.inf:
         most = 2 ** math.ceil(math.log2(least) - 2)
-        yield _Limit(
-            "max_value", None, most, lambda case: case.largest > most and not case.ordinary
-        )
+        yield _Limit("max_value", None, most, lambda case: case.largest > most)
 
 
 def _size_limits(name: str, passing: set[int]) -> Iterator[_Limit]:
