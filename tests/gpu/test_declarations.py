@@ -124,6 +124,24 @@ def test_split_k_against_ones_own_reference(draw):
         opvet.assert_matches(torch.mm, (a, b), gpu.split_k(a[:, 16:], b[16:], 16), **options)
 
 
+def test_attention_may_take_its_mean_gradient_from_the_rounded_result():
+    torch.manual_seed(0)
+    q, k, v, upstream = (torch.randn(400, 2, 2, 37).bfloat16().float() for _ in range(4))
+    weights = torch.softmax(q @ k.mT / 37**0.5, -1)
+    result = (weights @ v).bfloat16()
+    mean = (upstream * result).sum(-1, keepdim=True)
+    gradient = weights * (upstream @ v.mT - mean) @ k / 37**0.5
+
+    def judge(gradient):
+        inputs, gradients = [x.bfloat16() for x in (q, k, v)], [gradient.bfloat16(), None, None]
+        backward = {"upstream": upstream.bfloat16(), "gradients": gradients}
+        opvet.assert_matches("attention", inputs, result, **backward)
+
+    judge(gradient)
+    with pytest.raises(AssertionError, match="backward-value"):
+        judge(gradient * 1.03)
+
+
 @pytest.mark.parametrize(
     ("card", "chip"),
     [

@@ -11,7 +11,7 @@ from opvet.inputs.plans import LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, ea
 from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, named
 from opvet.ops.operator import operator
 from opvet.oracle.composites import softmax
-from opvet.oracle.conventions import unspecified
+from opvet.oracle.conventions import from_the_saved_result, unspecified
 
 _SCORES = [
     *each("normal", "tied", "small"),
@@ -110,7 +110,8 @@ def _masked(scores: Any, seen: Any) -> Any:
 
 
 def _attend(scores: Any, v: Any) -> Any:
-    return softmax(scores) @ _for_each_head(v, scores)
+    weights = softmax(scores)
+    return from_the_saved_result(weights @ _for_each_head(v, scores), scores, weights)
 
 
 @operator(_heads(None))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opvet.oracle.core.arithmetic import BASIC_COST
-from opvet.oracle.core.ball import Ball, call, inexact
+from opvet.oracle.core.ball import SWEEP, Ball, call, inexact
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.frontends.numpy.traced import Traced
 from opvet.oracle.rules.basic import subtract
@@ -55,6 +55,21 @@ def derivative_cancels(out: Any, x: Any, size: Any) -> Any:
         return Ball(np.zeros_like(gradient.value), gradient.arithmetic, error)
 
     return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (x.ball, vjp)))
+
+
+def from_the_saved_result(out: Any, scores: Any, weights: Any) -> Any:
+    """Fused attention takes each row's mean gradient from its result, as that was rounded to the
+    half type. A radius covers this already, so only runs with noise show it."""
+    noise = SWEEP.get().noise if isinstance(out, Traced) else None
+    if not (noise and noise.gain and out.ball.arithmetic.loose):
+        return out
+
+    def vjp(gradient: Ball, result: Ball) -> Ball:
+        terms = np.linalg.norm(gradient.size * result.size, axis=-1, keepdims=True)
+        error = noise.moved(np.zeros_like(terms), terms * result.arithmetic.stored.unit)
+        return Ball(weights.ball.value * error, gradient.arithmetic)
+
+    return Traced(detach(out.ball).depends((out.ball, lambda g, _: g), (scores.ball, vjp)))
 
 
 def optional(term: Any) -> Any:
