@@ -61,6 +61,8 @@ class Launch:
     warm: WarmStart | None = None
     own_env: dict[str, str] = field(default_factory=dict)
     """More variables, which no import reads, so that they need no template of their own."""
+    portable: frozenset[str] = frozenset()
+    """Variables of `env` that may be set after the fork, if no framework was imported ahead."""
 
 
 class ProcessExit(NamedTuple):
@@ -80,6 +82,8 @@ class _Server:
     wire: Wire
     key: Hashable = None
     ready: bool = True
+    portable: Launch | None = None
+    """For a template that has read nothing about its cards, the launch that it was made for."""
 
 
 @dataclass(slots=True)
@@ -178,6 +182,7 @@ class Pool(Generic[T]):
                         self._end(mark, *details)
                     elif verb == "ready":
                         server.ready = True
+                        server.portable = server.portable if details[0] else None
                         for mark, child in self._children_of(server):
                             self._send(mark, child)
                     else:
@@ -190,7 +195,8 @@ class Pool(Generic[T]):
         launch = child.launch
         if launch.warm and child.server.key:
             program = [*launch.argv[len(launch.warm.interpreter) :]]
-            request: dict[str, object] = {"program": program, "env": launch.own_env}
+            late = {name: value for name in launch.portable if (value := launch.env[name])}
+            request: dict[str, object] = {"program": program, "env": late | launch.own_env}
         else:
             env = {**launch.env, **launch.own_env}
             request = {"argv": [*launch.argv], "cwd": launch.cwd, "env": env}
@@ -274,6 +280,8 @@ class Pool(Generic[T]):
             self.refusals[self._refused[key]] += 1
             return None
         server = self._templates.pop(key, None)
+        if server is None and (lender := self._lender(launch)):
+            return lender
         if server is None:
             busy = {child.server for child in self._children.values()}
             idle = [server for server in self._templates.values() if server not in busy]
@@ -285,9 +293,18 @@ class Pool(Generic[T]):
                 server = self._serve(warm.interpreter, "template", arguments, launch)
             except (OSError, ValueError):  # The cold start will say what is wrong.
                 return None
-            server.key, server.ready = key, False
+            server.key, server.ready, server.portable = key, False, launch
         self._templates[key] = server
         return server
+
+    def _lender(self, launch: Launch) -> _Server | None:
+        for server in self._templates.values() if launch.portable else ():
+            like = server.portable if server.ready and server.key not in self._refused else None
+            if like and (like.warm, like.cwd) == (launch.warm, launch.cwd):
+                differing = {name for name, _ in like.env.items() ^ launch.env.items()}
+                if all(name in launch.portable and launch.env[name] for name in differing):
+                    return server
+        return None
 
     def _start_launcher(self) -> _Server:
         arguments = [str(self._marks.start), str(GRACE)]

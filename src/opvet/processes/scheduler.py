@@ -176,6 +176,13 @@ class Scheduler(Generic[T]):
         demand = self._demand((need, frozenset(), host))
         return demand if isinstance(demand, Unmet) else None
 
+    def has_room_for(self, need: Need, host: str) -> bool:
+        """Tell whether a task could start on a host now, with no other kept waiting."""
+        demand = self._demand((need, frozenset(), host))
+        if self._queues or isinstance(demand, Unmet) or not demand.locks.isdisjoint(self._locks):
+            return False
+        return demand.place(self._room) is not None
+
     def lower_bound(self, work: Iterable[tuple[Need, float]]) -> float:
         """Return the time that this work would take if it packed perfectly."""
         on_cards = on_cpus = longest = 0.0

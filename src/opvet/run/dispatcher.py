@@ -22,6 +22,7 @@ from opvet.run.host_groups import HostGroup, HostGroups
 from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 from opvet.run.plan import Job, Plan
 from opvet.run.retries import AttemptRecord, RetryLedger
+from opvet.run.splitting import Backlog, Split
 
 
 @dataclass
@@ -31,6 +32,7 @@ class _Running:
     settled: int = 0
     """How many of its verdicts have been dealt with."""
     again: list[str] = field(default_factory=list)
+    split: Split | None = None
 
 
 class Listener(Protocol):
@@ -108,6 +110,7 @@ class RunDispatcher:
     def _work(self) -> None:
         while self.unfinished and not self.interrupted:
             self._start_all()
+            self._start_helpers()
             self._listener.tick(self)
             if self.scheduler.running:
                 self._wait(0.1)
@@ -129,6 +132,8 @@ class RunDispatcher:
             match event:
                 case PartlyJudged(report, warm):
                     self._settle(process, report, Log(process.attempt.log), warm)
+                case Backlog():
+                    self._note_backlog(process, event)
                 case Judged() | NotStarted():
                     self._finish(process, event)
                     Log(self._processes.pop(number).attempt.log).redact(self._secrets)
@@ -153,10 +158,50 @@ class RunDispatcher:
                 keep_coverage=not job.restores,
                 served=lease.served,
                 history=self.plan.rosters[job.test].history(job.cases),
+                rendezvous=len(lease.cards) > 1 or job.need.width not in (0, 1),
+                seconds=self.plan.case_seconds(job),
+                helps=job.helps.board if job.helps else "",
             )
-            self._processes[number] = _Running(lease, attempt)
+            self._processes[number] = _Running(lease, attempt, split=job.helps)
             test = job.test.unlinked() if lease.host else job.test
             self._executor.send(lease.host, number, StartTest(test, attempt))
+
+    def _note_backlog(self, owner: _Running, backlog: Backlog) -> None:
+        job = owner.lease.task.work
+        if report := backlog.report:
+            self.plan.rosters[job.test].learn(report)
+            owner.split = Split(backlog.board, dict.fromkeys(report.planned))
+            # Not left to the owner's end, since a split file is not started again if it is lost.
+            for step in self.plan.steps_for(job, report.found):
+                self._take(job, step)
+        assert owner.split
+        owner.split.backlog = backlog
+
+    def _start_helpers(self) -> None:
+        """Give idle cards to the files that have most left to do."""
+        owners = [(p.split, p.lease) for p in self._processes.values() if p.split]
+        owners = [(split, lease) for split, lease in owners if not lease.task.work.helps]
+        while owners:
+            split, lease = most = max(owners, key=lambda owner: owner[0].wants_help())
+            job = lease.task.work._replace(cases=split.cases, helps=split)
+            if split.wants_help() and self.scheduler.has_room_for(job.need, lease.host):
+                self.scheduler.add(Task(job, job.need, split.wants_help(), host=lease.host))
+                split.processes += 1
+                self._open_jobs[job.test] += 1
+                self._start_all()
+            else:
+                owners.remove(most)
+
+    def _leave_split(self, split: Split, job: Job) -> None:
+        """After the last of a split file's processes, queue what none of them answered for."""
+        split.processes, split.spent = split.processes - 1, True
+        if not split.processes and split.owed:
+            rest = job._replace(cases=tuple(split.owed), helps=None)
+            self._losses[rest] += 1
+            if self._losses[rest] < MOST_LOSSES:
+                self._take(rest, rest)
+            else:
+                self._refuse(rest, Status.ERROR, f"its process was lost {MOST_LOSSES} times")
 
     def _admit(self, test: Test) -> None:
         self._open_jobs[test] += 1
@@ -200,8 +245,9 @@ class RunDispatcher:
         cards = [card for host in joined for card in host.machine.cards]
         leases, waiting = self.scheduler.change_hosts(lost, cards, self._jobs(joined))
         self._intact.change_hosts([host.name for host in joined], cards, self._jobs(joined))
+        splits = {p.lease: p.split for p in self._processes.values() if p.split}
         self._processes = {n: p for n, p in self._processes.items() if p.lease.host not in lost}
-        cut = [lease.task.work for lease in leases]
+        cut = [lease.task.work for lease in leases if lease not in splits]
         self._losses.update(cut)
         if cut and not self.interrupted:
             self.notes.append(f"queued again: {', '.join(job.test.id for job in cut)}")
@@ -217,6 +263,9 @@ class RunDispatcher:
             else:
                 self._refuse(job, Status.ERROR, f"{MOST_LOSSES} workers were lost while it ran")
             self._release(job.test)
+        for lease in filter(splits.__contains__, leases):
+            self._leave_split(splits[lease], lease.task.work)
+            self._release(lease.task.work.test)
         for group in moved:
             self._restore(group)
 
@@ -238,7 +287,10 @@ class RunDispatcher:
             self._restore(self._groups.end_setup(test, ending))
             return
         if isinstance(ending, NotStarted):
-            self._refuse(job, Status.ERROR, f"not run: {ending.reason}")
+            if job.helps:
+                self._leave_split(job.helps, job)
+            else:
+                self._refuse(job, Status.ERROR, f"not run: {ending.reason}")
             self._release(test)
             return
         ended, report, log = ending.exit, ending.report, Log(process.attempt.log)
@@ -248,9 +300,12 @@ class RunDispatcher:
             self._close_open(job._replace(cases=(*(job.cases or ()), *process.again)))
             return
         if test.has_cases:
-            self._follow_up(job, report, process.again)
+            self._follow_up(job._replace(helps=None), report, process.again)
         elif process.again:
             self._take(job, job._replace(again=True))
+        if process.split:
+            process.split.strike_off(report)
+            self._leave_split(process.split, job)
         self._retire_bad_cards()
         self._release(test)
 

@@ -8,7 +8,11 @@ from opvet.devices import discovery
 from opvet.devices.cards import Machine
 from opvet.processes.executor import Event, Exited, LocalExecutor, Spool
 from opvet.processes.logs import Log
+from opvet.processes.ports import NoPorts, Rendezvous
 from opvet.run.model import Attempt, LaunchError, ProcessReport, Test
+from opvet.run.splitting import Pace
+
+_PACE_SECONDS = 0.025
 
 
 class StartTest(NamedTuple):
@@ -42,6 +46,8 @@ class LocalTests(LocalExecutor[StartTest]):
         super().__init__(discovery.require_listed(machine), spool)
         self.notes += machine.notes
         self._running: dict[int, tuple[Test, Attempt, dict[str, str]]] = {}
+        self._paces: dict[int, Pace] = {}
+        self._ports: dict[int, Rendezvous] = {}
         self._events: list[tuple[int, Event]] = []
         self._live, self._next_look = live, 0.0
 
@@ -52,20 +58,34 @@ class LocalTests(LocalExecutor[StartTest]):
             attempt, files = attempt._replace(log=log), {log: attempt.log}
         try:
             launch = test.launch(attempt)
-        except LaunchError as error:
+            if attempt.rendezvous:
+                self._ports[number] = ports = Rendezvous(number)
+                # A test that sets a port itself may have it in its arguments too.
+                launch.own_env |= {
+                    k: v for k, v in ports.variables().items() if k not in launch.env
+                }
+        except (LaunchError, NoPorts) as error:
             self._events.append((number, NotStarted(str(error))))
             return
         self._running[number] = test, attempt, files
+        if attempt.seconds is not None and not attempt.helps:
+            self._paces[number] = Pace(test, attempt)
         self._launch(number, launch, attempt.keep_coverage)
 
     def wait(self, seconds: float) -> list[tuple[int, Event]]:
         events, self._events = self._events, []
+        seconds = min(seconds, _PACE_SECONDS) if self._paces else seconds
         for number, ended in self._pool.wait(0 if events else seconds):
+            self._paces.pop(number, None)
+            if ports := self._ports.pop(number, None):
+                ports.release()
             test, attempt, files = self._running.pop(number)
             report = ProcessReport([])
             if test.has_cases or not ended.stopped:
                 report = test.judge(attempt, ended, Log(attempt.log))
             events.append((number, Judged(ended, report, files=files)))
+        looks = ((number, pace.look()) for number, pace in self._paces.items())
+        events += [(number, backlog) for number, backlog in looks if backlog]
         if self._live and (began := time.monotonic()) >= self._next_look:
             events += self._partial_reports()
             self._next_look = began + max(0.5, 30 * (time.monotonic() - began))
@@ -73,6 +93,7 @@ class LocalTests(LocalExecutor[StartTest]):
 
     def stop_all(self) -> None:
         self._live = False
+        self._paces.clear()
         super().stop_all()
 
     def _partial_reports(self) -> Iterator[tuple[int, Event]]:

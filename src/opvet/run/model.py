@@ -41,6 +41,16 @@ class Attempt(NamedTuple):
     served: Sequence[tuple[str, Card]] = ()
     """The name of each of its resource requests, and the unit that serves it."""
     history: CaseHistory = CaseHistory()
+    rendezvous: bool = False
+    """Whether it gets ports of its own."""
+    seconds: Mapping[str, float] | None = None
+    """For a file that helpers may share, the remembered seconds of its cases."""
+    helps: str = ""
+    """For a helper, the board from which it claims some of `cases`."""
+
+    @property
+    def board_path(self) -> str:
+        return self.helps or self.log.removesuffix(".log") + ".board"
 
 
 @dataclass(slots=True)

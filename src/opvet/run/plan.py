@@ -4,6 +4,7 @@ import graphlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from opvet.errors import UsageError
@@ -13,6 +14,7 @@ from opvet.run.model import FoundCase, Test, Verdict
 from opvet.run.roster import CaseRoster
 from opvet.run.selection import Requirements, Rules, Selection
 from opvet.run.settings import Settings
+from opvet.run.splitting import Split
 
 
 class Job(NamedTuple):
@@ -26,6 +28,8 @@ class Job(NamedTuple):
     again: bool = False
     restores: bool = False
     """A setup that has passed, and runs again because its host was lost."""
+    helps: Split | None = None
+    """For a helper, which runs those of `cases` that it can claim."""
 
 
 class Plan:
@@ -54,6 +58,7 @@ class Plan:
         self.later: dict[Test, float] = defaultdict(float)
         """The seconds of the longest chain of tests that waits for each."""
         self._measure_chains()
+        self._whole = {test for test in self.tests if test.has_cases and rules.keeps_whole(test)}
         self.first = {test: self._first_step(test) for test in self.tests}
 
     def is_new(self, test: Test, name: str) -> bool:
@@ -66,12 +71,28 @@ class Plan:
             return whole
         return sum(self._remembered.get(case, whole / len(cases)) for case in cases)
 
+    def case_seconds(self, job: Job) -> Mapping[str, float] | None:
+        """Return what is remembered of a job's cases, or None if it is not to be split."""
+        if not job.test.has_cases or job.cases == () or job.again or job.test in self._whole:
+            return None
+        return self._remembered_by_file.get(job.test.id, {})
+
+    @cached_property
+    def _remembered_by_file(self) -> dict[str, dict[str, float]]:
+        files: dict[str, dict[str, float]] = defaultdict(dict)
+        for name, seconds in self._remembered.items():
+            if "::" in name:
+                files[name.partition("::")[0]][name] = seconds
+        return files
+
     def steps_for(self, finder: Job, cases: Sequence[FoundCase]) -> list[Job | Verdict]:
         """Group the cases that a process found but did not run, by what they need."""
         test, roster = finder.test, self.rosters[finder.test]
         if finder.cases:
             may_add = not finder.again and roster.is_first_with(finder.need)
             cases = [case for case in cases if may_add and case.id not in roster.stamps]
+        if self._rules.keeps_whole(test, cases):
+            self._whole.add(test)
         steps: list[Job | Verdict] = []
         groups: dict[Requirements, list[str]] = defaultdict(list)
         for case in self.selection.among(test, cases):

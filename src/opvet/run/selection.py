@@ -1,7 +1,7 @@
 """Which tests a run takes, and what each needs once the rules are applied."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -155,6 +155,18 @@ class Rules:
             start, star, _ = rule.match.partition("*")
             reaches = start.startswith(inside) or (star and inside.startswith(start))
             if reaches and (rule.label or index not in whole):
+                return True
+        return False
+
+    def keeps_whole(self, file: Test, cases: Iterable[FoundCase] = ()) -> bool:
+        """Tell whether the last rule that says so, of a file or of any of its cases, says yes."""
+        if not any(rule.whole for rule in self._rules):
+            return False
+        for name, labels in ((file.id, ()), *((case.id, case.labels) for case in cases)):
+            matching = sorted({*self._patterns.matching(file.id), *self._patterns.matching(name)})
+            rules = (self._rules[index] for index in matching)
+            said = [r.whole for r in rules if r.whole is not None and r.label in (None, *labels)]
+            if said and said[-1]:
                 return True
         return False
 

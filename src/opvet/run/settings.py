@@ -57,6 +57,8 @@ class Rule(Wants, kw_only=True):
     label: Annotated[str | None, Gate.SCOPE] = None
     skip: Annotated[Text | None, Gate.REASON] = None
     """The reason not to run it."""
+    whole: bool | None = None
+    """Whether a Python file's tests need one another, and so all run in one process."""
 
 
 class Settings(Section):

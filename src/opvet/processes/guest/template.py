@@ -73,8 +73,11 @@ class Template:
             gc.enable()
         self._environ, self._path = dict(os.environ), list(sys.path)
 
-    def fork(self) -> list[str]:
-        """Serve opvet. Return only in a fork, with the arguments of its program."""
+    def fork(self, stateless: bool = True) -> list[str]:
+        """Serve opvet. Return only in a fork, with the arguments of its program.
+
+        `stateless` is whether the host has loaded only code that cares nothing for the cards.
+        """
         shutdown.flush()
         self._refuse_if(forking.doubt(self._files) or self._seeds.doubt())
         with open("/proc/self/fd/1", "rb") as output:
@@ -93,7 +96,7 @@ class Template:
             return pid
 
         launcher = Launcher(self._wire, start)
-        self._wire.send("ready", 0)
+        self._wire.send("ready", 0, stateless and not self._frameworks)
         request = launcher.serve()
         if request is None:
             if launcher.groups:

@@ -13,6 +13,7 @@ import sys
 from time import CLOCK_MONOTONIC
 from time import clock_gettime as _clock  # Tests replace time.monotonic.
 
+from .board import OWNER, Board
 from .matching import Matching
 
 TYPE_CHECKING = False
@@ -35,6 +36,9 @@ class Recorder:
             stream.truncate(stream.tell())  # A warm start may have been given up.
         self._path, self._pid = path, os.getpid()
         self._log = os.dup(1)
+        self._board = Board(self.orders["board"] or "")
+        self._stamps: dict[str, str] = {}
+        self._units: dict[str, list[str]] = {}
         if sys.path[0] != self.orders["first"]:
             sys.path.insert(0, self.orders["first"])
         if hasattr(sys.stdout, "reconfigure"):
@@ -44,6 +48,10 @@ class Recorder:
         """Return for each test the name under which to run it here, if it is to run."""
         own_names = unique(test[0] for test in tests)
         stamps = {own: test[3] for own, test in zip(own_names, tests)}  # noqa: B905
+        if self.orders["helps"]:
+            self._stamps = stamps
+            self.send("plan", "", {}, [], [])
+            return list(own_names)
         matching, first = Matching(stamps, self.orders), self.orders["cases"] is None
         chosen: list[str | None] = []
         for own, (_, labels, wants, stamp) in zip(own_names, tests):  # noqa: B905
@@ -55,6 +63,30 @@ class Recorder:
         planned = {name: stamps[own] for own, name in zip(own_names, chosen) if name}  # noqa: B905
         self.send("plan", "", planned, matching.lost, matching.redrawn)
         return chosen
+
+    def helpers_order(self, bonds: list[set[object]]) -> list[str]:
+        """Return the cases that a helper may claim, in the order in which to try them."""
+        from .bonds import units
+
+        known, wanted = self.orders["known"], set(self.orders["cases"])
+        names, seconds = list(self._stamps), self.orders["seconds"]
+        found = [[names[index] for index in unit] for unit in units(bonds)]
+        # The longest go first, so that none is left for the end.
+        for unit in sorted(found, key=lambda unit: -sum(seconds.get(name, 0) for name in unit)):
+            # Otherwise the owner has other tests, and may have them under other names.
+            if all(known.get(name) == self._stamps[name] for name in unit):
+                due = [name for name in unit if name in wanted]
+                self._units.update(dict.fromkeys(due, due))
+        return list(self._units)
+
+    def claim(self, name: str) -> bool:
+        """Tell whether a case falls to this process, which must then run it."""
+        if not self.orders["helps"]:
+            return self._board.claim(OWNER, [name])
+        unit = self._units[name]
+        if name == unit[0] and self._board.claim(self._path, unit):
+            self.send("claimed", "", {case: self._stamps[case] for case in unit})
+        return self._board.holders.get(name) == self._path
 
     def start(self, name: str) -> None:
         self._mark(name)

@@ -19,15 +19,17 @@ _STATELESS = {
 
 
 class _Host:
-    def __init__(self, fork: Callable[[], list[str]], plugin: pytest_plugin.Plugin, late: bool):
+    def __init__(self, fork: Callable[[bool], list[str]], plugin: pytest_plugin.Plugin, late: bool):
         self._fork, self._plugin, self._late = fork, plugin, late
+        self._stateless = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> Any:
         options = early_config.known_args_namespace
         plugins = filter(None, early_config.pluginmanager.get_plugins())
         homes = {getattr(p, "__name__", type(p).__module__).partition(".")[0] for p in plugins}
-        self._late = self._late and homes <= _STATELESS and not options.noconftest
+        self._stateless = homes <= _STATELESS
+        self._late = self._late and self._stateless and not options.noconftest
         if self._late:
             options.noconftest = True
         else:
@@ -44,12 +46,12 @@ class _Host:
         yield
 
     def _take_a_file(self, options: Any) -> str:
-        self._plugin.recorder = Recorder(self._fork()[-1])
+        self._plugin.recorder = Recorder(self._fork(self._stateless)[-1])
         path = sys.argv[-1] = options.file_or_dir[-1] = self._plugin.recorder.orders["path"]
         return str(path)
 
 
-def host(fork: Callable[[], list[str]], root: str, conftests: str, *arguments: str) -> int:
+def host(fork: Callable[[bool], list[str]], root: str, conftests: str, *arguments: str) -> int:
     """`conftests` is "late" if they can be loaded once the session has started."""
     plugin = pytest_plugin.Plugin()
     # pytest 6, which has no version_tuple, would remember that there were none.

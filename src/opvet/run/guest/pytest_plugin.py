@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest import runner
 
 from .cases import Recorder, hollow_pass
 from .stamps import Stamper
@@ -25,6 +27,9 @@ class Plugin:
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
         self._reports: list[Any] = []
+        self._turns: Iterator[Any] = iter(())
+        self._next: Any = None
+        self._claims = self._has_chosen = False
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Any:
@@ -80,7 +85,39 @@ class Plugin:
         stamper = Stamper()
         names = self.recorder.select([_describe(item, stamper) for item in items])
         self._names = {id(item): name for item, name in zip(items, names) if name}  # noqa: B905
+        if self.recorder.orders["helps"]:
+            from . import bonds
+
+            named = dict(zip(names, items))  # noqa: B905
+            items[:] = [named[name] for name in self.recorder.helpers_order(bonds.of_items(items))]
         items[:] = [item for item in items if id(item) in self._names]
+
+    def pytest_runtestloop(self, session: Any) -> bool | None:
+        """Run the tests that this process claims, one claim at a time."""
+        if not self.recorder.orders["board"] or session.config.option.collectonly:
+            return None
+        following = dict(zip(map(id, session.items), session.items[1:]))  # noqa: B905
+        self._turns = (i for i in session.items if self.recorder.claim(self._names[id(i)]))
+        self._claims = True
+        while self._choose_next():
+            item, self._has_chosen = self._next, False
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following.get(id(item)))
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+            if session.shouldstop:
+                raise session.Interrupted(session.shouldstop)
+        return True
+
+    def _choose_next(self) -> Any:
+        if not self._has_chosen:
+            self._next, self._has_chosen = next(self._turns, None), True
+        return self._next
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
+        """Claim the next test only now, and end the fixtures that it has no use for."""
+        if self._claims and self._choose_next() is not nextitem:
+            runner.pytest_runtest_teardown(item, self._next)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:

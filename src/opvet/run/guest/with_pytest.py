@@ -25,11 +25,11 @@ def run(recorder: Recorder) -> int:
     return with_unittest.run(recorder)
 
 
-def host(fork: Callable[[], list[str]], *arguments: str) -> int:
+def host(fork: Callable[[bool], list[str]], *arguments: str) -> int:
     """In a template, start pytest before forking."""
     if _INSTALLED:
         return pytest_host.host(fork, *arguments)
-    recorder = Recorder(fork()[-1])
+    recorder = Recorder(fork(True)[-1])
     code = run(recorder)
     recorder.finish()
     return code

@@ -132,16 +132,43 @@ def _account_for(others: list[str], recorder: Recorder) -> None:
         recorder.end("", "skipped", 0, f"only pytest would run {', '.join(others)}")
 
 
+class _Claimed(unittest.TestSuite):
+    """Asks for each test only when the one before it has run."""
+
+    _cleanup = False
+
+    def __init__(self, turns: Iterator[Any]) -> None:
+        super().__init__()
+        self._turns = turns
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._turns
+
+
+def _is_plain(suite: Any) -> bool:
+    if isinstance(suite, unittest.TestSuite):
+        return type(suite) is unittest.TestSuite and all(map(_is_plain, suite))
+    return isinstance(suite, unittest.TestCase)
+
+
 def _run_suite(suite: unittest.TestSuite, recorder: Recorder) -> unittest.TestResult:
     tests = list(_flatten(suite))
     named = _select(tests, recorder)
     kept = [test for test in tests if id(test) in named]
+    if recorder.orders["helps"] and _is_plain(suite):
+        from . import bonds
+
+        by_name = {named[id(test)]: test for test in tests}
+        kept = [by_name[name] for name in recorder.helpers_order(bonds.of_unittests(tests))]
     result = _Result(recorder, named, kept)
     with warnings.catch_warnings():
         if not sys.warnoptions:
             warnings.simplefilter("default")
         # The file's own suite may be of a class that does more than run its parts.
-        (suite if len(kept) == len(tests) else unittest.TestSuite(kept)).run(result)
+        if _is_plain(suite):
+            _Claimed(test for test in kept if recorder.claim(named[id(test)])).run(result)
+        elif not recorder.orders["helps"]:
+            (suite if len(kept) == len(tests) else unittest.TestSuite(kept)).run(result)
     return result
 
 

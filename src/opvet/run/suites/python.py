@@ -16,6 +16,7 @@ from opvet.processes.logs import Log
 from opvet.processes.pool import BOOT, Launch, ProcessExit, WarmStart, describe
 from opvet.results import Status
 from opvet.run import guest, warm
+from opvet.run.guest.board import OWNER, Board
 from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, Verdict
 from opvet.run.settings import Settings
 from opvet.run.suites import pytest_config, pytest_listing
@@ -52,7 +53,12 @@ class PythonFile(Test):
             "failed": [case[prefix:] for case in history.failed],
             "may_switch": self.settings.runner == "auto",
             "only_doctests": self.only_doctests,
+            "board": None if attempt.seconds is None else attempt.board_path,
+            "helps": bool(attempt.helps),
+            "seconds": {c[prefix:]: s for c, s in (attempt.seconds or {}).items() if attempt.helps},
         }
+        if orders["board"] and not attempt.helps:
+            files.write(Path(attempt.board_path), b"")
         events = events_path(attempt)
         files.write(Path(events), json.dumps(orders) + "\n")
         argv = [python, BOOT, guest.FOLDER, "cases", runner, events]
@@ -75,6 +81,7 @@ class PythonFile(Test):
             launch.warm = WarmStart(
                 (python,), first, (f"_opvet.with_{runner}", *modules), host, guest.FOLDER
             )
+            launch.portable = frozenset(attempt.masks if attempt.helps else ())
         return launch
 
     def inputs(self) -> list[str]:
@@ -93,6 +100,9 @@ class PythonFile(Test):
         events = Events(self.id, attempt, log)
         Path(events_path(attempt)).unlink(missing_ok=True)  # Its messages may hold secrets.
         verdicts, planned, spans = events.verdicts, events.planned, events.spans
+        if attempt.helps and not planned:  # It claimed nothing, so its faults are no test's.
+            return ProcessReport([])
+        given_away = self._close_board(attempt)
         if ended.stopped:
             return ProcessReport(self._one_for_the_file(verdicts), planned=planned or {})
         if events.needs_pytest:
@@ -101,7 +111,7 @@ class PythonFile(Test):
         failed = any(verdict.status.fails for verdict in verdicts)
         judged = {verdict.id for verdict in verdicts}
         expected = (attempt.cases or ()) if planned is None else planned
-        unreached = [case for case in expected if case not in judged]
+        unreached = [case for case in expected if case not in judged and case not in given_away]
         rest = max(0.0, ended.seconds - sum(verdict.seconds for verdict in verdicts))
         last = spans.get(f"{self.id}::", (0, 0))
         if events.running or not events.done:
@@ -119,7 +129,7 @@ class PythonFile(Test):
             verdicts.append(Verdict(self.id, status, rest, f"{when} its tests: {cause}", span))
         elif not (verdicts or events.found or unreached or attempt.cases):
             verdicts.append(Verdict(self.id, Status.SKIPPED, rest, "it holds no tests"))
-        accounted = {*expected, *events.lost}
+        accounted = {*expected, *events.lost, *((attempt.cases or ()) if attempt.helps else ())}
         return ProcessReport(
             self._one_for_the_file(verdicts),
             events.found,
@@ -129,6 +139,15 @@ class PythonFile(Test):
             lost=events.lost,
             replaced=[case for case in attempt.cases or () if case not in accounted],
         )
+
+    def _close_board(self, attempt: Attempt) -> set[str]:
+        """End the sharing of an owner's cases, and return those that helpers have claimed."""
+        if attempt.helps or attempt.seconds is None:
+            return set()
+        board = Board(attempt.board_path)
+        board.close()
+        Path(board.path).unlink(missing_ok=True)
+        return {f"{self.id}::{name}" for name, who in board.holders.items() if who != OWNER}
 
     def _one_for_the_file(self, verdicts: list[Verdict]) -> list[Verdict]:
         own = sorted((v for v in verdicts if v.id == self.id), key=lambda v: not v.status.fails)

@@ -51,6 +51,8 @@ class Events:
             elif verb == "plan":
                 self.planned = {f"{file}::{name}": stamp for name, stamp in details[0].items()}
                 self.lost, redrawn = [f"{file}::{name}" for name in details[1]], set(details[2])
+            elif verb == "claimed" and self.planned is not None:
+                self.planned |= {f"{file}::{name}": stamp for name, stamp in details[0].items()}
             elif verb == "needs pytest":
                 self.needs_pytest = True
             elif verb == "start":
