@@ -50,6 +50,16 @@ def test_add():
 def test_matmul():
     assert (torch.eye({n}) @ torch.eye({n})).sum().item() == {n}
 """
+LONG_FILE = """\
+import time
+
+import pytest
+
+
+@pytest.mark.parametrize("n", range(80))
+def test_sleep(n):
+    time.sleep(0.25)
+"""
 
 
 def side_by_side(path, peer, root, rounds=5, options=()):
@@ -116,6 +126,18 @@ def many_tests(root):
     compare("1 test of 20,000, CPU", ours.cpu, "ctest", peer.cpu, 1)
 
 
+def one_long_file(root):
+    (root / "test_long.py").write_text(LONG_FILE)
+    cards = "cuda:" + ",".join(map(str, range(8)))
+    first, later = (measure([OPVET, "run", ".", "--devices", cards], cwd=root) for _ in range(2))
+    for label, cost in (("no history", first), ("with history", later)):
+        verdict = "met" if cost.wall <= 3.5 else "MISSED"
+        print(f"80 sleeps on 8 cards, {label}: {cost.wall:.2f} s (target 3.5 s, {verdict})")
+    if importlib.util.find_spec("xdist"):
+        peer = measure([sys.executable, "-m", "pytest", "-n8"], cwd=root)
+        compare("80 sleeps on 8 cards, wall", first.wall, "pytest-xdist", peer.wall, 1)
+
+
 def durations():
     if PUBLIC_TIMES.exists():
         return [max(0.01, s) for s in json.loads(PUBLIC_TIMES.read_text())["default"].values()]
@@ -169,7 +191,7 @@ def eight_card_mix():
 if __name__ == "__main__":
     # As pip does on installing. The peers have been through it.
     compileall.compile_dir(Path(opvet_file).parent, quiet=1)
-    for job in (small_torch_files, trivial_tests, many_tests):
+    for job in (small_torch_files, trivial_tests, many_tests, one_long_file):
         with tempfile.TemporaryDirectory() as folder:
             job(Path(folder))
     eight_card_mix()

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from opvet.results import Result
     from opvet.run.dispatcher import RunDispatcher
     from opvet.run.session import SuiteRun
+    from opvet.run.settings import Settings
 
 _COUNT = click.IntRange(min=1)
 
@@ -63,6 +64,11 @@ def _regex_option(flag: str, name: str, help: str) -> Callable[[Command], Comman
 @click.option("--shard", callback=_shard, metavar="I/N", help="Run the Ith of N stable parts.")
 @click.option("--rerun-failed", is_flag=True, help="Run what did not pass or finish last time.")
 @click.option("--base", metavar="REV|FILE", help="Hold tests new since this to stricter terms.")
+@click.option(
+    "--map", multiple=True, metavar="FILE", help="With --base, run only what the change reaches."
+)
+@click.option("--no-map", is_flag=True, help="Run everything, whatever map the settings name.")
+@click.option("--write-map", metavar="FILE", help="Record what each test reaches.")
 @_regex_option("--fail-on", "fail_on", "Fail a test whose output matches.")
 @click.option(
     "--allow-skip", is_flag=True, default=None, help="Skip tests too big for the machine."
@@ -86,6 +92,7 @@ def run(
     shard: tuple[int, int] | None,
     rerun_failed: bool,
     base: str | None,
+    no_map: bool,
     only_list: bool,
     paddle_summary: bool,
     baseline_path: Path | None,
@@ -118,6 +125,7 @@ def run(
         os.environ.pop(variable, None)
     same_options = _same_options(choices, config_path, config.profile, options)
     settings = run_settings.Settings.load(config, paths=paths, devices=choices, **options)
+    _settle_maps(settings, options, base, no_map or rerun_failed)
     paths, choices = tuple(settings.paths), tuple(settings.devices)
     if not paths:
         raise UsageError("no suite to run", "name a PATH, or set paths in [run] of opvet.toml")
@@ -146,12 +154,21 @@ def run(
         suites = sorted(Path(path).name or "." for path in paths)
         session.report.details |= {"shard": list(shard), "suites": suites}
     if only_list:
-        report = session.list_tests()
-        listed = [result.id for result in report.results if result.message == "listed"]
+        explains = output.terminal.verbose
+        report = session.list_tests(base)
+        listed = [
+            f"{result.id}  # {why}"
+            if (why := explains and result.details.get("chosen"))
+            else result.id
+            for result in report.results
+            if result.message == "listed"
+        ]
         if report.failures or report.interrupted or not listed:
             report.results = report.failures
             output.finish(report, Exit.TESTS_FAILED)
         output.terminal.echo(printable(output.terminal.secrets.hide("\n".join(listed))))
+        if selection.choice:
+            click.echo(printable(output.terminal.secrets.hide(selection.choice.note())), err=True)
         return
     session.excuse = baseline.apply
     _run_in_view(session, base, output)
@@ -161,6 +178,23 @@ def run(
     for line in paddle.summary(session.report) if paddle_summary else ():
         click.echo(line)
     output.finish(session.report, Exit.TESTS_FAILED, repeat=[Status.FLAKY])
+
+
+def _settle_maps(settings: Settings, flags: dict[str, Any], base: str | None, off: bool) -> None:
+    """Refuse a --map that could not apply. One from the settings is just left unused."""
+    from opvet.errors import UsageError
+
+    is_revision = base and not (os.path.isfile(base) or Path(base, "CTestTestfile.cmake").exists())
+    if flags["map"]:
+        if off or flags["write_map"]:
+            raise UsageError("--map does not go with --write-map, --no-map or --rerun-failed")
+        if not is_revision:
+            raise UsageError("--map needs the revision of the base", "add --base origin/main")
+        settings.write_map = None
+    elif off or not is_revision:
+        settings.map = []
+    if "" in (*flags["map"], flags["write_map"]):
+        raise UsageError("the name of a map is empty", "is a shell variable not set?")
 
 
 def _run_in_view(session: SuiteRun, base: str | None, output: Output) -> None:

@@ -139,6 +139,16 @@ def _paths(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def changed_paths(root: Path, base: str) -> list[str]:
+    """List the tracked paths that differ from a commit. A move counts as both of its names."""
+    options = "--name-only", "-z", "--no-renames", "--no-relative", "--ignore-submodules=untracked"
+    return _paths(run(root, "--no-optional-locks", "diff", *options, base, "--"))
+
+
+def is_ancestor(root: Path, commit: str, of: str) -> bool:
+    return not _call(root, "merge-base", "--is-ancestor", commit, of).returncode
+
+
 def diff_since(root: Path, base: str) -> bytes:
     """Return the patch from a commit to the tracked files of the working tree."""
     return run(root, *_DIFF.split(), base, "--")

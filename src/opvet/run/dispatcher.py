@@ -21,6 +21,7 @@ from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
 from opvet.run.host_groups import HostGroup, HostGroups
 from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 from opvet.run.plan import Job, Plan
+from opvet.run.reach.model import Reach
 from opvet.run.retries import AttemptRecord, RetryLedger
 from opvet.run.splitting import Backlog, Split
 
@@ -38,6 +39,8 @@ class _Running:
 class Listener(Protocol):
     def result(self, job: Job, result: Result) -> Result:
         """Take a final result, and return it as it was reported."""
+
+    def reached(self, test: Test, reach: Reach) -> None: ...
 
     def over(self, test: Test, seconds: float, failed: bool) -> None: ...
 
@@ -161,6 +164,7 @@ class RunDispatcher:
                 rendezvous=len(lease.cards) > 1 or job.need.width not in (0, 1),
                 seconds=self.plan.case_seconds(job),
                 helps=job.helps.board if job.helps else "",
+                project=self.plan.project,
             )
             self._processes[number] = _Running(lease, attempt, split=job.helps)
             test = job.test.unlinked() if lease.host else job.test
@@ -295,6 +299,8 @@ class RunDispatcher:
             return
         ended, report, log = ending.exit, ending.report, Log(process.attempt.log)
         self._seconds[test] += 0 if job.again else ended.seconds
+        if ending.reach:
+            self._listener.reached(test, ending.reach)
         self._settle(process, report, log, ended.warm)
         if ended.stopped:
             self._close_open(job._replace(cases=(*(job.cases or ()), *process.again)))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from opvet.devices import discovery
 from opvet.devices.cards import Machine
@@ -10,7 +10,11 @@ from opvet.processes.executor import Event, Exited, LocalExecutor, Spool
 from opvet.processes.logs import Log
 from opvet.processes.ports import NoPorts, Rendezvous
 from opvet.run.model import Attempt, LaunchError, ProcessReport, Test
+from opvet.run.reach.model import Reach
 from opvet.run.splitting import Pace
+
+if TYPE_CHECKING:
+    from opvet.run.reach.recorder import Recorder
 
 _PACE_SECONDS = 0.025
 
@@ -26,6 +30,7 @@ class NotStarted(Event):
 
 class Judged(Exited):
     report: ProcessReport
+    reach: Reach | None = None
 
 
 class PartlyJudged(Event):
@@ -46,6 +51,7 @@ class LocalTests(LocalExecutor[StartTest]):
         super().__init__(discovery.require_listed(machine), spool)
         self.notes += machine.notes
         self._running: dict[int, tuple[Test, Attempt, dict[str, str]]] = {}
+        self._recorder: Recorder | None = None
         self._paces: dict[int, Pace] = {}
         self._ports: dict[int, Rendezvous] = {}
         self._events: list[tuple[int, Event]] = []
@@ -70,6 +76,11 @@ class LocalTests(LocalExecutor[StartTest]):
         self._running[number] = test, attempt, files
         if attempt.seconds is not None and not attempt.helps:
             self._paces[number] = Pace(test, attempt)
+        if attempt.project:
+            from opvet.run.reach.recorder import Recorder
+
+            self._recorder = self._recorder or Recorder(attempt.project)
+            self._recorder.start(number, launch)
         self._launch(number, launch, attempt.keep_coverage)
 
     def wait(self, seconds: float) -> list[tuple[int, Event]]:
@@ -83,7 +94,10 @@ class LocalTests(LocalExecutor[StartTest]):
             report = ProcessReport([])
             if test.has_cases or not ended.stopped:
                 report = test.judge(attempt, ended, Log(attempt.log))
-            events.append((number, Judged(ended, report, files=files)))
+            reach = self._recorder.finish(number, test) if self._recorder else None
+            events.append((number, Judged(ended, report, reach, files=files)))
+        if self._recorder:
+            self._recorder.poll()
         looks = ((number, pace.look()) for number, pace in self._paces.items())
         events += [(number, backlog) for number, backlog in looks if backlog]
         if self._live and (began := time.monotonic()) >= self._next_look:
@@ -95,6 +109,12 @@ class LocalTests(LocalExecutor[StartTest]):
         self._live = False
         self._paces.clear()
         super().stop_all()
+
+    def close(self) -> None:
+        super().close()
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.close(restore_counters=not self._spool)
 
     def _partial_reports(self) -> Iterator[tuple[int, Event]]:
         for number, warm in self._pool.running():

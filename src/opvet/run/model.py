@@ -10,6 +10,7 @@ from opvet.processes.logs import Log, Span
 from opvet.processes.needs import Need
 from opvet.processes.pool import Launch, ProcessExit
 from opvet.results import Status
+from opvet.run.reach.model import Project
 
 
 class LaunchError(Exception):
@@ -47,6 +48,8 @@ class Attempt(NamedTuple):
     """For a file that helpers may share, the remembered seconds of its cases."""
     helps: str = ""
     """For a helper, the board from which it claims some of `cases`."""
+    project: Project | None = None
+    """Set while a map is being written."""
 
     @property
     def board_path(self) -> str:
@@ -123,6 +126,8 @@ class Test(ABC):
     cleanups: list["Test"] = field(default_factory=list)
     auxiliary: bool = False
     """Not a test but a step of the suite, reported only if it fails."""
+    prepares: bool = False
+    """Whether it may leave a daemon for later tests."""
     has_cases: bool = False
     only: list[str] = field(default_factory=list)
     """The ids of the classes and cases that the user named in a file."""

@@ -11,6 +11,7 @@ from opvet.errors import UsageError
 from opvet.processes.needs import Need
 from opvet.results import Status
 from opvet.run.model import FoundCase, Test, Verdict
+from opvet.run.reach.model import Project
 from opvet.run.roster import CaseRoster
 from opvet.run.selection import Requirements, Rules, Selection
 from opvet.run.settings import Settings
@@ -49,6 +50,8 @@ class Plan:
         self.selection, self.settings = selection, settings
         self._rules, self._remembered = rules, remembered
         self._is_new, self._only_list = is_new, only_list
+        self.project: Project | None = None
+        """Set to record what each test reaches."""
         self.rosters: dict[Test, CaseRoster] = defaultdict(CaseRoster)
         known = [seconds for test in self.tests if (seconds := self._known_seconds(test))]
         self.informed = bool(known)
@@ -93,6 +96,8 @@ class Plan:
             cases = [case for case in cases if may_add and case.id not in roster.stamps]
         if self._rules.keeps_whole(test, cases):
             self._whole.add(test)
+        if test in self._whole:
+            self.selection.keep_together(test, cases)
         steps: list[Job | Verdict] = []
         groups: dict[Requirements, list[str]] = defaultdict(list)
         for case in self.selection.among(test, cases):

@@ -1,9 +1,11 @@
 """Which tests a run takes, and what each needs once the rules are applied."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -16,6 +18,9 @@ from opvet.run.model import FoundCase, Test, components
 from opvet.run.settings import Rule, Wants
 from opvet.wildcards import Wildcards
 
+if TYPE_CHECKING:
+    from opvet.run.reach.choice import Choice
+
 
 @dataclass
 class Selection:
@@ -26,6 +31,8 @@ class Selection:
     shard: tuple[int, int] | None = None
     ids: Mapping[str, str] | None = None
     """Tests, files and cases to keep to, as a journal names them, with each case's stamp."""
+    choice: Choice | None = None
+    """The tests that a change reaches."""
     _hide: Callable[[str], str] = field(default_factory=lambda: Secrets().hide, init=False)
 
     @property
@@ -34,7 +41,7 @@ class Selection:
 
     @property
     def takes_all(self) -> bool:
-        return not self.filters and self.shard is None and self.ids is None
+        return not self.filters and self.shard is None and self.ids is None and not self.choice
 
     @property
     def names(self) -> str | None:
@@ -53,6 +60,8 @@ class Selection:
             and (self._is_kept(test.id) or (test.has_cases and test.id in files))
             and (not self.shard or _shard(groups[test], self.shard[1]) == self.shard[0])
         ]
+        left_out = {test for test in pending if self.choice and not self.choice.needs(test)}
+        pending = [test for test in pending if test not in left_out]
         chosen = set(pending)
         for test in pending:
             for step in () if test.skip else (*test.setups, *test.cleanups):
@@ -61,25 +70,45 @@ class Selection:
                 if step not in chosen and (step.auxiliary or not barred):
                     chosen.add(step)
                     pending.append(step)
+        for test in left_out - chosen:
+            self._count_as_left_out(test)
         return [test for test in tests if test in chosen]
+
+    def _count_as_left_out(self, test: Test) -> None:
+        assert self.choice
+        # The map has no labels, so with a filter on those the count is an upper bound.
+        by_name = Selection(self.include, self.exclude)
+        names = self.choice.mapped_cases(test) if test.has_cases else [test.id]
+        cases = by_name.among(test, [FoundCase(name, (), {}) for name in names])
+        self.choice.left_out.update(case.id for case in cases)
+
+    def keep_together(self, file: Test, cases: Sequence[FoundCase]) -> None:
+        """Let the change reach all of a file's cases, if it reaches any."""
+        if self.choice and any(self.choice.reason(file, case.id) for case in cases):
+            self.choice.take(file, "a rule keeps its file whole")
 
     def unused(self, ids: Collection[str]) -> list[str]:
         """Name each of several -R patterns that chose nothing in a run that could take it all."""
-        if len(self.include) < 2 or self.shard or self.ids is not None:
+        if len(self.include) < 2 or self.shard or self.choice or self.ids is not None:
             return []
         return [regex.source for regex in self.include if not any(map(regex.search, ids))]
 
     def takes_whole(self, file: Test) -> bool:
-        return not self.filters and not file.only and self._is_kept(file.id)
+        reached = not self.choice or bool(self.choice.reason(file, file.id))
+        return not self.filters and not file.only and self._is_kept(file.id) and reached
 
     def among(self, file: Test, cases: Sequence[FoundCase]) -> list[FoundCase]:
         """Return the chosen ones of a file's cases."""
-        return [
+        wanted = [
             case
             for case in (cases if self._is_kept(file.id) else self._kept_cases(cases))
             if (not file.only or any(map(case.is_under, file.only)))
             and self._passes(case.id, case.labels)
         ]
+        if choice := self.choice:
+            choice.left_out.update(case.id for case in wanted if not choice.reason(file, case.id))
+            return [case for case in wanted if case.id not in choice.left_out]
+        return wanted
 
     def _is_kept(self, name: str) -> bool:
         return self.ids is None or self._hide(name) in self.ids

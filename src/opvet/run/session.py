@@ -1,5 +1,7 @@
 """One run, from paths to a report, with the records that it leaves."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
@@ -8,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -23,8 +26,12 @@ from opvet.run.executor import StartTest
 from opvet.run.guest.cases import clean
 from opvet.run.model import Test
 from opvet.run.plan import Job, Plan
+from opvet.run.reach.model import Reach
 from opvet.run.selection import Rules, Selection
 from opvet.run.settings import Settings
+
+if TYPE_CHECKING:
+    from opvet.run.reach.writer import MapWriter
 
 _OUTER_FILTERS = {
     "GTEST_FILTER": r"[^*]",
@@ -58,16 +65,23 @@ class SuiteRun:
         self._journal: state.Journal | None = None
         self._hosts: list[Host] = []
         self._history: state.History
+        self._writer: MapWriter | None = None
 
-    def list_tests(self) -> Report:
+    def list_tests(self, base: str | None = None) -> Report:
         """Report each chosen test as skipped. Python files are imported to find theirs."""
         with self._open(), tempfile.TemporaryDirectory() as logs:
-            self._run(self._plan(None, only_list=True), Path(logs))
+            self._run(self._plan(base, only_list=True), Path(logs))
+        self._report_choice()
         return self.report
 
     def run(self, base: str | None = None) -> Report:
         with self._open():
             plan = self._plan(base)
+            if path := self._settings.write_map:
+                from opvet.run.reach.writer import MapWriter
+
+                self._writer = MapWriter(Path(path), self._paths)
+                plan.project = self._writer.project
             planned = [test.id for test in plan.tests]
             journal = state.Journal(Path(self._settings.state), self._paths, planned)
             with closing(journal):
@@ -84,7 +98,26 @@ class SuiteRun:
             new = sum("new" in result.details for result in self.report.results)
             notes.append(f"tests new since {base}: {new}")
         notes += self._notes_on_the_selection()
+        self._report_choice()
+        if self._writer and (self.report.interrupted or not self.report.results):
+            notes.append("no map was written, since the run is not whole")
+        elif self._writer:
+            notes += self._writer.write(self._terms(), self._selection.takes_whole)
         return self.report
+
+    def _terms(self) -> dict[str, str]:
+        from opvet.run.reach.writer import terms
+
+        return terms(self._settings, self._hosts)
+
+    def _report_choice(self) -> None:
+        if choice := self._selection.choice:
+            self.report.details["selection"] = choice.details()
+            self.report.notes.append(choice.note())
+
+    def reached(self, test: Test, reach: Reach) -> None:
+        assert self._writer
+        self._writer.add(test, reach)
 
     def _notes_on_the_selection(self) -> Iterator[str]:
         ids = [result.id for result in self.report.results]
@@ -100,9 +133,13 @@ class SuiteRun:
 
     def result(self, job: Job, result: Result) -> Result:
         test, details = job.test, result.details
+        if self._writer:
+            self._writer.judged(test, result.id, result.status)
         if test.auxiliary and not result.status.fails:
             return result
         details["needs"] = job.need.width
+        if choice := self._selection.choice:
+            details["chosen"] = choice.reason(test, result.id) or "another chosen test needs it"
         if self._hosts[0].name:
             details.setdefault("worker", None)
         if test.has_cases and result.id != test.id and self._journal and details["attempts"]:
@@ -150,13 +187,17 @@ class SuiteRun:
 
     def _plan(self, base: str | None, only_list: bool = False) -> Plan:
         is_new = None
-        if base:
+        if base and not only_list:
             from opvet.run import newness
 
             is_new = newness.since(base, self._settings.build_config)
         tests, empty = suites.load(
             self._paths, self._settings, self._hosts[0].machine, self._selection.names
         )
+        if base and self._settings.maps:
+            from opvet.run.reach.choice import Choice
+
+            self._selection.choice = Choice(self._settings.maps, base, self._terms(), tests)
         self._any_tests = bool(tests)
         # One suite's passes must not cover for another that was configured without its tests.
         self.report.missing += [f"{path} holds no tests" for path in empty if tests]

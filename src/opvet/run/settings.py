@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -93,7 +94,15 @@ class Settings(Section):
     build_config: Annotated[str | None, Gate.TRUSTED] = None
     resource_ids: Annotated[Literal["auto", "mask", "position"], Gate.TRUSTED] = "auto"
     resource_spec_file: Annotated[str | None, FilePath()] = None
+    map: Annotated[Text | list[Text], FilePath()] = []
+    """With a base, only the tests that the change reaches are run."""
+    write_map: Annotated[Text | None, Gate.TRUSTED, FilePath()] = None
     rule: Annotated[list[Rule], Gate.RULES] = []
+
+    @property
+    def maps(self) -> list[Path]:
+        """A run that writes a map reads none, since it must run everything."""
+        return [] if self.write_map else list(map(Path, _listed(self.map)))
 
     def _after_file(self, config: Config) -> None:
         for index, rule in enumerate(self.rule):

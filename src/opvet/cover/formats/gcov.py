@@ -214,10 +214,10 @@ def _read_intermediate(folder: Path, unit: Unit) -> Iterator[Decoded]:
                 calls, _, name = value.partition(",")
                 functions.append(Function(name, int(number), int(calls)))
         counts = functools.partial(Counts, list(lines.values()), functions, False)
-        yield _locate(source, unit), unit, counts
+        yield locate(source, unit), unit, counts
 
 
-def _locate(source: str, unit: Unit) -> str:
+def locate(source: str, unit: Unit) -> str:
     """Clang does not record where it ran. That is the object's folder, or one above it."""
     places = (folder / source for folder in Path(unit.notes).parents)
     return str(next(filter(Path.is_file, places), source))

@@ -14,7 +14,7 @@ from opvet import cxx
 
 LITERAL, COMMENT = map(str.encode, cxx.literal_and_comment(closed=True))
 _WHOLE_DIRECTIVE = rb'#(?:[^\\\n/"]++|\\\r?.|"[^"\n]*"|//[^\n]*|/\*.*?\*/|[/"])*+'
-_NOT_CODE = re.compile(b"|".join([LITERAL, COMMENT, _WHOLE_DIRECTIVE]), re.S)
+NOT_CODE = re.compile(b"|".join([LITERAL, COMMENT, _WHOLE_DIRECTIVE]), re.S)
 _DIRECTIVE = re.compile(rb"#\s*(if|el|endif|define)(ndef|\s*!\s*defined)?[\s(]*(\w*)")
 _BRACE = re.compile(rb"[{}]")
 _WORD = re.compile(rb"\w")
@@ -58,6 +58,8 @@ class Function(NamedTuple):
     device: bool
     host: bool
     compile_time: bool
+    offsets: tuple[int, int, int]
+    """Of its head, its opening brace and its end, in the code less comments and literals."""
 
 
 class DeviceLambda(NamedTuple):
@@ -75,7 +77,7 @@ class Outline:
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._directives: list[re.Match[bytes]] = []
-        self._code = _NOT_CODE.sub(self._blank, text)
+        self._code = NOT_CODE.sub(self._blank, text)
         self._scopes: list[tuple[int, int]] = []
         """The stretches of code that lie directly in a namespace."""
         self.functions = list(self._find_functions())
@@ -122,6 +124,7 @@ class Outline:
                         bool(_DEVICE.search(head)),
                         bool(_HOST.search(head)),
                         bool(_COMPILE_TIME.search(head)),
+                        (head_start, at, end),
                     )
                 position = end
             elif kind != "end":

@@ -57,11 +57,10 @@ def shadowed(folder: str, names: Container[str]) -> str | None:
 
 def tracing() -> str | None:
     monitoring = getattr(sys, "monitoring", None)
-    if (
-        sys.gettrace()
-        or sys.getprofile()
-        or (monitoring and any(map(monitoring.get_tool, range(6))))
-    ):
+    # opvet's own tracer has seen the imports, and hands them on to each fork.
+    hooks = [hook for hook in (sys.gettrace(), sys.getprofile()) if not hasattr(hook, "opvet")]
+    tools = set(map(monitoring.get_tool, range(6))) if monitoring else set()
+    if any(hooks) or tools - {None, "opvet"}:
         return "a coverage tool must see the imports"
     return None
 

@@ -106,6 +106,9 @@ class Template:
         self._seeds.renew()
         os.environ.update(request["env"])
         self._environ.update(request["env"])
+        tracer = getattr(sys.modules.get("_opvet_reach.tracer"), "current", None)
+        if tracer:
+            tracer.adopt()
         self._guard_imports(request["mark"])
         return list(request["program"])
 

@@ -37,6 +37,8 @@ class Recorder:
         self._path, self._pid = path, os.getpid()
         self._log = os.dup(1)
         self._board = Board(self.orders["board"] or "")
+        self.tracer: Any = getattr(sys.modules.get("_opvet_reach.tracer"), "current", None)
+        """Set while a map is being written."""
         self._stamps: dict[str, str] = {}
         self._units: dict[str, list[str]] = {}
         if sys.path[0] != self.orders["first"]:
@@ -91,9 +93,13 @@ class Recorder:
     def start(self, name: str) -> None:
         self._mark(name)
         self.send("start", name, _clock(CLOCK_MONOTONIC) - self.orders["launched"])
+        if self.tracer:
+            self.tracer.start_case(name)
 
     def end(self, name: str, status: str, seconds: float, message: str) -> None:
         """Give a test's verdict or, with no name, the whole file's."""
+        if self.tracer:
+            self.tracer.start_case("")
         if len(message) > 16000:
             message = f"{message[:4000]}\n...\n{message[-12000:]}"
         self.send("end", name, status, seconds, clean(message, "\n"))

@@ -10,7 +10,9 @@ from typing import Any
 
 import pytest
 from _pytest import runner
+from _pytest.assertion import rewrite
 
+from . import marks
 from .cases import Recorder, hollow_pass
 from .stamps import Stamper
 
@@ -72,6 +74,12 @@ class Plugin:
             on_the_way = own.startswith(str(collection_path).rstrip("/") + "/")
             return None if on_the_way or collection_path.name == "__init__.py" else True
 
+    def pytest_collectstart(self, collector: Any) -> None:
+        manager = collector.config.pluginmanager
+        if self.recorder.tracer and not manager.has_plugin("opvet-fixtures"):
+            manager.register(_SharedFixtures(self.recorder.tracer), "opvet-fixtures")
+            rewrite.rewrite_asserts = self.recorder.tracer.calls.unseen(rewrite.rewrite_asserts)
+
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             status = "skipped" if report.skipped else "error"
@@ -116,6 +124,11 @@ class Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: Any, nextitem: Any) -> None:
         """Claim the next test only now, and end the fixtures that it has no use for."""
+        if self.recorder.tracer:
+            asked = getattr(getattr(item, "_request", None), "_fixture_defs", ())
+            self.recorder.tracer.use_fixtures({*getattr(item, "fixturenames", ()), *asked})
+            if hasattr(item, "dtest"):
+                self.recorder.tracer.note(marks.DOCSTRINGS)
         if self._claims and self._choose_next() is not nextitem:
             runner.pytest_runtest_teardown(item, self._next)
 
@@ -141,6 +154,26 @@ class Plugin:
 
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         print(f"{warning_message.category.__name__}: {warning_message.message}")
+
+
+class _SharedFixtures:
+    """Tells the tracer what belongs to a fixture, and not to the test that happens to need it."""
+
+    def __init__(self, tracer: Any) -> None:
+        self._tracer = tracer
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Any:
+        if fixturedef.scope == "function":
+            yield
+            return
+        # Finalizers run last to first. The teardown falls in a test that may have no use for
+        # the fixture, so it counts for the whole file.
+        request.addfinalizer(self._tracer.resume_case)
+        self._tracer.open_fixture(fixturedef.argname)
+        yield
+        self._tracer.close_fixture(fixturedef.argname)
+        request.addfinalizer(self._tracer.pause_case)
 
 
 def _is_ignored(file: Path, session: Any) -> bool:

@@ -174,6 +174,8 @@ def load(folder: Path, settings: Settings, machine: Machine, names: str | None) 
     tests = _with_custom_steps(tests, folder, settings)
     for test in tests:
         test.follows = bool(test.after)
+        for earlier in test.after:
+            earlier.prepares = True
     return tests
 
 
