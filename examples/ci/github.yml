@@ -32,6 +32,14 @@ jobs:
           sudo apt-get update
           sudo apt-get install -y cmake libgtest-dev
           pip install "$OPVET_SOURCE" pytest
+      # Only the nightly run saves a map, and a pull request's caches never reach another branch.
+      - name: Fetch the map of tests
+        if: github.event_name != 'schedule'
+        uses: actions/cache/restore@v4
+        with:
+          path: .opvet/tests.map
+          key: opvet-map-${{ github.run_id }}
+          restore-keys: opvet-map-
       # After an owner approves, run the job again.
       - name: Fetch the reviews
         if: github.event.pull_request
@@ -49,6 +57,12 @@ jobs:
           fi
           opvet gate --profile "$PROFILE" "${approval[@]}" \
             --json reports/opvet.json --junit reports/opvet.xml --html reports/opvet.html
+      - name: Keep the map of tests
+        if: ${{ !cancelled() && github.event_name == 'schedule' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .opvet/tests.map
+          key: opvet-map-${{ github.run_id }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -6,11 +6,21 @@ opvet:
   variables:
     GIT_DEPTH: "0" # the gate needs the merge base
     PROFILE: pr
+    MAP_POLICY: pull
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_PIPELINE_SOURCE == "schedule"
       variables:
         PROFILE: nightly
+        MAP_POLICY: push
+  # Only the nightly run saves the map of tests. For merge requests to get it, turn off "Use
+  # separate caches for protected branches"; without it, they run every test.
+  cache:
+    key: opvet-map
+    paths:
+      - .opvet/tests.map
+    policy: $MAP_POLICY
+    when: always
   before_script:
     - apt-get update
     - apt-get install -y cmake libgtest-dev

@@ -73,6 +73,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 @click.option(
     "--claims", multiple=True, metavar="FILE", help="Run what a chip claims, and demand all of it."
 )
+@click.option("--base", metavar="REV", help="Keep to operators whose sources or claims changed.")
 @click.option("--chip", help="Whose claims, if they are of several chips.")
 @baselines_options
 @click.option("-q", "--quiet", is_flag=True, help="Print no line for each cell.")
@@ -90,6 +91,7 @@ def check(
     jobs: int | None,
     timeout: float | None,
     cluster: str | None,
+    base: str | None,
     write_baseline: bool,
     quiet: bool,
     show_known: bool,
@@ -113,7 +115,7 @@ def check(
         share_the_machine,
     )
     from opvet.config import Config
-    from opvet.results import Status
+    from opvet.results import Report, Status
     from opvet.settings import given
 
     if only_list:
@@ -147,6 +149,17 @@ def check(
     elif settings.chip:
         raise UsageError("a chip is chosen, but there are no claims", "add --claims FILE")
     targets = words if problems else settings.targets
+    touched = None
+    if base is not None:
+        from opvet.support.touched import Touched
+
+        touched = Touched(base, settings.claims, settings.modes)
+        if claims and not touched.everything and not problems:
+            targets = touched.among(targets, claims)
+            if not targets:
+                touched.describe(report := Report(command="check"))
+                output.finish(report)
+                return
     share_the_machine(targets)
     layers = None
     if problems:
@@ -171,6 +184,8 @@ def check(
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
+    if touched:
+        touched.describe(report)
     run_request(request, collector, jobs, timeout, cluster)
     if not first_run:
         close_baseline(baseline, report, written)

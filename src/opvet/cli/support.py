@@ -61,6 +61,7 @@ class _Command(click.Command):
     "-D", "--define", "defines", multiple=True, help="A macro of the build: NAME, NAME=N or !NAME."
 )
 @click.option("--op", "operators", multiple=True, help="Only this operator; * is any text.")
+@click.option("--base", metavar="REV", help="Keep to operators whose sources or claims changed.")
 @click.option("--dtype", "dtypes", multiple=True, help="Only this dtype.")
 @click.option("--backend", "backends", multiple=True, help="Run the checks here, and compare.")
 @click.option("--device", "devices", multiple=True, help="As for opvet check. Default: cpu.")
@@ -82,6 +83,7 @@ class _Command(click.Command):
 @profile_option
 @output_options
 def support(
+    base: str | None,
     jobs: int | None,
     write_baseline: bool,
     write_claims: Path | None,
@@ -107,6 +109,7 @@ def support(
     from opvet.support.findings import kinds_of
     from opvet.support.matrix import Matrix, digest
     from opvet.support.settings import Settings
+    from opvet.support.touched import Touched
 
     settings = Settings.load(Config.find(config_path, profile=profile), **flags)
     if write_claims and not _is_one_device(settings.backends, settings.devices):
@@ -122,7 +125,12 @@ def support(
             raise UsageError(f"{path}: is both a source of claims and an output", "name a new file")
         require_usable(form, path)
     baseline, written = open_baselines(settings.baselines, write_baseline, kinds_of)
-    audit = Audit(settings, baseline)
+    if base is not None and write_claims:
+        raise UsageError("--write-claims records every operator", "drop --base")
+    touched = None
+    if base is not None:
+        touched = Touched(base, settings.claims, settings.modes, settings.defines)
+    audit = Audit(settings, baseline, touched)
     report = audit.run(lambda request: _run_checks(request, jobs, settings.timeout, quiet))
 
     terminal, table = output.terminal, Matrix(report.results)

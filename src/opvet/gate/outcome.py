@@ -65,6 +65,13 @@ def judge(stage: str, report: Report | None, ended: ProcessExit, output: str) ->
     return outcome
 
 
+def is_unreached(report: Report) -> bool:
+    """Whether a stage judged nothing only because it kept to what the change reaches."""
+    selection = report.details.get("selection")
+    narrowed = selection and not selection["everything"] and selection.get("left_out") != 0
+    return bool(narrowed) and report.verdict == "nothing judged" and not report.missing
+
+
 def reproduce_with(report: Report, variables: Mapping[str, str]) -> None:
     """Put the variables that the gate set before each command that reproduces a result."""
     prefix = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items())])

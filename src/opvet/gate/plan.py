@@ -64,6 +64,7 @@ class GatePlan:
     cover_profile: str = ""
     """The profile, if the revision from which cover reads its settings has it."""
     components: list[str] = field(default_factory=list)
+    changed_operators: bool = False
 
     @property
     def folder(self) -> Path:
@@ -93,6 +94,8 @@ def make(options: GateOptions) -> GatePlan:
     plan.steps = [StagePlan(stage, terms) for stage in STAGES if stage in stages]
     plan.cover_profile, plan.components = config.profile, terms.settings.components
     _choose_base(plan)
+    # A change cannot turn this on for itself: the base's settings must have it too.
+    plan.changed_operators = terms.settings.changed_operators and not plan.owns_config
     if plan.root and plan.base and plan.owns_config:
         _hold_to_earlier_terms(plan, plan.root, plan.base)
         if plan.step("cover"):
@@ -146,6 +149,7 @@ def _hold_to_earlier_terms(plan: GatePlan, root: Path, revision: str) -> None:
         plan.notes.append(f"the earlier settings are not valid, so not applied: {error.message}")
         return
     settings = Settings.load(old)
+    plan.changed_operators = settings.changed_operators and plan.terms.settings.changed_operators
     comparison = earlier.ConfigChange(config, old, root, fork)
     now = {step.stage: step for step in plan.steps}
     if trusted := list(dict.fromkeys(comparison.unguarded(list(now)))):

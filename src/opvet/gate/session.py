@@ -16,7 +16,7 @@ from opvet.config import PROFILE, STAND_IN
 from opvet.cover.gate import is_device_only
 from opvet.devices.cards import Changes
 from opvet.errors import UsageError
-from opvet.gate import cards, outcome
+from opvet.gate import cards, maps, outcome
 from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import StageResult
@@ -50,6 +50,8 @@ class GateRun:
         self._outcomes: dict[str, StageResult] = {}
         self._counters: Counters | None = None
         self._printable = False
+        self._maps: dict[str, Path] = {}
+        """The copies of the maps that may be used, by the revision of their settings."""
 
     def failure(self, report: Report) -> Exit:
         """The exit code for a report with failures. 8 and 9 are verdicts, so they need one."""
@@ -58,6 +60,7 @@ class GateRun:
 
     def run(self) -> Report:
         with chdir(self._plan.folder), _fresh(self._work), children(self._echo) as running:
+            self._secure_maps()
             self._build(running)
             for step in self._plan.steps:
                 if running.interrupted:
@@ -77,6 +80,11 @@ class GateRun:
             excused = Part(command_of("cover"), "").judged_nothing
             report.missing = [what for what in report.missing if what != excused]
             report.notes.append("cover judged nothing, which does not fail a change to device code")
+        for stage, (part, *_) in self._outcomes.items():
+            if outcome.is_unreached(part):
+                excused = Part(command_of(stage), "").judged_nothing
+                report.missing = [what for what in report.missing if what != excused]
+                report.notes.append(f"the change reaches nothing that {stage} judges")
         report.notes += plan.notes
         report.missing += [
             f"{step.stage} did not run" for step in plan.steps if step.stage not in self._outcomes
@@ -91,6 +99,18 @@ class GateRun:
     def _echo(self, lines: str) -> None:
         # Our own commands have made their text harmless already, and may colour it.
         self._view.echo(printable(lines) if self._printable else lines)
+
+    def _secure_maps(self) -> None:
+        plan, step = self._plan, self._plan.step("run")
+        for terms in filter(None, (step.terms, step.also) if step else ()):
+            named = run_settings.Settings.load(terms.config).maps
+            if named and plan.root and plan.base:
+                copies = self._work / ("maps-earlier" if terms.revision else "maps")
+                try:
+                    maps.secure(named, plan.root, plan.base, copies)
+                    self._maps[terms.revision] = copies
+                except UsageError as error:
+                    plan.notes.append(f"no test was left out: {error.message}")
 
     def _build(self, running: Children) -> None:
         plan = self._plan
@@ -189,6 +209,9 @@ class GateRun:
             also = terms.settings.env.get(SENT_TO_WORKERS, os.environ.get(SENT_TO_WORKERS, ""))
             env[SENT_TO_WORKERS] = " ".join([also, *terms.settings.env])
         choices = cards.chosen(stage, terms, options)
+        narrows = plan.changed_operators and plan.base and stage in ("check", "support")
+        if narrows and terms.config.table(stage).get("claims"):
+            words.append(f"--base={plan.base}")
         # With no backend, support only compares lists.
         probing = stage == "support" and terms.config.table(stage).get("backends")
         if (stage == "check" or probing) and choices:
@@ -197,6 +220,8 @@ class GateRun:
                 env |= cards.masks(terms, choices)
         elif stage == "run":
             words += [f"--devices={choice}" for choice in choices]
+            copies = self._maps.get(terms.revision)
+            words.append(f"--map={copies}" if copies else "--no-map")
             if plan.root and plan.base:
                 # To opvet run, a base that is also a file's name is a list of tests.
                 shadowed = os.path.exists(plan.base)

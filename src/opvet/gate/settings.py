@@ -34,6 +34,8 @@ class Settings(Section):
     """Where the tests leave coverage data, beyond those folders."""
     devices: list[Text] = []
     components: list[Text] = []
+    changed_operators: bool = False
+    """Whether check and support keep to the operators that the change touches."""
     env: Annotated[dict[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], str], Gate.TRUSTED] = {}
     timeout: Annotated[Seconds | None, Gate.TRUSTED] = None
     """For each stage and each build command."""

@@ -2,13 +2,11 @@
 
 import graphlib
 import itertools
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from opvet.devices.cards import Host
 from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
@@ -16,12 +14,12 @@ from opvet.processes.logs import Log
 from opvet.processes.needs import Unmet
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
-from opvet.results import Result, Status
+from opvet.results import Status
 from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
 from opvet.run.host_groups import HostGroup, HostGroups
+from opvet.run.listener import Listener
 from opvet.run.model import Attempt, ProcessReport, Test, Verdict
-from opvet.run.plan import Job, Plan
-from opvet.run.reach.model import Reach
+from opvet.run.plan import Job, Plan, refusal
 from opvet.run.retries import AttemptRecord, RetryLedger
 from opvet.run.splitting import Backlog, Split
 
@@ -34,17 +32,6 @@ class _Running:
     """How many of its verdicts have been dealt with."""
     again: list[str] = field(default_factory=list)
     split: Split | None = None
-
-
-class Listener(Protocol):
-    def result(self, job: Job, result: Result) -> Result:
-        """Take a final result, and return it as it was reported."""
-
-    def reached(self, test: Test, reach: Reach) -> None: ...
-
-    def over(self, test: Test, seconds: float, failed: bool) -> None: ...
-
-    def tick(self, dispatcher: "RunDispatcher") -> None: ...
 
 
 class RunDispatcher:
@@ -148,24 +135,8 @@ class RunDispatcher:
             for test in sorted(ready, key=self.unfinished.__getitem__):
                 self._admit(test)
         for lease in self.scheduler.start(self.clock):
-            job = lease.task.work
-            name = re.sub(r"[^\w.-]+", "_", job.test.id, flags=re.ASCII)[-80:]
-            number = next(self._numbers)
-            attempt = Attempt(
-                lease.cards,
-                self.hosts[lease.host].machine.environment(lease.cards),
-                f"{self._logs}/{number:04}-{name}.log",
-                job.timeout,
-                self._settings.warm and not job.again,
-                job.cases,
-                keep_coverage=not job.restores,
-                served=lease.served,
-                history=self.plan.rosters[job.test].history(job.cases),
-                rendezvous=len(lease.cards) > 1 or job.need.width not in (0, 1),
-                seconds=self.plan.case_seconds(job),
-                helps=job.helps.board if job.helps else "",
-                project=self.plan.project,
-            )
+            job, number = lease.task.work, next(self._numbers)
+            attempt = self.plan.attempt(lease, self.hosts[lease.host], f"{self._logs}/{number:04}")
             self._processes[number] = _Running(lease, attempt, split=job.helps)
             test = job.test.unlinked() if lease.host else job.test
             self._executor.send(lease.host, number, StartTest(test, attempt))
@@ -183,18 +154,19 @@ class RunDispatcher:
 
     def _start_helpers(self) -> None:
         """Give idle cards to the files that have most left to do."""
-        owners = [(p.split, p.lease) for p in self._processes.values() if p.split]
-        owners = [(split, lease) for split, lease in owners if not lease.task.work.helps]
-        while owners:
-            split, lease = most = max(owners, key=lambda owner: owner[0].wants_help())
-            job = lease.task.work._replace(cases=split.cases, helps=split)
-            if split.wants_help() and self.scheduler.has_room_for(job.need, lease.host):
-                self.scheduler.add(Task(job, job.need, split.wants_help(), host=lease.host))
-                split.processes += 1
-                self._open_jobs[job.test] += 1
-                self._start_all()
-            else:
-                owners.remove(most)
+        owners = {
+            p.split: p.lease for p in self._processes.values() if p.split and not p.attempt.helps
+        }
+        while owners and (split := max(owners, key=Split.wants_help)).wants_help():
+            job, host = owners[split].task.work, owners[split].host
+            if not self.scheduler.has_room_for(job.need, host):
+                del owners[split]
+                continue
+            helper = job._replace(cases=split.cases, helps=split)
+            self.scheduler.add(Task(helper, job.need, split.wants_help(), host=host))
+            split.processes += 1
+            self._open_jobs[job.test] += 1
+            self._start_all()
 
     def _leave_split(self, split: Split, job: Job) -> None:
         """After the last of a split file's processes, queue what none of them answered for."""
@@ -379,22 +351,12 @@ class RunDispatcher:
                         self._release(task.work.test)
 
     def _give_up(self, job: Job, unmet: Unmet) -> None:
-        # Allowing the skip is about the machine, and does not cover a card lost on the way.
+        cause = ""
         if not self._intact.unmet(job.need):
             cause = "a card was retired, and" if self._any_retired else "a worker was lost, and"
             if not self.scheduler.unmet(job.need):
                 cause = "it must stay with its fixtures, and on their worker"
-            self._refuse(job, Status.ERROR, f"{cause} it {unmet.reason}")
-        elif self._groups and not self._settings.allow_skip:
-            # One machine leaves other hardware's tests to the others. A cluster is all of them.
-            reason = f"no worker can run it: it {unmet.reason}"
-            self._refuse(job, Status.ERROR, f"{reason}\n--allow-skip skips such tests")
-        elif unmet.cause == "too small" and not self._settings.allow_skip:
-            self._refuse(job, Status.ERROR, f"{unmet.reason}\n--allow-skip skips such tests")
-        else:
-            self._refuse(
-                job, Status.ERROR if unmet.cause == "unknown" else Status.SKIPPED, unmet.reason
-            )
+        self._refuse(job, *refusal(unmet, cause, bool(self._groups), self._settings.allow_skip))
 
     def _refuse(self, job: Job, status: Status, reason: str) -> None:
         for name in job.cases or [job.test.id]:

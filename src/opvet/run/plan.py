@@ -2,15 +2,18 @@
 
 import graphlib
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from opvet.devices.cards import Host
 from opvet.errors import UsageError
-from opvet.processes.needs import Need
+from opvet.processes.needs import Need, Unmet
+from opvet.processes.scheduler import Lease
 from opvet.results import Status
-from opvet.run.model import FoundCase, Test, Verdict
+from opvet.run.model import Attempt, FoundCase, Test, Verdict
 from opvet.run.reach.model import Project
 from opvet.run.roster import CaseRoster
 from opvet.run.selection import Requirements, Rules, Selection
@@ -31,6 +34,19 @@ class Job(NamedTuple):
     """A setup that has passed, and runs again because its host was lost."""
     helps: Split | None = None
     """For a helper, which runs those of `cases` that it can claim."""
+
+
+def refusal(unmet: Unmet, loss: str, on_cluster: bool, allow_skip: bool) -> tuple[Status, str]:
+    """Give the verdict of a job that can never run. `loss` says why, if once it could have."""
+    if loss:  # Allowing the skip is about the machine, and does not cover a card lost on the way.
+        return Status.ERROR, f"{loss} it {unmet.reason}"
+    cure = "--allow-skip skips such tests"
+    if on_cluster and not allow_skip:
+        # One machine leaves other hardware's tests to the others. A cluster is all of them.
+        return Status.ERROR, f"no worker can run it: it {unmet.reason}\n{cure}"
+    if unmet.cause == "too small" and not allow_skip:
+        return Status.ERROR, f"{unmet.reason}\n{cure}"
+    return Status.ERROR if unmet.cause == "unknown" else Status.SKIPPED, unmet.reason
 
 
 class Plan:
@@ -74,7 +90,26 @@ class Plan:
             return whole
         return sum(self._remembered.get(case, whole / len(cases)) for case in cases)
 
-    def case_seconds(self, job: Job) -> Mapping[str, float] | None:
+    def attempt(self, lease: Lease[Job], host: Host, log_prefix: str) -> Attempt:
+        job = lease.task.work
+        name = re.sub(r"[^\w.-]+", "_", job.test.id, flags=re.ASCII)[-80:]
+        return Attempt(
+            lease.cards,
+            host.machine.environment(lease.cards),
+            f"{log_prefix}-{name}.log",
+            job.timeout,
+            self.settings.warm and not job.again,
+            job.cases,
+            keep_coverage=not job.restores,
+            served=lease.served,
+            history=self.rosters[job.test].history(job.cases),
+            rendezvous=len(lease.cards) > 1 or job.need.width not in (0, 1),
+            seconds=self._case_seconds(job),
+            helps=job.helps.board if job.helps else "",
+            project=self.project,
+        )
+
+    def _case_seconds(self, job: Job) -> Mapping[str, float] | None:
         """Return what is remembered of a job's cases, or None if it is not to be split."""
         if not job.test.has_cases or job.cases == () or job.again or job.test in self._whole:
             return None

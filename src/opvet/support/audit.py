@@ -18,6 +18,7 @@ from opvet.support.findings import OPTIONAL, conclude
 from opvet.support.model import COMMON, DTYPES
 from opvet.support.observed import DeviceCells
 from opvet.support.settings import Settings
+from opvet.support.touched import Touched
 
 RunChecks = Callable[[Request], Report]
 
@@ -27,9 +28,14 @@ _NO_CLAIMS = ChipClaims("", [])
 class Audit:
     """Reads the claims, compares them or runs the checks, and collects the results in `report`."""
 
-    def __init__(self, settings: Settings, baseline: Baseline) -> None:
+    def __init__(
+        self, settings: Settings, baseline: Baseline, touched: Touched | None = None
+    ) -> None:
         self._settings, self._baseline = settings, baseline
+        self._touched = touched
         self.report = Report(command="support")
+        if touched:
+            touched.describe(self.report)
         self.observations: list[DeviceCells] = []
         for kind in settings.fail_on:
             require_known("kind of mismatch", kind, OPTIONAL)
@@ -81,6 +87,8 @@ class Audit:
     def _wants(self, spellings: Sequence[str], dtype: str) -> bool:
         patterns, dtypes = self._settings.operators, self._settings.dtypes
         if dtypes and dtype not in dtypes and "all" not in dtypes:
+            return False
+        if self._touched and not self._touched.has(spellings):
             return False
         return not patterns or any(_matches(pattern, spellings) for pattern in patterns)
 
@@ -153,6 +161,8 @@ class Audit:
             report.missing.append(
                 f"{chip_claims.doubt}; if that is meant, add --chip {chip_claims.chip}"
             )
+        elif self._touched and not self._touched.everything:
+            return  # The change may touch nothing that this device claims.
         elif not any(result.status.judged and result.details["claimed"] for result in results):
             report.missing.append(f"no claim was judged on {where}")
 

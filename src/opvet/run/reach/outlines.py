@@ -116,10 +116,12 @@ def _is_bare(node: ast.ClassDef) -> bool:
 
 _GTEST = re.compile(rb"\s*(?:TEST|TEST_F|TEST_P|TYPED_TEST)\s*\([\w\s,]*\)\s*")
 _NO_CALL = re.compile(rb"(?i)always_?inline|force_?inline")
+_FOR_DEVICE = re.compile(rb"__device__|__global__|_LAMBDA\b|\bsycl::")
 _KNOWS_ITS_LINE = re.compile(rb"__LINE__|source_location")
 
 
-def of_cpp(source: bytes) -> Outline:
+def of_cpp(source: bytes, every_function: bool = False) -> Outline:
+    """Unless `every_function`, those that work without a counted call stay in the frame."""
     # Blanks of the same length keep every offset and every line in its place.
     text = cpp.NOT_CODE.sub(lambda m: _blank(m[0]) if m[0][:1] == b"/" else m[0], source)
     code = cpp.NOT_CODE.sub(lambda m: _blank(m[0], b'""' * (m[0][0] in b"\"'")), source)
@@ -127,9 +129,8 @@ def of_cpp(source: bytes) -> Outline:
     for function in cpp.Outline(code).functions:
         start, brace, end = function.offsets
         head, body = text[start:brace], text[brace:end]
-        if function.device or function.compile_time or _directives(body) or _NO_CALL.search(head):
-            continue
-        if re.search(rb"__device__|__global__|_LAMBDA\b|\bsycl::", body):
+        uncounted = function.device or function.compile_time or _NO_CALL.search(head)
+        if not every_function and (uncounted or _FOR_DEVICE.search(body) or _directives(body)):
             continue
         name, is_test = _plain(head), bool(_GTEST.fullmatch(head))
         frame.append(text[position : start if is_test else brace])
