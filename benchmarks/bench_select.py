@@ -133,6 +133,7 @@ def faults(project, pattern):
 def plant(project, pattern, count, sound):
     peer = not project.build and importlib.util.find_spec("testmon")
     if peer:
+        (project.root / ".git/info/exclude").write_text(".testmondata*\n")
         project.testmon("--testmon")
     ours, theirs = [], []
     for _, place in zip(range(count), faults(project, pattern), strict=False):

@@ -87,6 +87,21 @@ def test_a_killed_workers_tests_move_with_their_fixture_and_count_once(
     wait_for(lambda: is_dead((tmp_path / "lost" / "child").read_text()))
 
 
+def test_a_split_file_on_a_killed_worker_gives_each_case_one_result(
+    opvet, cluster, staff, tmp_path, hasty
+):
+    (tmp_path / "test_a.py").write_text(
+        "import os, time, pytest\n"
+        "@pytest.mark.parametrize('n', range(16))\n"
+        "def test_f(n):\n"
+        "    time.sleep(0.12)\n"
+        f"    assert n != 14 or os.path.exists('lost') or os.system({staff(2, 'KILL')!r})\n"
+    )
+    outcome = opvet("run", "test_a.py", "--devices", "cpu", "-j2", "--cluster", cluster.address)
+    assert list(outcome.statuses.values()) == ["pass"] * 16
+    assert "was lost" in outcome.output
+
+
 def test_a_killed_workers_cells_are_checked_by_another(
     opvet, cluster, staff, tmp_path, is_dead, wait_for, hasty
 ):

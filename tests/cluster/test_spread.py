@@ -253,3 +253,22 @@ def test_children_die_with_the_client(cluster, ctests, tmp_path, wait_for, is_de
     finally:
         client.kill()
     wait_for(lambda: is_dead(pid.read_text()) and all(is_dead(agent.pid) for agent in agents))
+
+
+def test_workers_write_one_map_and_split_a_file_over_their_own_cards(opvet, run, tmp_path):
+    source = "def f():\n    return 1\ndef g():\n    return 2\n"
+    (tmp_path / "lib.py").write_text(source)
+    (tmp_path / ".gitignore").write_text("report.json\n")
+    (tmp_path / "test_a.py").write_text(
+        "import time, pytest, lib\n"
+        "@pytest.mark.parametrize('n', range(16))\n"
+        "def test_f(n): time.sleep(0.15); assert (lib.f if n else lib.g)()\n"
+    )
+    commit = "git -c user.name=t -c user.email=t@example.invalid commit -qm base"
+    subprocess.run(f"git init -q && git add . && {commit}", shell=True, check=True)
+    full = run("test_a.py", "--devices", "cuda:0,1", "--write-map", "map")
+    assert list(full.statuses.values()) == ["pass"] * 16
+    assert len({r["details"]["cards"][0] for r in full.results.values()}) == 2
+    (tmp_path / "lib.py").write_text(source.replace("2", "0"))
+    reached = run("test_a.py", "--devices", "cuda:0,1", "--base", "HEAD", "--map", "map")
+    assert reached.statuses == {"test_a.py::test_f[0]": "fail"}

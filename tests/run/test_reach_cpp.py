@@ -53,7 +53,6 @@ def build(write, ctests, commit_all, run, tmp_path):
         for name, text in {"lib.c": LIB, "main.c": MAIN, "lib.h": HEADER, "input.txt": "1"}.items():
             write(name, text)
         write(".gitignore", "build\n")
-        write("README.md", "About.\n")
         folder = ctests(
             **{name: f"./main {word}" for name, word in TESTS.items()},
             makes=("./main t", "FIXTURES_SETUP f"),
@@ -98,7 +97,7 @@ def test_functions_data_and_declarations(build, after, tmp_path):
     assert ran("input.txt", "1", "11") == {"reads"}
     assert len(ran("lib.c", "scale = 2", "scale = 1 + 1")) == 8
     assert len(ran("lib.h", "int twice", "extern int twice")) == 8
-    nothing = after("README.md", "About", "On")
+    nothing = after("lib.h", "int twice", "// Doubles.\nint twice")
     assert nothing.code == 5
     assert nothing.report["details"]["selection"]["left_out"] == 8
 

@@ -33,7 +33,7 @@ def test_a(): assert 6
 def changed(outline, source, old, new):
     assert old in source
     before, after = outline(source), outline(source.replace(old, new))
-    if before.frame != after.frame:
+    if not before.has_frame_of(after):
         return "file"
     names = before.bodies.keys() | after.bodies.keys()
     return " ".join(n for n in sorted(names) if before.bodies.get(n) != after.bodies.get(n))
@@ -47,6 +47,8 @@ def changed(outline, source, old, new):
         (b"a  b", b"a b", "const char *s()"),
         (b"// c", b"// d", "const char *s()"),
         (b"TEST(A, B)", b"TEST(A, C) { check(0); }\nTEST(A, B)", "TEST(A, C)"),
+        (b"int m()", b"static int helper(int) { return 0; }\nint m()", "static int helper(int)"),
+        (b"int m()", b"static int check(int) { return 0; }\nint m()", "file"),
         *((old, b"9", "file") for old in (b"1", b"3", b"4", b"5", b"a.h")),
     ],
 )

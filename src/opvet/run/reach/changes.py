@@ -32,6 +32,9 @@ _PASSED_ON = re.compile(
     r"(?im)\b(?:(?:add_test|set_tests_properties|install)\s*\(|file\s*\(\s*COPY\b"
     r"|configure_file\s*\([^()]*COPYONLY)[^()]*\)|^\s*#.*"
 )
+_OTHER_BUILD = re.compile(
+    r"(?i)ExternalProject_Add|COMMAND\s[^()]*\b(g?make|meson|bazel|scons|pip)\b"
+)
 
 
 def configures(path: str) -> bool:
@@ -47,9 +50,13 @@ def is_code(path: str) -> bool:
 
 
 class Changes:
-    """The working tree beside the merge base. `ignored` are opvet's own files."""
+    """The working tree beside the merge base."""
 
-    def __init__(self, root: Path, base: str, ignored: Collection[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, base: str, ignored: Collection[Path] = (), by_cmake: bool = False
+    ) -> None:
+        """`ignored` are opvet's own files. `by_cmake` is whether CMake built all of the tests."""
+        self._by_cmake = by_cmake
         self.root, self.fork = root, git.merge_base(root, base)
         self._ignored = {os.path.relpath(path.resolve(), root) for path in ignored}
         self.untracked = set(git.new_files(root)) - self._ignored
@@ -89,7 +96,10 @@ class Changes:
 
     @cached_property
     def _named_by_the_build(self) -> set[str]:
-        texts = [_PASSED_ON.sub("", self._text(p)) for p in self._tracked if _BUILD.search(p)]
+        scripts = {p: _PASSED_ON.sub("", self._text(p)) for p in self._tracked if _BUILD.search(p)}
+        texts = [text for p, text in scripts.items() if p.endswith((".txt", ".cmake"))]
+        if not self._by_cmake or any(map(_OTHER_BUILD.search, texts)):
+            texts = list(scripts.values())
         with suppress(UsageError):  # git grep fails when nothing matches.
             pattern = r'^\s*#\s*(include|embed)\s*"|\.incbin|INCBIN'
             texts.append(os.fsdecode(git.run(self.root, "grep", "-hIE", "--no-color", pattern)))

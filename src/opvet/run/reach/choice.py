@@ -15,6 +15,7 @@ from opvet.run.reach import mapfile
 from opvet.run.reach.changes import Changes
 from opvet.run.reach.effects import Effects, Unplaced
 from opvet.run.reach.mapfile import Part
+from opvet.run.suites.ctest import CTest
 
 _NEW = "it is not in the map"
 
@@ -44,7 +45,7 @@ class Choice:
         test_files = {os.path.relpath(os.path.realpath(t.id), root) for t in tests if t.has_cases}
         try:
             paths = mapfile.files_in(maps)
-            changes = Changes(root, base, paths)
+            changes = Changes(root, base, paths, all(isinstance(test, CTest) for test in tests))
             for path in paths:
                 for part in mapfile.read(path):
                     _require_fit(part, path, root, terms)

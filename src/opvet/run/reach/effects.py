@@ -57,10 +57,14 @@ class Effects:
         if file.is_symlink() or file.is_dir():
             raise Unplaced(f"{path} changed, and is a link or a submodule")
         self._choose(path, [marks.READ], f"it reads {path}")
-        is_new = not known and self._changes.content(path, self._part.commit) is None
+        is_new = (not known or not file.exists()) and (
+            path in self._changes.untracked
+            or self._changes.content(path, self._part.commit) is None
+        )
         if is_new or not file.exists():
             self._choose_listers(path)
-        if is_prose(path) or (path in self._changes.untracked and not is_code(path)):
+        loose = path in self._changes.untracked or (is_new and not file.exists())
+        if is_prose(path) or (loose and not is_code(path)):
             return  # An untracked file of another kind is a report or a log, unless it is read.
         if language(path) == "cpp":
             self._place_cpp(path)
@@ -83,7 +87,17 @@ class Effects:
             if os.path.dirname(other) == folder and suffix(other) == suffix(path) and other:
                 self._choose(other, [marks.READ], f"it reads files like {path}")
 
+    def _means_the_same(self, path: str) -> bool:
+        """Tell whether only comments and layout have changed, and no line owes coverage."""
+        if path in self._part.uncommitted or self._changes.added_code(path):
+            return False
+        versions = (self._outline(path, v) for v in (None, self._part.commit, self._changes.fork))
+        now, *others = (each and (each.frame, [*each.bodies.items()]) for each in versions)
+        return bool(now) and all(other == now for other in others)
+
     def _place_cpp(self, path: str) -> None:
+        if suffix(path) in HEADER_SUFFIXES and self._means_the_same(path):
+            return
         self._choose("", [marks.NATIVE], f"{path} changed, and it runs code without counters")
         if suffix(path) in HEADER_SUFFIXES:
             if not any(mark in self._part.files.get("", ()) for mark in _COMPILED):
@@ -108,7 +122,7 @@ class Effects:
         mapped, now, *others = (each for each in outlined if each)
         added = changes.added_code(path)
         # Even a line that means what it did must run, for its coverage.
-        if any(each.frame != now.frame for each in (mapped, *others)) or any(
+        if any(not each.has_frame_of(now) for each in (mapped, *others)) or any(
             line not in now.owners for line in added
         ):
             self._choose_users(path, f"it {verb} {path}, which changed outside its functions")
@@ -130,7 +144,7 @@ class Effects:
         if name in now.tests or name in mapped.tests:
             rows = self._rows(path, [marks.LOADED]) - self._rows("", [marks.ONE_CASE])
             self.redefined |= dict.fromkeys(rows, f"it holds the tests of {path}, which changed")
-        elif not lines and (name in now.suspect or language(path) == "cpp"):
+        elif not lines and name in (mapped.bodies if language(path) == "cpp" else now.suspect):
             self._choose_users(path, f"{shown} in {path} changed, and may run unseen")
 
     def _choose_docstring_readers(self, path: str) -> None:

@@ -33,6 +33,17 @@ class Outline:
     """The lines at which a map may have each function."""
     suspect: set[str] = field(default_factory=set)
     """Functions that may be in use even if no test was seen to run them."""
+    private: dict[str, str] = field(default_factory=lambda: defaultdict(str))
+    """The heads of C++'s static functions, by name. They are not in the frame."""
+    words: set[str] = field(default_factory=set)
+
+    def has_frame_of(self, other: "Outline") -> bool:
+        """A static function may come or go, if the version without it never uses its name."""
+        return self.frame == other.frame and all(
+            one.private[name] == two.private.get(name) or name not in two.words
+            for one, two in ((self, other), (other, self))
+            for name in one.private
+        )
 
 
 def of_python(source: bytes, holds_tests: bool) -> Outline:
@@ -115,6 +126,10 @@ def _is_bare(node: ast.ClassDef) -> bool:
 
 
 _GTEST = re.compile(rb"\s*(?:TEST|TEST_F|TEST_P|TYPED_TEST)\s*\([\w\s,]*\)\s*")
+# Headers look for some names by themselves, and an attribute may make a function run unasked.
+_STATIC = re.compile(
+    rb"static\s[\w\s*&:<>,]*?\b(?!swap|begin|end|PrintTo)([a-zA-Z]\w*)\s*\([^()]*\)\s*"
+)
 _NO_CALL = re.compile(rb"(?i)always_?inline|force_?inline")
 _FOR_DEVICE = re.compile(rb"__device__|__global__|_LAMBDA\b|\bsycl::")
 _KNOWS_ITS_LINE = re.compile(rb"__LINE__|source_location")
@@ -128,21 +143,25 @@ def of_cpp(source: bytes, every_function: bool = False) -> Outline:
     outline, frame, position = Outline(), [], 0
     for function in cpp.Outline(code).functions:
         start, brace, end = function.offsets
+        start = brace - len(code[start:brace].lstrip())
         head, body = text[start:brace], text[brace:end]
         uncounted = function.device or function.compile_time or _NO_CALL.search(head)
         if not every_function and (uncounted or _FOR_DEVICE.search(body) or _directives(body)):
             continue
         name, is_test = _plain(head), bool(_GTEST.fullmatch(head))
-        frame.append(text[position : start if is_test else brace])
+        if static := not re.search(rb"\b[A-Z_]{2,}\s|operator", head) and _STATIC.fullmatch(head):
+            outline.private[static[1].decode()] += name
+        frame.append(text[position : start if is_test or static else brace])
         position = end
         place = str(function.lines.start) if _KNOWS_ITS_LINE.search(body) else ""
         outline.bodies[name] += _plain(body) + place
         outline.tests |= {name} if is_test else set()
         # gcov may give the line of the return type, above the name.
-        first = code.count(b"\n", 0, brace - len(code[start:brace].lstrip())) + 1
+        first = code.count(b"\n", 0, start) + 1
         outline.lines[name].update(range(first, function.lines.stop))
         outline.owners |= dict.fromkeys(function.lines, name)
     outline.frame = _plain(b"".join([*frame, text[position:]]))
+    outline.words = set(re.findall(r"\w+", text.decode("latin-1")))
     return outline
 
 

@@ -51,7 +51,7 @@ class Recorder:
         (self._folder / "project").write_bytes(os.fsencode(f"{roots}\0\0{tails}"))
         self._built = {path: items for path, items in self._built_files(project) if items}
         paths = (*(f"{project.root}/{path}" for path in sources.paths), *self._built)
-        self._watcher = Watcher(set(map(os.path.dirname, paths)), self._folder / "opened")
+        self._watcher = Watcher(paths, self._folder / "opened")
 
     def _built_files(self, project: Project) -> Iterator[tuple[str, list[Item]]]:
         """Find the copies of sources, and the programs without counters, among what was built."""

@@ -9,7 +9,7 @@ import os
 import struct
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,15 @@ _CACHE = "__pycache__"
 
 
 class Watcher:
-    def __init__(self, folders: Iterable[str], ledger: Path) -> None:
+    def __init__(self, paths: Collection[str], ledger: Path) -> None:
         """Raises OSError if it cannot watch them all."""
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd = self._checked(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         self._folders: dict[int, str] = {}
+        self._names = set(map(os.path.basename, paths))
         self.overflowed = False
         try:
-            for folder in folders:
+            for folder in set(map(os.path.dirname, paths)):
                 self._watch(folder)
                 self._watch(f"{folder}/{_CACHE}")
         except OSError:
@@ -59,7 +60,7 @@ class Watcher:
         """opvet reads the tests' files too, as it starts them."""
         if event == "open" and self._fd >= 0 and isinstance(arguments[0], str | Path):
             path = str(arguments[0])
-            self._own += [path] * path.endswith((".py", ".toml", ".ini", ".cfg"))
+            self._own += [path] * (os.path.basename(path) in self._names)
 
     def _events(self) -> Iterator[str]:
         with suppress(BlockingIOError):
