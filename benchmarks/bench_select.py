@@ -163,13 +163,16 @@ def cost(project):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout")
-    parser.add_argument("suite")
-    parser.add_argument("--sources", required=True, help="where to plant faults")
+    parser.add_argument("checkout", nargs="?")
+    parser.add_argument("suite", nargs="?", default="tests")
+    parser.add_argument("--sources", default="**/*.py", help="where to plant faults")
     parser.add_argument("--build", help="a shell command that builds with --coverage -O0")
     parser.add_argument("--commits", type=int, default=20)
     parser.add_argument("--faults", type=int, default=50)
     options = parser.parse_args()
+    if not options.checkout:
+        print("choosing tests by a map: not measured, name the checkout of a project")
+        return
     folder = Path(tempfile.mkdtemp())
     try:
         project = Project(folder, options.suite, options.build)

@@ -18,6 +18,9 @@ PROJECT = {
     "README.md": "About.\n",
     "pytest.ini": "[pytest]\npythonpath = .\n",
     "unused.py": "x = 1\n",
+    "pkg/__init__.py": "",
+    "pkg/idle.py": "def f():\n    return 1\n",
+    "linted.py": "x = 1\n",
     "data/python.txt": "1",
     "data/shell.txt": "1",
     "data/unread.txt": "1",
@@ -84,7 +87,8 @@ PROJECT = {
         def test_fixture_2(shared): assert shared
         def test_code(): assert lib.inspected.__code__.co_code
         def test_child():
-            subprocess.run([sys.executable, "-c", "import lib; lib.in_child()"], check=True)
+            env = {**os.environ, "PYTHONPATH": "."}
+            subprocess.run([sys.executable, "-c", "import lib; lib.in_child()"], env=env)
         def test_fork():
             if not (pid := os.fork()):
                 os._exit(not lib.in_fork())
@@ -103,9 +107,11 @@ PROJECT = {
     "tests/test_other.py": """
         import os, subprocess, sys
         import pytest
-        import other
+        import other, pkg
 
-        def test_limit(): assert other.LIMIT
+        def test_limit():
+            assert other.LIMIT
+            subprocess.run([sys.executable, "-c", "open('linted.py').read()"], check=True)
         def test_shell(): assert not os.system("cat data/shell.txt")
         def test_isolated(): subprocess.run([sys.executable, "-I", "-c", "pass"], check=True)
         def test_fails(): assert False
@@ -215,6 +221,8 @@ def test_what_runs_at_import_chooses_all_that_import_it(project, old, new):
         ("lib.py", "ONE =", "# A comment.\n\nONE =", ""),
         ("lib.py", "a + b", "(a + b)", "add[1]"),  # Its coverage is owed.
         ("README.md", "About", "On", ""),
+        ("linted.py", "1", "1  # Read as text.", "limit"),
+        ("pkg/idle.py", "1", "2", ""),
         ("report.json", "", "{}", ""),
         ("data/python.txt", "1", "2", "python_data"),
         ("data/shell.txt", "1", "2", "limit shell"),

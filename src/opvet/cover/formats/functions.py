@@ -20,12 +20,13 @@ _EXIT_BLOCK, _FAKE = 1, 2
 # A function's record, followed by its counters of arcs.
 _START = re.compile(rb"(?s)(?=\0\0\0\x01[\x03\x0c]\0\0\0.{12}\0\0\xa1\x01)")
 _COUNTERS = 28
+_INITIALISER = re.compile(r"_GLOBAL__|_Z\d+__static_initialization|__tcf_")
 
 
 class Notes(NamedTuple):
     stamp: bytes
     places: dict[bytes, tuple[str, int]]
-    """Each function's source and first line, by its identifier."""
+    """Each function's source and first line, by its identifier. Initialisers have line 0."""
     clang: bool
     unoptimised: bool
     """Whether it shows that GCC inlined nothing, which would have taken counts away."""
@@ -53,12 +54,16 @@ def read_notes(path: str) -> Notes:
         if record[0] == _FUNCTION:
             unoptimised = unoptimised or _has_return_block(arcs)
             arcs = []
-            source, at = text(text(start + 12)[1] + 4 * (header.version >= (8, 0)))
+            name, at = text(start + 12)
+            source, at = text(at + 4 * (header.version >= (8, 0)))
             if source not in sources:
                 found = gcov.locate(source, Unit(path, None)) if clang else f"{folder}/{source}"
                 sources[source] = os.path.realpath(source if source[:1] == "/" else found)
             line = int.from_bytes(content[at : at + 4], "little")
-            places[content[start : start + 4]] = sources[source], line
+            places[content[start : start + 4]] = (
+                sources[source],
+                line * (not _INITIALISER.match(name)),
+            )
         elif record[0] == _ARCS and not unoptimised:
             arcs.append(content[start:position])
     return Notes(header.stamp, places, clang, unoptimised or _has_return_block(arcs))

@@ -17,17 +17,25 @@ if TYPE_CHECKING:
     from .tracer import Tracer
 
 _LOADERS = {"importlib", "_frozen_importlib_external", "zipimport", "runpy", "_pytest", "_opvet"}
-_LOADERS |= {"coverage", "py", "pytest"}
+_LOADERS |= {"coverage", "pytest", "warnings", "hypothesis", "site"}
 """They open sources and list folders to run or report on them, which the tracer sees."""
+_PLUMBING = {"pathlib", "os", "glob", "io", "codecs", "tokenize", "linecache", "inspect", "pkgutil"}
+_PLUMBING |= {"py", "doctest", "contextlib"}
+"""They open files for their callers."""
 TRANSPARENT = {"_pytest", "pluggy", "_opvet", "_opvet_reach", "unittest", "doctest", "hypothesis"}
 TRANSPARENT |= {"contextlib", "typing", "typing_extensions", "dataclasses", "mock", "coverage"}
 TRANSPARENT |= {"abc", "enum", "asyncio", "types", "warnings", "traceback", "bdb", "pdb"}
 """They look at functions or wrap them, but neither compile them nor keep their results."""
+_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _FUNCTION = type(lambda: None)
 
 
 def package_of(frame: FrameType | None) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0] if frame else ""
+
+
+def _reads_resources(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("importlib.resources")
 
 
 class Auditor:
@@ -70,11 +78,9 @@ class Auditor:
         return sys._getframe(2).f_back
 
     def _is_loading(self, frame: FrameType | None) -> bool:
-        while frame and not self._tracer.is_ours(frame.f_code.co_filename):
-            if package_of(frame) in _LOADERS:
-                return True
+        while frame and (package_of(frame) in _PLUMBING or _reads_resources(frame)):
             frame = frame.f_back
-        return frame is None
+        return frame is None or package_of(frame) in _LOADERS
 
     def _absolute(self, path: Any) -> str:
         name = os.fsdecode(path)
@@ -120,8 +126,13 @@ class Auditor:
             options = [str(word) for word in words[1:2] if str(word)[:2] not in ("-c", "-m")]
             if any(word[:1] == "-" and set(word) & set("IES") for word in options):
                 self._tracer.note(marks.BLIND)
-        if env is not None and not {marks.LOG, "PYTHONPATH"} <= set(map(os.fsdecode, env)):
+        if env is None:
+            return
+        search = os.fsdecode(env.get("PYTHONPATH", ""))
+        if marks.LOG not in env or (len(arguments) < 4 and _STARTUP not in search):
             self._tracer.note(marks.BLIND)
+        elif _STARTUP not in search:  # Popen reads the variables only after this event.
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, search]))
 
     def _kill(self, arguments: Any) -> None:
         if arguments[1]:  # A program that is killed writes no counters.

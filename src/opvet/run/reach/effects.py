@@ -72,12 +72,26 @@ class Effects:
             raise Unplaced(f"{path} changed, and the build may read it")
         elif not known:
             # A test file that is not in the map runs anyway, and one that is gone cannot.
-            if path not in self._test_files and not (_TEST_FILE.search(path) and not is_new):
+            is_test = path in self._test_files or (_TEST_FILE.search(path) and not is_new)
+            if not is_test and not self._is_unused_function(path):
                 raise Unplaced(f"{path} changed, and no test was seen to use it")
         elif language(path) == "python":
             self._place_source(path)
         elif not file.exists():
             raise Unplaced(f"{path} is gone, and a test may look for it without opening it")
+
+    def _is_unused_function(self, path: str) -> bool:
+        """Tell whether only functions changed, in a module that was seen never to be imported.
+
+        Its package was imported, so the module would have been seen wherever it is installed.
+        """
+        package = self._part.files.get(f"{os.path.dirname(path)}/__init__.py", ())
+        if language(path) != "python" or marks.LOADED not in package:
+            return False
+        now, *others = (
+            self._outline(path, v) for v in (None, self._part.commit, self._changes.fork)
+        )
+        return all(now and other and other.has_frame_of(now) for other in others)
 
     def _choose_listers(self, path: str) -> None:
         folder = os.path.dirname(path)
