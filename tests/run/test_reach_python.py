@@ -293,6 +293,11 @@ def test_maps_of_shards_join(project, tmp_path):
     assert chosen(maps=[tmp_path / "shards/lib"]) == {"child", "limit", "shell"}
 
 
+def test_a_map_replaces_no_other_file(project):
+    done = opvet("--write-map=lib.py")
+    assert (done.returncode, "not a map" in done.stderr) == (2, True)
+
+
 def test_a_map_needs_a_revision(project):
     done = opvet("--map=tests.map")
     assert (done.returncode, "--map needs the revision" in done.stderr) == (2, True)

@@ -37,7 +37,9 @@ class Recorder:
         self._path, self._pid = path, os.getpid()
         self._log = os.dup(1)
         self._board = Board(self.orders["board"] or "")
-        self.tracer: Any = getattr(sys.modules.get("_opvet_reach.tracer"), "current", None)
+        # An outer opvet's tracer, if a test runs opvet, has cases of its own.
+        module = sys.modules.get("_opvet_reach.tracer") if self.orders["traced"] else None
+        self.tracer: Any = getattr(module, "current", None)
         """Set while a map is being written."""
         self._stamps: dict[str, str] = {}
         self._units: dict[str, list[str]] = {}

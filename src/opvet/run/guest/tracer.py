@@ -74,7 +74,7 @@ class Tracer:
 
     def adopt(self) -> None:
         """In a template's fork, take up the test's own log."""
-        template, self._log = self._log, os.environ[marks.LOG]
+        template, self._log = self._log, os.environ.get(marks.LOG, self._log)
         self._announce(template)
 
     def is_ours(self, path: str) -> bool:

@@ -16,6 +16,7 @@ from opvet import files
 from opvet.errors import UsageError
 
 SCHEMA = 1
+_OPENING = b'{"schema":'
 _LARGEST = 1 << 30
 _Rows = Annotated[str, msgspec.Meta(pattern=r"\A(\d{1,9}(-\d{1,9})?,)*\Z")]
 
@@ -79,6 +80,19 @@ def digest(path: Path) -> str:
 
 def write(path: Path, part: Part) -> None:
     files.write(path, gzip.compress(msgspec.json.encode(part) + b"\n", 6, mtime=0))
+
+
+def may_replace(path: Path) -> bool:
+    """Tell whether a path holds nothing, or a map of any schema, whole or cut short."""
+    if not path.is_file():
+        return True
+    try:
+        with gzip.open(path) as stream:
+            return _OPENING.startswith(stream.read(len(_OPENING)))
+    except (EOFError, zlib.error):
+        return True
+    except OSError:
+        return False
 
 
 def files_in(places: Sequence[Path]) -> list[Path]:

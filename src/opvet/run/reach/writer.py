@@ -39,8 +39,8 @@ class MapWriter:
         self._path, self.root = path, git.top_level(Path())
         self.project = Project(str(self.root), git.commit(self.root, "HEAD"), _builds(suites))
         self._tracked = set(git.tracked_files(self.root))
-        if os.path.relpath(path.resolve(), self.root) in self._tracked and not _is_map(path):
-            raise UsageError(f"{path}: would replace a file of the repository", "name another")
+        if not mapfile.may_replace(path):
+            raise UsageError(f"{path}: would replace a file that is not a map", "name another")
         self._before = self._uncommitted()
         self._numbers: dict[Item, int] = {}
         self._reached: dict[Test, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -116,13 +116,6 @@ _GAPS = {
 def _is_text(path: str) -> bool:
     """A name that is not UTF-8 is left out, so a change to its file runs everything."""
     return path.isascii() or path == path.encode(errors="replace").decode()
-
-
-def _is_map(path: Path) -> bool:
-    try:
-        return bool(mapfile.read(path))
-    except UsageError:
-        return False
 
 
 def _builds(suites: Sequence[str]) -> tuple[str, ...]:

@@ -54,6 +54,7 @@ class PythonFile(Test):
             "may_switch": self.settings.runner == "auto",
             "only_doctests": self.only_doctests,
             "board": None if attempt.seconds is None else attempt.board_path,
+            "traced": bool(attempt.project),
             "helps": bool(attempt.helps),
             "seconds": {c[prefix:]: s for c, s in (attempt.seconds or {}).items() if attempt.helps},
         }
