@@ -1,8 +1,9 @@
-"""What counts as a change to one function, and what as a change to its whole file."""
+"""What counts as a change to one function, to its whole file, or to the build."""
 
 import pytest
 
 from opvet.run.reach import outlines
+from opvet.run.reach.changes import Changes
 
 CPP = b"""
 #include "a.h"
@@ -70,3 +71,17 @@ def test_cpp(old, new, expected):
 )
 def test_python(old, new, expected):
     assert changed(lambda text: outlines.of_python(text, True), PYTHON, old, new) == expected
+
+
+def test_what_the_build_reads(write, commit_all, tmp_path):
+    write("CMakeLists.txt", "add_custom_command(COMMAND python gen.py)\nadd_test(a run want.txt)")
+    write("gen.py", "import names\nopen('ops.yaml')")
+    write("meson.build", "files('other.txt')")
+    write("a.c", '#include "table.def"')
+    files = ["gen.py", "names.py", "ops.yaml", "table.def", "other.txt", "want.txt"]
+    for name in files[1:]:
+        write(name, "")
+    commit_all()
+    for by_cmake, count in ((True, 4), (False, 5)):
+        changes = Changes(tmp_path, "HEAD", by_cmake=by_cmake)
+        assert list(filter(changes.feeds_the_build, files)) == files[:count]

@@ -13,10 +13,16 @@ from opvet.cover.source.file import Source, language
 from opvet.errors import UsageError
 from opvet.git import diff
 
-_BUILD = re.compile(
-    r"(^|/)(CMakeLists\.txt|[Mm]akefile|meson\.build|BUILD|SCons\w+|setup\.py)$"
-    r"|\.(cmake|mk|bzl|bazel|am|ac)$"
-)
+_BUILD_FILES = {
+    "cmake": r"CMakeLists\.txt|.*\.cmake",
+    "g?make": r"[Mm]akefile|.*\.(mk|am|ac)",
+    "meson": r"meson\.build",
+    "bazel": r"BUILD|.*\.(bzl|bazel)",
+    "scons": r"SCons\w+",
+    r"pip|setup\.py": r"setup\.py",
+}
+"""The names of each build system's files, by its command."""
+_BUILD = re.compile(f"(^|/)({'|'.join(_BUILD_FILES.values())})$")
 _SETTINGS = re.compile(
     r"(^|/)(pyproject\.toml|\.?opvet\.toml|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|Dockerfile"
     r"|CMake\w*Presets\.json|(requirements|constraints)[^/]*|sitecustomize\.py|\.gitattributes)$"
@@ -31,9 +37,6 @@ _PROSE = re.compile(
 _PASSED_ON = re.compile(
     r"(?im)\b(?:(?:add_test|set_tests_properties|install)\s*\(|file\s*\(\s*COPY\b"
     r"|configure_file\s*\([^()]*COPYONLY)[^()]*\)|^\s*#.*"
-)
-_OTHER_BUILD = re.compile(
-    r"(?i)ExternalProject_Add|COMMAND\s[^()]*\b(g?make|meson|bazel|scons|pip)\b"
 )
 
 
@@ -97,9 +100,19 @@ class Changes:
     @cached_property
     def _named_by_the_build(self) -> set[str]:
         scripts = {p: _PASSED_ON.sub("", self._text(p)) for p in self._tracked if _BUILD.search(p)}
-        texts = [text for p, text in scripts.items() if p.endswith((".txt", ".cmake"))]
-        if not self._by_cmake or any(map(_OTHER_BUILD.search, texts)):
-            texts = list(scripts.values())
+        cmake = " ".join(text for p, text in scripts.items() if p.endswith((".txt", ".cmake")))
+        # A project may keep files for build systems that did not make these tests.
+        any_may = not self._by_cmake or "externalproject_add" in cmake.lower()
+        used = [
+            names
+            for command, names in _BUILD_FILES.items()
+            if any_may or re.search(rf"(?i)(?<![a-z])({command})(?![a-z])", f"cmake {cmake}")
+        ]
+        texts = [
+            text
+            for path, text in scripts.items()
+            if re.fullmatch("|".join(used), os.path.basename(path))
+        ]
         with suppress(UsageError):  # git grep fails when nothing matches.
             pattern = r'^\s*#\s*(include|embed)\s*"|\.incbin|INCBIN'
             texts.append(os.fsdecode(git.run(self.root, "grep", "-hIE", "--no-color", pattern)))
