@@ -262,7 +262,7 @@ def test_workers_write_one_map_and_split_a_file_over_their_own_cards(opvet, run,
     (tmp_path / "test_a.py").write_text(
         "import time, pytest, lib\n"
         "@pytest.mark.parametrize('n', range(16))\n"
-        "def test_f(n): time.sleep(0.15); assert (lib.f if n else lib.g)()\n"
+        "def test_f(n): time.sleep(0.3); assert (lib.f if n else lib.g)()\n"
     )
     commit = "git -c user.name=t -c user.email=t@example.invalid commit -qm base"
     subprocess.run(f"git init -q && git add . && {commit}", shell=True, check=True)

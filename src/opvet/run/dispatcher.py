@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from opvet.devices.cards import Host
 from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
@@ -14,12 +15,12 @@ from opvet.processes.logs import Log
 from opvet.processes.needs import Unmet
 from opvet.processes.scheduler import Lease, Scheduler, Task
 from opvet.redaction import Secrets
-from opvet.results import Status
+from opvet.results import Result, Status
 from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
 from opvet.run.host_groups import HostGroup, HostGroups
-from opvet.run.listener import Listener
 from opvet.run.model import Attempt, ProcessReport, Test, Verdict
-from opvet.run.plan import Job, Plan, refusal
+from opvet.run.plan import Job, Plan, not_reached, refusal
+from opvet.run.reach.model import Reach
 from opvet.run.retries import AttemptRecord, RetryLedger
 from opvet.run.splitting import Backlog, Split
 
@@ -32,6 +33,17 @@ class _Running:
     """How many of its verdicts have been dealt with."""
     again: list[str] = field(default_factory=list)
     split: Split | None = None
+
+
+class Listener(Protocol):
+    def result(self, job: Job, result: Result) -> Result:
+        """Take a final result, and return it as it was reported."""
+
+    def reached(self, test: Test, reach: Reach) -> None: ...
+
+    def over(self, test: Test, seconds: float, failed: bool) -> None: ...
+
+    def tick(self, dispatcher: "RunDispatcher") -> None: ...
 
 
 class RunDispatcher:
@@ -53,8 +65,8 @@ class RunDispatcher:
         self.hosts = {host.name: host for host in hosts}
         self._settings, self._logs, self._listener = plan.settings, str(logs), listener
         cards = [card for host in hosts for card in host.machine.cards]
-        self.scheduler = Scheduler[Job](cards, self._jobs(hosts), self._settings.slots)
-        self._intact = Scheduler[Job](cards, self._jobs(hosts))
+        self.scheduler = Scheduler[Job](cards, self._settings.jobs_on(hosts), self._settings.slots)
+        self._intact = Scheduler[Job](cards, self._settings.jobs_on(hosts))
         """Knows what could run, had no card or host been lost."""
         self._any_retired = False
         self._processes: dict[int, _Running] = {}
@@ -112,10 +124,6 @@ class RunDispatcher:
         self.notes += self._groups.notes if self._groups else ()
         self.notes += self._ledger.notes()
 
-    def _jobs(self, hosts: Sequence[Host]) -> dict[str, int]:
-        jobs, slots = self._settings.jobs, self._settings.slots or 1
-        return {h.name: jobs or max(h.cores, len(h.accelerators) * slots) for h in hosts}
-
     def _wait(self, seconds: float) -> None:
         for number, event in self._executor.wait(seconds):
             process = self._processes[number]
@@ -133,7 +141,9 @@ class RunDispatcher:
     def _start_all(self) -> None:
         while ready := self._order.get_ready():
             for test in sorted(ready, key=self.unfinished.__getitem__):
-                self._admit(test)
+                self._open_jobs[test] += 1
+                self._take(Job(test, test.need, None), self.plan.first[test])
+                self._release(test)
         for lease in self.scheduler.start(self.clock):
             job, number = lease.task.work, next(self._numbers)
             attempt = self.plan.attempt(lease, self.hosts[lease.host], f"{self._logs}/{number:04}")
@@ -179,11 +189,6 @@ class RunDispatcher:
             else:
                 self._refuse(rest, Status.ERROR, f"its process was lost {MOST_LOSSES} times")
 
-    def _admit(self, test: Test) -> None:
-        self._open_jobs[test] += 1
-        self._take(Job(test, test.need, None), self.plan.first[test])
-        self._release(test)
-
     def _take(self, parent: Job, step: Job | Verdict) -> None:
         if isinstance(step, Verdict):
             self._conclude(parent, step)
@@ -219,8 +224,10 @@ class RunDispatcher:
             del self.hosts[name]
         self.hosts.update((host.name, host) for host in joined)
         cards = [card for host in joined for card in host.machine.cards]
-        leases, waiting = self.scheduler.change_hosts(lost, cards, self._jobs(joined))
-        self._intact.change_hosts([host.name for host in joined], cards, self._jobs(joined))
+        leases, waiting = self.scheduler.change_hosts(lost, cards, self._settings.jobs_on(joined))
+        self._intact.change_hosts(
+            [host.name for host in joined], cards, self._settings.jobs_on(joined)
+        )
         splits = {p.lease: p.split for p in self._processes.values() if p.split}
         self._processes = {n: p for n, p in self._processes.items() if p.lease.host not in lost}
         cut = [lease.task.work for lease in leases if lease not in splits]
@@ -307,7 +314,6 @@ class RunDispatcher:
     def _follow_up(self, job: Job, report: ProcessReport, again: list[str]) -> None:
         """Queue what one process of a file left to do."""
         file = job.test.id
-        cases = [verdict.id for verdict in report.verdicts if verdict.id != file]
         own = next((verdict for verdict in report.verdicts if verdict.id == file), None)
         if report.needs_pytest or file in again:
             self._take(job, job._replace(again=job.again or file in again))
@@ -320,12 +326,10 @@ class RunDispatcher:
         if again:
             self._take(job, job._replace(cases=tuple(again), again=True))
         rest = job._replace(cases=tuple(report.unreached))
-        if rest.cases and cases:
+        if rest.cases and any(verdict.id != file for verdict in report.verdicts):
             self._take(job, rest)
         elif rest.cases:
-            status = Status.SKIPPED if own and not own.status.fails else Status.ERROR
-            cause = own.message.partition("\n")[0] if own else "the process ended first"
-            self._refuse(rest, status, f"not run: {cause}")
+            self._refuse(rest, *not_reached(own))
         if report.found or not own:
             for step in self.plan.steps_for(job, report.found):
                 self._take(job, step)

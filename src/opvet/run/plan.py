@@ -49,6 +49,13 @@ def refusal(unmet: Unmet, loss: str, on_cluster: bool, allow_skip: bool) -> tupl
     return Status.ERROR if unmet.cause == "unknown" else Status.SKIPPED, unmet.reason
 
 
+def not_reached(own: Verdict | None) -> tuple[Status, str]:
+    """Give the verdict of cases whose process ran none, from its file's own."""
+    status = Status.SKIPPED if own and not own.status.fails else Status.ERROR
+    cause = own.message.partition("\n")[0] if own else "the process ended first"
+    return status, f"not run: {cause}"
+
+
 class Plan:
     """The chosen tests and their dependencies, each with its first job or its verdict."""
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from opvet.config import Config, Table
-from opvet.devices.cards import parse_size
+from opvet.devices.cards import Host, parse_size
 from opvet.devices.discovery import vendor_names
 from opvet.errors import UsageError, require_known
 from opvet.processes.needs import Need
@@ -103,6 +104,10 @@ class Settings(Section):
     def maps(self) -> list[Path]:
         """A run that writes a map reads none, since it must run everything."""
         return [] if self.write_map else list(map(Path, _listed(self.map)))
+
+    def jobs_on(self, hosts: Iterable[Host]) -> dict[str, int]:
+        slots = self.slots or 1
+        return {h.name: self.jobs or max(h.cores, len(h.accelerators) * slots) for h in hosts}
 
     def _after_file(self, config: Config) -> None:
         for index, rule in enumerate(self.rule):

@@ -11,10 +11,20 @@ from . import marks
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
-    from typing import Any
+    from types import CodeType, FrameType
+    from typing import Any, Protocol
 
-    from .tracer import Tracer
+    from .calls import Calls
+
+    class Tracer(Protocol):
+        calls: Calls
+        names: set[str]
+
+        def is_ours(self, path: str) -> bool: ...
+        def note(self, number: int, path: str = "", lasting: bool = False) -> None: ...
+        def explain(self, path: str) -> None: ...
+        def hand_over(self, code: CodeType, compiles: bool) -> None: ...
+
 
 _LOADERS = {"importlib", "_frozen_importlib_external", "zipimport", "runpy", "_pytest", "_opvet"}
 _LOADERS |= {"coverage", "pytest", "warnings", "hypothesis", "site"}
