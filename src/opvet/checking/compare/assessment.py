@@ -107,7 +107,9 @@ class Assessor:
         if not self.got.size or (self.part.backward and not is_finite(problem.upstream)):
             return True
         if not self.dtype.differentiable:
-            return rules.from_catalogue or bounds.judged == self.got.size
+            # No noise moves a NaN or an infinity, so the samples would take their ties for settled.
+            open_ties = not self.expected.has_finite_inputs
+            return rules.from_catalogue or open_ties or bounds.judged == self.got.size
         if not rules.from_catalogue or bounds is not self.tight:
             return False
         if measure and (self._widest.resolution() or 0) > _BLUNT:

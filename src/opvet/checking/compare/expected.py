@@ -159,7 +159,7 @@ class Expected:
         inputs, wanted = self.problem.inputs, self.problem.differentiable
         most = np.inf
         if self.reference.runs_without_rules and not self.rules.strict:
-            most = _MOST_PRODUCTS if self._finite else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
+            most = _MOST_PRODUCTS if self.has_finite_inputs else _MOST_PRODUCTS_WITH_SPECIAL_VALUES
             most *= not (self.problem.spec.large and self.problem.elements > _FEW_ELEMENTS)
         evaluation = Evaluation(
             self.reference.program(inputs, most),
@@ -191,7 +191,7 @@ class Expected:
         return self._budget(loose=True)
 
     @cached_property
-    def _finite(self) -> bool:
+    def has_finite_inputs(self) -> bool:
         return all(np.isfinite(values).all() for values in self.problem.inputs)
 
     @property
@@ -231,7 +231,9 @@ class Expected:
 
     def is_special(self, part: Part) -> bool:
         """Whether the problem has NaN, infinities, kinks or ties, on which frameworks differ."""
-        if not (self._finite and all(np.isfinite(each.value).all() for each in self.outputs)):
+        if not (
+            self.has_finite_inputs and all(np.isfinite(each.value).all() for each in self.outputs)
+        ):
             return True
         spoiled = not is_finite(self.problem.upstream)
         return part.backward and (spoiled or self.tight.gradients.at_a_kink)
@@ -241,8 +243,12 @@ class Expected:
         rules = self.rules
         if rules.from_catalogue:
             return Demands(rules.signed_zeros)
-        nan = any(np.isnan(values).any() for values in self.problem.inputs if not self._finite)
-        finite_or_nan = not any(np.isinf(v).any() for v in self.problem.inputs if not self._finite)
+        nan = any(
+            np.isnan(values).any() for values in self.problem.inputs if not self.has_finite_inputs
+        )
+        finite_or_nan = not any(
+            np.isinf(v).any() for v in self.problem.inputs if not self.has_finite_inputs
+        )
         spreads = nan or self.has_stray_infinities
         return Demands(rules.signed_zeros, nan and finite_or_nan, False, contained=not spreads)
 
@@ -250,7 +256,7 @@ class Expected:
     def has_stray_infinities(self) -> bool:
         """Whether an input has infinities that are no mask. In another algorithm they make NaN."""
         pairs = zip(self.problem.inputs, self.problem.spec.tensors, strict=True)
-        return not (self._finite or self.rules.from_catalogue) and any(
+        return not (self.has_finite_inputs or self.rules.from_catalogue) and any(
             (values == np.inf if tensor.maskable else np.isinf(values)).any()
             for values, tensor in pairs
         )
