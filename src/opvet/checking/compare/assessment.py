@@ -136,10 +136,11 @@ class Assessor:
         # Without a radius, nothing else would see a mask of -inf that the kernel lost.
         if not expected.has_radius and np.isfinite(self.got[np.isinf(want)]).any():
             return False
-        leeway = self._leeway(excusing=False)
+        leeway = self._leeway(excusing=False, quick=True)
         return plainly_close(self.got, want, self.dtype, leeway, self._comparable)
 
-    def _leeway(self, excusing: bool) -> Leeway:
+    def _leeway(self, excusing: bool, quick: bool = False) -> Leeway:
+        """If `quick`, leave out what would cost another run of the reference."""
         rules, dtype = self.expected.rules, self.dtype
         if rules.has_loose_budget and dtype.precision > rules.dtype.precision:
             dtype = rules.dtype
@@ -150,6 +151,16 @@ class Assessor:
         if self.own:
             return replace(leeway.times(6), local=False)
         leeway = replace(leeway, extreme=role is Role.HARD)
+        known = not (quick and self.expected.has_radius)
+        if (
+            known
+            and role is not Role.GIVEN
+            and not dtype.half
+            and self.expected.is_gated_recurrence
+        ):
+            # A chunked scan exponentiates differences of running sums of gates. Those sums are
+            # dozens of times larger than one gate, and so are their rounding errors.
+            leeway = leeway.times(4)
         if excusing:
             return replace(leeway, generated=role is not Role.GIVEN)
         if self.expected.has_radius:

@@ -36,6 +36,7 @@ _MOST_PRODUCTS_WITH_SPECIAL_VALUES = 24
 _FEWEST_FLOAT8 = 16
 """So many values do not all fit a float8 type by chance."""
 _FEW_ELEMENTS = 1000
+_FEWEST_RECURRING = 150
 
 
 @dataclass(frozen=True)
@@ -228,6 +229,13 @@ class Expected:
             # The CPU lacks one of its kernels in this type.
             return {}
         return run.tensors if run else {}
+
+    @cached_property
+    def is_gated_recurrence(self) -> bool:
+        """Whether the reference takes many steps, with exponentials that are no softmax's."""
+        traits = (self._forward or self.precise).forward
+        softmax = any("max" in name for name in traits.operators)
+        return traits.steps >= _FEWEST_RECURRING and "exp" in traits.operators and not softmax
 
     def is_special(self, part: Part) -> bool:
         """Whether the problem has NaN, infinities, kinks or ties, on which frameworks differ."""

@@ -352,7 +352,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         squares = np.square(np.nan_to_num(gradient, posinf=0, neginf=0))
         # A few keys tell little of the size of the terms.
         few = not squares.ndim or squares.shape[axis] < _FEWEST_KEYS
-        size = np.sqrt(squares.mean(None if few else axis, keepdims=True))
+        own = squares.mean(axis if squares.ndim else None, keepdims=True)
+        size = np.sqrt(np.maximum(own, squares.mean()) if few else own)
         size = size * np.sqrt(np.square(weights).sum(axis if weights.ndim else None, keepdims=True))
         unit = held.unit if held.half else self._noise.sum_error(_WIDEST_HEAD, held)
         return np.asarray(weights * self._noise.moved(np.zeros_like(size), size * unit))
