@@ -171,6 +171,17 @@ def test_pasting_the_hint_makes_a_sound_kernel_pass(check, declaration):
     assert result.status == "pass", result.message
 
 
+def test_limit_on_values_hides_no_cancellation(check):
+    def raw_moments(x):
+        return x.square().mean(-1) - x.mean(-1).square()
+
+    options = {"example": randn(4, 64), "domain": Domain(max_value=64, min_size=8)}
+    assert (
+        check(lambda x: x.var(-1, correction=0), raw_moments, gradients=False, **options).status
+        == "fail"
+    )
+
+
 def test_declared_overwrite_excuses_nothing_else(check, kinds):
     def kernel(a, b):
         out = a * b

@@ -315,6 +315,7 @@ def test_described_structures_hold():
         ({"inputs": {"x": Input("n", rows="stochastic")}}, "kind of row"),
         ({"inputs": {"x": Input("9", index="4", distinct=True)}}, "must hold 9"),
         ({"inputs": {"x": "n n"}, "example": randn(2, 3)}, r"shape \(2, 3\) in the example"),
+        ({"inputs": {"x": Input("n", low=0)}, "example": -rand(3)}, "outside low and high"),
         ({"example": lambda rng, n: randn(n)}, "sizes with defaults"),
         ({"example": randn(3), "overwrites": ["y"]}, "tensor"),
     ],
@@ -322,6 +323,12 @@ def test_described_structures_hold():
 def test_bad_description_is_named(options, message):
     with pytest.raises(opvet.UsageError, match=message):
         opvet.check(lambda x: x * 2, lambda x: x * 2, backend="torch", **options)
+
+
+def test_one_limit_holds_for_every_dimension():
+    limits = Domain(max_size={"*": 20, 0: 3})
+    calls = calls_of(torch.mm, example=(randn(2, 5), randn(5, 7)), domain=limits)
+    assert np.max([(*a.shape, *b.shape) for a, b in calls], 0).tolist() == [3, 20, 20, 20]
 
 
 def test_both_operands_are_broadcast_on_each_axis():

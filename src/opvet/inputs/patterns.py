@@ -314,6 +314,12 @@ def _integers(name: str, draw: Draw) -> Array:
     return (np.abs(values) if draw.dtype.kind == "u" else values).astype(holder)
 
 
+def _scaled_into(values: Array, most: float) -> Array:
+    """A large offset stays large against its noise, so a limit hides no cancellation."""
+    tops = np.abs(values).max(1, keepdims=True, where=np.isfinite(values), initial=most)
+    return np.asarray(np.clip(values * (most / tops), -most, most))
+
+
 def _inside(values: Array, tensor: TensorSpec, draw: Draw) -> Array:
     """Replace the values outside the tensor's range with ones inside it, the ends included."""
     low = -np.inf if tensor.low is None else tensor.low
@@ -359,6 +365,8 @@ def generate(
         values = _rows(name, draw)
         if name == "normal" and tensor.scale != 1 and dtype.inexact:
             values = values * tensor.scale
+        if tensor.most and dtype.inexact:
+            values = _scaled_into(values, tensor.most * (1 - 2 * dtype.unit))
         if tensor.mirrored:
             values = np.abs(values) * (-1 if tensor.high is not None and tensor.high <= 0 else 1)
         if tensor.low is not None or tensor.high is not None:

@@ -27,6 +27,8 @@ class TensorSpec:
     low: float | None = None
     """With `index`, a negative `low` also allows positions counted from the end."""
     high: float | None = None
+    most: float | None = None
+    """Rows of reals that reach beyond this magnitude are scaled down, and so keep their form."""
     scale: float = 1.0
     """The size of its normal values."""
     extras: tuple[float | str, ...] = ()

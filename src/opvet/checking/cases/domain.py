@@ -1,7 +1,7 @@
 """The inputs that a kernel claims to handle."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,13 +11,14 @@ from opvet.inputs.specs import CallSpec, CaseSet, ValuePlan
 from opvet.inputs.structures import Segments
 
 Limits = int | Mapping[str | int, int] | None
+_EVERY = "*"
 _SIZE_LIMITS = ("min_size", "max_size", "multiple_of")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Domain:
     """A size limit is a number for the first input's last axis, or a mapping whose keys are
-    dimension names or axes of the first input."""
+    dimension names, axes of the first input, or "*" for every other dimension."""
 
     contiguous: bool = False
     last_axis: bool = False
@@ -66,6 +67,12 @@ class Domain:
         given = {each.name: getattr(self, each.name) for each in fields(self)}
         shown = (f"{k}={v!r}" for k, v in given.items() if v != getattr(Domain, k))
         return f"opvet.Domain({', '.join(shown)})".replace("'", '"')
+
+
+def _spread(limits: Mapping[str | int, int], names: Iterable[str]) -> dict[str | int, int]:
+    """Give the limit for every dimension to those that have none of their own."""
+    usual = dict.fromkeys(names, limits[_EVERY]) if _EVERY in limits else {}
+    return {**usual, **limits}  # type: ignore[dict-item]
 
 
 def _distinct(specs: Sequence[CallSpec]) -> list[CallSpec]:
@@ -117,7 +124,7 @@ class Restriction:
     def _require_known_names(self, case_set: CaseSet) -> None:
         names = {name for spec in (*case_set.typical, *case_set.edges) for name in spec.sizes}
         for key in self.domain.keys:
-            if isinstance(key, str):
+            if isinstance(key, str) and key != _EVERY:
                 require_known("dimension", key, sorted(names))
 
     def _admits(self, plan: ValuePlan) -> bool:
@@ -137,18 +144,7 @@ class Restriction:
             spec = spec.using(ValuePlan("spiked", "normal"))
         if most := self.domain.max_value:
             self.left_out.add(f"values beyond {most:g}")
-            reals = {
-                i: t for i, t in enumerate(spec.tensors) if not t.dtype or t.dtype.differentiable
-            }
-            spec = spec.with_tensors(
-                {
-                    i: {
-                        "low": -most if t.low is None else max(t.low, -most),
-                        "high": most if t.high is None else min(t.high, most),
-                    }
-                    for i, t in reals.items()
-                }
-            )
+            spec = spec.with_tensors({i: {"most": most} for i in range(len(spec.tensors))})
         if self.domain.nonempty:
             segments = {
                 i: t.structure
@@ -185,7 +181,12 @@ class Restriction:
         domain, first = self.domain, spec.tensors[0]
         nonzero = [name for name, size in spec.sizes.items() if size]
         lows, highs, steps = map(domain.limits, _SIZE_LIMITS)
-        for key in domain.keys:
+        keys = [key for key in domain.keys if key != _EVERY]
+        if _EVERY in domain.keys:
+            # Those of the first input's axes come last, and so have the last word.
+            keys = [*spec.sizes, *keys]
+            lows, highs, steps = (_spread(each, spec.sizes) for each in (lows, highs, steps))
+        for key in keys:
             name, factor, size = key, 1, spec.sizes.get(str(key))
             if isinstance(key, int):
                 inside = -len(first.shape) <= key < len(first.shape)

@@ -254,11 +254,12 @@ def _layout_name(layout: Layout) -> str:
 def describe_input(case: Case, names: Sequence[str]) -> list[str]:
     """One line for the call, then the values where they are few."""
     problem, lines = case.problem, [describe_call(case, names)]
+    few = len(problem.inputs) <= 4 or problem.elements <= 24
     for name, values, dtype in zip(names, problem.inputs, problem.dtypes, strict=False):
         if values.size > 1 and len({each.tobytes() for each in values.flat[:256]}) == 1:
             if values.tobytes() == values.flat[0].tobytes() * values.size:
                 lines.append(f"{name} = {values.size} copies of {_literal(values.flat[0], dtype)}")
-        elif 0 < values.size <= 8 and len(problem.inputs) <= 4:
+        elif 0 < values.size <= 8 and (few or not dtype.inexact):
             lines.append(f"{name} = {_literal(values, dtype)}")
     return lines
 

@@ -52,6 +52,15 @@ def spec_of(
     return replace(spec.with_tensors(changes), following=following)
 
 
+def _require_inside(name: str, values: Array, given: Input) -> None:
+    if given.low is None and given.high is None:
+        return
+    markers = [each for each in given.also if not isinstance(each, str)]
+    inside = np.clip(values.astype(float), given.low, given.high) == values
+    if (outside := values[~(inside | np.isin(values, markers) | ~np.isfinite(values))]).size:
+        raise UsageError(f"inputs: {name} holds {outside[0]} in the example, outside low and high")
+
+
 def _like(values: Array, given: Input) -> dict[str, Any]:
     if given.fixed:
         return {"fixed": values}
@@ -99,6 +108,8 @@ def completed(
         require_known("input", name, example.names)
     if missing := [name for name in example.names if name not in inputs]:
         raise UsageError(f"inputs has no entry for {', '.join(missing)}, which the example has")
+    for name, values in zip(example.names, example.values, strict=True):
+        _require_inside(name, values, inputs[name])
     return {name: inputs[name] for name in example.names}
 
 

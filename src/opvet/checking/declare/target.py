@@ -122,6 +122,8 @@ class Target:
     def hint_for_a_kernel_that_never_ran(self, dtype: DType) -> str:
         if not (self.options.backend or self.example_dtype):
             return f"hint: the kernel was given {self.backend.name} arrays; set backend= otherwise"
+        if dtype is self.example_dtype:
+            return "hint: the kernel raises on the example itself"
         cure = "take it out of" if self.options.dtypes else "list its own with"
         return f"hint: if the kernel is not meant for {dtype}, {cure} dtypes="
 
