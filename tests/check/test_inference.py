@@ -11,6 +11,9 @@ from torch.nn import functional
 import opvet
 from opvet import Domain, Input
 
+# The examples in the parameters are drawn on import.
+torch.manual_seed(0)
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -82,7 +85,7 @@ def test_sign_and_range_are_kept_only_where_they_matter(reference, values, low, 
         ("probabilities", lambda x: x.softmax(-1)),
         ("log-probabilities", lambda x: x.log_softmax(-1)),
         ("unit", lambda x: functional.normalize(x, dim=-1)),
-        ("ascending", lambda x: x.sort().values),
+        (None, lambda x: x.sort().values),
         ("halves", lambda x: x[:, :5].repeat(1, 2)),
         ("pairs", lambda x: x[:, :5].repeat_interleave(2, 1)),
         (None, lambda x: x),
@@ -329,6 +332,44 @@ def test_one_limit_holds_for_every_dimension():
     limits = Domain(max_size={"*": 20, 0: 3})
     calls = calls_of(torch.mm, example=(randn(2, 5), randn(5, 7)), domain=limits)
     assert np.max([(*a.shape, *b.shape) for a, b in calls], 0).tolist() == [3, 20, 20, 20]
+
+
+@pytest.mark.parametrize(
+    ("reference", "kernel", "example"),
+    [
+        (lambda x: x.sort().values, lambda x: x * 1, torch.arange(24.0)),
+        (torch.abs, torch.neg, -rand(24)),
+        (lambda a, b: a @ b, lambda a, b: a @ b.abs(), (randn(3, 4), torch.eye(4))),
+        (lambda p, g: p.sub_(g) * 0 + g, lambda p, g: g * 1, (randn(8), torch.zeros(8))),
+        (lambda x: x > 0, lambda x: x >= 0, randn(8)),
+        (lambda x: {"p": 2 * x, "q": 3 * x}, lambda x: {"q": 2 * x, "p": 3 * x}, randn(8)),
+    ],
+    ids=["arange", "negative", "eye", "zero update", "booleans", "swapped keys"],
+)
+def test_easy_example_hides_nothing(check, reference, kernel, example):
+    assert check(reference, kernel, example=example, gradients=False).status == "fail"
+    assert check(reference, reference, example=example, gradients=False).status == "pass"
+
+
+def test_pass_names_the_range_and_the_order_that_it_kept(check):
+    def reference(x, edges, p):
+        return torch.searchsorted(edges, x) * p.log()
+
+    example = randn(5), torch.linspace(-3, 3, 14), rand(5)
+    message = check(reference, reference, example=example, gradients=False).message
+    assert "kept edges in rows (ascending), p in [" in message
+
+
+def test_dicts_are_matched_by_key_and_complex_inputs_meet(check):
+    def reference(a, b):
+        return {"sum": a + b, "product": a * b}
+
+    def kernel(a, b):
+        return {"product": a * b, "sum": a + b}
+
+    example = tuple(randn(2, 8, dtype=torch.complex64))
+    assert check(reference, kernel, "complex64", example=example).status == "pass"
+    opvet.assert_matches(reference, example, kernel(*example))
 
 
 def test_both_operands_are_broadcast_on_each_axis():

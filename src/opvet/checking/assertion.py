@@ -10,7 +10,7 @@ from opvet import backends
 from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.judge import Judge
-from opvet.checking.declare.arguments import main_dtype, owner_of, take_apart
+from opvet.checking.declare.arguments import KeyOrders, main_dtype, owner_of, take_apart
 from opvet.checking.declare.references import detect, numpy_reference
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.engine.result import explained
@@ -75,7 +75,8 @@ def assert_matches(
         from opvet.checking.declare.torch_modules import without_side_effects
 
         call = without_side_effects(function)
-    bound = given.arrangement.bound(call)
+    orders = KeyOrders()
+    bound = orders.noting(given.arrangement.bound(call))
     declared = [arithmetic] if isinstance(arithmetic, str) else arithmetic
     properties = [FAST_EXP, *(require_known("arithmetic", name, PROPERTIES) for name in declared)]
     # Inputs may be NumPy's, so it is the results that show which platform computed them.
@@ -86,8 +87,8 @@ def assert_matches(
     def seen(tensor: Any) -> HostTensor:
         return read(owner_of(tensor) or backend, tensor)
 
-    outputs = [seen(output) for output in as_outputs(result)]
-    made = [] if operator else [output.dtype for output in outputs if output.dtype]
+    outputs = {id(output): seen(output) for output in as_outputs(result)}
+    made = [] if operator else [output.dtype for output in outputs.values() if output.dtype]
     # With only token ids as its inputs, a model computes in the type of its results.
     dtype = main_dtype([*given.dtypes, *made])
     if operator:
@@ -102,8 +103,11 @@ def assert_matches(
             bound, problem, dtype, backend.name, given.device, properties=properties, strict=strict
         )
     if got:
-        expected.upstream = _matched(take_apart(upstream, "upstream").values, expected)
-    run = KernelRun(Ran(dict(enumerate(outputs))))
+        expected.upstream = _matched(
+            take_apart(orders.applied(upstream), "upstream").values, expected
+        )
+    ordered = (outputs[id(output)] for output in as_outputs(orders.applied(result)))
+    run = KernelRun(Ran(dict(enumerate(ordered))))
     if got:
         run.backward = Ran({i: g if g is None else seen(g) for i, g in got.items()})
     judge = Judge(given.names, device=None)

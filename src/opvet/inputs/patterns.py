@@ -269,7 +269,7 @@ MEETINGS: dict[str, Callable[[Array, int], Array | float]] = {
     "zero": lambda first, number: 0.0,
     "equal": lambda first, number: first,
     "opposite": lambda first, number: first * (-1) ** number,
-    "large": lambda first, number: np.copysign(200.0, first),
+    "large": lambda first, number: np.copysign(200.0, first.real),
     "masked": lambda first, number: -np.inf,
 }
 """What several inputs hold at matching positions, given the first one's values and their number."""

@@ -93,6 +93,8 @@ class CallSpec:
     """The user's function that makes the inputs. Until it has, the shapes mean nothing."""
     large: bool = False
     """Whether a radius would cost too much, so that only the sampled model judges it."""
+    requested: bool = False
+    """Whether the user asked for its shape."""
     guessed: bool = False
     """Whether it takes a freedom that the example does not show, which a kernel may refuse."""
 

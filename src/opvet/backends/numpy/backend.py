@@ -26,7 +26,12 @@ class NumPy(DirectBackend):
         return isinstance(value, np.ndarray | np.generic)
 
     def upload(self, raw: Array, dtype: DType, device: str) -> Array:
-        return np.asarray(raw.copy().view(self.dtype_object(dtype)))
+        # NumPy aligns to 16 bytes, and a domain may ask for the 64 that other frameworks give.
+        spare = np.empty(raw.nbytes + 64, np.uint8)
+        start = -spare.__array_interface__["data"][0] % 64
+        copy = spare[start : start + raw.nbytes].view(raw.dtype).reshape(raw.shape)
+        copy[...] = raw
+        return np.asarray(copy.view(self.dtype_object(dtype)))
 
     def download(self, tensor: Any) -> Array:
         array = np.asarray(tensor)

@@ -47,9 +47,9 @@ class Domain:
             raise UsageError(
                 f"Domain: max_value must be positive and finite, not {self.max_value!r}"
             )
-        if self.aligned not in (None, *(2**power for power in range(9))):
+        if self.aligned not in (None, *(2**power for power in range(7))):
             raise UsageError(
-                f"Domain: aligned must be a power of two up to 256, not {self.aligned!r}"
+                f"Domain: aligned must be a power of two up to 64, not {self.aligned!r}"
             )
 
     def limits(self, name: str) -> Mapping[str | int, int]:

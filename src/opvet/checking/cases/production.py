@@ -43,7 +43,7 @@ def _at(cases: CaseSet, given: Any, first_input: str) -> list[CallSpec]:
             require_known("dimension", name, list(cases.typical[0].sizes))
     found: dict[str, CallSpec] = {}
     for spec in _resized((*cases.typical, *cases.edges), given):
-        found.setdefault(repr(spec.attributes), spec)
+        found.setdefault(repr(spec.attributes), replace(spec, requested=True))
     if not found:
         raise UsageError(f"shapes: {first_input} cannot have the shape {given}")
     return list(found.values())

@@ -242,6 +242,8 @@ class Assessor:
         accepted = self._as_native() & (special | ~finite)
         if not (wrong := wrong & ~accepted).any():
             return Assessment(judged=bounds.judged)
+        if self.dtype.kind == "b":
+            return failed(wrong)
         # Where PyTorch leaves the radius in float64 too, it has a convention or else a defect.
         differs = bounds.violations(self.dtype.round(precise))
         size = np.abs(bounds.value).max(where=np.isfinite(bounds.value), initial=0)

@@ -45,6 +45,15 @@ class Kind(StrEnum):
     UNSTABLE = "unstable"
 
 
+NUMERICAL = {Kind.VALUE, Kind.NON_FINITE, Kind.SPURIOUS, Kind.SIGNED_ZERO, Kind.TIES}
+"""A chip's arithmetic may explain these."""
+MAYBE_OF_THE_INPUTS = {*NUMERICAL, Kind.EXCEPTION, Kind.SHAPE, Kind.OUTPUT_DTYPE, Kind.STRAY_READ}
+"""So may a wrong guess at what an example means."""
+UNSHRINKABLE = {Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
+SELF_EXPLANATORY = {*UNSHRINKABLE, Kind.MUTATION, Kind.STRAY_WRITE}
+"""These keep their kind. Others are renamed for the layout or the calls that bring them about."""
+
+
 @dataclass
 class Finding:
     """One symptom in one case."""

@@ -98,6 +98,31 @@ def flatten(
 
 
 @dataclass
+class KeyOrders:
+    """The order of the keys in each dict that a reference returns, to match a kernel's by name."""
+
+    _orders: list[list[Any]] = field(default_factory=list)
+
+    def noting(self, reference: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *tensors, **attributes: self._walk(reference(*tensors, **attributes), True)
+
+    def applied(self, result: Any) -> Any:
+        return self._walk(result, False) if self._orders else result
+
+    def _walk(self, result: Any, note: bool) -> Any:
+        if isinstance(result, dict):
+            known = [keys for keys in self._orders if set(keys) == set(result)]
+            if note and not known:
+                self._orders.append(list(result))
+            return {key: self._walk(result[key], note) for key in (known or [list(result)])[0]}
+        return (
+            [self._walk(each, note) for each in result]
+            if isinstance(result, list | tuple)
+            else result
+        )
+
+
+@dataclass
 class Example:
     """The tensors of one real call, on the host."""
 
@@ -115,6 +140,8 @@ class Example:
         self.names.append(name)
         backend = owner_of(tensor)
         assert backend
+        if getattr(tensor, "is_sparse", False) is True:
+            raise UsageError(f"{name} is a sparse tensor", "give its values and indices instead")
         self.dtypes.append(dtype := backend.dtype_of(tensor))
         self.tracked.append(bool(getattr(tensor, "requires_grad", False)))
         if strides := backend.strides_of(tensor):

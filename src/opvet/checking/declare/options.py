@@ -53,6 +53,8 @@ class Options:
                 several = isinstance(value, list | tuple | set | frozenset)
                 values[name] = list(value) if several else [value]
         shapes = values.get("shapes")
+        if not isinstance(shapes, Mapping | Sequence | None) or isinstance(shapes, str):
+            raise UsageError(f"shapes must list shapes, as in [(8, 4096)], not {shapes!r}")
         if isinstance(shapes, Mapping) or (shapes and isinstance(shapes[0], int)):
             values["shapes"] = [shapes]
         return cls(**{name: value for name, value in values.items() if value is not None})

@@ -10,6 +10,7 @@ from typing import Any
 from opvet.backends import Backend
 from opvet.checking.declare.arguments import (
     Arrangement,
+    KeyOrders,
     function_class,
     parameters_of,
     positional_names,
@@ -39,6 +40,7 @@ class Target:
     label: str | None = None
     """The name of a user's kernel. None for the framework's own."""
     arrangement: Arrangement = field(default_factory=Arrangement)
+    key_orders: KeyOrders = field(default_factory=KeyOrders, kw_only=True)
     demands_gradients: bool = False
     default_device: str = "cpu"
     example_dtype: DType | None = None

@@ -13,7 +13,7 @@ from opvet import backends
 from opvet.checking.cases.case import make_problem
 from opvet.checking.cases.family import Family
 from opvet.checking.declare import described
-from opvet.checking.declare.arguments import Arrangement, Example, main_dtype, take_apart
+from opvet.checking.declare.arguments import Arrangement, Example, KeyOrders, main_dtype, take_apart
 from opvet.checking.declare.inputs import Input, as_source, attribute_choices, read_inputs
 from opvet.checking.declare.maker import ExampleMaker, is_maker
 from opvet.checking.declare.options import Options
@@ -55,6 +55,7 @@ class _UserCheck:
         self._reference, self._kernel, self._options = reference, kernel, options
         self._choices = attribute_choices(options.attributes)
         self._constants = [*numbers_in(reference), *numbers_in(kernel)]
+        self._key_orders = KeyOrders()
         self._usual = {name: values[0] for name, values in self._choices.items()}
         self._maker: ExampleMaker | None = None
         self._example: Example | None = None
@@ -88,6 +89,7 @@ class _UserCheck:
         wide = ", ".join(self._names[position] for position in family.in_half_types)
         notes = [
             self._pair.note,
+            self._kept_from_the_example(),
             wide and f"in half types {wide} kept float32, as the reference needs",
         ]
         return Target(
@@ -99,6 +101,7 @@ class _UserCheck:
             self._probe.prepare,
             options.name or name_of(self._kernel),
             self._arrangement,
+            key_orders=self._key_orders,
             demands_gradients=tracked if options.gradients is None else options.gradients,
             default_device=example.device
             if example and example.backend == self._backend.name
@@ -132,16 +135,18 @@ class _UserCheck:
         else:
             spec = described.middling(self._build(self._inputs, 1), self._options.domain)
         problem = make_problem(spec, PLAIN, self._dtype, np.random.default_rng(0))
-        function = self._arrangement.bound(self._pair.reference)
+        function = self._key_orders.noting(self._arrangement.bound(self._pair.reference))
         device = self._example.device if self._example else "cpu"
         found = detect(function, problem, self._dtype, self._backend.name, device)
         return Probe(found.rules.prepare, self._dtype)
 
     @cached_property
-    def _writes(self) -> effects.Writes:
+    def _effects(self) -> effects.Effects:
         if not self._example:
-            return effects.Writes([], [])
-        return effects.writes_of(self._probe, self._as_given, self._example.tracked[: self._passed])
+            return effects.Effects([], [], set())
+        return effects.effects_of(
+            self._probe, self._as_given, self._example.tracked[: self._passed]
+        )
 
     @cached_property
     def _inputs(self) -> dict[str, Input]:
@@ -151,9 +156,16 @@ class _UserCheck:
             return described.completed(self._stated, self._state, example)
         pinned, constants = self._pair.held_sizes, self._constants
         guesser = Guesser(
-            example, self._probe, self._build, self._choices, self._passed, pinned, constants
+            example,
+            self._probe,
+            self._build,
+            self._choices,
+            self._passed,
+            pinned,
+            constants,
+            self._effects.operators,
         )
-        return guesser.guess(self._writes.state)
+        return guesser.guess(self._effects.state)
 
     def _build(self, inputs: Mapping[str, Input], leading_axes: int = 0) -> CallSpec:
         single = {name: each[0] for name, each in self._choices.items() if len(each) == 1}
@@ -170,7 +182,7 @@ class _UserCheck:
         specs = [self._made(self._maker)] if self._maker else self._described()
         for name in self._options.overwrites:
             require_known("tensor", name, [*names, "upstream", "result"])
-        overwritten = {*self._options.overwrites, *(names[i] for i in self._writes.scratch)}
+        overwritten = {*self._options.overwrites, *(names[i] for i in self._effects.scratch)}
         changes = {
             position: {"overwritten": name in overwritten, "dense": position >= self._passed}
             for position, name in enumerate(names)
@@ -194,7 +206,7 @@ class _UserCheck:
         maker.state, tracked = self._state.values, self._example.tracked
         chosen = any(tracked[: self._passed])
         changes = {
-            i: {"fixed": None, "gradient": each or not chosen, "written": i in self._writes.state}
+            i: {"fixed": None, "gradient": each or not chosen, "written": i in self._effects.state}
             for i, each in enumerate(tracked)
         }
         return replace(self._as_given.with_tensors(changes), maker=maker, dimensions=maker.sizes)
@@ -233,6 +245,21 @@ class _UserCheck:
             if tensor.fixed is not None or (tensor.low is not None and tensor.low == tensor.high):
                 found.append(f"the values of {name}")
         return found
+
+    def _kept_from_the_example(self) -> str:
+        """A pass must say which values it never tried, where the user did not choose that."""
+        inputs = {} if self._stated or self._maker else self._inputs
+        kept = []
+        for name, each in list(inputs.items())[: self._passed]:
+            if each.rows or each.values:
+                kept.append(f"{name} in {list(each.values) or f'rows ({each.rows})'}")
+            elif each.low != each.high:
+                low, high = (
+                    (-math.inf if each.low is None else each.low),
+                    (math.inf if each.high is None else each.high),
+                )
+                kept.append(f"{name} in [{low:g}, {high:g}]")
+        return f"kept {', '.join(kept)}, like the example" * bool(kept)
 
     def _guess_as_source(self) -> str:
         """A module's state is left out where it has the shape that it would have anyway."""

@@ -4,13 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from opvet.checking.cases.case import Case, Role, Scenario, drawn_again
-from opvet.checking.compare.findings import Finding, Kind
+from opvet.checking.compare.findings import SELF_EXPLANATORY, UNSHRINKABLE, Finding, Kind
 from opvet.checking.engine.runner import CaseRunner, OutsideReference
 from opvet.checking.engine.shrink import shrink
 
-# These say what is wrong whatever brought it about.
-_SELF_EXPLANATORY = {Kind.MUTATION, Kind.STRAY_WRITE, Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
-_UNSHRINKABLE = {Kind.RANDOMNESS, Kind.ROUNDING, Kind.MISSING}
 _CAUSES = {Kind.LAYOUT, Kind.STALE_STATE, Kind.STRAY_READ}
 _BLAMED = {None: Kind.LAYOUT, Scenario.POISONED: Kind.STRAY_READ}
 _TRIES_IF_COMPILED = 3
@@ -29,14 +26,14 @@ class Diagnosis:
         if case.abridged or not (case.layouts or case.scenario):
             self._plain = case, findings
             return [(case, finding) for finding in findings]
-        explained = [(case, each) for each in findings if each.kind in _SELF_EXPLANATORY]
-        if not (unexplained := [each for each in findings if each.kind not in _SELF_EXPLANATORY]):
+        explained = [(case, each) for each in findings if each.kind in SELF_EXPLANATORY]
+        if not (unexplained := [each for each in findings if each.kind not in SELF_EXPLANATORY]):
             return explained
         plain = Case(case.problem, only=case.only, config=case.config, variant=case.variant)
         if not (self._plain and _same_call(self._plain[0], plain)):
             self._plain = plain, self._runner.run(plain)[1]
         plainly = self._plain[1]
-        explained += [(plain, each) for each in plainly if each.kind not in _SELF_EXPLANATORY]
+        explained += [(plain, each) for each in plainly if each.kind not in SELF_EXPLANATORY]
         for finding in unexplained:
             if not any(other.backward <= finding.backward for other in plainly):
                 cause = _BLAMED.get(case.scenario, Kind.STALE_STATE)
@@ -57,7 +54,7 @@ class Diagnosis:
 
     def smallest(self, case: Case, finding: Finding) -> tuple[Case, Finding]:
         context = self._context
-        if finding.kind in _UNSHRINKABLE or case.abridged or context.target.operator.chance:
+        if finding.kind in UNSHRINKABLE or case.abridged or context.target.operator.chance:
             return case, finding
 
         def retry(candidate: Case) -> Finding | None:
@@ -66,7 +63,7 @@ class Diagnosis:
             except OutsideReference:
                 return None
             for other in found:
-                symptom = finding.kind in _CAUSES and other.kind not in _SELF_EXPLANATORY
+                symptom = finding.kind in _CAUSES and other.kind not in SELF_EXPLANATORY
                 same = symptom or other.kind is finding.kind
                 if other.kind is Kind.EXCEPTION:
                     same = same and other.error_type is finding.error_type

@@ -27,6 +27,7 @@ class CaseFacts:
 
     sizes: Mapping[str, int]
     given: bool
+    requested: bool
     empty: bool
     finite: bool
     largest: float
@@ -47,6 +48,7 @@ class CaseFacts:
         return cls(
             problem.spec.sizes,
             problem.role is Role.GIVEN,
+            problem.spec.requested,
             problem.empty or problem.has_empty_sequences,
             largest < math.inf and is_finite(problem.upstream),
             largest,
@@ -55,6 +57,10 @@ class CaseFacts:
             case.scenario,
             [write.position for write in run.writes if not write.outside],
         )
+
+    def insists_on(self, dimension: str | None) -> bool:
+        """No domain excuses the user's example, nor the sizes of the user's own shapes."""
+        return self.given or (self.requested and dimension is not None)
 
 
 class _Limit(NamedTuple):
@@ -95,17 +101,22 @@ def declarations(
 def _cover(cases: Sequence[CaseFacts], most: int) -> list[_Limit]:
     """Add limits until no failing case is left, the one that excludes most of them first."""
     limits: list[_Limit] = []
+    bad = [case for case in cases if case.findings]
     while failing := [case for case in cases if case.findings]:
         scored = [
             (sum(map(limit.excludes, failing)), -sum(map(limit.excludes, cases)), -rank, limit)
             for rank, limit in enumerate(_candidates(failing, cases))
-            if not any(case.given and limit.excludes(case) for case in cases)
+            if not any(limit.excludes(case) for case in cases if case.insists_on(limit.dimension))
         ]
         count, *_, limit = max(scored, default=(0, None))
         if not count or not isinstance(limit, _Limit) or len(limits) == most:
             return []
         limits.append(limit)
         cases = [case for case in cases if not limit.excludes(case)]
+    for limit in list(limits):
+        others = [each for each in limits if each is not limit]
+        if all(any(each.excludes(case) for each in others) for case in bad):
+            limits = others
     return limits if cases else []
 
 
@@ -128,7 +139,10 @@ def _candidates(failing: Sequence[CaseFacts], history: Sequence[CaseFacts]) -> I
     extreme = [case.largest for case in plain if case.largest]
     if 16 < (least := min(extreme, default=0)) < math.inf:
         most = 2 ** math.ceil(math.log2(least) - 2)
-        yield _Limit("max_value", None, most, lambda case: case.largest > most)
+        limit = _Limit("max_value", None, most, lambda case: case.largest > most)
+        # If the largest values pass, their size is not what the kernel minds.
+        if any(case.findings for case in history if 16 * most <= case.largest < math.inf):
+            yield limit
 
 
 def _size_limits(name: str, passing: set[int]) -> Iterator[_Limit]:

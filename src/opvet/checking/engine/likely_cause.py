@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from opvet.checking.cases.case import Case
 from opvet.checking.compare.expected import ComparisonRules, Expected
-from opvet.checking.compare.findings import Finding, Kind
+from opvet.checking.compare.findings import NUMERICAL, Finding
 from opvet.checking.compare.judge import Judge
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import KernelRun
 from opvet.oracle.core.properties import CHIPS, FAST_EXP, FLUSH, PROPERTIES, WINOGRAD, bears_on
 
-_NUMERICAL = {Kind.VALUE, Kind.NON_FINITE, Kind.SPURIOUS, Kind.SIGNED_ZERO, Kind.TIES}
 _ONLY_IN_RADII = {FAST_EXP, FLUSH, WINOGRAD}
 """The samples allow these anyway."""
 _MOST_KEPT = 6
@@ -43,7 +42,7 @@ class Failure:
         run = self.run if self.finding.backward else KernelRun(self.run.forward)
         again = judge.aside()
         found = again.findings(self.case, self.results, answers, run)
-        return not (again.blindness() or any(each.kind in _NUMERICAL for each in found))
+        return not (again.blindness() or any(each.kind in NUMERICAL for each in found))
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Failures:
         if case.layouts or case.scenario:
             # The diagnosis runs it again without those, and blames them if it then passes.
             return
-        for finding in {each.name: each for each in findings if each.kind in _NUMERICAL}.values():
+        for finding in {each.name: each for each in findings if each.kind in NUMERICAL}.values():
             kept = self._kept[finding.name]
             if any(each.case.problem is case.problem for each in kept):
                 continue

@@ -8,7 +8,12 @@ from msgspec import UNSET
 
 from opvet.backends.errors import Cause
 from opvet.cells import CheckDetails, Evidence, FindingDetails, PassEvidence, Refusal
-from opvet.checking.compare.findings import Kind, describe_error, describe_input, percent
+from opvet.checking.compare.findings import (
+    MAYBE_OF_THE_INPUTS,
+    describe_error,
+    describe_input,
+    percent,
+)
 from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.tally import Tally
 from opvet.checking.context import CellContext
@@ -17,9 +22,6 @@ from opvet.checking.engine.search import CellFindings, Group, no_gradient
 from opvet.checking.execute.outcome import FellBack
 from opvet.dtypes import FLOAT64, DType
 from opvet.results import Result, Status
-
-_NOT_OF_THE_VALUES = {Kind.LAYOUT, Kind.STALE_STATE, Kind.MUTATION, Kind.STRAY_WRITE, Kind.MISSING}
-"""No other description of the inputs would change these."""
 
 
 def result_of(
@@ -76,7 +78,7 @@ def _hint(context: CellContext, found: CellFindings) -> str:
         target, found.history, [each.finding for each in found.groups.values()]
     ):
         lines.append(f"hint: if that is intended, add {', '.join(options)}")
-    doubtful = any(each.finding.kind not in _NOT_OF_THE_VALUES for each in found.groups.values())
+    doubtful = any(each.finding.kind in MAYBE_OF_THE_INPUTS for each in found.groups.values())
     example_passed = any(case.given and not case.findings for case in found.history)
     if target.guess and example_passed and doubtful:
         lines.append(

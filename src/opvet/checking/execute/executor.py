@@ -60,10 +60,10 @@ class Executor(ABC):
         }
         places = list(map(TensorAt, range(len(spec.tensors))))
         positional, keywords = self._target.arguments(places, attributes)
-        written = problem.written
+        written, in_order = problem.written, self._target.key_orders.applied
 
         def function(*tensors: Tensor) -> list[Tensor]:
-            returned = kernel(*filled(positional, tensors), **keywords)
+            returned = in_order(kernel(*filled(positional, tensors), **keywords))
             return results_and_written(returned, [tensors[position] for position in written])
 
         return function

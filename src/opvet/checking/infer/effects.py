@@ -5,44 +5,52 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opvet.checking.infer.probe import Probe
+from opvet.checking.infer.probe import PLAIN, Probe
 from opvet.dtypes import FLOAT32, DType
 from opvet.errors import UsageError
 from opvet.inputs.specs import CallSpec
 
 
-class Writes(NamedTuple):
-    """The inputs that the reference changes, by position."""
+class Effects(NamedTuple):
+    """The inputs that the reference changes, by position, and the operators that it calls."""
 
     state: list[int]
     """A kernel must update these too."""
     scratch: list[int]
     """These are returned, or need a gradient, so a kernel may leave anything in them."""
+    operators: set[str]
 
 
 def all_written(example: CallSpec, arguments: int) -> CallSpec:
     return example.with_tensors({position: {"written": True} for position in range(arguments)})
 
 
-def writes_of(probe: Probe, example: CallSpec, tracked: list[bool]) -> Writes:
+def effects_of(probe: Probe, example: CallSpec, tracked: list[bool]) -> Effects:
     """`tracked` has an entry for each tensor that the caller passes."""
+    operators = set[str]()
 
     def results(spec: CallSpec) -> list[np.ndarray]:
         run = probe.run(spec)
+        operators.update(run.forward.operators if run else ())
         return list(run.tensors.values()) if run else []
 
-    after = results(all_written(example, len(tracked)))
-    pairs = enumerate(zip(after[-len(tracked) :], probe.problem(example).inputs, strict=False))
-    changed = [i for i, (new, old) in pairs if not np.array_equal(new, old, equal_nan=True)]
+    watched = all_written(example, len(tracked))
+    # The example's own values may hide an update, as a gradient of zeros does.
+    reals = [i for i, t in enumerate(example.tensors) if (t.dtype or probe.dtype).differentiable]
+    changed = set[int]()
+    for spec in (watched.with_tensors({i: {"fixed": None} for i in reals}), watched):
+        after, before = results(spec), probe.problem(spec, PLAIN).inputs
+        pairs = enumerate(zip(after[-len(tracked) :], before, strict=False))
+        changed |= {i for i, (new, old) in pairs if not np.array_equal(new, old, equal_nan=True)}
     count = len(results(example)) if changed or len(after) == len(tracked) else None
     if not changed and count == 0:
         raise UsageError("the reference returns nothing, and changes none of its inputs")
     scratch = [
         i
-        for i in changed
+        for i in sorted(changed)
         if tracked[i] or len(results(example.with_tensors({i: {"written": True}}))) == count
     ]
-    return Writes([i for i in changed if i not in scratch], scratch)
+    return Effects([i for i in sorted(changed) if i not in scratch], scratch, operators)
 
 
 def kept_wide(probe: Probe, example: CallSpec, half: DType) -> dict[int, dict[str, DType]]:

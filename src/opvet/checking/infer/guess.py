@@ -38,6 +38,8 @@ class Guesser:
     """Sizes that the kernel holds for itself."""
     constants: Sequence[float]
     """The numbers that the reference or the kernel mentions."""
+    operators: Collection[str]
+    """Those that the reference calls."""
 
     def __post_init__(self) -> None:
         example = self.example
@@ -79,7 +81,12 @@ class Guesser:
             fields["gradient"] = example.tracked[position] or not chosen
         if dtype.kind not in "iu":
             passed = position < self.arguments
-            return fields | reals.evident_meaning(values, dtype) if passed else fields
+            return (
+                fields
+                | reals.evident_meaning(example.names[position], values, dtype, self.operators)
+                if passed
+                else fields
+            )
         others = {p: self._values[p[0]].shape[p[1]] for p in self._positions() if p[0] != position}
         if found := integers.segments_in(example.names[position], values, set(others.values())):
             # Of several axes that are as long, the first of the first tensor is the likeliest.
@@ -225,7 +232,7 @@ class Guesser:
             name, values = self.example.names[position], self._values[position]
             if position < self.arguments + _MOST_PROBED:
                 self._fields[position] |= reals.range_that_matters(
-                    self.probe, problem, position, name, values
+                    self.probe, problem, position, name, values, self.operators
                 )
             elif values.min() > 0:
                 self._fields[position]["low"] = 0

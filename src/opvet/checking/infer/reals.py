@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,9 @@ from opvet.dtypes import Array, DType
 from opvet.inputs.structures import ROWS
 
 _POSITIVE_BY_NAME = re.compile(r"scale|temp|var|std|prob|eps|^lr$|^dt$|delta|decay", re.I)
+_MASK_BY_NAME = re.compile(r"mask|pad|keep|valid|hot|label|target|adj|done|reset", re.I)
+_ORDERED_BY_NAME = re.compile(r"sorted|bound|bins|edges|cum|cdf|knots|level", re.I)
+_SEARCHES = {"searchsorted", "bucketize", "digitize", "interp"}
 _SOFTMAX = re.compile(r"softmax|logsumexp|logaddexp|logcumsumexp")
 _FEWEST = 6
 """Fewer values may all have one sign, or be in order, by chance."""
@@ -32,12 +35,19 @@ def scale_of(values: Array) -> float:
 
 
 @np.errstate(all="ignore")
-def evident_meaning(values: Array, dtype: DType) -> dict[str, Any]:
-    """The fields of an `Input` that the values alone show."""
+def evident_meaning(
+    name: str, values: Array, dtype: DType, operators: Collection[str]
+) -> dict[str, Any]:
+    """The fields of an `Input` that the values show. `operators` are those of the reference.
+
+    An `arange` or an `eye` is often just an easy example, so order and 0 or 1 need more evidence.
+    """
     if values.dtype.kind != "f" or values.size < _FEWEST:
         return {}
     rows = values.reshape(-1, values.shape[-1])[:64].astype(float)
-    if len(levels := np.unique(rows)) == 2 and 0 in levels and (1 in levels or levels[0] <= -1e4):
+    levels = np.unique(rows)
+    is_mask = 1 in levels and _MASK_BY_NAME.search(name)
+    if len(levels) == 2 and 0 in levels and (is_mask or levels[0] <= -1e4):
         whole = np.unique(values)
         return {"values": tuple(whole.tolist())} if len(whole) == 2 else {}
     if len(levels) < 4 or rows.shape[1] < 2 or not np.isfinite(rows).all():
@@ -45,6 +55,8 @@ def evident_meaning(values: Array, dtype: DType) -> dict[str, Any]:
     for kind, make in ROWS.items():
         exact = kind not in ("probabilities", "log-probabilities", "unit")
         made = make(np.log(rows) if kind == "probabilities" else rows)
+        if kind.endswith("scending") and not _needs_order(name, rows, operators):
+            continue
         if exact and rows.size - len(rows) < 2 * _FEWEST - 1:
             continue
         tolerance = 0 if exact else max(4 * dtype.unit, 1e-5)
@@ -53,9 +65,19 @@ def evident_meaning(values: Array, dtype: DType) -> dict[str, Any]:
     return {}
 
 
+def _needs_order(name: str, rows: Array, operators: Collection[str]) -> bool:
+    summed_gates = rows.max() <= 0 and "exp" in operators
+    return bool(summed_gates or _SEARCHES.intersection(operators) or _ORDERED_BY_NAME.search(name))
+
+
 @np.errstate(all="ignore")
 def range_that_matters(
-    probe: Probe, problem: Problem, position: int, name: str, example: Array
+    probe: Probe,
+    problem: Problem,
+    position: int,
+    name: str,
+    example: Array,
+    operators: Collection[str],
 ) -> dict[str, float]:
     """Keep the example's sign or bounds where the reference breaks down without them.
 
@@ -81,10 +103,13 @@ def range_that_matters(
         return {} if math.isfinite(larger) else {"low": -1, "high": 1}
     near, far = ("low", "high")[::sign]
     # Faster growth than a polynomial's is that of a recurrence whose gate has passed 1.
-    if not larger <= 8 * stretch**3 * max(usual, 1e-6):
+    level, cubic = np.full_like(values, sign * top), 8 * stretch**3
+    grows = size(level * stretch) > cubic * max(usual, size(level), 1e-6)
+    if grows or not larger <= cubic * max(usual, 1e-6):
         return {near: 0, far: sign * max(_power_above(top), 1)}
+    log_gate = sign < 0 and example.size >= _FEWEST and any("exp" in each for each in operators)
     flipped = size(values * -stretch)
-    if flipped > 100 * max(larger, usual) or (sign < 0 and example.size >= _FEWEST):
+    if flipped > 100 * max(larger, usual) or log_gate:
         # Chunked scans subtract running sums of gates, so enormous ones are no fair test.
         return {near: 0, far: sign * max(_power_above(_REACH * top), _REACH)}
     if example.all() and not math.isfinite(size(np.where(values == values.flat[0], 0, values))):

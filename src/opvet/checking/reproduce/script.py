@@ -1,5 +1,6 @@
 """A finding as a script that needs no opvet, to paste into an upstream issue."""
 
+import ast
 import base64
 import re
 import textwrap
@@ -49,8 +50,13 @@ def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Pat
         return f"there is no template for the {target.backend.name} backend"
     results = runner.expect(case)[0]
     model = runner.executor.model(case, results)
+    call = _call(context, case, results, finding)
+    try:
+        ast.parse(f"kernel({call['call']})")
+    except SyntaxError:
+        return "one of its arguments cannot be written as code"
     text = _TEMPLATES.get_template(name).render(
-        _call(context, case, results, finding),
+        call,
         heading=textwrap.wrap(printable(f"{context.id}: {finding.name}: {finding.summary}"), 96),
         backend=target.backend,
         device=context.device,
