@@ -27,7 +27,7 @@ PROJECT = {
     "late.py": "def make():\n    return 'late'\nVALUE = make()\n",
     "other.py": "LIMIT = 3\n",
     "lib.py": '''
-        import functools
+        import collections, functools
 
         def at_import(): return "import"
         TABLE = at_import()
@@ -53,6 +53,56 @@ PROJECT = {
                     self.value = below_instance()
                 return self.value
         ONE = Lazy()
+        def below_default(): return "default"
+        def by_default(kept={}):
+            if not kept:
+                kept[0] = below_default()
+        KEPT = {}
+        def fill(): KEPT[0] = "guard"
+        def guard():
+            if not KEPT:
+                fill()
+        class Loader:
+            data = None
+            def load(self): self.data = "method"
+            def get(self):
+                if not self.data:
+                    self.load()
+        LOADER = Loader()
+        def below_variable(): return "variable"
+        def variable():
+            import os
+            if "KEPT" not in os.environ:
+                os.environ["KEPT"] = below_variable()
+        def below_disk(): return "disk"
+        def disk(file):
+            if not file.exists():
+                file.write_text(below_disk())
+        def below_alias(): return "alias"
+        def alias():
+            kept = KEPT
+            if 1 not in kept:
+                kept[1] = below_alias()
+        def below_class(): return "class"
+        def below_type(): return "type"
+        def below_setattr(): return "setattr"
+        class Fresh:
+            kept, one = {}, None
+            def in_class(self):
+                if not self.kept:
+                    self.kept[0] = below_class()
+            def in_type(self):
+                if not self.one:
+                    type(self).one = below_type()
+        def by_setattr():
+            if not hasattr(LOADER, "kept"):
+                setattr(LOADER, "kept", below_setattr())
+        def factory(): return "factory"
+        MADE = collections.defaultdict(factory)
+        def __getattr__(name):
+            if name != "LAZY":
+                raise AttributeError(name)
+            globals()[name] = "getattr"
         def in_fixture(): return "fixture"
         def in_child(): return "child"
         def in_fork(): return "fork"
@@ -85,6 +135,17 @@ PROJECT = {
         def test_global_2(): assert lib.once()
         def test_instance_2(): assert lib.ONE.get()
         def test_fixture_2(shared): assert shared
+        @pytest.mark.parametrize("n", [0, 1], ids="ab")
+        class TestKept:
+            def test_default(self, n): lib.by_default()
+            def test_guard(self, n): lib.guard()
+            def test_method(self, n): lib.LOADER.get()
+            def test_variable(self, n): lib.variable()
+            def test_disk(self, n, tmp_path): lib.disk(tmp_path.parent / "kept")
+            def test_alias(self, n): lib.alias()
+            def test_class(self, n): lib.Fresh().in_class()
+            def test_type(self, n): lib.Fresh().in_type()
+            def test_setattr(self, n): lib.by_setattr()
         def test_code(): assert lib.inspected.__code__.co_code
         def test_child():
             env = {**os.environ, "PYTHONPATH": "."}
@@ -99,6 +160,8 @@ PROJECT = {
         def test_settrace():
             sys.settrace(None)
             assert lib.after_settrace()
+        def test_gap_1(): lib.MADE[0], lib.LAZY
+        def test_gap_2(): lib.MADE[0], lib.LAZY
         def test_late_1(): import late
         def test_late_2(): import late
         def test_pool_1(pool): assert pool.apply(lib.in_pool)
@@ -144,7 +207,7 @@ def mapped(tmp_path_factory):
         for words in (["init"], ["add", "."], ["commit", "-m", "base"], ["tag", "base"]):
             git(*words)
         done = opvet("--write-map", "tests.map")
-    assert "wrote the map of 25 tests" in done.stdout + done.stderr, done.stdout + done.stderr
+    assert "wrote the map of 45 tests" in done.stdout + done.stderr, done.stdout + done.stderr
     return root
 
 
@@ -206,12 +269,37 @@ def test_a_function_chooses_the_tests_that_depend_on_it(project, old, tests):
 
 
 @pytest.mark.parametrize(
+    "place", ["default", "guard", "method", "variable", "disk", "alias", "class", "type", "setattr"]
+)
+def test_a_kept_result_chooses_its_later_users(project, place):
+    edit("lib.py", f'"{place}"', "1")
+    assert chosen() == {f"TestKept::test_{place}[{n}]" for n in "ab"}
+
+
+@pytest.mark.parametrize("place", ["factory", "getattr"])
+def test_what_fills_a_gap_chooses_the_tests_that_find_it_filled(project, place):
+    edit("lib.py", f'"{place}"', "1")
+    assert chosen() >= {"gap_1", "gap_2"}
+
+
+def test_prose_that_is_gone_chooses_everything(project):
+    git("mv", "README.md", "ABOUT.md")
+    assert chosen().startswith("README.md is gone")
+
+
+@pytest.mark.parametrize(
     ("old", "new"),
-    [('"import"', "1"), ("b=1", "b=2"), ("ONE =", "TWO = ONE ="), ("def once", "def once(")],
+    [
+        ('return "unreached"', "await x"),
+        ('"import"', "1"),
+        ("b=1", "b=2"),
+        ("ONE =", "TWO = ONE ="),
+        ("def once", "def once("),
+    ],
 )
 def test_what_runs_at_import_chooses_all_that_import_it(project, old, new):
     edit("lib.py", old, new)
-    assert len(chosen()) == 20
+    assert len(chosen()) == 40
     assert "limit" not in chosen()
 
 
@@ -280,7 +368,7 @@ def test_the_command_runs_reached_and_new_tests_and_says_why(project, tmp_path):
     assert why.keys() == {"add[1]", "new", *ALWAYS}
     assert why["add[1]"] == "it reaches add in lib.py"
     assert why["fails"] == "its status was fail when the map was made"
-    assert report["details"]["selection"] == {"left_out": 21, "everything": None}
+    assert report["details"]["selection"] == {"left_out": 41, "everything": None}
 
 
 def test_maps_of_shards_join(project, tmp_path):

@@ -154,7 +154,7 @@ class Tracer:
         # A keeper whose frame had this address has ended.
         self._open = [entry for entry in self._open if entry[0] != address(frame)]
         if function.kind == "" and self._case:
-            function.kind = kind_of(code)
+            function.kind = kind_of(frame, code)
         is_cached = frame.f_back and frame.f_back.f_code.co_name == "__get__"
         if self._case and (function.kind or is_cached) and function.entries < _MOST_ENTRIES:
             self._run_keeper(frame, function, HIDDEN if is_cached else function.kind)

@@ -64,6 +64,8 @@ class Effects:
         if is_new or not file.exists():
             self._choose_listers(path)
         loose = path in self._changes.untracked or (is_new and not file.exists())
+        if is_prose(path) and not loose and not file.exists():
+            raise Unplaced(f"{path} is gone, and a test may look for it without opening it")
         if is_prose(path) or (loose and not is_code(path)):
             return  # An untracked file of another kind is a report or a log, unless it is read.
         if language(path) == "cpp":

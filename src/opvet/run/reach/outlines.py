@@ -50,6 +50,8 @@ def of_python(source: bytes, holds_tests: bool) -> Outline:
     """Raises SyntaxError or ValueError."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source)
+        # A stray `await` or `continue` parses, and yet stops the whole module from loading.
+        compile(tree, "", "exec", dont_inherit=True)
     device = (
         {lines.start for lines in kernels.bodies(tree)} if kernels.MENTION.search(source) else ()
     )
