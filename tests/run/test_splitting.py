@@ -1,11 +1,14 @@
 """Long files over several cards, and ports for tests that take several."""
 
 import importlib.util
+import os
 import socket
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 from opvet.processes.ports import Rendezvous
+from opvet.run.guest import bonds
 from opvet.run.guest.board import OWNER, Board
 
 CARDS = "cuda:0,1,2,3"
@@ -48,6 +51,7 @@ def test_a_first_run_is_split_and_what_belongs_together_stays_so(run, write, tmp
     write("test_a.py", HEAD + PLAIN + bound)
     outcome = run("test_a.py", devices=CARDS)
     assert sorted(outcome.statuses.values()) == ["crash"] + ["pass"] * 25
+    assert "failed in a file that was split" in outcome.stdout + outcome.stderr
     assert len({card for _, card in processes(tmp_path)}) > 1
     assert len(processes(tmp_path, "class")) == len(processes(tmp_path, "fixture")) == 1
 
@@ -71,6 +75,39 @@ def test_a_file_stays_whole(run, write, tmp_path, cause):
     write("test_a.py", HEAD + once + PLAIN)
     assert list(run("test_a.py", devices=CARDS).statuses.values()) == ["pass"] * 16
     assert len(processes(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "bound"),
+    [
+        ("os.environ['A'] = '1'", "os.getenv('A')", True),
+        ("import sys; sys.a = 1", "pass", True),
+        ("lib.seed()", "pass", True),
+        ("lib.seed()", "lib.seed()", False),
+        ("lib.put()", "lib.get()", True),
+        ("lib.put()", "assert TABLE", True),
+        ("BOX.fill()", "assert BOX.value", True),
+        ("given['a'] = 1", "assert given", True),
+        ("open('out.bin', 'w')", "open('out.bin')", True),
+        ("open('in.bin')", "open('in.bin')", False),
+        ("open(tmp_path / 'out.bin', 'w')", "open(tmp_path / 'out.bin')", False),
+        ("lib.get(); os.remove('a')", "lib.get(); os.getcwd()", False),
+        ("lib.Box().fill()", "lib.Box().fill()", False),
+    ],
+)
+def test_shared_state_binds_tests(first, second, bound):
+    lib, scope = ModuleType("lib"), {"os": os}
+    source = "TABLE = {}\ndef put(): TABLE[1] = 1\ndef get(): return TABLE\n"
+    source += "import os\ndef seed(): os.environ['SEED'] = '1'\n"
+    source += "class Box:\n def fill(self): self.value = 1"
+    exec(compile(source, "lib.py", "exec"), vars(lib))
+    scope |= {"lib": lib, "TABLE": lib.TABLE, "BOX": lib.Box(), "KEPT": {}}
+    source = f"def fixture(): return KEPT\ndef a(given): {first}\ndef b(given): {second}"
+    exec(compile(source, "test_a.py", "exec"), scope)
+    fixtures = {"given": [SimpleNamespace(func=scope["fixture"], scope="function")]}
+    info = SimpleNamespace(name2fixturedefs=fixtures, argnames=["given"])
+    items = [SimpleNamespace(function=scope[n], _fixtureinfo=info, iter_markers=list) for n in "ab"]
+    assert bonds.units(bonds.of_items(items)) == ([[0, 1]] if bound else [[0], [1]])
 
 
 def test_the_first_claim_holds(tmp_path):

@@ -22,7 +22,7 @@ from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 from opvet.run.plan import Job, Plan, not_reached, refusal
 from opvet.run.reach.model import Reach
 from opvet.run.retries import AttemptRecord, RetryLedger
-from opvet.run.splitting import Backlog, Split
+from opvet.run.splitting import Backlog, Split, note_failures
 
 
 @dataclass
@@ -174,7 +174,7 @@ class RunDispatcher:
                 continue
             helper = job._replace(cases=split.cases, helps=split)
             self.scheduler.add(Task(helper, job.need, split.wants_help(), host=host))
-            split.processes += 1
+            split.add_helper()
             self._open_jobs[job.test] += 1
             self._start_all()
 
@@ -263,8 +263,7 @@ class RunDispatcher:
 
     def _finish(self, process: _Running, ending: Judged | NotStarted) -> None:
         self.scheduler.finish(process.lease)
-        job = process.lease.task.work
-        test = job.test
+        job, test = process.lease.task.work, process.lease.task.work.test
         if job.restores:
             assert self._groups
             self._restore(self._groups.end_setup(test, ending))
@@ -299,6 +298,7 @@ class RunDispatcher:
         if job.test.has_cases:
             self.plan.rosters[job.test].learn(report)
         self._ledger.read_output(report._replace(verdicts=report.verdicts[process.settled :]), log)
+        note_failures(process.split, report.verdicts[process.settled :])
         for verdict in report.verdicts[process.settled :]:
             process.settled += 1
             path = log.path if log.size else None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from opvet.processes.executor import Event
 from opvet.processes.logs import Log
 from opvet.run.guest.board import Board
-from opvet.run.model import Attempt, ProcessReport, Test
+from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 
 _LEAST_BACKLOG = 1.5
 """Seconds of waiting cases below which a file is left alone."""
@@ -97,12 +97,16 @@ class Split:
     """The owner's cases that no process has yet answered for."""
     backlog: Backlog | None = None
     processes: int = 1
+    helped: bool = False
     spent: bool = False
     """One of them has ended, so there is nothing more that a helper could claim."""
     cases: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         self.cases = tuple(self.owed)
+
+    def add_helper(self) -> None:
+        self.processes, self.helped = self.processes + 1, True
 
     def wants_help(self) -> float:
         """Return the seconds of work for each process, or 0 if another is not worth starting."""
@@ -113,3 +117,13 @@ class Split:
     def strike_off(self, report: ProcessReport) -> None:
         for name in (*(verdict.id for verdict in report.verdicts), *report.unreached):
             self.owed.pop(name, None)
+
+
+def note_failures(split: Split | None, verdicts: list[Verdict]) -> None:
+    """Name splitting as a possible cause, since nothing else in a failure points to it."""
+    for verdict in verdicts if split and split.helped else ():
+        if verdict.status.fails and not verdict.note:
+            verdict.note = (
+                "failed in a file that was split over processes; if its tests depend on one"
+                " another, give it a rule with `whole = true`"
+            )
