@@ -99,10 +99,9 @@ PROJECT = {
                 setattr(LOADER, "kept", below_setattr())
         def factory(): return "factory"
         MADE = collections.defaultdict(factory)
-        def __getattr__(name):
-            if name != "LAZY":
-                raise AttributeError(name)
-            globals()[name] = "getattr"
+        class Gaps:
+            def __getattr__(self, name): self.__dict__[name] = "getattr"
+        GAPS = Gaps()
         def in_fixture(): return "fixture"
         def in_child(): return "child"
         def in_fork(): return "fork"
@@ -160,8 +159,8 @@ PROJECT = {
         def test_settrace():
             sys.settrace(None)
             assert lib.after_settrace()
-        def test_gap_1(): lib.MADE[0], lib.LAZY
-        def test_gap_2(): lib.MADE[0], lib.LAZY
+        def test_gap_1(): lib.MADE[0], lib.GAPS.a
+        def test_gap_2(): lib.MADE[0], lib.GAPS.a
         def test_late_1(): import late
         def test_late_2(): import late
         def test_pool_1(pool): assert pool.apply(lib.in_pool)
