@@ -39,17 +39,12 @@ def run(monkeypatch, tmp_path):
 
 
 def test_kernels(root, run):
-    first, rule, inputs, domain, matches = blocks(root, "kernels")
+    first, rule, domain, matches = blocks(root, "kernels")
     x, weight = torch.randn(4, 6, requires_grad=True), torch.randn(6, requires_grad=True)
     names = {"x": x, "weight": weight, "my_reference": torch.mul, "my_kernel": torch.mul}
     assert run(first, my_softmax=lambda x, axis: x.softmax(axis), **names) == 3
 
-    def gated(x, scale, rows, mask, out, eps, causal):
-        out.copy_(torch.where(mask, x.chunk(2, -1)[0].detach() * scale, eps))
-        return x[rows] * (1 + causal)
-
-    assert run(rule + domain + inputs, reference=gated, kernel=gated) == 1
-
+    run(rule + domain)
     one, other = matches.split("\n", 1)
     run(one, reference=torch.mul, result=x * weight, **names)
     upstream, result = torch.randn(4, 6), x.softmax(0)
@@ -57,6 +52,25 @@ def test_kernels(root, run):
     run(other, result=result, grad_result=upstream, **names)
     with pytest.raises(AssertionError):
         run(other, result=result, grad_result=-upstream, **names)
+
+
+def test_inputs(root, run):
+    def paged_attention(q, keys, values, table, lengths):
+        def attend(query, pages, n):
+            k, v = (cache[pages].flatten(0, 1)[:n].transpose(0, 1) for cache in (keys, values))
+            return ((k @ query[..., None]).softmax(1) * v).sum(1)
+
+        return torch.stack(list(map(attend, q, table, lengths.tolist())))
+
+    first, inputs, made = blocks(root, "inputs")
+    q, (keys, values) = torch.randn(3, 2, 8), torch.randn(2, 14, 6, 2, 8)
+    example = q, keys, values, torch.randperm(14)[:12].view(3, 4), torch.tensor([5, 24, 17])
+    small = "domain=opvet.Domain(max_size={'*': 8}, nonempty=True), gradients=False"
+    names = dict(zip(("q", "keys", "values", "table", "lengths"), example, strict=True))
+    corrected = inputs + first.replace("))", f"), inputs=inputs, {small})")
+    assert run(corrected, paged_attention=paged_attention, kernel=paged_attention, **names) == 1
+    made = made.replace("example=make", "example=make, domain=opvet.Domain(max_size={'*': 40})")
+    assert run(made, torch=torch, my_solve=lambda a, b: a.inverse() @ b) == 1
 
 
 def test_oracle(root, run):

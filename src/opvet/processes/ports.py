@@ -6,6 +6,7 @@ from contextlib import suppress
 
 # Below the ports that the kernel hands to outgoing connections, and below PyTorch's 29500.
 _FIRST, _BLOCKS = 20000, 128
+_LOOPBACK = "127.0.0.1"
 _SIZE = 64
 """Paddle's launchers count upwards from their port, once for each rank."""
 
@@ -27,7 +28,7 @@ class Rendezvous:
                 self._claim.bind(f"\0opvet-port-{self.port}")
                 for port in range(self.port, self.port + _SIZE):
                     with socket.socket() as probe:
-                        probe.bind(("", port))
+                        probe.bind((_LOOPBACK, port))
                 return
             self.release()
         last = _FIRST + _BLOCKS * _SIZE - 1
@@ -35,7 +36,7 @@ class Rendezvous:
 
     def variables(self) -> dict[str, str]:
         return {
-            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_ADDR": _LOOPBACK,
             "MASTER_PORT": str(self.port),
             "PET_MASTER_PORT": str(self.port),  # torchrun's --master-port.
             "PADDLE_DIST_UT_PORT": str(self.port + 1),
