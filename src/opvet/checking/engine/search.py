@@ -47,7 +47,10 @@ class PassOutcomes:
             case Ran():
                 self.works |= not case.problem.empty
             case Refused():
-                self.refusals.append((case, outcome))
+                # One large case shows a refusal as well as all of them, which would fill memory.
+                large = (each.problem.elements > _LARGE for each, _ in self.refusals)
+                if case.problem.elements <= _LARGE or not any(large):
+                    self.refusals.append((case, outcome))
             case FellBack():
                 self.fallbacks.append(outcome)
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from opvet.backends.errors import Cause
+from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import NoKernel, NotRun, Tensor
 from opvet.checking.cases.case import UPSTREAM, Case, Problem
 from opvet.checking.context import CellContext
@@ -83,6 +83,9 @@ class Executor(ABC):
         cause = backend.classify(error, self._own or optional, backward)
         may_refuse = backward or optional or not self._target.promises(self._context.dtype)
         if cause is Cause.REFUSAL and may_refuse:
+            if str(error) or isinstance(error, NoGradient):
+                # Refusals are kept, and a traceback would keep all of the case's tensors with it.
+                error.__traceback__ = error.__context__ = None
             return Refused(error, backend.missing_kernel(error))
         return Raised(error, cause)
 
