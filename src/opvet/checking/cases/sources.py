@@ -22,6 +22,8 @@ CaseSource = Callable[[CellContext, int], Iterator[Case]]
 
 def sources_for(context: CellContext) -> list[CaseSource]:
     """The first may run again with further seeds. The others run only if it finds nothing."""
+    if context.target.source:
+        return [context.target.source]
     if context.is_probe:
         return [dtype_probe]
     if context.target.layer:

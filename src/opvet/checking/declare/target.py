@@ -53,6 +53,8 @@ class Target:
     example_strides: Mapping[int, Shape] = field(default_factory=dict)
     layer: Convolution | None = None
     """A real layer to check conv2d on, in place of generated cases."""
+    source: Callable[..., Any] | None = None
+    """The case source of a target that brings its own cases, and so takes no declarations."""
     command: Sequence[str] = ()
     """What `opvet check` needs besides a cell's id."""
     rerun: str = ""

@@ -54,7 +54,8 @@ def result_of(
         hint = target.hint_for_a_kernel_that_never_ran(context.dtype) if never_ran else ""
         lines = [*(text for _, text in reports), found.stopped, hint or _hint(context, found)]
         if cause := found.likely_cause:
-            lines.append(cause.hint(target.options.arithmetic, flags=not target.is_user_kernel))
+            flags = bool(target.source) or not target.is_user_kernel
+            lines.append(cause.hint(target.options.arithmetic, flags))
             details.explained_by = cause.arithmetic
         status, message = (
             Status.FAIL,
@@ -70,6 +71,8 @@ def result_of(
 def _hint(context: CellContext, found: CellFindings) -> str:
     """What to declare, if the kernel was never meant for the inputs on which it fails."""
     target, lines = context.target, []
+    if target.source:
+        return ""
     if found.repeats_earlier or (
         (cause := found.likely_cause) and len(cause.kinds) == len(found.groups)
     ):
