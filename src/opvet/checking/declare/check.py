@@ -115,9 +115,9 @@ class Check:
         selection, overrides = selection or Selection(), overrides or {}
         options = dataclasses.replace(self.options, **overrides)
         if file:
-            command = [*_flags(overrides), file if not file.startswith("-") else f"./{file}"]
+            command = [*flags_for(overrides), file if not file.startswith("-") else f"./{file}"]
         else:
-            command = _flags(vars(options))
+            command = flags_for(vars(options))
         rerun = "" if file or self._kernel is None else _this_program(options.seed)
         # The target's own options may say more than the user's, such as an example's dtype.
         options = dataclasses.replace(self.target.options, **overrides)
@@ -196,7 +196,7 @@ def _dtypes(target: Target, names: Sequence[str], claimed: Sequence[DType]) -> l
     return list(dict.fromkeys([*usual, *claimed]))
 
 
-def _flags(options: Mapping[str, Any]) -> list[str]:
+def flags_for(options: Mapping[str, Any]) -> list[str]:
     """The flags that give the command these options, of those that change what is found."""
     flags = [flag for name in options.get("arithmetic", ()) for flag in ("--arithmetic", name)]
     flags += [f"--{name}" for name in ("strict", "huge", "exhaustive") if options.get(name)]
