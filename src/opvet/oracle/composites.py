@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opvet.oracle.conventions import below_maximum, derivative_cancels, special, stop_gradient
+from opvet.oracle.conventions import (
+    below_maximum,
+    derivative_cancels,
+    special,
+    stop_gradient,
+    unspecified,
+)
 
 
 def softmax(x: Any, *, axis: int = -1) -> Any:
@@ -15,6 +21,15 @@ def softmax(x: Any, *, axis: int = -1) -> Any:
 def log_softmax(x: Any, *, axis: int = -1) -> Any:
     logits = below_maximum(x, axis)
     return logits - np.log(np.exp(logits).sum(axis, keepdims=True))
+
+
+def log_softmax_of_a_loss(x: Any, *, axis: int = -1) -> Any:
+    """As a step of a loss it is never stored: fused kernels subtract the row's logsumexp.
+
+    For a logit of infinity that gives the others -inf, where the shift gives NaN.
+    """
+    total = np.logaddexp.reduce(x, axis, keepdims=True)
+    return x - unspecified(np.any(np.isinf(x) & (x > 0), axis, keepdims=True), total)
 
 
 def gelu(x: Any) -> Any:

@@ -12,6 +12,14 @@ from opvet.oracle.core.noise import Noise
 from opvet.oracle.evaluation import Evaluation, Program
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
+STEPS_PER_PRODUCT = 100
+"""Towards the depth of a reference, a matrix product counts as so many other steps."""
+
+
+def convolution_cost(elements: float) -> float:
+    """In steps. Its rule unfolds every window, into this many elements."""
+    return STEPS_PER_PRODUCT * (1 + elements / 10_000)
+
 
 @dataclass(eq=False)
 class Reference(ABC):

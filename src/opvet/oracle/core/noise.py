@@ -22,6 +22,9 @@ _LONGEST_WITHOUT_DRIFT = 64
 # TF32 keeps ten bits of each factor's fraction, and some chips truncate.
 _TF32_STEP = 2.0**-10
 
+OUT_OF_BOUNDS = "out of bounds"
+"""Among a pass's operators, where the language clamps or drops an index instead of raising."""
+
 
 @functools.cache
 def _table() -> Array:

@@ -8,12 +8,13 @@ import numpy as np
 
 from opvet.dtypes import DType
 from opvet.oracle.core.arithmetic import Arithmetic
-from opvet.oracle.core.ball import Ball, Radius
+from opvet.oracle.core.ball import Ball
 from opvet.oracle.evaluation import as_outputs
 from opvet.oracle.frontends.aten.arguments import each_of
 from opvet.oracle.frontends.aten.memory import Memory, Place
 from opvet.oracle.frontends.aten.table import REGISTERED
 from opvet.oracle.frontends.numpy.traced import Traced, ball_of
+from opvet.oracle.frontends.typed import returned_as, stored_as
 from opvet.oracle.rules.basic import cast
 from opvet.oracle.rules.movement import broadcast, reshape
 
@@ -62,7 +63,7 @@ class Graph:
                     memory.write(
                         result_place, _stored(result, result_place, arithmetic, any(step.arguments))
                     )
-        return [_declared(memory.read(place), place.dtype) for place in self.outputs]
+        return [returned_as(memory.read(place), place.dtype) for place in self.outputs]
 
 
 def _stored(result: Any, place: Place, arithmetic: Arithmetic, computed: bool) -> Ball:
@@ -71,29 +72,4 @@ def _stored(result: Any, place: Place, arithmetic: Arithmetic, computed: bool) -
     shape, dtype = place.geometry.shape, place.dtype
     # A scalar stands for a full tensor, and a 0-d tensor may have been given an axis.
     ball = reshape(ball, shape) if ball.value.size == np.prod(shape) else broadcast(ball, shape)
-    if not dtype.inexact:
-        return ball if ball.value.dtype == dtype.holder else cast(ball, dtype)
-    narrower = computed and dtype.precision < ball.arithmetic.stored.precision
-    if ball.discrete or narrower or ball.complex != (dtype.kind == "c"):
-        return cast(ball, dtype)
-    return _within_range(ball, dtype) if ball.arithmetic.loose and dtype.half else ball
-
-
-def _within_range(ball: Ball, dtype: DType) -> Ball:
-    """The reference itself keeps this value in a half type, so a kernel may overflow there too."""
-    if not (ball.size > dtype.largest / 2).any():
-        return ball
-
-    def carry(_: Ball) -> Radius:
-        radius = 0 if ball.carried is None else ball.carried
-        return np.where(ball.size + radius > dtype.largest, np.inf, radius)
-
-    out = Ball(ball.value, ball.arithmetic, finish=lambda _: ball.radius, carry=carry)
-    out.verbatim = ball.verbatim
-    return out.depends((ball, lambda gradient, _: gradient))
-
-
-def _declared(ball: Ball, dtype: DType) -> Ball:
-    out = Ball(ball.value, ball.arithmetic, finish=lambda _: ball.radius)
-    out.declared = dtype
-    return out.depends((ball, lambda gradient, _: gradient))
+    return stored_as(ball, dtype, computed)

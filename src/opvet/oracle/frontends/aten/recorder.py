@@ -30,11 +30,11 @@ from opvet.oracle.frontends.aten.table import REGISTERED, RULES
 from opvet.oracle.frontends.aten.twins import is_real
 from opvet.oracle.frontends.aten.vendors import portable_form
 from opvet.oracle.frontends.numpy.traced import Traced, cannot_follow
+from opvet.oracle.reference import STEPS_PER_PRODUCT, convolution_cost
 from opvet.oracle.rules.movement import detach
 
 _ESCAPES = {Tensor.numpy, Tensor.__array__, Tensor.data_ptr}
-_PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm", "convolution"}
-_STEPS_PER_PRODUCT, _ELEMENTS_PER_PRODUCT = 100, 10_000
+_PRODUCTS = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "addbmm", "baddbmm"}
 
 
 def trace(
@@ -140,7 +140,7 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
     def __init__(self, inputs: Sequence[Tensor], most_products: float, device: str) -> None:
         super().__init__()
         self._device, self._on_cpu = device, host.HostCopies()
-        self._allowance = most_products * _STEPS_PER_PRODUCT
+        self._allowance = most_products * STEPS_PER_PRODUCT
         self._alive: dict[int, Tensor] = {}
         """One tensor for each storage seen, so that no address is used twice."""
         self.graph = Graph([self._result(tensor) for tensor in inputs])
@@ -209,14 +209,14 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
     def _count(self, func: Any, args: Any) -> None:
         """A radius grows with every layer, so that of a deep reference is not worth its cost."""
         product = func.overloadpacket.__name__ in _PRODUCTS
-        self._allowance -= _STEPS_PER_PRODUCT if product else not (func.is_view or self._stack)
+        self._allowance -= STEPS_PER_PRODUCT if product else not (func.is_view or self._stack)
         if func is torch.ops.aten.convolution.default:
-            # Its rule unfolds every window, and a transposed one's zeros too.
+            # A transposed one's zeros count too.
             x, weight, _, stride, _, _, transposed, *_ = args
             windows = (
                 x.numel() * weight.shape[2:].numel() * math.prod(stride) ** (2 * transposed - 1)
             )
-            self._allowance -= windows * _STEPS_PER_PRODUCT / _ELEMENTS_PER_PRODUCT
+            self._allowance -= convolution_cost(windows)
         # A rule that the user gave may still turn up, and only a whole trace can follow that.
         if not REGISTERED:
             self.refuse_if_deep()

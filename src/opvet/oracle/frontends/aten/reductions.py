@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from opvet.dtypes import as_dtype
-from opvet.oracle.composites import log_softmax, softmax
-from opvet.oracle.conventions import unspecified
+from opvet.oracle.composites import log_softmax, log_softmax_of_a_loss, softmax
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.frontends.aten.table import rule
 from opvet.oracle.frontends.numpy.traced import Traced
@@ -103,13 +102,7 @@ rule("_log_softmax")(lambda x, dim, half_to_float: log_softmax(np.atleast_1d(x),
 
 
 def log_softmax_on_the_way(x: Any, dim: int, half_to_float: bool) -> Any:
-    """As a step of a loss it is never stored: fused kernels subtract the row's logsumexp.
-
-    For a logit of infinity that gives the others -inf, where the shift gives NaN.
-    """
-    x = np.atleast_1d(x)
-    total = np.logaddexp.reduce(x, dim, keepdims=True)
-    return x - unspecified(np.any(np.isinf(x) & (x > 0), dim, keepdims=True), total)
+    return log_softmax_of_a_loss(np.atleast_1d(x), axis=dim)
 
 
 @rule("sort")
