@@ -9,11 +9,15 @@ _CHIPS = {
     "mi300": r"\b(MI3(00|08|25)[AX]?|gfx942)\b",
 }
 
-PRODUCTS = frozenset(
-    {"matmul", "linear", "einsum", "attention", "masked_attention", "biased_attention"}
+_ATTENTION = frozenset({"attention", "masked_attention", "biased_attention"})
+PRODUCTS = _ATTENTION | {"matmul", "bmm", "addmm", "flat_matmul", "linear", "einsum"}
+CONVOLUTIONS = frozenset(
+    {f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
+    | {"depthwise_conv2d", "depthwise_conv_transpose2d"}
 )
-CONVOLUTIONS = frozenset({"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"})
-_ATTENTION = frozenset(name for name in PRODUCTS if name.endswith("attention"))
+_SCATTERED_SUMS = frozenset(
+    {"scatter_add", "scatter_nd_add", "scatter_rows", "index_add", "index_put"}
+)
 
 
 def chip_named(description: str) -> list[str]:
@@ -27,6 +31,6 @@ def of_libraries(operator: str | None) -> list[str]:
         # cuDNN and MIOpen choose an algorithm by their own heuristics.
         "winograd": operator in CONVOLUTIONS,
         "fast-exp": operator in _ATTENTION,
-        "half-atomics": operator == "scatter_add",
+        "half-atomics": operator in _SCATTERED_SUMS,
     }
     return [name for name, holds in declared.items() if holds]

@@ -152,11 +152,11 @@ def matmul(x: Ball, y: Ball) -> Ball:
         out = matmul(reshape(x, (1, *x.shape)), y)
         return reshape(out, (*out.shape[:-2], out.shape[-1]))
     out = contract(x, y).depends(
-        (x, lambda gradient, _: matmul(gradient, _adjoint(y))),
-        (y, lambda gradient, _: matmul(_adjoint(x), gradient)),
+        (x, lambda gradient, _: matmul(gradient, adjoint(y))),
+        (y, lambda gradient, _: matmul(adjoint(x), gradient)),
     )
     return out.summed()
 
 
-def _adjoint(x: Ball) -> Ball:
+def adjoint(x: Ball) -> Ball:
     return conjugate(transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
