@@ -69,3 +69,15 @@ def kernels(here):
         return here(name, "\n".join(lines) + "\n")
 
     return write
+
+
+@pytest.fixture
+def library(here):
+    """Write a PyTorch back end's registrations, one on each line from the second."""
+
+    def write(*kernels, key="PrivateUse1", fallback=False, name="ops.cpp"):
+        text = "".join(f'  m.impl("{kernel}", TORCH_FN(f));\n' for kernel in kernels)
+        text = f"TORCH_LIBRARY_IMPL(aten, {key}, m) {{\n{text}}}\n"
+        return here(name, text + f"TORCH_LIBRARY_IMPL(_, {key}, m) {{ m.fallback(f); }}" * fallback)
+
+    return write

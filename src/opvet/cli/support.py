@@ -35,23 +35,26 @@ _STDOUT = Path("-")
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let --claims and --against each take several words, as a shell's wildcard gives."""
+        from opvet.recording import is_recording
+
         spread: list[str] = []
         option = None
         for word in args:
             if word.startswith("-"):
                 option = name if (name := word.partition("=")[0]) in _SOURCES else None
-            elif option and spread[-1] != option:
+            elif option and spread[-1] != option and not is_recording(word):
                 spread.append(option)
             spread.append(word)
         return super().parse_args(ctx, spread)
 
 
 @click.command(cls=_Command)
+@click.argument("recordings", nargs=-1)
 @click.option(
     "--claims",
     multiple=True,
     metavar="FILE ...",
-    help="TOML files, op lists, kernel sources or folders of them, live:paddle or live:onnx.",
+    help="TOML, op lists, native_functions.yaml, sources or folders, or live:FRAMEWORK.",
 )
 @click.option(
     "--against", multiple=True, metavar="FILE ...", help="The claims of an earlier revision."
@@ -100,6 +103,7 @@ def support(
 
     With no backend, compare lists, registrations, chips and revisions with one another.
     With one, run the checks and compare them with the claims.
+    With RECORDINGS, which opvet shadow --save writes, tell which of their calls are not claimed.
     """
     from opvet import files
     from opvet.config import Config
@@ -112,6 +116,8 @@ def support(
     from opvet.support.touched import Touched
 
     settings = Settings.load(Config.find(config_path, profile=profile), **flags)
+    if settings.recordings and (write_claims or base is not None):
+        raise UsageError("--write-claims and --base take no recording")
     if write_claims and not _is_one_device(settings.backends, settings.devices):
         raise UsageError("--write-claims records one device", "give one --backend and one --device")
     if write_claims and write_claims.suffix.lower() != ".toml":
@@ -149,8 +155,8 @@ def support(
         elif file:
             files.write(file, terminal.secrets.hide(render()))
     if write_claims and not report.interrupted:
-        seen = audit.observations[0]
-        if working := seen.working():
+        seen, claimed = audit.observations[0]
+        if working := seen.working(claimed):
             claimsfile.write(write_claims, seen.backend, seen.device.partition(":")[0], working)
         report.notes.append(f"{'wrote' if working else 'nothing worked, so kept'} {write_claims}")
     close_baseline(baseline, report, written)

@@ -47,8 +47,8 @@ def audit(
 ) -> None:
     """Look each distinct problem and pass up in MIOpen's databases.
 
-    PROBLEMS are lists of MIOpenDriver commands or test_conv flags, MIOpen logs, PyTorch modules
-    written as FILE.py:NAME@8x3x224x224, or resnet50.
+    PROBLEMS are lists of MIOpenDriver commands or test_conv flags, MIOpen logs, the folders of
+    opvet shadow --save, PyTorch modules written as FILE.py:NAME@8x3x224x224, or resnet50.
     """
     from opvet.config import Config
     from opvet.tuning import script as tuning_script

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from opvet import recording
 from opvet.baseline import Baseline
 from opvet.cells import CellId
 from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim
 from opvet.checking.workers.request import Request
 from opvet.errors import UsageError, require_known
+from opvet.report.text import some
 from opvet.results import Report, Result
 from opvet.support import names, registries, sources
+from opvet.support.aten import keys
 from opvet.support.chip_claims import claims_of
 from opvet.support.chips import Chips
 from opvet.support.drift import Drift
 from opvet.support.findings import OPTIONAL, conclude
-from opvet.support.model import COMMON, DTYPES
+from opvet.support.model import ANY, COMMON, DTYPES
 from opvet.support.observed import DeviceCells
 from opvet.support.settings import Settings
 from opvet.support.touched import Touched
@@ -36,21 +39,27 @@ class Audit:
         self.report = Report(command="support")
         if touched:
             touched.describe(self.report)
-        self.observations: list[DeviceCells] = []
+        self.observations: list[tuple[DeviceCells, ChipClaims]] = []
         for kind in settings.fail_on:
             require_known("kind of mismatch", kind, OPTIONAL)
         for dtype in settings.dtypes:
             require_known("dtype", dtype, [*DTYPES, "all"])
         if not (settings.claims or settings.backends):
             raise UsageError("nothing to judge", "give --claims FILE, --backend NAME or both")
-        if (settings.devices or settings.modes) and not settings.backends:
+        if settings.recordings and (settings.against or settings.modes):
+            raise UsageError("a recording's calls are held to one set of claims, in no mode")
+        if (settings.devices or settings.modes) and not (settings.backends or settings.recordings):
             raise UsageError("a device or a mode needs a backend to run on", "add --backend NAME")
         if settings.against and not settings.claims:
             raise UsageError("--against needs claims to compare", "add --claims FILE")
 
     def run(self, run_checks: RunChecks) -> Report:
         settings, report = self._settings, self.report
-        live = [registries.PREFIX + b for b in settings.backends if b in registries.FRAMEWORKS]
+        if settings.recordings:
+            self._hold_recordings()
+            self._require_matches()
+            return report
+        live = [registries.PREFIX + b for b in settings.backends if b in registries.TYPED]
         all_chips = self._read(settings.claims or live)
         before = self._read(settings.against) if settings.against else None
         drift = Drift(all_chips, all_chips.choose(settings.chips), before, settings.fail_on)
@@ -65,6 +74,31 @@ class Audit:
         if not report.interrupted:
             self._require_matches()
         return report
+
+    def _hold_recordings(self) -> None:
+        from opvet import backends
+
+        settings, report, calls = self._settings, self.report, []
+        for folder in dict.fromkeys(settings.recordings):
+            recorded = recording.read(folder)
+            # A model that was on an accelerator keeps its other calls on the host.
+            calls += [call for call in recorded.calls if call.device != "cpu"] or recorded.calls
+            if not recorded.complete:
+                report.missing.append(f"{folder} lacks calls, as its script did not run to the end")
+            if recorded.unseen:
+                report.notes.append(f"{folder} has no calls for {some(recorded.unseen)}")
+        all_chips = self._read(
+            settings.claims or [registries.PREFIX + b for b in settings.backends]
+        )
+        backends.load("torch")
+        from opvet.support import recorded as recorded_calls
+
+        for chip in all_chips.for_devices(settings.chips, settings.devices):
+            before = len(report.results)
+            self._add(recorded_calls.results(calls, chip, all_chips, settings.fail_on))
+            if not any(result.status.judged for result in report.results[before:]):
+                report.missing.append(f"no call was held to the claims of {chip.name}")
+        report.notes.append("no kernel was run; opvet check DIR judges the calls on a device")
 
     def _read(self, given: Sequence[str]) -> Chips:
         found = sources.read(given, self._settings.defines)
@@ -86,7 +120,7 @@ class Audit:
 
     def _wants(self, spellings: Sequence[str], dtype: str) -> bool:
         patterns, dtypes = self._settings.operators, self._settings.dtypes
-        if dtypes and dtype not in dtypes and "all" not in dtypes:
+        if dtypes and dtype not in (*dtypes, ANY) and "all" not in dtypes:
             return False
         if self._touched and not self._touched.has(spellings):
             return False
@@ -148,13 +182,14 @@ class Audit:
         report, where = self.report, f"{observation.backend}/{observation.device}"
         chip_claims = self._chip_claims(claims, observation.backend, observation.device)
         dtype_claims = self._dtype_claims(chip_claims)
+        every_dtype = not self._settings.dtypes or "all" in self._settings.dtypes
         results = observation.results(
-            chip_claims, dtype_claims, self._baseline, self._settings.fail_on
+            chip_claims, dtype_claims, self._baseline, self._settings.fail_on, every_dtype
         )
         if report.interrupted:
             results = [result for result in results if result.details["cells"]]
         report.results += results
-        self.observations.append(observation)
+        self.observations.append((observation, chip_claims))
         if chip_claims is _NO_CLAIMS:
             report.notes.append(f"{where} has no claims, so nothing there could break one")
         elif chip_claims.doubt:
@@ -194,13 +229,13 @@ def _names_in(result: Result) -> list[str]:
 
 
 def _matches(pattern: str, spellings: Sequence[str]) -> bool:
-    """A name also selects its gradient, and a legacy name its kernel."""
+    """A name also selects its gradient and its overloads, and a legacy name its kernel."""
     patterns = {"*" if pattern == "all" else pattern}
     if "_" in pattern:
         patterns.add(names.kernel_of_legacy(pattern) or pattern)
     return any(
         fnmatchcase(form, each)
         for name in spellings
-        for form in (name, name.removesuffix(names.GRAD))
+        for form in (name, name.removesuffix(names.GRAD), keys.stem_of(name))
         for each in patterns
     )

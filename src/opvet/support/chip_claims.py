@@ -44,6 +44,8 @@ def _candidate(chip: Chip) -> ClaimsCandidate:
             chip.name * listed.named, listed.backend, device, True, 2, {"": chip_claims}
         )
     framework = chip.kernels.framework
+    if framework == "torch":
+        return _torch_candidate(chip)
     kernels = names.KERNELS[require_known("framework", framework, names.KERNELS)]
     silent = CATALOGUE.keys() - kernels.keys()
     by_backend = {
@@ -54,6 +56,18 @@ def _candidate(chip: Chip) -> ClaimsCandidate:
     }
     rank = 2 if listed else int(chip.device != "cpu")
     return ClaimsCandidate(chip.name, framework, chip.device, False, rank, by_backend)
+
+
+def _torch_candidate(chip: Chip) -> ClaimsCandidate:
+    from opvet import backends
+
+    backends.load("torch")
+    from opvet.support.aten import routes
+
+    # Another framework's checks run none of these kernels.
+    by_backend = {"torch": routes.chip_claims(chip)}
+    device = canonical_device(routes.device_name(chip))
+    return ClaimsCandidate(chip.name, "torch", device, False, int(device != "cpu"), by_backend)
 
 
 def _dtype_claims(table: Table, framework: str, backend: str) -> Iterator[DtypeClaim]:

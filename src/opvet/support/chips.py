@@ -7,9 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opvet.devices.names import canonical_device
-from opvet.errors import require_known
+from opvet.errors import UsageError, require_known
 from opvet.support import names
-from opvet.support.model import COMMON, EVERY, OpList, Registration, Sources, StatedClaim
+from opvet.support.aten import keys
+from opvet.support.model import (
+    ANY,
+    COMMON,
+    EVERY,
+    PLUG_IN,
+    OpList,
+    Registration,
+    Sources,
+    StatedClaim,
+)
 
 # These serve another device, and are no chips unless a list or the user says so.
 _HELPERS = ("onednn", "custom", "kps")
@@ -47,6 +57,12 @@ class Kernels:
     borrowed: set[str] = field(default_factory=set)
     """The kernels that are there only because they are registered for every device."""
     trees: set[str] = field(default_factory=set)
+    fallbacks: Table = field(default_factory=Table)
+    """In PyTorch, what the device hands to the CPU."""
+
+    def fallback(self, kernel: str) -> list[StatedClaim]:
+        """What takes the calls of a kernel that the device lacks."""
+        return self.fallbacks.claims(kernel, ANY) or self.fallbacks.claims(EVERY, ANY)
 
     @property
     def ported(self) -> bool:
@@ -75,7 +91,13 @@ class Chips:
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
-        self.devices = _by_device(sources.registrations)
+        self.devices = _by_device(_with_plug_in_named(sources.registrations, sources))
+        self.composites = set(sources.composites)
+        for claim, device, *_ in _with_plug_in_named(sources.fallbacks, sources):
+            kernels = self.devices.setdefault(("torch", device), Kernels("torch"))
+            kernels.fallbacks.add(claim.name, claim)
+            if not claim.when:
+                kernels.table.pop(claim.name, None)
         # An operator may declare several kernels, as embedding's gradient does for sparse rows.
         declared = {old: new for old, new in sources.renames if not names.kernel_of_legacy(old)}
         self.legacy = declared | names.LEGACY
@@ -85,7 +107,8 @@ class Chips:
         taken = {chip.device for chip in self.chips}
         for (framework, device), kernels in sorted(self.devices.items()):
             if kernels.ported and (device not in taken or framework != "paddle"):
-                mixed = framework != "paddle" and ("paddle", device) in self.devices
+                namesakes = [other for other, each in self.devices if each == device]
+                mixed = framework != "paddle" and len(namesakes) > 1
                 self.chips.append(
                     Chip(f"{framework}:{device}" if mixed else device, device, kernels)
                 )
@@ -96,6 +119,23 @@ class Chips:
             return [known[require_known("chip", name, known)] for name in dict.fromkeys(wanted)]
         usual = [chip for chip in self.chips if chip.source or chip.device not in _HELPERS]
         return usual or self.chips
+
+    def for_devices(self, wanted: Sequence[str], devices: Sequence[str]) -> list[Chip]:
+        """The chips of these names or devices. With neither, the CPU counts only if it is alone."""
+        chips = self.choose(wanted)
+        if not devices:
+            chips = chips if wanted else [each for each in chips if each.source] or chips
+            return [each for each in chips if wanted or each.device != "cpu"] or chips
+        found: list[Chip] = []
+        for device in dict.fromkeys(map(canonical_device, devices)):
+            # A plug-in's sources do not say what it calls its device.
+            unnamed = (None,) if device in (*keys.OWN, "gpu") else (None, PLUG_IN)
+            fitting = [c for c in chips if c.device and canonical_device(c.device) == device]
+            if not (fitting := fitting or [each for each in chips if each.device in unnamed]):
+                known = ", ".join(each.name for each in chips)
+                raise UsageError(f"the claims are for {known}, and not for {device}")
+            found += [each for each in fitting if each not in found]
+        return found
 
     def _listed(self, name: str, listed: OpList) -> Chip:
         device = listed.device and canonical_device(listed.device)
@@ -141,6 +181,14 @@ class Chips:
         variants = [each + ending for each in options for ending in names.VARIANTS]
         present = [each for each in options if each in table]
         return present or [each for each in variants if each in table][:1] or options[:1]
+
+
+def _with_plug_in_named(entries: Sequence[Registration], sources: Sources) -> list[Registration]:
+    """PrivateUse1 is the one device in the sources that PyTorch itself does not know."""
+    every = (*sources.registrations, *sources.fallbacks)
+    others = {each.device for each in every if each.framework == "torch"} - {*keys.OWN, PLUG_IN}
+    name = others.pop() if len(others) == 1 else PLUG_IN
+    return [each._replace(device=name) if each.device == PLUG_IN else each for each in entries]
 
 
 def _by_device(registrations: Sequence[Registration]) -> dict[tuple[str, str], Kernels]:

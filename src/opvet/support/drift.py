@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from opvet.results import Result
 from opvet.support import names
+from opvet.support.aten import keys
 from opvet.support.chips import Chip, Chips, Kernels, Table, places
 from opvet.support.conditions import compatible, describe, opposite
 from opvet.support.findings import conclude
-from opvet.support.model import StatedClaim, in_order
+from opvet.support.model import ANY, EVERY, StatedClaim, in_order
 
 
 class Drift:
@@ -86,6 +87,9 @@ class Drift:
             mine, theirs = list(self._chips), olds
         return theirs[0] if mine == [chip] and len(theirs) == 1 else None
 
+    def is_composite(self, kernel: str) -> bool:
+        return kernel in self._all_chips.composites
+
     def was_unread(self, kernel: str) -> bool:
         return kernel in self._unread
 
@@ -114,12 +118,17 @@ class _Comparison:
         self._chip, self._peers, self._earlier, self._drift = chip, peers, earlier, drift
         self._cpu = cpu.table if cpu else Table()
         self._claimed, self._registered = chip.claimed, chip.kernels.table
+        self._is_torch = chip.kernels.framework == "torch" and not chip.source
+        self._stems = set(map(keys.stem_of, self._claimed if self._is_torch else ()))
 
     def results(self, fail_on: Collection[str], quiet: bool) -> Iterator[Result]:
         chip = self._chip
         others = [other.claimed for other in (*self._peers, self._earlier) if other]
         tables = [self._claimed, self._registered, chip.shadowed, *others]
-        for kernel in sorted(set().union(*tables)):
+        tables += [Table({k: v for k, v in chip.kernels.fallbacks.items() if k != EVERY})]
+        # A PyTorch device is asked for every operator that the CPU has.
+        expected = [name for name in self._cpu if "::" not in name] if self._is_torch else []
+        for kernel in sorted(set(expected).union(*tables)):
             if not self._is_at_issue(kernel, others):
                 continue
             dtypes = set().union(*(table.dtypes(kernel) for table in (*tables, self._cpu)))
@@ -222,6 +231,10 @@ class _Comparison:
             yield "duplicate", text, found
         if self._earlier and (found := self._earlier.claimed.claims(kernel, dtype)):
             yield "removed", f"removed: was claimed at {_at(found)}", found
+        if self._is_torch:
+            if self._drift.is_composite(kernel) and kernel not in chip.kernels.fallbacks:
+                return
+            yield from self._unserved(kernel)
         if registered:
             text = f"registered at {_at(registered)}, but not listed for {chip.name}"
             yield "unlisted", text, registered
@@ -238,6 +251,16 @@ class _Comparison:
             found = [claim for peer in having for claim in peer.claimed.claims(kernel, dtype)]
             others = " and ".join(peer.name for peer in having)
             yield "differs", f"claimed for {others} at {_at(found)}, but not {chip.name}", found
+
+    def _unserved(self, kernel: str) -> Iterator[tuple[str, str, list[StatedClaim]]]:
+        """What becomes of an operator that has neither a kernel nor a composite in PyTorch."""
+        chip, found = self._chip, self._cpu.claims(kernel, ANY)
+        if found and "_backward" in kernel and keys.stem_of(kernel) in self._stems:
+            yield "gradient", f"{chip.name} has the forward kernel, but not this one", found
+        if (found or kernel in chip.kernels.fallbacks) and (by := chip.kernels.fallback(kernel)):
+            yield "fallback", f"{chip.name} leaves it to the fallback at {_at(by)}", by
+        elif found:
+            yield "cpu-only", f"the CPU has a kernel at {_at(found)}, and {chip.name} none", found
 
 
 def _forward(kernel: str) -> str:

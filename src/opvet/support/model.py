@@ -12,6 +12,10 @@ COMMON = (
 DTYPES = (*COMMON, "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2", "string")
 EVERY = "*"
 """The dtype of a kernel that is registered for all of them."""
+ANY = "any"
+"""The dtype of a PyTorch kernel, whose registration says only that it takes some."""
+PLUG_IN = "privateuseone"
+"""PyTorch's name for the device of a plug-in, until the plug-in gives its own."""
 
 
 class StatedClaim(NamedTuple):
@@ -65,6 +69,10 @@ class Sources:
     registrations: list[Registration] = field(default_factory=list)
     renames: list[tuple[str, str]] = field(default_factory=list)
     """Legacy operators and their kernels, as the sources declare them."""
+    composites: list[str] = field(default_factory=list)
+    """PyTorch's operators that are made of others on a device that has no kernel for them."""
+    fallbacks: list[Registration] = field(default_factory=list)
+    """What a PyTorch device hands to the CPU. The name EVERY stands for all that it lacks."""
     unread: list[Unread] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

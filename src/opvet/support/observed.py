@@ -1,6 +1,7 @@
 """Comparing a device's claims with the results of checks."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,8 +10,17 @@ from opvet.cells import BACKWARD, CellId, CheckDetails
 from opvet.checking.declare.claims import ChipClaims, DtypeClaim, refusal
 from opvet.results import Result, Status
 from opvet.support.findings import conclude
-from opvet.support.model import in_order
+from opvet.support.model import ANY, DTYPES, in_order
 from opvet.support.names import GRAD
+
+
+class _Verdict(NamedTuple):
+    claim: DtypeClaim
+    parts: Sequence[Result]
+    """The cells that judged it, each with the findings of the claim's own pass."""
+    kind: str
+    text: str
+    blamed: Result | None
 
 
 class DeviceCells:
@@ -23,12 +33,14 @@ class DeviceCells:
             operator, _, _, dtype, _ = CellId.parse(cell.id)
             self._cells.setdefault((operator, dtype), []).append(cell)
 
-    def working(self) -> dict[str, list[str]]:
+    def working(self, chip_claims: ChipClaims) -> dict[str, list[str]]:
         """The dtypes of each operator that could be claimed, and the claim would hold."""
         found: dict[str, list[str]] = {}
         for (operator, dtype), cells in self._cells.items():
             claim = DtypeClaim(operator, dtype, (), (operator,))
             broken = any(cell.status.fails or refusal(cell, claim, None) for cell in cells)
+            if route := chip_claims.routes.get(operator):
+                broken = broken or bool(route.falling_back or route.broken)
             if not broken and any(cell.status is Status.PASS for cell in cells):
                 found.setdefault(operator, []).append(dtype)
         return found
@@ -39,22 +51,43 @@ class DeviceCells:
         dtype_claims: Sequence[DtypeClaim],
         baseline: Baseline,
         fail_on: Collection[str],
+        every_dtype: bool,
     ) -> list[Result]:
         """One for each of these claims, and for each cell that ran without being claimed."""
-        results = [self._hold(claim, chip_claims, baseline, fail_on) for claim in dtype_claims]
-        results += map(baseline.apply, self._unclaimed(chip_claims, fail_on))
+        results = [
+            self._result(verdict, baseline, fail_on)
+            for claim in dtype_claims
+            for verdict in self._verdicts(claim, chip_claims, baseline, every_dtype)
+        ]
+        unclaimed = self._unrouted if chip_claims.routes else self._unclaimed
+        results += map(baseline.apply, unclaimed(chip_claims, fail_on))
         return sorted(results, key=lambda r: (r.details["op"], in_order(r.details["dtype"])))
 
-    def _hold(
-        self,
-        claim: DtypeClaim,
-        chip_claims: ChipClaims,
-        baseline: Baseline,
-        fail_on: Collection[str],
-    ) -> Result:
-        cells = [c for name in claim.operators for c in self._cells.get((name, claim.dtype), ())]
-        parts = [baseline.apply(_part(cell, claim)) for cell in cells]
-        kind, text, blamed = self._verdict(claim, chip_claims, parts)
+    def _verdicts(
+        self, claim: DtypeClaim, chip_claims: ChipClaims, baseline: Baseline, every_dtype: bool
+    ) -> list[_Verdict]:
+        """A claim with no dtype says that the kernel takes some, and is right in each of them."""
+
+        def hold(claim: DtypeClaim) -> _Verdict:
+            cells = (c for op in claim.operators for c in self._cells.get((op, claim.dtype), ()))
+            parts = [baseline.apply(_part(cell, claim)) for cell in cells]
+            return _Verdict(claim, parts, *self._verdict(claim, chip_claims, parts))
+
+        if claim.dtype != ANY or claim.absent:
+            return [hold(claim)]
+        ran = [d for d in DTYPES if any((name, d) in self._cells for name in claim.operators)]
+        tried = [hold(claim._replace(dtype=dtype)) for dtype in ran]
+        refused = [each for each in tried if each.kind in ("refused", "conditional")]
+        taken = [each for each in tried if each.kind not in ("refused", "conditional", "unchecked")]
+        if refused and every_dtype and not taken:
+            parts = [part for each in refused for part in each.parts]
+            text = f"{refused[0].text}\nand it takes no other dtype that was tried"
+            return [refused[0]._replace(claim=claim, parts=parts, text=text)]
+        declined = [each._replace(kind="declined", text=_declined(each)) for each in refused]
+        return [*taken, *declined] or [tried[0]._replace(claim=claim) if tried else hold(claim)]
+
+    def _result(self, verdict: _Verdict, baseline: Baseline, fail_on: Collection[str]) -> Result:
+        claim, parts, kind, text, blamed = verdict
         result = self._conclude(claim, {kind: text}, parts, fail_on)
         if kind != "wrong":
             return baseline.apply(result)
@@ -69,6 +102,10 @@ class DeviceCells:
         self, claim: DtypeClaim, chip_claims: ChipClaims, parts: Sequence[Result]
     ) -> tuple[str, str, Result | None]:
         claimed = f"claimed at {', '.join(claim.places)}"
+        if claim.absent and claim.only_if:
+            return "conditional", f"{claimed} only if {claim.only_if}; {claim.absent}", None
+        if claim.absent:
+            return "unregistered", f"{claimed}, but {claim.absent}", None
         failed = [part for part in parts if part.status.fails]
         if part := next((part for part in failed if part.status is not Status.ERROR), None):
             return "wrong", f"{claimed}, but wrong in {part.id}\n{part.message}", part
@@ -91,6 +128,18 @@ class DeviceCells:
             return "right", f"claimed and right: {judged[0].message}".partition("\n")[0], None
         return "unchecked", f"claimed, but no check judges it: {_why_not(claim, parts)}", None
 
+    def _unrouted(self, chip_claims: ChipClaims, fail_on: Collection[str]) -> Iterator[Result]:
+        """The operators that were checked, though PyTorch's claims lack some of their kernels."""
+        for (operator, dtype), cells in self._cells.items():
+            route, judged = chip_claims.routes.get(operator), chip_claims.about(operator)
+            findings = {} if any(each.forward for each in judged) else _unclaimed_findings(cells)
+            if route and route.falling_back and any(cell.status.judged for cell in cells):
+                findings.pop("unclaimed", None)
+                findings["fallback"] = f"{chip_claims.chip} {route.shortfall}"
+            if findings:
+                claim = DtypeClaim(f"{operator}.unclaimed", dtype, (), ())
+                yield self._conclude(claim, findings, cells, fail_on)
+
     def _unclaimed(self, chip_claims: ChipClaims, fail_on: Collection[str]) -> Iterator[Result]:
         stated = {(claim.name, claim.dtype) for claim in chip_claims.dtype_claims}
         groups: dict[DtypeClaim, list[Result]] = {}
@@ -106,16 +155,8 @@ class DeviceCells:
                 parts = [_part(cell, claim) for cell in cells]
                 groups.setdefault(claim, []).extend(p for p in parts if p.status is Status.FAIL)
         for claim, cells in groups.items():
-            if (claim.name, claim.dtype) in stated:
-                continue
-            if cell := next((cell for cell in cells if cell.status.fails), None):
-                kind = "not-run" if CheckDetails.of(cell).poisoned_by else "unclaimed-wrong"
-                findings = {kind: f"unclaimed, and fails in {cell.id}\n{cell.message}"}
-            elif any(cell.status is Status.PASS for cell in cells):
-                findings = {"unclaimed": "working but unclaimed"}
-            else:
-                continue
-            yield self._conclude(claim, findings, cells, fail_on)
+            if (claim.name, claim.dtype) not in stated and (findings := _unclaimed_findings(cells)):
+                yield self._conclude(claim, findings, cells, fail_on)
 
     def _conclude(
         self,
@@ -149,6 +190,19 @@ def _part(cell: Result, claim: DtypeClaim) -> Result:
     if own:
         return replace(cell, details=details)
     return replace(cell, status=Status.PASS, message="its other pass is wrong", details=details)
+
+
+def _unclaimed_findings(cells: Sequence[Result]) -> dict[str, str]:
+    if cell := next((cell for cell in cells if cell.status.fails), None):
+        kind = "not-run" if CheckDetails.of(cell).poisoned_by else "unclaimed-wrong"
+        return {kind: f"unclaimed, and fails in {cell.id}\n{cell.message}"}
+    working = any(cell.status is Status.PASS for cell in cells)
+    return {"unclaimed": "working but unclaimed"} if working else {}
+
+
+def _declined(verdict: _Verdict) -> str:
+    reason = verdict.text.rpartition("\n")[2]
+    return f"its registration names no dtypes, and it does not take this one\n{reason}"
 
 
 def _judges(part: Result, claim: DtypeClaim) -> bool:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from opvet.errors import UsageError, require_known
-from opvet.support.model import Registration, StatedClaim
+from opvet.support.aten import keys
+from opvet.support.model import EVERY, PLUG_IN, Registration, Sources, StatedClaim
 
 PREFIX = "live:"
-FRAMEWORKS = ("paddle", "onnx")
+TYPED = ("paddle", "onnx")
+"""Those that name dtypes, to which a backend is held when no claims are given."""
 
 _PADDLE_KEY = re.compile(r"\((\w+), (.*), (\w+)\)")
 _ONNX_TYPES = {
@@ -33,24 +35,43 @@ print(json.dumps([
 """
 
 
-def read(source: str) -> list[Registration]:
+def read(source: str) -> Sources:
     from opvet import backends
 
-    name = require_known("live registry", source.removeprefix(PREFIX), FRAMEWORKS)
+    name = require_known("live registry", source.removeprefix(PREFIX), (*TYPED, "torch"))
     with warnings.catch_warnings(action="ignore"):
         backends.load(name)
     try:
-        return list((_paddle if name == "paddle" else _onnx)(source))
+        if name == "torch":
+            return _torch(source)
+        return Sources(registrations=list((_paddle if name == "paddle" else _onnx)(source)))
     except (AttributeError, ImportError) as error:
         raise UsageError(f"this version of {name} does not list its kernels: {error}") from error
+
+
+def _torch(source: str) -> Sources:
+    from opvet.backends.torch import dispatcher
+
+    found = Sources()
+    for name, key, fallback in dispatcher.entries():
+        keys.register(found, name, key, source, fallback=fallback)
+    for key in filter(dispatcher.has_fallback, keys.DEVICES):
+        keys.register(found, EVERY, key, source, fallback=True)
+    # Python registers a few operators for devices that this build cannot even allocate on.
+    able = {each.device for each in found.fallbacks if each.claim.name == EVERY}
+    able |= {e.device for e in found.registrations if e.claim.name == "empty.memory_format"}
+    named = {each: dispatcher.plug_in_name() if each == PLUG_IN else each for each in able}
+    for entries in (found.registrations, found.fallbacks):
+        entries[:] = [e._replace(device=named[e.device]) for e in entries if e.device in able]
+    return found
 
 
 def _paddle(source: str) -> Iterator[Registration]:
     import paddle
 
     listing = paddle.base.core._get_registered_phi_kernels  # type: ignore[attr-defined]
-    for name, keys in sorted({**listing("structure"), **listing("function")}.items()):
-        for key in sorted(keys):
+    for name, forms in sorted({**listing("structure"), **listing("function")}.items()):
+        for key in sorted(forms):
             if not (parts := _PADDLE_KEY.fullmatch(key)):
                 raise UsageError(f'{source}: cannot read the key "{key}" of {name}')
             device, layout, dtype = parts[1].lower(), parts[2], parts[3]

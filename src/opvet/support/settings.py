@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from opvet.checking.settings import CLAIMS, Baselines, Seed, Selector, Timeout
-from opvet.settings import Gate, Section
+from opvet.settings import FilePath, Gate, Section, short
 
 
 class Settings(Section):
@@ -14,6 +14,8 @@ class Settings(Section):
     claims: Annotated[list[str], Gate.INPUTS, CLAIMS] = []
     against: Annotated[list[str], CLAIMS] = []
     """The claims of another revision or chip."""
+    recordings: Annotated[list[str], Gate.INPUTS, FilePath(short)] = []
+    """Folders of `opvet shadow --save`, whose calls are held to the claims."""
     chips: Selector = []
     defines: Annotated[list[str], Gate.TRUSTED] = []
     """Macros of the build: NAME, NAME=VALUE, or !NAME for one that is not defined."""

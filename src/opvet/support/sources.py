@@ -9,15 +9,22 @@ from pathlib import Path
 from opvet import files
 from opvet.errors import UsageError
 from opvet.support import claimsfile, oplists, registrations, registries
+from opvet.support.aten import libraries
 from opvet.support.conditions import Build
 from opvet.support.model import Sources, Unread
 from opvet.support.preprocessor import Malformed, Unit
 
 _HEADERS = (".h", ".hpp", ".hh", ".cuh", ".inc", ".inl", ".def")
 _CODE = (*_HEADERS, ".cc", ".cpp", ".cxx", ".cu", ".kps", ".xpu", ".hip", ".mm", ".mlu", ".su")
-_PADDLES = re.compile(r"PD_(?:REGISTER\w*|BUILD_\w*PHI|CUSTOM)_KERNEL")
+_YAML = (".yaml", ".yml")
+_IN_FOLDERS = (*_CODE, *(f"functions{each}" for each in _YAML))
+_PUBLIC_MACROS = re.compile(r"PD_(?:REGISTER\w*|BUILD_\w*PHI|CUSTOM)_KERNEL|TORCH_LIBRARY")
+_MARKS = (registrations.REGISTERING, oplists.MARK, libraries.MARK)
 _LARGEST = 16 << 20
-_FORMS = "give a TOML file, an op list, sources with PD_REGISTER_KERNEL, live:paddle or live:onnx"
+_FORMS = (
+    "give a TOML file, an op list, native_functions.yaml, sources with PD_REGISTER_KERNEL or"
+    " TORCH_LIBRARY_IMPL, or live:torch, live:paddle or live:onnx"
+)
 
 
 def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
@@ -26,13 +33,14 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
     code.gather([name for name in distinct.values() if not _is_live(name) and not _is_toml(name)])
     for name in distinct.values():
         if _is_live(name):
-            part = Sources(registrations=registries.read(name))
+            part = registries.read(name)
         elif _is_toml(name):
             part = Sources(lists=[claimsfile.read(Path(name))])
         else:
             part = code.read(name)
         found.add(part)
-        if not (part.registrations or part.unread or any(each.claims for each in part.lists)):
+        stated = part.registrations or part.fallbacks or any(each.claims for each in part.lists)
+        if not (stated or part.unread):
             # A header or a chip's emptied list may well be among the files of a wildcard.
             if not code.may_be_empty(name):
                 raise UsageError(f"{name}: holds no claim", _FORMS)
@@ -41,6 +49,11 @@ def read(names: Sequence[str], defines: Sequence[str] = ()) -> Sources:
     unreadable = {each.place.rpartition(":")[0] for each in found.unread}
     found.lists = [each for each in found.lists if each.claims or each.path in unreadable]
     found.unread = list(dict.fromkeys(found.unread))
+    if not found.lists and {each.framework for each in found.registrations} == {"torch"}:
+        # In PyTorch's code, a macro that is named like Paddle's registers no operator.
+        found.unread = [
+            each for each in found.unread if not registrations.REGISTERING.search(each.cause)
+        ]
     if names and not (found.lists or found.registrations or found.unread):
         raise UsageError(f"{names[0]}: holds no claim", _FORMS)
     return found
@@ -64,7 +77,7 @@ def _is_toml(name: str) -> bool:
 
 
 class _Code:
-    """The C++ files among the sources. Most hold no claim, so none is parsed until it may."""
+    """The C++ and YAML among the sources. Most files hold no claim, and are not parsed."""
 
     def __init__(self, build: Build) -> None:
         self._build = build
@@ -99,8 +112,8 @@ class _Code:
         macros: set[str] = set()
         for paths in self._paths.values():
             for path in (path for path in paths if path.endswith(_HEADERS)):
-                if _PADDLES.search(_text(path)):
-                    macros |= self._header(path).macros_reaching(_PADDLES)
+                if _PUBLIC_MACROS.search(_text(path)):
+                    macros |= self._header(path).macros_reaching(_PUBLIC_MACROS)
         if macros := {name for name in macros if not registrations.REGISTERING.search(name)}:
             self._shared = re.compile("|".join(macros))
 
@@ -116,7 +129,11 @@ class _Code:
                 raise UsageError(f"{path}: not UTF-8 text", "save the file as UTF-8")
             if "\0" in text:
                 found.unread.append(Unread(f"{path}:1", "not UTF-8 text"))
-            elif shared or registrations.REGISTERING.search(text) or oplists.MARK.search(text):
+            elif path.lower().endswith(_YAML):
+                from opvet.support.aten import functions
+
+                found.add(functions.read(text, path))
+            elif shared or any(mark.search(text) for mark in _MARKS):
                 part = None if shared else self._parse(path, text, tree, [])
                 if part is None or part.unread:
                     part = self._parse(path, text, tree, self._included(path, Unit(text)))
@@ -129,6 +146,8 @@ class _Code:
             unit.inherit(header)
         try:
             context = "".join(header.text for header in headers)
+            if libraries.MARK.search(unit.text + context):
+                found.add(libraries.read(unit, path, self._build))
             found.add(registrations.read(unit, path, self._build, tree, context))
             if oplists.MARK.search(unit.text):
                 found.add(oplists.read(unit, path, self._build, headers))
@@ -170,7 +189,7 @@ def _walk(root: str) -> Iterator[str]:
             if name[0] != "." and os.path.realpath(os.path.join(folder, name)) not in visited
         )
         paths = (os.path.join(folder, name) for name in sorted(names) if name[0] != ".")
-        yield from (path for path in paths if path.lower().endswith(_CODE))
+        yield from (path for path in paths if path.lower().endswith(_IN_FOLDERS))
 
 
 def _text(path: str) -> str:

@@ -48,6 +48,8 @@ class Touched:
         try:
             if found.unread:
                 raise Unplaced(f"{found.unread[0].place} cannot be read")
+            if any(each.framework == "torch" for each in found.registrations):
+                raise Unplaced("PyTorch's registrations do not say where a kernel is written")
             if set(modes) - {"eager"}:
                 raise Unplaced("in modes other than eager, an operator may run others' kernels")
             for path in sorted(path for path in changed if not is_prose(path)):

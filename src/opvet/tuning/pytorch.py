@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import re
 import runpy
 import sys
@@ -10,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opvet.convolution import Axes, Convolution
+from opvet.convolution import Axes
 from opvet.errors import UsageError, suggest
-from opvet.tuning.problem import CHANNELS_FIRST, CHANNELS_LAST, PRECISIONS, Problem
+from opvet.recording import Tensor
+from opvet.tuning import calls
+from opvet.tuning.problem import Problem
 
 _INPUT = re.compile(r"(\d+(?:x\d+)*)(?::(\w+))?")
 
@@ -93,33 +93,12 @@ def _problems(
     output_padding: list[int],
     groups: int,
 ) -> list[Problem]:
-    rank = x.dim() - 2
-
-    def axes(values: Any, unit: int) -> Axes:
-        # One value may stand for all axes, and PyTorch runs 1-D as 2-D with a height of 1.
-        return (unit,) * (rank == 1) + tuple(values) * (rank // len(values))
-
-    layer = Convolution(
-        x.shape[0],
-        x.shape[1],
-        weight.shape[1] * groups if transposed else weight.shape[0],
-        axes(x.shape[2:], 1),
-        axes(weight.shape[2:], 1),
-        axes(padding, 0),
-        axes(stride, 1),
-        axes(dilation, 1),
-        groups,
-        axes(output_padding, 0) if transposed else (),
-    )
-    channels_last = os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") == "1" and any(
-        suggest_memory_format(tensor) != torch.contiguous_format for tensor in (x, weight)
-    )
-    layouts = (CHANNELS_LAST if channels_last else CHANNELS_FIRST)[len(layer.size)]
-    types = PRECISIONS.get(str(x.dtype).removeprefix("torch."), ("FP64", "FP64", "FP64"))
     learns = torch.is_grad_enabled()
-    needed = {"F": True, "B": learns and x.requires_grad, "W": learns and weight.requires_grad}
-    return [
-        Problem(layer, direction, types, layouts, layer.output_size, from_pytorch=True)
-        for direction in needed
-        if needed[direction]
-    ]
+    needed = "F" + "B" * (learns and x.requires_grad) + "W" * (learns and weight.requires_grad)
+    window = stride, padding, dilation, transposed, output_padding, groups
+    return calls.problems(needed, _described(x), _described(weight), *window)
+
+
+def _described(tensor: torch.Tensor) -> Tensor:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return Tensor(tuple(tensor.shape), tensor.stride(), dtype, str(tensor.device))

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from opvet import recording
 from opvet.convolution import Convolution
 from opvet.errors import UsageError
-from opvet.tuning import reading
+from opvet.report.text import some
+from opvet.tuning import calls, reading
 from opvet.tuning.lists import Listing
 from opvet.tuning.problem import CHANNELS_FIRST, FIND_KEY, PASSES, PRECISIONS, Problem
 
@@ -61,8 +63,22 @@ class Workload:
         path = folder / argument
         if argument.isalnum() and not os.path.exists(path):
             raise UsageError(f"{path}: no such file", "the one built-in set is resnet50")
+        if path.is_dir():
+            return self._recorded(path)
         self.files.append(path)
         return self._listed(Listing(str(path), reading.lines(path, newline="\n")))
+
+    def _recorded(self, folder: Path) -> list[Problem]:
+        found = recording.read(folder)
+        self.files.append(folder / recording.INDEX)
+        if not found.complete:
+            self.notes.append(
+                f"{folder}: its script did not run to the end, so calls may be missing"
+            )
+        if found.unseen:
+            self.notes.append(f"{folder}: has no calls for {some(found.unseen)}")
+        made = [call for call in found.calls if call.device != "cpu"] or found.calls
+        return [problem for call in made for problem in calls.recorded(call, folder)]
 
     def _listed(self, listing: Listing) -> list[Problem]:
         self.notes += listing.notes()
@@ -72,7 +88,7 @@ class Workload:
 def convolutions(arguments: Iterable[str]) -> list[Convolution]:
     """List the distinct layers that PROBLEMS arguments name, in order of appearance.
 
-    An argument is `resnet50`, a list or log file, one command or key, or a PyTorch module as
+    An argument is `resnet50`, a list, log or recording, one command or key, or a PyTorch module as
     `FILE.py:NAME@8x3x224x224`. One that is unreadable or names no layer raises UsageError.
     """
     workload = Workload(arguments)

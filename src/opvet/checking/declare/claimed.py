@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opvet.cells import CheckDetails, FindingDetails
 from opvet.checking.compare.expected import ExpectedCache
-from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim, refusal
+from opvet.checking.declare.claims import ChipClaims, Claims, DtypeClaim, Route, refusal
 from opvet.checking.engine.cell import Cell
 from opvet.errors import UsageError
 from opvet.results import Result, Status
@@ -21,12 +21,20 @@ class ClaimedCell(Cell):
         dtype_claims = self.chip_claims.about(self.target.operator.name)
         return [claim for claim in dtype_claims if claim.dtype == self.dtype.name]
 
+    @property
+    def _route(self) -> Route | None:
+        return self.chip_claims.routes.get(self.target.operator.name)
+
     def obstacle(self) -> Result | None:
-        if any(claim.forward for claim in self._dtype_claims):
+        route = self._route
+        if route and route.claimed and route.broken and not self.target.is_user_kernel:
+            claim = route.broken[0]
+            result = Result(self.id, Status.UNSUPPORTED, message=f"{claim.name}: {claim.absent}")
+            return result if claim.only_if else self._broken(result, claim, claim.absent)
+        if route.claimed if route else any(claim.forward for claim in self._dtype_claims):
             return super().obstacle()
-        message = (
-            f"not claimed: {self.chip_claims.chip} has no {self.dtype} {self.target.operator.name}"
-        )
+        lack = route.shortfall if route else f"has no {self.dtype} {self.target.operator.name}"
+        message = f"not claimed: {self.chip_claims.chip} {lack}"
         return Result(self.id, Status.UNSUPPORTED, message=message, details={"claimed": []})
 
     def run(
@@ -37,6 +45,10 @@ class ClaimedCell(Cell):
     ) -> Result:
         result, dtype_claims = super().run(scripts, earlier_findings, cache), self._dtype_claims
         result.details["claimed"] = [place for claim in dtype_claims for place in claim.places]
+        if (route := self._route) and route.claimed:
+            result.details["claimed"] = list(route.places)
+            if route.lacks and result.status is Status.PASS and not self.target.is_user_kernel:
+                result.message += f"; in some cases {self.chip_claims.chip} {route.shortfall}"
         kernel = self.chip_claims.kernels.get(self.target.operator.name)
         for claim in dtype_claims:
             if not claim.only_if and (reason := refusal(result, claim, kernel)):

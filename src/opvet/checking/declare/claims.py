@@ -1,13 +1,14 @@
 """What a chip is claimed to support, in the catalogue's terms. Nothing here loads NumPy."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from opvet.cells import CheckDetails
 from opvet.devices.names import canonical_device
 from opvet.errors import UsageError
+from opvet.report.text import some
 from opvet.results import Result
 
 
@@ -24,6 +25,27 @@ class DtypeClaim(NamedTuple):
     """Whether a wrong gradient breaks it. One that is not `forward` demands a gradient."""
     only_if: str = ""
     """A condition on the build, which may not hold for the one that is checked."""
+    absent: str = ""
+    """How it is known, with no check, that the device lacks the kernel."""
+
+
+class Route(NamedTuple):
+    """How a PyTorch device runs one operator. Its kernels name no dtypes."""
+
+    claimed: bool
+    """Whether it has every kernel of the forward pass, for some of the cases at least."""
+    places: Sequence[str]
+    lacks: Sequence[str]
+    """The kernels that are not claimed, and that some case needs in either pass."""
+    falling_back: Sequence[str]
+    """Those of them that go to the device's fallback."""
+    broken: Sequence[DtypeClaim]
+    """The claims that it relies on, and whose kernels are absent."""
+
+    @property
+    def shortfall(self) -> str:
+        fallback = ", and falls back to the CPU" * bool(self.falling_back)
+        return f"has no kernel for {some(self.lacks)}{fallback}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +60,8 @@ class ChipClaims:
     """The source's names for operators, if they are a framework's kernels."""
     doubt: str = ""
     """Why it may be about another device than the one that it was chosen for."""
+    routes: Mapping[str, Route] = field(default_factory=dict)
+    """By operator, if the claims are PyTorch's."""
 
     @cached_property
     def _by_operator(self) -> dict[str, list[DtypeClaim]]:
@@ -62,7 +86,10 @@ class ClaimsCandidate(NamedTuple):
     rank: int
     """Of those that fit, the highest is meant."""
     by_backend: Mapping[str, ChipClaims]
-    """By backend, with "" for all others."""
+    """By backend, with "" for all others if it can speak of them."""
+
+    def claims_for(self, backend: str) -> ChipClaims | None:
+        return self.by_backend.get(backend) or self.by_backend.get("")
 
 
 @dataclass(frozen=True)
@@ -86,25 +113,19 @@ class Claims:
         def fits(candidate: ClaimsCandidate) -> bool:
             return candidate.backend in (None, backend) and candidate.device in (None, kind)
 
-        candidates = [candidate for candidate in self.candidates if fits(candidate)]
-        candidates = candidates or [
-            o for o in self.candidates if not o.binding and o.device == kind
-        ]
-        candidates = candidates or [
-            candidate for candidate in self.candidates if not candidate.binding
-        ]
+        usable = [each for each in self.candidates if each.claims_for(backend)]
+        loose = [each for each in usable if not each.binding]
+        candidates = list(filter(fits, usable)) or [c for c in loose if c.device == kind] or loose
         if not candidates:
             return None
         rank = max(candidate.rank for candidate in candidates)
         first, *others = candidates = [
             candidate for candidate in candidates if candidate.rank == rank
         ]
+        chosen = [claims for each in candidates if (claims := each.claims_for(backend))]
         if others and not all(candidate.binding and not candidate.chip for candidate in candidates):
-            names = " and ".join(candidate.by_backend[""].chip for candidate in candidates)
+            names = " and ".join(each.chip for each in chosen)
             raise UsageError(f"the claims of {names} all fit {backend}/{kind}", "add --chip NAME")
-        chosen = [
-            candidate.by_backend.get(backend, candidate.by_backend[""]) for candidate in candidates
-        ]
         doubt = ""
         if first.device not in (None, kind) and not self.chosen:
             doubt = f"{first.chip}'s claims are for {first.device}, and were checked on {kind}"
@@ -112,9 +133,7 @@ class Claims:
         for claim in (claim for each in chosen for claim in each.dtype_claims):
             dtype_claims.setdefault((claim.name, claim.dtype), claim)
         name = "+".join(each.chip for each in chosen)
-        return ChipClaims(
-            name, list(dtype_claims.values()), chosen[0].silent, chosen[0].kernels, doubt
-        )
+        return replace(chosen[0], chip=name, dtype_claims=list(dtype_claims.values()), doubt=doubt)
 
 
 def refusal(result: Result, claim: DtypeClaim, kernel: str | None) -> str | None:
