@@ -176,7 +176,8 @@ class CellSearch:
             found.repeats_earlier = True
             found.stopped = f"stopped here, as {dtype} fails the same way"
         elif case.problem.elements > _LARGE or case.problem.spec.large:
-            found.stopped = "the largest cases will run once these pass"
+            left = "other" if self._target.source else "largest"
+            found.stopped = f"the {left} cases will run once these pass"
         return bool(found.stopped)
 
     def _is_excused(self, case: Case, run: KernelRun, findings: list[Finding]) -> bool:
