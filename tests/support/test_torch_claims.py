@@ -185,6 +185,13 @@ def test_calls_that_stayed_on_the_host_are_not_the_chips(record, library, opvet_
     assert outcome.statuses == {"mm/xpu/bfloat16": "pass"}
 
 
+def test_the_cpus_dropout_is_one_kernel_on_a_chip(record, library, opvet_here):
+    record([call("bernoulli_.float", self=X, p=0.9), call("div_.Tensor", self=X, other=0.9)])
+    outcome = opvet_here(f"support calls --claims {library('bernoulli_.float', 'div.out')}")
+    assert outcome.statuses["native_dropout/privateuseone/float32"] == "fail"
+    assert opvet_here(f"support calls --claims {library('native_dropout', 'div.out')}").code == 0
+
+
 def test_xla_needs_only_functional_kernels(record, library, opvet_here):
     record(CALLS[:1])
     assert opvet_here(f"support calls --claims {library('add.Tensor', key='XLA')}").code == 0

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from msgspec.structs import replace
 
 from opvet.backends.torch import dispatcher
 from opvet.checking.declare.claims import ChipClaims
@@ -30,6 +31,8 @@ def results(
     calls: Sequence[Call], chip: Chip, all_chips: Chips, fail_on: Collection[str]
 ) -> Iterator[Result]:
     """One for each operator and dtype. Its worst call speaks for it."""
+    if chip.device != "cpu":
+        calls = list(_with_fused_dropout(calls))
     if chip.kernels.framework == "torch" and not chip.source:
         answer = functools.partial(_by_kernels, Device(routes.device_name(chip), chip.kernels))
     else:
@@ -37,7 +40,7 @@ def results(
         answer = functools.partial(_by_operators, claims, bool(chip.source and chip.source.ours))
     groups: dict[tuple[str, str], list[tuple[_Answer, Call]]] = {}
     for call in calls:
-        if found := answer(call):
+        if not call.operator.startswith("profiler::") and (found := answer(call)):
             groups.setdefault((call.name, call.dtype), []).append((found, call))
     for (name, dtype), answers in groups.items():
         worst, call = min(answers, key=lambda each: list(KINDS).index(each[0].kind))
@@ -55,6 +58,25 @@ def results(
             module=call.module,
             source=call.source,
         )
+
+
+def _with_fused_dropout(calls: Sequence[Call]) -> Iterator[Call]:
+    """For dropout the CPU draws a mask and scales it, where an accelerator has one kernel.
+
+    A mask for whole channels or samples is drawn that way on every device.
+    """
+    scaled = [call.arguments.get("self") for call in calls if call.operator == "aten::div_"]
+    shapes = {each.shape for each in scaled if isinstance(each, Tensor) and each.shape[-1:] > (1,)}
+    learns = any(call.pass_ == "backward" for call in calls)
+    for call in calls:
+        mask = call.arguments.get("self")
+        drawn = call.name == "bernoulli_.float" and call.device == "cpu"
+        if not (drawn and isinstance(mask, Tensor) and mask.shape in shapes):
+            yield call
+            continue
+        yield (fused := replace(call, operator="aten::native_dropout", overload="default"))
+        if learns:
+            yield replace(fused, operator="aten::native_dropout_backward", pass_="backward")
 
 
 def _by_kernels(device: Device, call: Call) -> _Answer | None:
@@ -150,6 +172,8 @@ def _stem(name: str) -> str:
 def _operators(call: Call) -> Sequence[str]:
     """The catalogue's operators, any of which a claim of this call could name."""
     stem, x = _stem(call.name), call.arguments.get("input")
+    if stem == "native_dropout":
+        return ["dropout"]
     if stem == "convolution" and isinstance(x, Tensor):
         transposed = "_transpose" * bool(call.arguments.get("transposed"))
         return [f"conv{transposed}{len(x.shape) - 2}d"]
