@@ -1,6 +1,7 @@
 """Real arguments taken apart into tensors, and put together again around other tensors."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,9 +29,33 @@ class _Number:
     usual: Any
 
 
+@dataclass(frozen=True)
+class _Node:
+    """A container of a class of its own: a named tuple, or any node of a JAX pytree."""
+
+    rebuild: Callable[[list[Any]], Any]
+    children: dict[str, Any]
+    """By what follows the container's name in each one's, such as `.weight`."""
+
+
+def _as_node(value: Any) -> _Node | None:
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        names = (f".{name}" for name in value._fields)
+        return _Node(type(value)._make, dict(zip(names, value, strict=True)))  # type: ignore[attr-defined]
+    jax = sys.modules.get("jax")
+    if not jax or value is None or type(value) in (dict, list, tuple):
+        return None
+    children, structure = jax.tree.flatten_with_path(value, is_leaf=lambda each: each is not value)
+    if not (children and children[0][0]):
+        return None
+    return _Node(structure.unflatten, {jax.tree_util.keystr(path): v for path, v in children})
+
+
 def filled(template: Any, tensors: Sequence[Any]) -> Any:
     if isinstance(template, TensorAt):
         return tensors[template.position]
+    if isinstance(template, _Node):
+        return template.rebuild([filled(each, tensors) for each in template.children.values()])
     if type(template) is dict:
         return {name: filled(each, tensors) for name, each in template.items()}
     if type(template) is list or type(template) is tuple:
@@ -74,7 +99,7 @@ class Arrangement:
 def flatten(
     arguments: Mapping[str, Any], is_tensor: Callable[[Any], bool]
 ) -> tuple[Arrangement, dict[str, Any]]:
-    """Find the tensors, also in lists, tuples and dicts, and name each by its path."""
+    """Find the tensors, also in lists, tuples, dicts and pytrees, and name each by its path."""
     tensors: dict[str, Any] = {}
 
     def visit(name: str, value: Any) -> Any:
@@ -85,6 +110,10 @@ def flatten(
             return {key: visit(f"{name}[{key!r}]", each) for key, each in value.items()}
         if type(value) in (list, tuple):
             return type(value)(visit(f"{name}[{i}]", each) for i, each in enumerate(value))
+        if node := _as_node(value):
+            before = len(tensors)
+            children = {key: visit(name + key, each) for key, each in node.children.items()}
+            return _Node(node.rebuild, children) if len(tensors) > before else value
         items = value.values() if isinstance(value, Mapping) else value
         if isinstance(value, Mapping | list | tuple) and any(map(is_tensor, items)):
             raise UsageError(f"{name}: give its tensors in a plain list, tuple or dict")
@@ -102,12 +131,14 @@ class KeyOrders:
     """The order of the keys in each dict that a reference returns, to match a kernel's by name."""
 
     _orders: list[list[Any]] = field(default_factory=list)
+    _classes: set[type] = field(default_factory=set)
+    """Of the other containers that it returns, which become lists."""
 
     def noting(self, reference: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *tensors, **attributes: self._walk(reference(*tensors, **attributes), True)
 
     def applied(self, result: Any) -> Any:
-        return self._walk(result, False) if self._orders else result
+        return self._walk(result, False) if self._orders or self._classes else result
 
     def _walk(self, result: Any, note: bool) -> Any:
         if isinstance(result, dict):
@@ -115,11 +146,12 @@ class KeyOrders:
             if note and not known:
                 self._orders.append(list(result))
             return {key: self._walk(result[key], note) for key in (known or [list(result)])[0]}
-        return (
-            [self._walk(each, note) for each in result]
-            if isinstance(result, list | tuple)
-            else result
-        )
+        if isinstance(result, list | tuple):
+            return [self._walk(each, note) for each in result]
+        if (note or self._classes) and (node := _as_node(result)):
+            self._classes.add(type(result))
+            return self._walk(list(node.children.values()), note)
+        return result
 
 
 @dataclass

@@ -1,29 +1,36 @@
 """A user's reference, in any of the oracle's languages, as the checker needs it."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from opvet.checking.cases.case import Problem
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.findings import describe_error
+from opvet.checking.declare.language import language_of
 from opvet.dtypes import DType
 from opvet.errors import UsageError
 from opvet.oracle import CannotFollow, Reference
-from opvet.oracle.core.ball import OtherLanguage
-from opvet.oracle.frontends import NUMPY, Language, candidates
+from opvet.oracle.frontends import NUMPY, Language
 
 Prepare = Callable[[Problem, Mapping[str, Any]], Reference]
+
+_MOST_BOUND = 32
 
 
 def prepared(language: Language, reference: Callable[..., Any], device: str) -> Prepare:
     front_end = language.front_end
-    return lambda problem, attributes: front_end(
-        lambda *tensors: reference(*tensors, **attributes),
-        problem.dtypes,
-        problem.differentiable,
-        problem.written,
-        device,
-    )
+    bound: dict[Hashable, Callable[..., Any]] = {}
+
+    def prepare(problem: Problem, attributes: Mapping[str, Any]) -> Reference:
+        # The same attributes give the same function, so that a front end may keep its traces.
+        key = tuple((name, id(value)) for name, value in attributes.items())
+        if len(bound) > _MOST_BOUND:
+            bound.clear()
+        function = bound.setdefault(key, functools.partial(reference, **attributes))
+        return front_end(function, problem.dtypes, problem.differentiable, problem.written, device)
+
+    return prepare
 
 
 def numpy_reference(reference: Callable[..., Any]) -> Prepare:
@@ -38,27 +45,19 @@ def detect(
     device: str,
     **demands: Any,
 ) -> Expected:
-    """Evaluate a problem in the first of the reference's possible languages that works."""
-    errors: dict[str, Exception] = {}
-    for language in candidates(reference, backend):
-        rules = ComparisonRules(prepared(language, reference, device), dtype, **demands)
-        try:
-            expected = Expected(rules, problem)
-        except Exception as error:
-            # A function may raise anything on another library's arrays.
-            errors[language.name] = error
-            continue
-        if not expected.outputs:
-            raise UsageError(
-                "the reference returns nothing", "mark inputs that it fills as written"
-            )
-        return expected
-    from_oracle = [error for error in errors.values() if isinstance(error, CannotFollow)]
-    if from_oracle:
-        raise min(from_oracle, key=lambda error: isinstance(error, OtherLanguage))
-    shapes = ", ".join(str(values.shape) for values in problem.inputs)
-    causes = "".join(f"\n  as {name}: {describe_error(error)}" for name, error in errors.items())
-    hint = "a reference must be written in numpy, not in jax.numpy" if backend == "jax" else None
-    raise UsageError(
-        f"the reference raises on inputs of shapes {shapes}{causes}", hint
-    ) from errors.popitem()[1]
+    """Evaluate a problem in the language that the reference is written in."""
+    language = language_of(reference, problem, backend)
+    rules = ComparisonRules(prepared(language, reference, device), dtype, **demands)
+    try:
+        expected = Expected(rules, problem)
+    except CannotFollow:
+        raise
+    except Exception as error:
+        shapes = ", ".join(str(values.shape) for values in problem.inputs)
+        raise UsageError(
+            f"the reference raises on {language.name} inputs of shapes {shapes}: "
+            + describe_error(error)
+        ) from error
+    if not expected.outputs:
+        raise UsageError("the reference returns nothing", "mark inputs that it fills as written")
+    return expected

@@ -1,5 +1,6 @@
 """What an example's integers mean: segments, lengths, positions, markers, or plain data."""
 
+import functools
 import itertools
 import math
 import re
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from opvet.checking.cases.case import Problem
-from opvet.checking.infer.probe import Probe, same
+from opvet.checking.infer.probe import Probe, joined, same
 from opvet.dtypes import Array
 from opvet.inputs.axes import Axis
 from opvet.inputs.structures import Extent, size_of
+from opvet.oracle.core.noise import OUT_OF_BOUNDS
 
 _SEGMENT_NAMES = re.compile(r"count|size|len|off|cu_|end|split|per_|num|ptr", re.I)
 _CHOICE_NAMES = re.compile(r"expert|top_?k|selected|rout|^ids$", re.I)
@@ -59,12 +61,15 @@ class IntegerInput:
     def __init__(self, probe: Probe, problem: Problem, position: int, example: Array) -> None:
         self._probe, self._problem, self._position = probe, problem, position
         self._example, self._sizes = example, problem.spec.sizes
-        self._known: dict[int, Array | None] = {}
+        self._run = functools.cache(lambda value: probe.changed(problem, {position: value}))
 
     def _at(self, value: int) -> Array | None:
-        if value not in self._known:
-            self._known[value] = self._probe.results(self._problem, {self._position: value})
-        return self._known[value]
+        return joined(self._run(value))
+
+    def _strays(self, value: int) -> bool:
+        """Whether the reference clamps or drops such an index, where others would raise."""
+        run = self._run(value)
+        return run is not None and OUT_OF_BOUNDS in run.forward.operators
 
     def meaning(self, example_sizes: Mapping[str, int]) -> tuple[str, Extent] | None:
         """`index` or `lengths`, and the extent at which the reference raises or stops changing."""
@@ -75,7 +80,7 @@ class IntegerInput:
             size, inside = size_of(extent, self._sizes), size_of(extent, example_sizes) > largest
             if size < 2 or (last := self._at(size - 1)) is None:
                 continue
-            if (edge := self._at(size)) is None:
+            if (edge := self._at(size)) is None or (self._strays(size) > self._strays(size - 1)):
                 if inside:
                     return "index", extent
             elif same(last, edge):

@@ -57,17 +57,17 @@ class Probe:
         return self.run(spec) is not None
 
     def results(self, problem: Problem, changes: Mapping[int, Array | float]) -> Array | None:
-        """All results in one flat array, with other values in some inputs."""
+        return joined(self.changed(problem, changes))
+
+    def changed(self, problem: Problem, changes: Mapping[int, Array | float]) -> Run | None:
+        """Run it with other values in some inputs."""
         inputs = [
             np.broadcast_to(changes[i], values.shape).astype(values.dtype)
             if i in changes
             else values
             for i, values in enumerate(problem.inputs)
         ]
-        run = self.run(replace(problem, inputs=inputs))
-        return (
-            np.concatenate([[], *(each.ravel() for each in run.tensors.values())]) if run else None
-        )
+        return self.run(replace(problem, inputs=inputs))
 
     def runs_natively(self, problem: Problem) -> bool:
         """Whether its framework takes these types together. A precise run widens them all."""
@@ -75,6 +75,11 @@ class Probe:
             self.reference(problem).natively(problem.inputs, None)
             return True
         return False
+
+
+def joined(run: Run | None) -> Array | None:
+    """All results in one flat array."""
+    return np.concatenate([[], *(each.ravel() for each in run.tensors.values())]) if run else None
 
 
 def same(first: Array | None, second: Array | None) -> bool:

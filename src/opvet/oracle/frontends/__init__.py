@@ -19,6 +19,10 @@ class Language:
     """The library's top-level module, which is also the name of its backend."""
     path: str
     """Of the front end, which imports the library and is therefore loaded on demand."""
+    array: str
+    """The class of its arrays."""
+    protocol: str
+    """The method by which the library's functions let in an array of another class."""
 
     @property
     def front_end(self) -> type[Reference]:
@@ -27,30 +31,44 @@ class Language:
 
     def defines(self, value: Any) -> bool:
         """Whether the value's class is, or derives from, one of the library's."""
-        return any(k.__module__.partition(".")[0] == self.package for k in type(value).__mro__)
+        homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+        return not homes.isdisjoint({self.package, f"{self.package}lib"})
+
+    def arrays_have(self, attribute: str) -> bool:
+        return hasattr(pkgutil.resolve_name(self.array), attribute)
 
 
-NUMPY = Language("NumPy", "numpy", "opvet.oracle.frontends.numpy:NumPyReference")
-PYTORCH = Language("PyTorch", "torch", "opvet.oracle.frontends.aten:TorchReference")
-LANGUAGES = (NUMPY, PYTORCH)
+NUMPY = Language(
+    "NumPy",
+    "numpy",
+    "opvet.oracle.frontends.numpy:NumPyReference",
+    "numpy:ndarray",
+    "__array_function__",
+)
+PYTORCH = Language(
+    "PyTorch",
+    "torch",
+    "opvet.oracle.frontends.aten:TorchReference",
+    "torch:Tensor",
+    "__torch_function__",
+)
+JAX = Language(
+    "JAX", "jax", "opvet.oracle.frontends.jax:JaxReference", "jax:Array", "__jax_array__"
+)
+LANGUAGES = (NUMPY, PYTORCH, JAX)
 
 
-def candidates(function: Any, backend: str = "numpy") -> list[Language]:
-    """The languages that a function may be written in, the likeliest first.
-
-    A library's own object, such as a ufunc or a module, shows its language. A plain function may
-    use any library that has been imported, and most likely that of the kernel's backend.
-    """
-    imported = [language for language in LANGUAGES if language.package in sys.modules]
-    known = [language for language in imported if language.defines(function)]
-    return known or sorted(imported, key=lambda language: language.package != backend)
+def imported() -> list[Language]:
+    """No function can be written in any other."""
+    return [language for language in LANGUAGES if language.package in sys.modules]
 
 
 def register(call: Any, rule: Callable[..., Any]) -> None:
     """Give the oracle a NumPy function to follow in place of a call.
 
-    `call` is a NumPy function or ufunc, a PyTorch operator, or such an operator's name, as in
-    "mylib::scale". The rule takes the same arguments, with arrays for tensors.
+    `call` is a NumPy function or ufunc; a PyTorch operator or its name, as in "mylib::scale"; or a
+    JAX primitive, or function under jit, custom_vjp or custom_jvp. The rule takes the same
+    arguments, with arrays for tensors. For a JAX function it takes only those that are traced.
     """
-    language = PYTORCH if isinstance(call, str) else candidates(call)[0]
-    language.front_end.add_rule(call, rule)
+    owner = next((language for language in LANGUAGES if language.defines(call)), NUMPY)
+    (PYTORCH if isinstance(call, str) else owner).front_end.add_rule(call, rule)
