@@ -67,6 +67,8 @@ class Evidence(Struct, omit_defaults=True):
     reference_error: str | None = None
     backward: PassEvidence | None = None
     backward_not_judged: str | None = None
+    second: PassEvidence | None = None
+    """Of the second derivatives."""
 
 
 class Refusal(Struct):

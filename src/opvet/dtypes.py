@@ -47,7 +47,12 @@ class DType:
     @cached_property
     def packed(self) -> bool:
         """Whether NumPy lacks the type, so that its values travel as integers with their bits."""
-        return self.itemsize < self.holder.itemsize
+        return self.name != self.holder.name
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type."""
+        return int(np.iinfo(self.holder).min), int(np.iinfo(self.holder).max)
 
     @property
     def itemsize(self) -> int:
@@ -111,6 +116,8 @@ class Float8(DType):
     """Without them the top exponent holds numbers too, and overflow has only NaN to give."""
     negative_zero: bool = True
     """Without it, that code is the only NaN, and the exponent's bias is one more: AMD's fnuz."""
+    bits: int = 8
+    """With fewer, every code is a number. Each still takes a byte."""
 
     @cached_property
     def smallest_normal(self) -> float:
@@ -122,13 +129,13 @@ class Float8(DType):
 
     @cached_property
     def _sizes(self) -> Array:
-        """The values of the 128 codes that have no sign. Importing ml_dtypes 0.7 takes 0.5 s."""
-        steps = 2 ** (self.precision - 1)
-        exponent, fraction = np.divmod(np.arange(128), steps)
+        """The values of the codes that have no sign. Importing ml_dtypes 0.7 takes 0.5 s."""
+        steps, count = 2 ** (self.precision - 1), 2 ** (self.bits - 1)
+        exponent, fraction = np.divmod(np.arange(count), steps)
         sizes = (fraction + steps * (exponent > 0)) * np.exp2(np.maximum(exponent - 1, 0))
         special = [np.inf, *[np.nan] * (steps - 1)] if self.infinities else [np.nan]
-        special = special if self.negative_zero else []
-        return np.append(sizes[: 128 - len(special)] * self.smallest, special).astype(self.holder)
+        special = special if self.negative_zero and self.bits == 8 else []
+        return np.append(sizes[: count - len(special)] * self.smallest, special).astype(self.holder)
 
     @cached_property
     def largest(self) -> float:
@@ -144,15 +151,54 @@ class Float8(DType):
         return np.asarray(np.where(beyond, nearest * np.inf, nearest), self.holder)
 
     def encode(self, values: Array) -> Array:
-        codes = np.searchsorted(self._sizes, np.abs(values)) - 128 * np.signbit(values)
+        sign = len(self._sizes)
+        codes = np.searchsorted(self._sizes[:-1], np.abs(values)) + sign * np.signbit(values)
         if not self.negative_zero:
-            codes = np.where(np.isfinite(values), np.where(values == 0, 0, codes), -128)
-        return np.asarray(codes, np.int8)
+            codes = np.where(np.isfinite(values), np.where(values == 0, 0, codes), sign)
+        return np.asarray(codes).astype(np.int8)
 
     def decode(self, raw: Array) -> Array:
-        codes = raw.view(np.int8)
-        values = np.asarray(np.copysign(self._sizes[codes & 127], codes))
-        return values if self.negative_zero else np.where(codes == -128, np.nan, values)
+        codes, sign = raw.view(np.uint8), len(self._sizes)
+        sizes = self._sizes[codes & (sign - 1)]
+        values = np.where(codes & sign, -sizes, sizes)
+        return values if self.negative_zero else np.where(codes == sign, np.nan, values)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PowerOfTwo(Float8):
+    """The scale of an MX block, which has no sign and no zero."""
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.append(np.exp2(np.arange(-127.0, 128)), np.nan).astype(self.holder)
+
+    def round(self, values: Any) -> Array:
+        return super().round(np.maximum(np.abs(values), self._sizes[0]))
+
+    def encode(self, values: Array) -> Array:
+        return np.asarray(np.searchsorted(self._sizes[:-1], values)).astype(np.int8)
+
+    def decode(self, raw: Array) -> Array:
+        return np.asarray(self._sizes[raw.view(np.uint8)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Int4(DType):
+    """An integer in the low half of a byte."""
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        return (0, 15) if self.kind == "u" else (-8, 7)
+
+    def round(self, values: Any) -> Array:
+        least = self.limits[0]
+        return np.asarray((np.asarray(values).astype(int) - least) % 16 + least, self.holder)
+
+    def encode(self, values: Array) -> Array:
+        return np.asarray(values & 15)
+
+    def decode(self, raw: Array) -> Array:
+        return self.round(raw)
 
 
 FLOAT64 = DType("float64", np.dtype(np.float64), 53, 1024)
@@ -183,10 +229,28 @@ ALL_FLOAT8S = (
     Float8("float8_e4m3fnuz", np.dtype(np.float32), 4, 8, infinities=False, negative_zero=False),
     Float8("float8_e5m2fnuz", np.dtype(np.float32), 3, 16, infinities=False, negative_zero=False),
 )
+FLOAT4 = Float8("float4_e2m1fn", np.dtype(np.float32), 2, 2, infinities=False, bits=4)
+FLOAT4_PAIRS = DType("float4_e2m1fn_x2", np.dtype(np.uint8))
+"""PyTorch's two float4 codes in a byte, the first in its low half. They count as that byte."""
+E8M0 = PowerOfTwo("float8_e8m0fnu", np.dtype(np.float32), 1, 129, infinities=False)
+BLOCK_FORMATS = {
+    "mxfp8": (FLOAT8S[0], E8M0, 32),
+    "mxfp4": (FLOAT4, E8M0, 32),
+    "nvfp4": (FLOAT4, FLOAT8S[0], 16),
+}
+"""The types of the codes and of the scales, and how many codes share a scale."""
+_CODES = (
+    *ALL_FLOAT8S,
+    *(FLOAT4, FLOAT4_PAIRS, E8M0),
+    Float8("float6_e2m3fn", np.dtype(np.float32), 4, 2, infinities=False, bits=6),
+    Float8("float6_e3m2fn", np.dtype(np.float32), 3, 4, infinities=False, bits=6),
+    Int4("int4", np.dtype(np.int8)),
+    Int4("uint4", np.dtype(np.uint8)),
+)
 
-# Results may have these types, though no cell is checked in them.
+# Inputs and results may have these types, though no cell is checked in them.
 _RESULT_ONLY = {name: DType(name, np.dtype(name)) for name in ("uint64", "uint32", "uint16")}
-_RESULT_ONLY |= {dtype.name: dtype for dtype in ALL_FLOAT8S}
+_RESULT_ONLY |= {dtype.name: dtype for dtype in _CODES}
 _ALL = DTYPES | _RESULT_ONLY
 
 

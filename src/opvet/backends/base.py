@@ -27,6 +27,8 @@ class Backend(ABC):
     """The default first. Each is made from a device. A string says why a mode is absent, and
     None that the checker makes the calls itself, which takes a `DirectBackend`."""
     differentiates = False
+    second_order_modes: Sequence[str] = ()
+    """The modes in which a gradient has a gradient."""
     seeds = False
     """Whether `checking` seeds the framework's own random kernels, so that they must repeat."""
     kernels: str | None = None
@@ -104,6 +106,19 @@ class Backend(ABC):
             if self.classify(error, own=True) is Cause.REFUSAL and self.healthy(device):
                 return f"{device} cannot hold {dtype}"
         return None
+
+    def gradients(
+        self,
+        function: Callable[..., list[Tensor]],
+        inputs: Sequence[Tensor],
+        wanted: Sequence[int],
+        upstream: Callable[[int, Tensor], Tensor],
+    ) -> list[Tensor]:
+        """Call a function and give its gradients, in such a way that they have gradients too.
+
+        `upstream` makes the gradient of a result from its position and itself.
+        """
+        raise NoGradient
 
     def checking(self, device: str, seed: int) -> AbstractContextManager[Any]:
         """Seed the framework and allow gradients, and put everything back afterwards."""

@@ -11,6 +11,7 @@ from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.judge import Judge
 from opvet.checking.declare.arguments import KeyOrders, main_dtype, owner_of, take_apart
+from opvet.checking.declare.options import Options
 from opvet.checking.declare.references import detect, numpy_reference
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.engine.result import explained
@@ -34,6 +35,7 @@ def assert_matches(
     gradients: Any = None,
     arithmetic: Sequence[str] = (),
     strict: bool = False,
+    judge_by: Callable[..., Any] | str | None = None,
 ) -> None:
     """Raise AssertionError unless `result` is what the reference gives for `inputs`.
 
@@ -43,7 +45,7 @@ def assert_matches(
     __tracebackhide__ = True
     if (upstream is None) != (gradients is None):
         raise UsageError("upstream= and gradients= go together")
-    operator = None
+    operator, judge_by = None, Options(judge_by=judge_by).judge_by
     if isinstance(reference, str):
         operator = CATALOGUE[require_known("operator", reference, CATALOGUE)]
         if operator.chance:
@@ -93,14 +95,27 @@ def assert_matches(
     dtype = main_dtype([*given.dtypes, *made])
     if operator:
         rules = ComparisonRules(
-            numpy_reference(bound), dtype, properties, True, operator.signed_zeros, strict
+            numpy_reference(bound),
+            dtype,
+            properties,
+            True,
+            operator.signed_zeros,
+            strict,
+            judge_by=judge_by,
         )
         for name in spec.attributes:
             require_known("attribute", name, operator.signature.parameters)
         expected = Expected(rules, problem)
     else:
         expected = detect(
-            bound, problem, dtype, backend.name, given.device, properties=properties, strict=strict
+            bound,
+            problem,
+            dtype,
+            backend.name,
+            given.device,
+            properties=properties,
+            strict=strict,
+            judge_by=judge_by,
         )
     if got:
         expected.upstream = _matched(

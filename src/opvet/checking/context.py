@@ -64,6 +64,9 @@ class CellContext:
             target.from_catalogue,
             target.operator.signed_zeros or options.signed_zeros,
             options.strict,
+            chance=target.operator.chance,
+            judge_by=options.judge_by,
+            unseeded=target.unseeded,
         )
 
     @cached_property

@@ -59,6 +59,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 @click.option("--seed", type=click.IntRange(0), help="Draw other cases. Default: 0.")
 @click.option("--seconds", type=click.FloatRange(0), help="Try further seeds this long, per cell.")
 @click.option("--repeat", type=click.IntRange(1), help="Run each case so often, to expose races.")
+@click.option("--order", type=click.IntRange(1, 2), help="With 2, judge second derivatives too.")
 @click.option("--huge", is_flag=True, help="Add a case with offsets past 2^31.")
 @click.option("--strict", is_flag=True, help="Allow half types only one rounding.")
 @click.option("--arithmetic", multiple=True, help="Allow tf32, flush-subnormals, h100, ...")

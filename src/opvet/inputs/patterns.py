@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opvet.dtypes import BFLOAT16, FLOAT16, Array, DType, Float8
+from opvet.dtypes import BFLOAT16, FLOAT4, FLOAT8S, FLOAT16, Array, DType, Float8
 from opvet.inputs.specs import TensorSpec
 from opvet.inputs.structures import positions
 
@@ -124,6 +124,32 @@ def _float8_ties(draw: Draw) -> Array:
     return draw.signed(sizes * (1 + draw.whole(-1, 1) * 2 * draw.dtype.unit))
 
 
+def _thresholds(top: float, dtype: Float8 | None) -> Pattern:
+    """Blocks whose largest value is a format's own times a power of two. The others then lie on a
+    midpoint between two of its codes, or just beside one."""
+
+    def pattern(draw: Draw) -> Array:
+        sizes = draw.uniform(0, 1) ** (3 if dtype else 1) * top
+        step = dtype.spacing(sizes) if dtype else 1
+        beside = (
+            np.sign(draw.whole(-1, 1)) * draw.rng.choice([2, 64], sizes.shape) * draw.dtype.unit
+        )
+        sizes = np.minimum((sizes // step + 0.5) * step * (1 + beside), top)
+        sizes[:, 3 % draw.n :: 16] = top
+        return draw.signed(sizes * 2.0 ** draw.rng.integers(-8, 1))
+
+    return pattern
+
+
+def _blocks(draw: Draw) -> Array:
+    """Runs of the usual lengths of a quantiser's block, each of its own size, or all zeros."""
+    lengths = np.resize([32, 16, 128, draw.n], (draw.rows, 1))
+    numbers = np.arange(draw.rows)[:, None] * draw.n + np.arange(draw.n) // lengths
+    scales = np.exp2(draw.whole(-12, 6)) * (draw.uniform(0, 1) < 0.7)
+    scales[0, 0] = 0
+    return np.asarray(draw.normal() * scales.flat[numbers] + 0.0)
+
+
 def _near_halves(draw: Draw) -> Array:
     """Multiples of a half and their neighbours, up to where the type holds only whole numbers."""
     sizes = np.exp2(draw.uniform(0, 1) ** 3 * (draw.dtype.precision + 2))
@@ -208,6 +234,11 @@ REALS: dict[str, Pattern] = {
     "special": lambda d: d.crossed(_special(d.dtype.real)),
     "halfway": _halfway,
     "float8 ties": _float8_ties,
+    "int8 thresholds": _thresholds(127, None),
+    "int4 thresholds": _thresholds(7, None),
+    "float8 thresholds": _thresholds(FLOAT8S[0].largest, FLOAT8S[0]),
+    "float4 thresholds": _thresholds(FLOAT4.largest, FLOAT4),
+    "blocks": _blocks,
     "near halves": _near_halves,
     "factors": _factors,
     "factors and zeros": lambda d: _with_zeros(_factors(d), d),
@@ -299,6 +330,9 @@ def _integers(name: str, draw: Draw) -> Array:
         # Odd numbers, whose product never wraps around to zero.
         odd = draw.whole(0 if draw.dtype.kind == "u" else -2, 1) * 2 + 1
         return (odd if name == "factors" else _with_zeros(odd, draw)).astype(draw.dtype.holder)
+    if draw.dtype.packed:
+        # Every code is as ordinary as any other.
+        return draw.whole(*draw.dtype.limits).astype(draw.dtype.holder)
     if draw.dtype.kind == "b":
         return draw.uniform(0, 1) < (0.1 if name in ("sparse", "negative", "zeros") else 0.5)
     holder, limits = draw.dtype.holder, np.iinfo(draw.dtype.holder)
@@ -380,5 +414,6 @@ def generate(
         values = np.where(draw.uniform(0, 1) < 0.2, extras, values)
     if isinstance(dtype, Float8) and not dtype.infinities:
         values = np.where(np.isinf(dtype.round(values)), np.nan, values)
+        values = values if dtype.bits == 8 else np.nan_to_num(values, nan=dtype.largest)
     values = dtype.round(values).reshape([shape[axis] for axis in order])
     return values if order == sorted(order) else values.transpose(np.argsort(order)).copy()

@@ -92,6 +92,7 @@ class Evaluation:
             self._outputs = program(self._inputs)
             self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
         self.traits = self._sweep.traits
+        self.origins = {i: o.origins for i, o in enumerate(self._outputs) if o.origins is not None}
         self.differentiable = [
             o.tracked and (o.declared or FLOAT64).differentiable for o in self._outputs
         ]

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from opvet.dtypes import Array, DType
+from opvet.oracle import second_order
+from opvet.oracle.core.ball import NoRadius
 from opvet.oracle.core.noise import Noise
-from opvet.oracle.evaluation import Evaluation, Program
+from opvet.oracle.evaluation import Evaluation, Program, as_outputs
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 STEPS_PER_PRODUCT = 100
@@ -68,12 +70,19 @@ class Reference(ABC):
         found = {Part(False, i): each.value for i, each in enumerate(evaluation.outputs)}
         declared = [each.declared for each in evaluation.outputs]
         run = Run(found, declared, evaluation.differentiable, evaluation.traits)
+        run.origins = evaluation.origins
         # The rules keep no account of their decisions.
         run.forward.decisions = None
         if upstream is not None:
             gradients, run.backward = evaluation.imitated_gradients(upstream)
             found |= {Part(True, i): each.value for i, each in enumerate(gradients) if each}
         return run
+
+    def differentiated(self) -> "Reference":
+        """The reference whose results are this one's gradients, of `second_order.loss`."""
+        return ByDifferences(
+            self.function, self.dtypes, self.differentiable, (), self.device, inner=self
+        )
 
     def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
         """By input, marks the reals that no step computes with, if the front end can tell."""
@@ -82,3 +91,31 @@ class Reference(ABC):
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         """What its own framework returns in its own types, if that framework defines it."""
         return None
+
+
+@dataclass(eq=False)
+class ByDifferences(Reference):
+    """Second derivatives for a language whose gradients cannot be differentiated."""
+
+    inner: Reference = field(kw_only=True)
+    runs_without_rules = True
+
+    @staticmethod
+    def add_rule(call: Any, rule: Callable[..., Any]) -> None:
+        raise NotImplementedError
+
+    def differentiated(self) -> Reference:
+        return self
+
+    def program(self, inputs: Sequence[Array], most_products: float) -> Program:
+        raise NoRadius("second derivatives have no radius")
+
+    def imitate(self, inputs: Sequence[Array], upstream: Upstream | None, noise: Noise) -> Run:
+        def losses(*tensors: Any) -> list[Any]:
+            return list(map(second_order.loss, as_outputs(self.function(*tensors))))
+
+        imitator = replace(self.inner, function=losses, written=()).imitate
+        dtypes = [self.dtypes[position] for position in self.differentiable]
+        return second_order.by_differences(
+            imitator, inputs, self.differentiable, dtypes, upstream, noise
+        )

@@ -1,7 +1,7 @@
 """JAX, on any platform that it has a plug-in for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,7 @@ class Jax(Backend):
     kernels = "opvet.backends.jax.kernels"
     version = jax.__version__
     differentiates = True
+    second_order_modes = ("eager", "graph", "compiled")
 
     def device(self, name: str) -> str:
         return devices.name_of(devices.find(name))
@@ -73,6 +74,24 @@ class Jax(Backend):
 
     def device_of(self, tensor: jax.Array) -> str:
         return ",".join(sorted(map(devices.name_of, tensor.devices())))
+
+    def gradients(
+        self,
+        function: Callable[..., list[jax.Array]],
+        inputs: Sequence[jax.Array],
+        wanted: Sequence[int],
+        upstream: Callable[[int, jax.Array], jax.Array],
+    ) -> list[jax.Array]:
+        def of_wanted(*chosen: jax.Array) -> dict[int, jax.Array]:
+            results = function(
+                *(dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))).values()
+            )
+            return {i: each for i, each in enumerate(results) if self.dtype_of(each).differentiable}
+
+        roots, pull_back = jax.vjp(of_wanted, *(inputs[i] for i in wanted))
+        return list(
+            pull_back({i: upstream(i, each).astype(each.dtype) for i, each in roots.items()})
+        )
 
     def healthy(self, device: str) -> bool:
         try:

@@ -39,6 +39,7 @@ def _tf32_switches() -> dict[str, bool]:
 
 class Paddle(DirectBackend):
     name = "paddle"
+    second_order_modes = ("eager",)
     modes = {
         "eager": None,
         "graph": Graph,
@@ -144,6 +145,27 @@ class Paddle(DirectBackend):
             evidence.demand_dtype(kernels, inputs)
         ran.update(map(str, kernels))
         return outputs
+
+    def gradients(
+        self,
+        function: Callable[..., list[Tensor]],
+        inputs: Sequence[Tensor],
+        wanted: Sequence[int],
+        upstream: Callable[[int, Tensor], Tensor],
+    ) -> list[Tensor]:
+        given = [
+            self.track(x) if i in wanted and x.stop_gradient else x for i, x in enumerate(inputs)
+        ]
+        roots = {i: each for i, each in enumerate(function(*given)) if not each.stop_gradient}
+        if not roots:
+            raise NoGradient
+        leaves, seeds = [given[i] for i in wanted], [upstream(*each) for each in roots.items()]
+        found = paddle.grad(
+            list(roots.values()), leaves, seeds, create_graph=True, allow_unused=True
+        )
+        return [
+            paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)
+        ]
 
     def track(self, tensor: Tensor) -> Tensor:
         leaf = tensor.detach()

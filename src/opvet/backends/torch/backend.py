@@ -15,7 +15,7 @@ from opvet.backends.base import DirectBackend
 from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import Mode, NotRun
 from opvet.backends.torch import devices
-from opvet.dtypes import ALL_FLOAT8S, Array, DType
+from opvet.dtypes import ALL_FLOAT8S, E8M0, Array, DType
 from opvet.errors import UsageError
 
 
@@ -24,7 +24,8 @@ def _lazily(name: str) -> Callable[[str], Mode]:
     return lambda device: pkgutil.resolve_name(f"{__package__}.{name}")(device)
 
 
-_PACKED = {torch.bfloat16: torch.int16} | {getattr(torch, t.name): torch.int8 for t in ALL_FLOAT8S}
+_PACKED = {torch.bfloat16: torch.int16, torch.float4_e2m1fn_x2: torch.uint8}
+_PACKED |= {getattr(torch, each.name): torch.int8 for each in (*ALL_FLOAT8S, E8M0)}
 
 # A user's kernel may call torch.compile, which runs plain Python instead after eight kinds of
 # input, or after a compiler's error if those are suppressed.
@@ -49,6 +50,7 @@ class Torch(DirectBackend):
     kernels = "opvet.backends.torch.kernels"
     version = str(torch.__version__)
     differentiates = seeds = True
+    second_order_modes = ("eager",)
 
     def device(self, name: str) -> str:
         try:
@@ -138,6 +140,17 @@ class Torch(DirectBackend):
                 return call()
         except dynamo.exc.FailOnRecompileLimitHit as error:
             raise NotRun("Dynamo reached its limit on compiling the kernel again") from error
+
+    def gradients(
+        self,
+        function: Callable[..., list[Tensor]],
+        inputs: Sequence[Tensor],
+        wanted: Sequence[int],
+        upstream: Callable[[int, Tensor], Tensor],
+    ) -> list[Tensor]:
+        from opvet.oracle.frontends.aten.reference import differentiable_gradients
+
+        return differentiable_gradients(function, inputs, wanted, upstream)
 
     def track(self, tensor: Tensor) -> Tensor:
         return tensor.detach().requires_grad_()

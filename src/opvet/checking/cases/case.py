@@ -63,6 +63,9 @@ class Problem:
     """By output, values to use in place of that pattern."""
     plan: ValuePlan | None = None
     """What its values were drawn by."""
+    order: int = 1
+    """With 2, the results are the gradients of `second_order.loss`, and so theirs are second
+    derivatives."""
 
     @property
     def elements(self) -> int:
@@ -80,7 +83,8 @@ class Problem:
     @property
     def written(self) -> list[int]:
         """The inputs that the kernel fills, which are judged as further results."""
-        return [position for position, tensor in enumerate(self.spec.tensors) if tensor.written]
+        tensors = self.spec.tensors if self.order == 1 else ()
+        return [position for position, tensor in enumerate(tensors) if tensor.written]
 
     @property
     def float8_casts(self) -> list[DType]:
@@ -170,7 +174,8 @@ def drawn_again(problem: Problem, spec: CallSpec, plan: ValuePlan, role: Role) -
     types = zip(spec.tensors, problem.dtypes, strict=True)
     dtype = next((each for tensor, each in types if not tensor.dtype), problem.dtypes[0])
     plan = replace(plan, upstream=problem.upstream and plan.upstream)
-    return make_problem(spec, plan, dtype, np.random.default_rng(problem.seed), role)
+    drawn = make_problem(spec, plan, dtype, np.random.default_rng(problem.seed), role)
+    return replace(drawn, order=problem.order)
 
 
 def make_problem(

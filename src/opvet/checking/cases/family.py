@@ -29,6 +29,7 @@ _FEW = _TYPICAL[2:]
 _EDGES = (1, 2, 16, 64, 129, 256)
 _MOST_COMBINATIONS = 24
 _MOST_ALONE = 6
+_FOR_QUANTISERS = ("blocks", *(f"{n} thresholds" for n in ("int8", "int4", "float8", "float4")))
 # Budgets of work. A NumPy reference always gets a radius, which costs several times more.
 _EDGE_WORK, _LONG_WORK = 1_000_000, 3_000_000
 _CROSSING_WORK = {True: 1_000_000, False: 250_000}
@@ -85,8 +86,16 @@ class Family:
         if self.example and not typical:
             typical = [sizer.spec.resized(self.example.sizes)]
         plans = each("normal") if made else value_plans(self.spec)
+        plans += each(*_FOR_QUANTISERS, others="normal") if not made and self._quantises() else []
         edge_plans = () if made else each("normal", "negative", "tied", "varied")
         return CaseSet(plans, typical, edges, long, vast, edge_plans, self.example, crossed, costly)
+
+    def _quantises(self) -> bool:
+        """Whether a result is made of codes, or the reference rounds to whole numbers."""
+        if not (run := self.probe.run(self._sizer.sized({}, _FEW))):
+            return False
+        narrow = any(each and each.itemsize == 1 and each.kind != "b" for each in run.declared)
+        return narrow or not run.forward.operators.isdisjoint({"round", "rint", "bucketize"})
 
     def _edges(self) -> list[CallSpec]:
         """The hard shapes with the attributes in turn, and each choice on several patterns."""

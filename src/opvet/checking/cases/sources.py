@@ -1,5 +1,6 @@
 """Which cases a cell gets. A case source is a function of the cell and a seed that yields cases."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,14 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from opvet.backends.base import DirectBackend
-from opvet.checking.cases.case import Abridged, Case, Scenario, make_problem
+from opvet.checking.cases.case import Abridged, Case, Problem, Role, Scenario, make_problem
 from opvet.checking.cases.huge import huge
 from opvet.checking.cases.layers import real_layer
 from opvet.checking.cases.planner import Planner
 from opvet.checking.context import CellContext
 from opvet.checking.infer.probe import Probe, precise
 from opvet.dtypes import Array
+from opvet.inputs.patterns import is_finite
 from opvet.inputs.specs import ValuePlan
+
+_MOST_FOR_SECOND_ORDER = 20_000
 
 CaseSource = Callable[[CellContext, int], Iterator[Case]]
 
@@ -28,7 +32,8 @@ def sources_for(context: CellContext) -> list[CaseSource]:
         return [dtype_probe]
     if context.target.layer:
         return [real_layer]
-    return [generated, huge] if context.target.options.huge else [generated]
+    options = context.target.options
+    return [generated, *[second_order] * (options.order == 2), *[huge] * options.huge]
 
 
 def cases_from(source: CaseSource, context: CellContext, seed: int) -> Iterator[Case]:
@@ -82,6 +87,26 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
     if not (target.from_catalogue or options.domain.finite):
         yield from _poisoned(context, seed)
     yield from cases
+
+
+def second_order(context: CellContext, seed: int) -> Iterator[Case]:
+    """The small cases with moderate values once more, for the gradient of their gradient."""
+    for case in generated(context, seed):
+        problem = case.problem
+        plain = not (case.scenario or case.only is not None or problem.empty or problem.spec.large)
+        if plain and problem.differentiable and is_finite(problem.upstream):
+            sizes = (np.abs(problem.inputs[i]).max() for i in problem.differentiable)
+            moderate = problem.elements <= _MOST_FOR_SECOND_ORDER and all(
+                1e-4 < n < 30 for n in sizes
+            )
+            if moderate or problem.role is Role.GIVEN:
+                yield replace(case, problem=_at_second_order(problem), measured=False)
+
+
+@functools.lru_cache(1)
+def _at_second_order(problem: Problem) -> Problem:
+    """Cases that share a problem share its answer."""
+    return replace(problem, order=2)
 
 
 def _poisoned(context: CellContext, seed: int) -> Iterator[Case]:

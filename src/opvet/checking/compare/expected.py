@@ -25,7 +25,8 @@ from opvet.oracle import (
     arithmetic_for,
 )
 from opvet.oracle.core.arithmetic import Arithmetic
-from opvet.oracle.core.noise import Noise
+from opvet.oracle.core.freedom import POSITIONS
+from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.core.properties import CHIPS
 from opvet.oracle.sampled import Imitations, Part, Run
 from opvet.oracle.sampled.imitations import MOST_RUNS
@@ -55,6 +56,12 @@ class ComparisonRules:
     """Whether half types are held to the tight budget: float32 inside, and one rounding."""
     most_runs: int = MOST_RUNS
     """Of the sampled model, before a kernel fails."""
+    chance: Callable[..., float] | None = None
+    """See `Operator.chance`."""
+    judge_by: Callable[..., Any] | str | None = None
+    """A user's function of the results that all right answers agree on, or a block format."""
+    unseeded: bool = False
+    """Whether the reference draws random numbers from a generator that opvet cannot seed."""
 
     @property
     def has_loose_budget(self) -> bool:
@@ -127,11 +134,15 @@ class Expected:
 
     def __init__(self, rules: ComparisonRules, problem: Problem, **observed: Any) -> None:
         self.rules, self.problem = rules, problem
+        # Until the kernel has drawn its mask, the answer is right in shapes and types alone.
+        observed = observed or ({"keep": np.True_} if rules.chance else {})
         self.reference = rules.prepare(problem, {**problem.spec.attributes, **observed})
+        if problem.order == 2:
+            self.reference = self.reference.differentiated()
         self.reference.float8 = _float8_inputs(problem) if rules.has_chip else ()
         self._imitations: dict[bool, Imitations] = {}
         self._forward: Run | None = None
-        self.has_radius = True
+        self.has_radius, self._traits = True, Traits()
         try:
             self.tight = self._budget(loose=False)
         except Exception as error:
@@ -169,12 +180,13 @@ class Expected:
             [position in wanted for position in range(len(inputs))],
             float8=self.reference.float8,
         )
+        self._traits = evaluation.traits
         return Budget(self, evaluation.outputs, evaluation.differentiable, evaluation.gradients)
 
     def _without_radius(self) -> Budget:
         noise = Noise(self.rules.arithmetic(loose=False))
         self._forward = run = self.reference.imitate(self.problem.inputs, None, noise)
-        me = weakref.proxy(self)
+        me, self._traits = weakref.proxy(self), run.forward
 
         def undecided(values: Array, declared: DType | None = None) -> Estimate:
             return Estimate(values, np.broadcast_to(np.inf, values.shape), declared)
@@ -206,6 +218,23 @@ class Expected:
             return self._forward
         noise = Noise(self.rules.arithmetic(self.rules.has_loose_budget))
         return self.reference.imitate(self.problem.inputs, self._pulled_back, noise)
+
+    @cached_property
+    def forward_run(self) -> Run:
+        """The precise results alone."""
+        noise = Noise(self.rules.arithmetic(loose=False))
+        return self._forward or self.reference.imitate(self.problem.inputs, None, noise)
+
+    @property
+    def is_random(self) -> bool:
+        return self.rules.unseeded or self._traits.random
+
+    @property
+    def has_free_steps(self) -> bool:
+        """Whether a result may be a sort's positions, or a factorisation's factors."""
+        kinds = {step.kind for step in self._traits.free_steps}
+        integers = any(each.value.dtype.kind in "iu" for each in self.outputs)
+        return bool(kinds if integers else kinds - {POSITIONS})
 
     def imitations(self, loose: bool = True) -> Imitations:
         loose = loose and self.rules.has_loose_budget
@@ -339,7 +368,7 @@ class ExpectedCache:
             self._subject, self._known = (operator, rules.dtype), {}
         key = (
             (*rules.properties, rules.strict, rules.signed_zeros),
-            (problem.seed, problem.upstream, repr(problem.spec.attributes)),
+            (problem.seed, problem.upstream, problem.order, repr(problem.spec.attributes)),
             *((values.shape, values.tobytes()) for values in problem.inputs),
         )
         if key not in self._known:

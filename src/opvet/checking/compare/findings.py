@@ -62,7 +62,8 @@ class Finding:
     backward: bool
     summary: str
     test: str
-    """A Python expression over `got` that holds for a right kernel, for standalone scripts."""
+    """A Python expression over `got` that holds for a right kernel, for standalone scripts.
+    Empty if no such expression shows the fault."""
     tensor: int = 0
     """Which output, or which input's gradient or buffer, `got` is."""
     worst: dict[str, Any] = field(default_factory=dict)
@@ -75,9 +76,13 @@ class Finding:
     size: dict[str, float] = field(default_factory=dict)
     """The largest errors of a wrong value, as `baseline.Size` defines them."""
     error_type: type | None = None
+    order: int = 1
+    """2 if the case judged the gradient's own gradient."""
 
     @property
     def name(self) -> str:
+        if self.order == 2:
+            return f"{BACKWARD}{BACKWARD}{self.kind}"
         return f"{BACKWARD}{self.kind}" if self.backward else str(self.kind)
 
 
@@ -95,6 +100,11 @@ def exception_finding(error: Exception, backward: bool = False) -> Finding:
     return Finding(
         Kind.EXCEPTION, backward, describe_error(error), "True", -1, error_type=type(error)
     )
+
+
+def no_second_derivative(cause: str) -> Finding:
+    summary = "the kernel's backward pass cannot be differentiated" + f" ({cause})" * bool(cause)
+    return Finding(Kind.MISSING, True, summary, "", -1, order=2)
 
 
 def number(value: Any, dtype: DType) -> str:

@@ -1,24 +1,34 @@
 """Comparing what the kernel did with the right answer."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Role
 from opvet.checking.compare.assessment import Assessment, Assessor
+from opvet.checking.compare.criteria import Trial, criteria_for, stochastic
 from opvet.checking.compare.expected import Expected
-from opvet.checking.compare.findings import Finding, Kind, exception_finding, number, wrong_elements
-from opvet.checking.compare.tally import Miss, Tally
+from opvet.checking.compare.findings import (
+    Finding,
+    Kind,
+    exception_finding,
+    no_second_derivative,
+    wrong_elements,
+)
+from opvet.checking.compare.tally import Miss, Sharpness, Tally
+from opvet.checking.compare.ties import tie_findings
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import HostTensor, KernelRun, Raised, Ran, Write
 from opvet.dtypes import Array, DType
 from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import is_finite
-from opvet.oracle import Estimate
 from opvet.oracle.sampled import Part
 
 _MOST_MEASURED = 3
+
+Rerun = Callable[[bool], KernelRun | None]
+"""Runs the case again, and if asked, after seeding the framework. None if that has no seed."""
 
 
 @dataclass
@@ -40,12 +50,16 @@ class Judge:
     """Whether the kernel is known to be wrong, and a smaller case that shows it is sought."""
     forward: Tally = field(default_factory=Tally)
     backward: Tally = field(default_factory=Tally)
+    second: Tally = field(default_factory=Tally)
+    """Of the second derivatives."""
+    notes: dict[str, None] = field(default_factory=dict)
+    """What the criteria have to say."""
     _expected: Expected | None = None
     _passed: dict[Part, tuple[Array, Assessment]] = field(default_factory=dict)
 
     def aside(self, shrinking: bool = False) -> "Judge":
         """A judge for runs that must not count as evidence."""
-        return Judge(self.names, self.device, self.own, shrinking=shrinking)
+        return Judge(self.names, self.device, self.own, shrinking=shrinking, notes=self.notes)
 
     def findings(
         self,
@@ -53,38 +67,110 @@ class Judge:
         results: Sequence[ResultSpec],
         answers: Mapping[int, Expected],
         run: KernelRun,
+        again: Rerun | None = None,
     ) -> list[Finding]:
         """`answers` has the WHOLE case's, or else each excerpt's by its number."""
         if not isinstance(run.forward, Ran):
             return [exception_finding(run.error)] if run.error else []
-        findings = list(self._outputs(case, results, answers, run.forward)) if answers else []
-        if isinstance(run.backward, Ran) and not findings:
-            findings += self._gradients(case, answers, run.backward)
+        findings = self._tensors(case, results, answers, run, again) if answers else []
         # A result that changes with an input is mostly that input itself.
         findings += map(self._write, [w for w in run.writes if w.position != RESULT] or run.writes)
         if isinstance(run.backward, Raised):
             findings.append(exception_finding(run.backward.error, backward=True))
         return findings
 
-    def _outputs(
-        self, case: Case, results: Sequence[ResultSpec], answers: Mapping[int, Expected], ran: Ran
-    ) -> Iterator[Finding]:
-        if len(ran.tensors) != len(results):
-            summary = f"got {len(ran.tensors)} results, want {len(results)}"
-            yield Finding(Kind.SHAPE, False, summary, f"len(results) == {len(results)}", -1)
-            return
+    def _tensors(
+        self,
+        case: Case,
+        results: Sequence[ResultSpec],
+        answers: Mapping[int, Expected],
+        run: KernelRun,
+        again: Rerun | None,
+    ) -> list[Finding]:
+        assert isinstance(run.forward, Ran)
+        if len(run.forward.tensors) != len(results):
+            summary = f"got {len(run.forward.tensors)} results, want {len(results)}"
+            return [Finding(Kind.SHAPE, False, summary, f"len(results) == {len(results)}", -1)]
+        subjects, dtypes, mismatches = {}, {}, {}
+        for part, got in _by_part(run).items():
+            subjects[part] = subject = self._subject(case, part, len(results))
+            if part.backward:
+                shape, allowed = case.shape(part.position), [case.problem.dtypes[part.position]]
+            else:
+                shape, (*allowed,), _ = results[part.position]
+            if got and (mismatch := self._mismatch(got, shape, allowed, subject, part)):
+                mismatches[part] = mismatch
+            else:
+                dtypes[part] = (got and got.dtype) or allowed[0]
+        trials = [
+            self._trial(expected, piece, run, dtypes, subjects, again)
+            for piece, expected in answers.items()
+        ]
+        findings = [each for part, each in mismatches.items() if not part.backward]
         self.forward.cases += 1
-        for position, got in ran.tensors.items():
-            subject = f"result {position}" if len(results) > 1 else "the result"
-            part, (shape, dtypes, _) = Part(False, position), results[position]
-            assert got
-            if mismatch := self._mismatch(got, shape, dtypes, subject, part):
-                yield mismatch
-                continue
-            assert got.dtype
-            for piece, values in got.pieces.items():
-                found = self._values(case, answers[piece], part, values, got.dtype, subject)
-                yield from _located(found, case, piece)
+        for trial in trials:
+            criteria = criteria_for(trial.expected)
+            if not (criteria and findings):
+                for criterion in criteria:
+                    criterion(trial)
+                parts = [part for part in trial.got if not part.backward]
+                found = (each for part in parts for each in self._values(case, trial, part))
+                findings += [*trial.findings, *found]
+        if findings or not isinstance(run.backward, Ran):
+            return findings
+        self.backward.cases += 1
+        if case.problem.order == 2 and not any(run.backward.tensors.values()):
+            return [no_second_derivative("")]
+        for trial in trials if not mismatches else ():
+            findings += self._gradients(case, trial)
+        return list(mismatches.values())[:1] or findings
+
+    def _subject(self, case: Case, part: Part, results: int) -> str:
+        if case.problem.order == 2:
+            name = self.names[part.position if part.backward else case.wanted[part.position]]
+            return f"the {'second derivative' if part.backward else 'gradient'} of {name}"
+        if part.backward:
+            return f"the gradient of {self.names[part.position]}"
+        return f"result {part.position}" if results > 1 else "the result"
+
+    def _trial(
+        self,
+        expected: Expected,
+        piece: int,
+        run: KernelRun,
+        dtypes: Mapping[Part, DType],
+        subjects: Mapping[Part, str],
+        again: Rerun | None,
+    ) -> Trial:
+        problem = expected.problem
+
+        def values(run: KernelRun) -> dict[Part, Array]:
+            return {
+                part: got.pieces[piece] if got else np.zeros_like(problem.inputs[part.position])
+                for part, got in _by_part(run).items()
+                if part in dtypes
+                and (problem.differentiable or not part.backward)
+                and (not got or piece in got.pieces)
+            }
+
+        def redraw(seeded: bool = False) -> dict[Part, Array] | None:
+            drawn = values(other) if again and (other := again(seeded)) else {}
+            shapes = ({part: each.shape for part, each in side.items()} for side in (drawn, got))
+            return drawn if next(shapes) == next(shapes) else None
+
+        got = values(run)
+        measure = self._is_due(
+            expected, self.forward.sharpness.get(subjects.get(Part(False, 0), ""))
+        )
+        kept = {part: dtypes[part] for part in got}
+        return Trial(expected, got, kept, subjects, again and redraw, measure, self.notes)
+
+    def _is_due(self, expected: Expected, sharpness: Sharpness | None) -> bool:
+        """Whether this problem is one of the few on which a tensor's resolution is measured."""
+        problem, measured = expected.problem, sharpness.measured if sharpness else ()
+        enough = len(measured) >= (1 if expected.rules.from_catalogue else _MOST_MEASURED)
+        due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
+        return self.measures and due and problem.seed not in measured
 
     def _mismatch(
         self, got: HostTensor, shape: Shape, dtypes: Sequence[DType], subject: str, part: Part
@@ -102,61 +188,43 @@ class Judge:
             return None
         return Finding(kind, part.backward, f"{subject} {text}", test, part.position)
 
-    def _gradients(self, case: Case, answers: Mapping[int, Expected], ran: Ran) -> list[Finding]:
-        self.backward.cases += 1
-        subjects = {position: f"the gradient of {self.names[position]}" for position in ran.tensors}
-        for position, got in ran.tensors.items():
-            wanted = case.shape(position), [case.problem.dtypes[position]], subjects[position]
-            if got and (mismatch := self._mismatch(got, *wanted, Part(True, position))):
-                return [mismatch]
-        findings = []
-        for piece, expected in answers.items():
-            if expected.problem.differentiable:
-                values = {
-                    i: got.pieces[piece] if got else np.zeros_like(expected.problem.inputs[i])
-                    for i, got in ran.tensors.items()
-                }
-                found = self._gradient_values(case, expected, values, subjects)
-                findings += _located(found, case, piece)
-        return findings
-
-    def _gradient_values(
-        self, case: Case, expected: Expected, got: dict[int, Array], subjects: Mapping[int, str]
-    ) -> list[Finding]:
-        findings, problem, rules = [], expected.problem, expected.rules
+    def _gradients(self, case: Case, trial: Trial) -> list[Finding]:
+        expected, findings = trial.expected, []
+        problem, rules = expected.problem, expected.rules
+        got = {part.position: values for part, values in trial.got.items() if part.backward}
+        # How far NaN spreads through a user's formula depends on its algebra.
+        spreads = expected.has_stray_infinities or not is_finite(problem.upstream)
         for position, values in got.items():
-            # How far NaN spreads through a user's formula depends on its algebra.
-            spreads = expected.has_stray_infinities or not is_finite(problem.upstream)
             if rules.from_catalogue or not spreads or np.isfinite(values).all():
-                part, dtype = Part(True, position), problem.dtypes[position]
-                findings += self._values(case, expected, part, values, dtype, subjects[position])
+                findings += self._values(case, trial, Part(True, position))
+        if not got or any(part.backward for part in trial.settled):
+            return findings
         if not expected.has_radius and (error := expected.precise.backward_error):
-            self.backward.reference_error = error
+            (self.second if problem.order == 2 else self.backward).reference_error = error
         complete = len(got) == len(problem.differentiable)
         if complete and not findings and expected.tight.gradients.evenly_split:
             budget = expected.loose if rules.has_loose_budget else expected.tight
-            findings += _ties(expected, budget.gradients.evenly_split, got)
+            findings += tie_findings(expected, budget.gradients.evenly_split, got)
         return findings
 
-    def _values(
-        self,
-        case: Case,
-        expected: Expected,
-        part: Part,
-        got: Array,
-        dtype: DType,
-        subject: str,
-    ) -> list[Finding]:
-        tally, problem = self.backward if part.backward else self.forward, expected.problem
+    def _tally(self, case: Case, part: Part) -> Tally:
+        if case.problem.order == 2:
+            return self.second if part.backward else Tally()
+        return self.backward if part.backward else self.forward
+
+    def _values(self, case: Case, trial: Trial, part: Part) -> list[Finding]:
+        expected, got, dtype = trial.expected, trial.got[part], trial.dtypes[part]
+        tally, problem, subject = self._tally(case, part), expected.problem, trial.subjects[part]
         sharpness = tally.sharpness[subject]
-        measured = sharpness.resolutions
-        enough = len(measured) >= (1 if expected.rules.from_catalogue else _MOST_MEASURED)
-        due = problem.role is Role.GIVEN or (problem.role is Role.ORDINARY and not enough)
-        measure = self.measures and due and problem.seed not in measured
         assessor = Assessor(
             expected, part, got, dtype, subject, self.own, sharpness.failed or self.shrinking
         )
-        assessment = self._assess(assessor, measure)
+        if (measure := self._is_due(expected, sharpness)) and part in trial.settled:
+            sharpness.tried.add(problem.seed)
+        assessment = trial.settled.get(part) or self._assess(assessor, measure)
+        if assessment.findings and not (self.own or part in trial.settled):
+            assessment = stochastic.reconsider(trial, part, assessment)
+            trial.settled |= {} if assessment.findings else {part: assessment}
         sharpness.add(problem, assessment)
         tally.judged += assessment.judged
         tally.undecided += got.size - assessment.judged
@@ -164,6 +232,8 @@ class Judge:
             wrong = any(finding.kind is Kind.VALUE for finding in assessment.findings)
             sharpness.failed |= wrong and not (case.layouts or case.scenario)
             return assessment.findings
+        if part in trial.settled:
+            return []
         tally.in_norm |= assessment.in_norm
         tight = assessor.tight
         if (missed := assessment.missed_tight) is not None:
@@ -204,7 +274,9 @@ class Judge:
     def blindness(self) -> str | None:
         """Which tensors could not be told from zeros, and where, if that forbids a pass."""
         places: dict[str, list[str]] = {}
-        for subject, sharpness in (self.forward.sharpness | self.backward.sharpness).items():
+        for subject, sharpness in (
+            self.forward.sharpness | self.backward.sharpness | self.second.sharpness
+        ).items():
             if where := sharpness.blindness:
                 places.setdefault(where, []).append(subject)
         if not places:
@@ -214,49 +286,11 @@ class Judge:
         return f"zeros would pass for {first} {where}" + f", and for {count} more" * bool(count)
 
 
-def _located(findings: list[Finding], case: Case, piece: int) -> list[Finding]:
-    where = case.abridged.excerpts[piece].where if case.abridged else ""
-    return [replace(each, where=where) for each in findings]
-
-
-def _ties(
-    expected: Expected,
-    even: Sequence[Estimate | None] | None,
-    got: dict[int, Array],
-) -> Iterator[Finding]:
-    """Any split of a gradient between equal inputs is right, but the shares must add up."""
-    estimates = [estimate for position in got if even and (estimate := even[position])]
-    if not estimates or estimates[0].value.dtype.kind == "c":
-        return
-    dtype = expected.problem.dtypes[next(iter(got))]
-    inputs = np.concatenate([expected.problem.inputs[position].ravel() for position in got])
-    levels, group = np.unique(inputs, return_inverse=True)
-
-    def pooled(parts: Sequence[Array]) -> Array:
-        return np.bincount(group, np.concatenate([p.ravel().astype(float) for p in parts]))
-
-    with np.errstate(all="ignore"):
-        have, want = pooled(list(got.values())), pooled([e.value for e in estimates])
-        sizes = pooled([np.abs(p) for p in got.values()]) + pooled(
-            [np.abs(e.value) for e in estimates]
-        )
-        radii = pooled([e.value * 0 if e.radius is None else e.radius for e in estimates])
-        counts = np.bincount(group)
-        allowed = radii + sizes * (4 * dtype.unit + counts * 2.0**-53) + counts * dtype.smallest
-        wrong = np.abs(have - want) > allowed
-        if wrong.any() and expected.native:
-            # The reference's own framework may break a tie with its padding, say, in another way.
-            theirs = pooled([expected.native[Part(True, position)] for position in got])
-            wrong &= np.abs(have - theirs) > allowed
-    for worst in np.flatnonzero(wrong)[:1]:
-        level = levels[worst]
-        summary = (
-            f"the gradients of the {counts[worst]} elements equal to {number(level, dtype)} add up"
-            f" to {number(have[worst], dtype)}, want {number(want[worst], dtype)}"
-        )
-        pool = (
-            f"sum(array(g)[array(x) == {float(level)!r}].sum() for x, g in zip(leaves, gradients))"
-        )
-        test = f"abs({pool} - {float(want[worst])!r}) <= {float(allowed[worst])!r}"
-        numbers = {"got": have[worst], "want": want[worst], "allowed": allowed[worst]}
-        yield Finding(Kind.TIES, True, summary, test, -1, {k: float(v) for k, v in numbers.items()})
+def _by_part(run: KernelRun) -> dict[Part, HostTensor | None]:
+    passes = enumerate((run.forward, run.backward))
+    return {
+        Part(bool(backward), position): got
+        for backward, outcome in passes
+        if isinstance(outcome, Ran)
+        for position, got in outcome.tensors.items()
+    }

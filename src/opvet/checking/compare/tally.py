@@ -32,6 +32,8 @@ class Sharpness:
 
     resolutions: dict[int, float] = field(default_factory=dict)
     """By the seed of each problem that was measured."""
+    tried: set[int] = field(default_factory=set)
+    """The seeds of the problems that a criterion measured, perhaps to no resolution."""
     blind: dict[int, bool] = field(default_factory=dict)
     """By the seed of each problem that is not tiny, whether zeros might have passed."""
     blind_if_tiny: dict[int, bool] = field(default_factory=dict)
@@ -47,6 +49,10 @@ class Sharpness:
         self.blind_on_the_example |= assessment.blind and problem.role is Role.GIVEN
         if assessment.resolution is not None and not assessment.blind:
             self.resolutions[problem.seed] = assessment.resolution
+
+    @property
+    def measured(self) -> set[int]:
+        return self.tried.union(self.resolutions)
 
     @property
     def resolution(self) -> float | None:

@@ -200,7 +200,8 @@ def flags_for(options: Mapping[str, Any]) -> list[str]:
     """The flags that give the command these options, of those that change what is found."""
     flags = [flag for name in options.get("arithmetic", ()) for flag in ("--arithmetic", name)]
     flags += [f"--{name}" for name in ("strict", "huge", "exhaustive") if options.get(name)]
-    return flags + (["--repeat", str(options["repeat"])] if options.get("repeat", 1) > 1 else [])
+    counts = (name for name in ("repeat", "order") if options.get(name, 1) > 1)
+    return flags + [flag for name in counts for flag in (f"--{name}", str(options[name]))]
 
 
 def _this_program(seed: int) -> str:

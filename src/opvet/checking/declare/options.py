@@ -1,11 +1,12 @@
 """Everything that a user can say about a check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from opvet.checking.cases.domain import Domain
 from opvet.checking.declare.claims import Claims
+from opvet.dtypes import BLOCK_FORMATS
 from opvet.errors import UsageError, require_known
 from opvet.oracle import PROPERTIES
 
@@ -33,6 +34,8 @@ class Options:
     shapes: Sequence[Any] = ()
 
     gradients: bool | None = None
+    order: int = 1
+    judge_by: Callable[..., Any] | str | None = None
     overwrites: Sequence[str] = ()
     single_backward: bool = False
     arithmetic: Sequence[str] = ()
@@ -70,6 +73,12 @@ class Options:
         for name, least in (("seed", 0), ("repeat", 1)):
             if not isinstance(value := getattr(self, name), int) or value < least:
                 raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
+        if self.order not in (1, 2):
+            raise UsageError(f"order must be 1 or 2, not {self.order!r}")
+        if self.order == 2 and self.gradients is False:
+            raise UsageError("order=2 judges the gradient's gradient, so leave out gradients=False")
+        if not (self.judge_by is None or callable(self.judge_by)):
+            require_known("block format", str(self.judge_by), BLOCK_FORMATS)
         if not isinstance(self.domain, Domain):
             raise UsageError(f"domain must be an opvet.Domain, not {self.domain!r}")
         if not isinstance(self.claims, Claims | None):

@@ -42,6 +42,8 @@ class Target:
     arrangement: Arrangement = field(default_factory=Arrangement)
     key_orders: KeyOrders = field(default_factory=KeyOrders, kw_only=True)
     demands_gradients: bool = False
+    unseeded: bool = False
+    """Whether the reference gives other results each time, whatever its seed."""
     default_device: str = "cpu"
     example_dtype: DType | None = None
     """The dtype of the user's example."""

@@ -23,7 +23,7 @@ from opvet.checking.declare.target import Target, name_of
 from opvet.checking.infer import effects, reals
 from opvet.checking.infer.guess import Guesser
 from opvet.checking.infer.mentions import numbers_in
-from opvet.checking.infer.probe import PLAIN, Probe
+from opvet.checking.infer.probe import PLAIN, Probe, same
 from opvet.dtypes import BFLOAT16, FLOAT32, as_dtype
 from opvet.errors import UsageError, require_known
 from opvet.inputs.specs import CallSpec, TensorSpec
@@ -103,6 +103,7 @@ class _UserCheck:
             self._arrangement,
             key_orders=self._key_orders,
             demands_gradients=tracked if options.gradients is None else options.gradients,
+            unseeded=self._is_unseeded(family),
             default_device=example.device
             if example and example.backend == self._backend.name
             else "cpu",
@@ -112,6 +113,14 @@ class _UserCheck:
             never_varied=[*self._never_varied(family), *self._pair.constant_state],
             guess="" if self._stated or self._maker else self._guess_as_source(),
         )
+
+    def _is_unseeded(self, family: Family) -> bool:
+        if self._maker:
+            problem = self._probe.problem(family.spec)
+        else:
+            problem = self._probe.problem(described.middling(family.spec, self._options.domain))
+        first, second = (self._probe.results(problem, {}) for _ in range(2))
+        return first is not None and not same(first, second)
 
     @cached_property
     def _names(self) -> list[str]:

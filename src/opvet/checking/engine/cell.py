@@ -143,6 +143,10 @@ class Cell:
             return mode
         if mode and (target.layer or target.options.huge):
             return "layers and huge cases run only in eager NumPy and PyTorch"
+        if target.options.order == 2 and self.mode not in target.backend.second_order_modes:
+            return f"{target.backend.name} has no second derivatives in {self.mode} mode"
+        if target.options.order == 2 and self.dtype.kind == "c":
+            return "second derivatives are judged in real types only"
         if not (target.operator.has_form(self.dtype) or self.promised):
             return f"{target.operator.name} has no {self.dtype} form"
         return None

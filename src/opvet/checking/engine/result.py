@@ -39,7 +39,9 @@ def result_of(
     if context.is_probe and not found.groups:
         return _probed(context, found)
     evidence, judge = _evidence(context, found), found.judge
-    resolution = _resolutions(judge.forward) | _resolutions(judge.backward)
+    resolution = (
+        _resolutions(judge.forward) | _resolutions(judge.backward) | _resolutions(judge.second)
+    )
     details = CheckDetails([], evidence, resolution)
     if not evidence.backward:
         details.refused = _missing_gradient(context, found)[1]
@@ -160,6 +162,19 @@ def _doubt(context: CellContext, found: CellFindings) -> tuple[Status, str] | No
         return Status.ERROR, "nothing was judged: the reference decides no element"
     if target.demands_gradients and context.dtype.inexact and not judge.backward.judged:
         return Status.ERROR, "a gradient was asked for, and none could be judged"
+    if target.options.order == 2 and not judge.second.judged:
+        # A gradient that is zero throughout leaves nothing to differentiate.
+        constant = judge.backward.judged and not _resolutions(judge.backward)
+        if target.operator.differentiable and context.dtype.inexact and not constant:
+            why = _missing_gradient(context, found)[0]
+            if error := judge.second.reference_error:
+                why = f"the reference has none ({describe_error(error)})"
+            status = Status.ERROR if target.is_user_kernel else Status.UNSUPPORTED
+            return (
+                status,
+                "a second derivative was asked for, and none could be judged"
+                + f": {why}" * bool(why),
+            )
     return None
 
 
@@ -233,11 +248,13 @@ def _evidence(context: CellContext, found: CellFindings) -> Evidence:
         forward=_pass_evidence(judge.forward, context.dtype),
         left_out=sorted(found.left_out | left_out),
         never_varied=list(target.never_varied),
-        notes=[*target.notes, *found.notes, *remarks, *filter(None, [found.stopped])],
+        notes=[*target.notes, *found.notes, *judge.notes, *remarks, *filter(None, [found.stopped])],
     )
     if found.reference_error:
         evidence.left_out.append(f"{found.reference_errors} cases that the reference refuses")
         evidence.reference_error = describe_error(found.reference_error)
+    if judge.second.judged:
+        evidence.second = _pass_evidence(judge.second, context.dtype)
     if judge.backward.judged:
         evidence.backward = _pass_evidence(judge.backward, context.dtype)
     elif reason := _missing_gradient(context, found)[0]:
@@ -260,15 +277,18 @@ def _cases(count: int) -> str:
 
 
 def _sharpness(judge: Judge) -> str:
-    forward, backward = (
-        max(_resolutions(tally).values(), default=None) for tally in (judge.forward, judge.backward)
+    forward, backward, second = (
+        max(_resolutions(tally).values(), default=None)
+        for tally in (judge.forward, judge.backward, judge.second)
     )
     if forward is None and backward is None:
         return ""
     if forward is None:
         return f"would see an error of {percent(backward or 0)} in the gradients"
     text = f"would see an error of {percent(forward)}" if forward else "exact"
-    return text if backward is None else f"{text} (gradients {percent(backward)})"
+    others = {"gradients": backward, "second derivatives": second}
+    shares = ", ".join(f"{name} {percent(n)}" for name, n in others.items() if n is not None)
+    return f"{text} ({shares})" if shares else text
 
 
 def _summary(judge: Judge, evidence: Evidence) -> str:

@@ -4,11 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from opvet.backends.errors import Cause, NoGradient
 from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Problem
-from opvet.checking.compare import randomness
 from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, describe_call, exception_finding
 from opvet.checking.compare.judge import Judge
@@ -18,9 +15,8 @@ from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.eager import EagerExecutor
 from opvet.checking.execute.modes import ModeExecutor
-from opvet.checking.execute.outcome import WHOLE, FellBack, KernelRun, Ran
+from opvet.checking.execute.outcome import WHOLE, FellBack, KernelRun
 from opvet.checking.workers import heartbeat
-from opvet.dtypes import Array
 from opvet.oracle import CannotFollow
 
 
@@ -77,9 +73,6 @@ class CaseRunner:
 
     def _work_out(self, problem: Problem) -> Expected:
         operator, rules = self.context.target.operator, self.context.rules
-        if operator.chance:
-            # Until the kernel has drawn its mask, the answer is right in shapes and types alone.
-            return Expected(rules, problem, keep=np.True_)
         if self._cache:
             return self._cache.expect(operator, rules, problem)
         return Expected(rules, problem)
@@ -121,12 +114,14 @@ class CaseRunner:
             self._excuse_what_the_reference_raises(case, answers[WHOLE], run)
         judge = self.judge if counted else self.judge.aside(shrinking)
         findings = self._compare(judge, case, results, answers, run)
+        for finding in findings:
+            finding.order = case.problem.order
         if names := {finding.name for finding in findings}:
             # Each confirmation costs a compilation, so the search confirms each kind only once.
             if not (counted and names <= self._confirmed) and self.executor.isolate(case, results):
                 return self.run(case)
             self._confirmed |= names
-            if not (shrinking or context.target.operator.chance):
+            if not (shrinking or self._is_random(answers)):
                 self.failures.add(case, results, answers, run, findings)
         return run, findings
 
@@ -138,13 +133,19 @@ class CaseRunner:
         answers: Mapping[int, Expected],
         run: KernelRun,
     ) -> list[Finding]:
-        chance = self.context.target.operator.chance
-        if chance and (keep := _mask(run)) is not None and keep.shape == case.shape(0):
-            drawn = {WHOLE: Expected(self.context.rules, case.problem, keep=keep)}
-            findings = self._mask_findings(case, keep, chance(**case.problem.spec.attributes))
-            return findings + judge.findings(case, results, drawn, run)
-        findings = judge.findings(case, results, answers, run)
-        if run.plain and not (findings or chance):
+        context, backend = self.context, self.context.target.backend
+
+        def again(seeded: bool) -> KernelRun | None:
+            if not seeded:
+                return self.executor.run(case, results)
+            # A user's kernel may draw from a generator that the framework's seed does not reach.
+            if context.target.is_user_kernel or not backend.seeds:
+                return None
+            with backend.checking(context.device, case.problem.seed):
+                return self.executor.run(case, results)
+
+        findings = judge.findings(case, results, answers, run, again)
+        if run.plain and not (findings or self._is_random(answers)):
             findings = judge.aside().findings(case, results, answers, KernelRun(run.plain))
             for finding in findings:
                 finding.summary += "; only when no gradient is asked for"
@@ -169,27 +170,5 @@ class CaseRunner:
         elif not backward and target.backend.classify(error, own=True) is not Cause.REFUSAL:
             raise OutsideReference(error)
 
-    def _mask_findings(self, case: Case, keep: Array, odds: float) -> list[Finding]:
-        context, results = self.context, self.expect(case)[0]
-        backend, plain = (
-            context.target.backend,
-            Case(case.problem, config=case.config, variant=case.variant),
-        )
-
-        def seeded() -> Array | None:
-            with backend.checking(context.device, case.problem.seed):
-                return _mask(self.executor.run(case, results))
-
-        findings = randomness.mask_findings(keep, odds, context.dtype)
-        findings += randomness.repeat_findings(keep, _mask(self.executor.run(plain, results)), odds)
-        # A user's kernel may draw from a generator that the framework's seed does not reach.
-        if case.measured and backend.seeds and not context.target.is_user_kernel:
-            findings += randomness.seed_findings(seeded(), seeded())
-        return findings
-
-
-def _mask(run: KernelRun) -> Array | None:
-    """Which elements a random kernel kept."""
-    tensors = list(run.forward.tensors.values()) if isinstance(run.forward, Ran) else []
-    values = tensors[0].pieces.get(WHOLE) if len(tensors) == 1 and tensors[0] else None
-    return None if values is None else np.asarray(values != 0)
+    def _is_random(self, answers: Mapping[int, Expected]) -> bool:
+        return bool(self.context.rules.chance) or any(each.is_random for each in answers.values())

@@ -6,8 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from opvet.backends.errors import Cause, NoGradient
 from opvet.checking.cases.case import Case, NoCase, Role
-from opvet.checking.cases.sources import CaseSource, cases_from, sources_for
-from opvet.checking.compare.findings import Finding, Kind, describe_error, exception_finding
+from opvet.checking.cases.sources import CaseSource, cases_from, second_order, sources_for
+from opvet.checking.compare.findings import (
+    Finding,
+    Kind,
+    describe_error,
+    exception_finding,
+    no_second_derivative,
+)
 from opvet.checking.compare.judge import Judge
 from opvet.checking.engine.diagnose import Diagnosis
 from opvet.checking.engine.hints import CaseFacts
@@ -116,9 +122,11 @@ class CellSearch:
         try:
             self._search(self._rounds(first))
             self._conclude()
-            for source in costly if found.forward.works and not found.groups else ():
-                self._search(self._cases(source))
-                self._conclude()
+            for source in costly:
+                possible = found.backward.works or source is not second_order
+                if found.forward.works and possible and not found.groups:
+                    self._search(self._cases(source))
+                    self._conclude()
         except NoCase as reason:
             found.unfinished = str(reason)
         except DeviceBroken as broken:
@@ -204,6 +212,11 @@ class CellSearch:
 
     def _fold(self, case: Case, run: KernelRun, findings: list[Finding]) -> None:
         found = self._found
+        if case.problem.order == 2 and isinstance(refused := run.backward or run.forward, Refused):
+            found.runs += 1
+            if not self._is_constant(case):
+                self._add(case, no_second_derivative(_cause_of(refused)))
+            return
         found.forward.add(case, run.forward)
         found.backward.add(case, None if case.problem.empty else run.backward)
         found.runs += not isinstance(run.forward, FellBack)
@@ -265,10 +278,14 @@ def _is_made_up_size(case: Case) -> bool:
     return not (case.layouts or case.scenario or case.problem.empty or case.problem.spec.guessed)
 
 
-def no_gradient(refused: Refused) -> str:
+def _cause_of(refused: Refused) -> str:
     error = refused.error
-    cause = str(error) if isinstance(error, NoGradient) else describe_error(error)
-    return "the kernel has no gradient" + f" ({cause})" * bool(str(error))
+    return str(error) and (str(error) if isinstance(error, NoGradient) else describe_error(error))
+
+
+def no_gradient(refused: Refused) -> str:
+    cause = _cause_of(refused)
+    return "the kernel has no gradient" + f" ({cause})" * bool(cause)
 
 
 def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:

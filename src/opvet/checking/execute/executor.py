@@ -13,6 +13,7 @@ from opvet.checking.declare.arguments import TensorAt, filled
 from opvet.checking.execute.buffers import GuardedTensor, ResultSpec, read
 from opvet.checking.execute.outcome import FellBack, KernelRun, Raised, Ran, Refused, Stopped, Write
 from opvet.dtypes import DType
+from opvet.oracle import second_order
 from opvet.oracle.evaluation import results_and_written
 from opvet.oracle.sampled import Part
 
@@ -66,6 +67,15 @@ class Executor(ABC):
             returned = in_order(kernel(*filled(positional, tensors), **keywords))
             return results_and_written(returned, [tensors[position] for position in written])
 
+        def upstream(position: int, result: Tensor) -> Tensor:
+            dtype = backend.dtype_of(result)
+            weights = dtype.encode(dtype.round(second_order.weights(position, tuple(result.shape))))
+            return backend.upload(weights, dtype, self._device) * second_order.slope(result)
+
+        if problem.order == 2:
+            return lambda *tensors: backend.gradients(
+                function, tensors, problem.differentiable, upstream
+            )
         return function
 
     def _stopped(self, case: Case, error: Exception, backward: bool) -> Stopped:

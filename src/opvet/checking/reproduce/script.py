@@ -46,6 +46,8 @@ def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Pat
     context, target = runner.context, runner.context.target
     if case.abridged:
         return "the case is too large"
+    if not finding.test or finding.order == 2:
+        return "it takes more than one comparison of one call to show"
     if (name := f"{target.backend.name}.py.jinja") not in _TEMPLATES.list_templates():
         return f"there is no template for the {target.backend.name} backend"
     results = runner.expect(case)[0]

@@ -113,7 +113,7 @@ class Ball:
     __slots__ = (
         *("_carried", "_carry", "_finish", "_ordinary", "_radius", "_size"),
         *("arithmetic", "declared", "depth", "parents", "serial", "tracked", "value", "verbatim"),
-        "float8_factors",
+        *("float8_factors", "origins"),
     )
     __array_ufunc__ = None
 
@@ -150,6 +150,8 @@ class Ball:
         """The type that the reference cast it to."""
         self.float8_factors = 0
         """1 if it comes from float8 values by elementwise steps, and 2 for a product of two."""
+        self.origins: Array | None = None
+        """If it holds a `FreeStep`'s results, moved but not computed with, their serial numbers."""
         self.depth = 0
         """How many moves lie between it and radii that are already worked out."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, Array, DType, Float8
+from opvet.dtypes import E8M0, FLOAT32, Array, DType, Float8
 from opvet.oracle.core.ball import every, magnitude, some
 from opvet.oracle.evaluation import Estimate
 
@@ -129,7 +129,7 @@ class Bounds:
     @np.errstate(all="ignore")
     def resolution(self) -> float | None:
         """The relative error that half of the decided elements would show. None if all are zero."""
-        if not self.dtype.inexact:
+        if not self.dtype.inexact or self.dtype is E8M0:
             return None if not self.value.size else 0.0 if some(self.decided) else np.inf
         telling = np.isfinite(self.value) & (np.abs(self.value) > 4 * self.dtype.smallest)
         if not some(telling):

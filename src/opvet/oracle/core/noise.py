@@ -9,6 +9,7 @@ import numpy as np
 
 from opvet.dtypes import FLOAT32, Array, DType
 from opvet.oracle.core.arithmetic import Arithmetic
+from opvet.oracle.core.freedom import FreeStep
 from opvet.oracle.core.properties import TF32
 
 # Drawing fresh numbers would cost more than most references. A prime length fits no shape.
@@ -47,6 +48,15 @@ class Traits:
     """A checksum of which way such steps went, or None if that cannot be told."""
     constants: bool = False
     """A step had a number that the half type does not hold."""
+    random: bool = False
+    """A step drew random numbers."""
+    free_steps: list[FreeStep] = field(default_factory=list)
+
+    def free(self, step: FreeStep) -> list[Array]:
+        """Take note of a step with several right answers. Give its results' serial numbers."""
+        step.start = self.free_steps[-1].stop if self.free_steps else 1
+        self.free_steps.append(step)
+        return step.serials()
 
 
 class Noise:
@@ -64,7 +74,10 @@ class Noise:
         gain: float = 0,
         rounds_constants: bool = False,
         truncates: bool = False,
+        draw: int = 0,
     ) -> None:
+        self.draw = draw
+        """The seed of the random numbers that the reference itself draws."""
         self.arithmetic, self.gain, self.rounds_constants = arithmetic, gain, rounds_constants
         self.truncates = truncates
         """Whether products lose what the declared tensor cores cut off on average."""

@@ -130,6 +130,7 @@ def widened(ball: Ball, extra: Array) -> Ball:
         finish=lambda _: plus(ball.radius, np.broadcast_to(extra, ball.shape)),
         carry=lambda _: plus(ball.carried, np.broadcast_to(extra, ball.shape)),
     )
+    out.origins = ball.origins
     return out.depends((ball, lambda gradient, _: gradient))
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, FLOAT64, Array, DType, Float8
+from opvet.dtypes import E8M0, FLOAT32, FLOAT64, Array, DType, Float8
 from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
@@ -140,9 +140,26 @@ def divide(x: Ball, y: Ball) -> Ball:
     if x.arithmetic.loose and SWEEP.get().backward and not y.tracked:
         # A mean's gradient may be multiplied by 1 / n, held in the half type.
         inherited = plus(inherited, Ball(value, x.arithmetic).rounding(x.arithmetic.stored))
-    return rounded(value, (x, y), inherited, DIVISION_COST).depends(
+    out = rounded(value, (x, y), inherited, DIVISION_COST)
+    return _with_exact_ones(out, x, y).depends(
         (x, chain(lambda g, _: g / conjugate(y))),
         (y, chain(lambda g, out: -g * conjugate(out / y))),
+    )
+
+
+def _with_exact_ones(quotient: Ball, x: Ball, y: Ball) -> Ball:
+    """A power of two over itself is 1 by any algorithm, so a quantiser owes it the top code."""
+    if x.arithmetic.from_catalogue or x.carried is not None or SWEEP.get().noise:
+        return quotient
+    if not some(ones := x.size == y.size):
+        return quotient
+    ones = ones & (np.frexp(y.size)[0] == 0.5) & (radius_or_zero(y.carried, y) == 0)
+    ones = ones & (np.abs(np.log2(y.size)) < 14)
+    return Ball(
+        quotient.value,
+        quotient.arithmetic,
+        finish=lambda _: quotient.radius,
+        carry=lambda _: np.where(ones, 0, radius_or_zero(quotient.carried, quotient)),
     )
 
 
@@ -192,16 +209,18 @@ def cast(x: Ball, dtype: DType) -> Ball:
     elif dtype.inexact:
         out = _to_float(x if dtype.kind == "c" else real(x), dtype)
     elif x.discrete:
-        out = discrete(lambda values: values.astype(dtype.holder), x)
+        out = discrete(dtype.round, x)
     else:
         whole = call("trunc", real(x))
-        limits = np.iinfo(dtype.holder)
+        least, most = dtype.limits
         # C leaves the result undefined outside the range, and chips differ there.
-        inside = (whole.value >= limits.min) & (whole.value < limits.max + 1.0)
+        inside = (whole.value >= least) & (whole.value < most + 1.0)
         radius = np.where(inside, radius_or_zero(whole.carried, whole), np.inf)
         value = np.where(inside, whole.value, 0).astype(dtype.holder)
         out = Ball(value, x.arithmetic, radius if some(radius != 0) else None)
     out.declared = dtype
+    if out.discrete == x.discrete and dtype.kind != "b":
+        out.origins = x.origins
     return out
 
 
@@ -214,6 +233,10 @@ def _quantised(x: Ball, dtype: Float8) -> Ball:
     through = magnitude(FLOAT32.round(exact) - exact)
     reach = plus(x.carried, np.where(np.isfinite(through), through, 0))
     radius = spread(dtype.round, [Ball(exact, x.arithmetic, reach)], value)
+    if dtype is E8M0 or dtype.bits < 8:
+        # Libraries differ on what the type cannot express at all.
+        foreign = ~(exact >= dtype.smallest) if dtype is E8M0 else np.isnan(exact)
+        radius = plus(radius, np.where(foreign, np.inf, 0))
 
     def carry(_: Ball) -> Radius:
         # Overflow saturates in some libraries and not in others.

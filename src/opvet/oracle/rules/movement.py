@@ -26,6 +26,8 @@ def _moved(mover: Callable[..., Any], sources: Sequence[Ball]) -> Ball:
         carry=lambda _: moved_radius([source.carried for source in sources]),
     )
     out.declared, out.float8_factors = sources[0].declared, sources[0].float8_factors
+    if len(sources) == 1 and sources[0].origins is not None:
+        out.origins = np.asarray(mover(sources[0].origins))
     # Padding with -inf, as pooling does, cannot tie with a finite input.
     out.verbatim = all(
         source.verbatim or not (source.tracked or some(np.isfinite(source.value)))

@@ -18,6 +18,7 @@ from opvet.oracle.core.ball import (
     radius_or_zero,
     some,
 )
+from opvet.oracle.core.freedom import POSITIONS, FreeStep
 from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import undecided_where, widened
 from opvet.oracle.rules.basic import note_boundary, primitive
@@ -175,6 +176,7 @@ def sort(x: Ball, axis: int, descending: bool = False) -> tuple[Ball, Ball, Arra
     tied[..., :-1] |= close
     tied = np.moveaxis(tied, -1, axis)
     positions = Ball(order, x.arithmetic)
+    (positions.origins,) = SWEEP.get().traits.free(FreeStep(POSITIONS, x.value, [order], axis))
     if x.carried is not None:
         positions = undecided_where(tied, positions)
     # Tied elements may swap places, and so swap gradients.

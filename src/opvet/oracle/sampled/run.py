@@ -28,6 +28,8 @@ class Run:
     backward: Traits = field(default_factory=Traits)
     backward_error: Exception | None = None
     """Why the reference has no gradients, which are then NaN."""
+    origins: dict[int, Array] = field(default_factory=dict)
+    """For each result that comes straight from a `FreeStep`, its elements' serial numbers."""
 
 
 Upstream = Sequence[Array | None]

@@ -18,7 +18,8 @@ from opvet.oracle.frontends.aten.arguments import each, leaves
 from opvet.oracle.frontends.aten.hardware import Hardware
 from opvet.oracle.frontends.aten.host import on_cpu
 from opvet.oracle.frontends.aten.native import OnTheCpu
-from opvet.oracle.frontends.aten.recorder import refuse_random
+from opvet.oracle.frontends.aten.origins import Origins
+from opvet.oracle.frontends.aten.recorder import is_random
 from opvet.oracle.frontends.aten.steps import Kind, Profile
 from opvet.oracle.frontends.aten.twins import Twins, is_real, wide_type
 
@@ -74,7 +75,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         super().__init__(device)
         self._noise, self._notes, self._twins = noise, notes, Twins(notes.outside)
         self._log_softmaxes: set[int] = set()
-        self._hardware = Hardware(noise)
+        self._latest_sum: tuple[Tensor, Tensor] | None = None
+        self._hardware, self._origins = Hardware(noise), Origins(self.values)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -106,11 +108,12 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
     def varies(self, tensor: Tensor) -> bool:
         return is_real(tensor) and self._twins.varies(tensor)
 
-    def returned(self, results: Sequence[Tensor]) -> None:
+    def returned(self, results: Sequence[Tensor]) -> dict[int, Array]:
         dense = (result for result in results if result.layout is torch.strided)
         self._notes.returns_log_softmax = any(
             result.untyped_storage().data_ptr() in self._log_softmaxes for result in dense
         )
+        return self._origins.of(results)
 
     def _wide(self, value: Any) -> Any:
         if is_real(value):
@@ -123,11 +126,25 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         kwargs, profile = kwargs or {}, steps.profile_of(func)
         self.traits.steps += 1
         if profile.kind is Kind.VIEW:
+            if func is torch.ops.aten.view.dtype and is_real(args[0]):
+                self._read_bits(args[0])
             return func(*args, **kwargs)
         if profile.kind is Kind.COMPOSITE:
             with self:
                 return func.decompose(*args, **kwargs)
-        refuse_random(func)
+        self.traits.random |= is_random(func)
+        result = self._step(func, profile, args, kwargs)
+        self._origins.follow(func, profile, args, kwargs, result, self.traits)
+        return result
+
+    def _read_bits(self, tensor: Tensor) -> None:
+        """Adding a large number is a way of rounding, so such a sum's bits are IEEE 754's."""
+        self.traits.jumps, self.traits.decisions = True, None
+        latest, exact = self._latest_sum or (None, None)
+        if tensor is latest and exact is not None:
+            tensor.detach().copy_(exact)
+
+    def _step(self, func: Any, profile: Profile, args: Any, kwargs: Any) -> Any:
         given = leaves([args, list(kwargs.values())])
         reals = [leaf for leaf in given if is_real(leaf)]
         targets = (args[i] if i < len(args) else kwargs.get(name) for i, name in profile.written)
@@ -209,6 +226,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             usual = step.dtype.to_complex() if values.is_complex() else step.dtype
             dtype = types.get(id(values), usual)
             out = self._twins.show(self._result(step, values, dtype, terms), dtype, step.varies)
+            if step.profile.name in ("add", "sub"):
+                self._latest_sum = out, values
             if step.profile.name == "_log_softmax":
                 self._log_softmaxes.add(out.untyped_storage().data_ptr())
             return out

@@ -94,7 +94,17 @@ def move_with(func: Any, *args: Any, **kwargs: Any) -> Traced:
     indices = [
         value for name, value in by_name(func, args, kwargs).items() if name in _INDEX_ARGUMENTS
     ]
-    return Traced(undecided_where(_in_doubt(indices), out))
+    return Traced(undecided_where(_in_doubt(indices) and _doubtful_reads(func, args, out), out))
+
+
+def _doubtful_reads(func: Any, args: Any, out: Ball) -> Any:
+    """An index in doubt spoils only the elements that it reads, as in a codebook's search."""
+    if func is torch.ops.aten.gather.default:
+        return radius_or_zero(args[2].ball.carried, args[2].ball) != 0
+    if func is torch.ops.aten.index.Tensor and len(args[1]) == 1 and args[1][0].dtype != bool:
+        doubt = args[1][0].ball.carried != 0
+        return doubt.reshape(doubt.shape + (1,) * (out.ndim - doubt.ndim))
+    return True
 
 
 def locates(func: Any) -> bool:

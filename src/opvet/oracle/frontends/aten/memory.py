@@ -8,6 +8,7 @@ from opvet.dtypes import Array, DType
 from opvet.oracle.core.ball import Ball, NoRadius
 from opvet.oracle.core.rounding import exactly
 from opvet.oracle.rules.basic import conjugate, imaginary, real
+from opvet.oracle.rules.bits import bit_cast
 from opvet.oracle.rules.movement import assign, detach, gather, move, positions
 
 
@@ -91,4 +92,6 @@ def _reinterpreted(flat: Ball, held: Place, wanted: Place) -> Ball:
         second = gather(flat, first + 1)
         turned = exactly(lambda values: values * 1j, second)
         return gather(flat, first) + turned.depends((second, lambda g, _: imaginary(g)))
-    raise NoRadius(f"the oracle cannot follow a view of {held.dtype} bits as {wanted.dtype}")
+    if "c" in (held.dtype.kind, wanted.dtype.kind):
+        raise NoRadius(f"the oracle cannot follow a view of {held.dtype} bits as {wanted.dtype}")
+    return bit_cast(flat, held.dtype, wanted.dtype)

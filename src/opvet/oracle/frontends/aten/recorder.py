@@ -29,7 +29,7 @@ from opvet.oracle.frontends.aten.reductions import log_softmax_on_the_way
 from opvet.oracle.frontends.aten.table import REGISTERED, RULES
 from opvet.oracle.frontends.aten.twins import is_real
 from opvet.oracle.frontends.aten.vendors import portable_form
-from opvet.oracle.frontends.numpy.traced import Traced, cannot_follow
+from opvet.oracle.frontends.numpy.traced import Traced
 from opvet.oracle.reference import STEPS_PER_PRODUCT, convolution_cost
 from opvet.oracle.rules.movement import detach
 
@@ -66,9 +66,8 @@ def results_of(
     return results
 
 
-def refuse_random(func: Any) -> None:
-    if torch.Tag.nondeterministic_seeded in func.tags and not _rule_for(func):
-        cannot_follow(f"{func._schema.name}, which is random", "pass the random values as an input")
+def is_random(func: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in func.tags and not _rule_for(func)
 
 
 def _fuse_log_softmax(graph: Graph) -> None:
@@ -92,7 +91,14 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 
 def _values(tensor: Tensor) -> np.ndarray:
-    wide = tensor.float() if as_dtype(tensor.dtype).packed else tensor
+    dtype = as_dtype(tensor.dtype)
+    wide = (
+        tensor
+        if not dtype.packed
+        else tensor.float()
+        if dtype.inexact
+        else tensor.view(torch.uint8)
+    )
     return wide.numpy(force=True).copy()
 
 
@@ -190,7 +196,8 @@ class _Recorder(QuickMode):  # type: ignore[no-untyped-call]
             tensors = _tensors((args, kwargs))
         if not self._stack:
             self._note_autograd(tensors, func.namespace not in ("aten", "prims"))
-        refuse_random(func)
+        if is_random(func) and not func._can_decompose():
+            raise NoRadius(f"{func._schema.name} is random")
         self._count(func, args)
         if func._schema.is_mutable:
             return self._mutation(func, args, kwargs)

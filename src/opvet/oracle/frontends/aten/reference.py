@@ -1,16 +1,19 @@
 """A PyTorch function, on the inputs of one problem, for both error models."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from opvet.dtypes import Array, as_dtype
+from opvet.oracle import second_order
+from opvet.oracle.core.ball import NoRadius
 from opvet.oracle.core.noise import Noise
-from opvet.oracle.evaluation import Program
+from opvet.oracle.evaluation import Program, as_outputs
 from opvet.oracle.frontends.aten import table
 from opvet.oracle.frontends.aten.imitation import Imitation, Notes
 from opvet.oracle.frontends.aten.native import OnTheCpu
@@ -18,6 +21,35 @@ from opvet.oracle.frontends.aten.reading import Reading
 from opvet.oracle.frontends.aten.recorder import Guard, results_of, trace
 from opvet.oracle.reference import Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
+
+
+@contextmanager
+def _seeded(draw: int) -> Iterator[None]:
+    """A reference's random numbers repeat, and take none away from the kernel or its caller."""
+    generator = torch.default_generator
+    state = generator.get_state()
+    generator.manual_seed(draw)
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+def differentiable_gradients(
+    function: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    wanted: Sequence[int],
+    upstream: Callable[[int, Tensor], Tensor],
+) -> list[Tensor]:
+    given = [x.requires_grad_() if i in wanted else x for i, x in enumerate(inputs)]
+    roots = {i: each for i, each in enumerate(as_outputs(function(*given))) if each.requires_grad}
+    leaves, seeds = [given[i] for i in wanted], [upstream(*each) for each in roots.items()]
+    if not roots:
+        return list(map(torch.zeros_like, leaves))
+    found = torch.autograd.grad(
+        list(roots.values()), leaves, seeds, create_graph=True, allow_unused=True
+    )
+    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 
 
 class TorchReference(Reference):
@@ -54,7 +86,17 @@ class TorchReference(Reference):
         if self._has_rules_of_the_user:
             # The operator behind such a rule may be the one in question, or have no gradient.
             return super().imitate(inputs, upstream, noise)
-        return self._run(Imitation(noise, self._notes, self.device), inputs, upstream)
+        return self._run(Imitation(noise, self._notes, self.device), inputs, upstream, noise.draw)
+
+    def differentiated(self) -> Reference:
+        def upstream(position: int, result: Tensor) -> Tensor:
+            weights = torch.from_numpy(second_order.weights(position, tuple(result.shape)))
+            return cast(Tensor, weights.to(result.dtype) * second_order.slope(result))
+
+        def gradients(*inputs: Tensor) -> list[Tensor]:
+            return differentiable_gradients(self.function, inputs, self.differentiable, upstream)
+
+        return _Gradients(gradients, self.dtypes, self.differentiable, (), self.device)
 
     def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
         # Changes far below any type's precision give each element a value that no other has.
@@ -84,20 +126,22 @@ class TorchReference(Reference):
     @np.errstate(all="ignore")
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def _run(self, mode: OnTheCpu, inputs: Sequence[Array], upstream: Upstream | None) -> Run:
+    def _run(
+        self, mode: OnTheCpu, inputs: Sequence[Array], upstream: Upstream | None, draw: int = 0
+    ) -> Run:
         leaves = self._tracked(list(map(mode.tensor, inputs, self.dtypes)))
         for position in self.float8:
             mode.holds_float8(leaves[position])
-        with Guard(mode.varies, self.device), mode.running():
+        with _seeded(draw), Guard(mode.varies, self.device), mode.running():
             results = results_of(self.function, self._copies(leaves), self.written)
-        mode.returned(results)
+        origins = mode.returned(results)
         declared = [as_dtype(result.dtype) for result in results]
         tracked = [
             bool(self.differentiable) and result.requires_grad and dtype.differentiable
             for result, dtype in zip(results, declared, strict=True)
         ]
         found = {Part(False, i): mode.values(result) for i, result in enumerate(results)}
-        run = Run(found, declared, tracked, forward=mode.traits)
+        run = Run(found, declared, tracked, forward=mode.traits, origins=origins)
         if upstream is None:
             return run
         mode.turn_back(run.backward)
@@ -116,3 +160,13 @@ class TorchReference(Reference):
         for position, gradient in zip(self.differentiable, gradients, strict=True):
             found[Part(True, position)] = mode.values(gradient)
         return run
+
+
+class _Gradients(TorchReference):
+    """A reference that calls autograd itself, which the recorder cannot follow."""
+
+    def differentiated(self) -> Reference:
+        return self
+
+    def program(self, inputs: Sequence[Array], most_products: float) -> Program:
+        raise NoRadius("second derivatives have no radius")

@@ -14,7 +14,9 @@ from torch import Tensor
 
 def is_real(value: Any) -> TypeGuard[Tensor]:
     """Whether it is a tensor of floats, or of complex pairs of them."""
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+    if not isinstance(value, Tensor) or value.dtype is torch.float4_e2m1fn_x2:
+        return False
+    return value.is_floating_point() or value.is_complex()
 
 
 def wide_type(dtype: torch.dtype) -> torch.dtype:

@@ -13,6 +13,7 @@ from opvet.oracle.core.arithmetic import Arithmetic
 from opvet.oracle.core.ball import PRIMITIVES, SWEEP, Ball, CannotFollow, in_doubt, lift, some
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.rules.basic import cast
+from opvet.oracle.rules.bits import bit_cast
 from opvet.oracle.rules.movement import assign, move, positions
 from opvet.oracle.rules.sums import matmul
 
@@ -85,7 +86,7 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def dtype(self) -> Any:
         ball = self.ball
-        if ball.discrete:
+        if ball.discrete and not (ball.declared and ball.declared.packed):
             return ball.value.dtype
         dtype = ball.declared or ball.arithmetic.stored
         if dtype.packed:
@@ -98,6 +99,9 @@ class Traced(NDArrayOperatorsMixin):
         if dtype in (np.longdouble, np.clongdouble):
             return self.copy()
         return Traced(cast(self.ball, as_dtype(dtype)))
+
+    def view(self, dtype: Any) -> Traced:
+        return Traced(bit_cast(self.ball, as_dtype(self.dtype), as_dtype(dtype)))
 
     def copy(self, order: str = "C") -> Traced:
         return Traced(self.ball)

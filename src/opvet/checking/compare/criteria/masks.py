@@ -1,11 +1,18 @@
-"""Whether a mask looks as if each element was kept independently, with the stated chance."""
+"""The catalogue's dropout, whose result shows its mask.
+
+The mask must look as if each element was kept independently, with the stated chance. The reference
+then takes that mask, so values and gradients are judged as sharply as any others.
+"""
 
 import math
 
 import numpy as np
 
+from opvet.checking.compare.criteria.trial import Trial
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.dtypes import Array, DType
+from opvet.oracle.sampled import Part
 
 # Chance alone trips each of these tests less than once in 10^9 masks.
 _SIGMAS = 6.5
@@ -13,7 +20,24 @@ _CORRELATION_SIGMAS = 8
 _RUN_ODDS = 1e-10
 
 
-def mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
+def judge(trial: Trial) -> None:
+    rules, problem, again = trial.expected.rules, trial.expected.problem, trial.again
+    assert rules.chance
+    assert again
+
+    def mask(seeded: bool) -> Array | None:
+        drawn = again(seeded)
+        return None if drawn is None else np.asarray(drawn[Part(False, 0)] != 0)
+
+    keep, chance = np.asarray(trial.results[0] != 0), rules.chance(**problem.spec.attributes)
+    trial.expected = Expected(rules, problem, keep=keep)
+    trial.findings += _mask_findings(keep, chance, rules.dtype)
+    trial.findings += _repeat_findings(keep, mask(False), chance)
+    if trial.measure:
+        trial.findings += _seed_findings(mask(True), mask(True))
+
+
+def _mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
     flat, n = keep.reshape(-1), keep.size
     variance = chance * (1 - chance)
     if n * variance < 30:
@@ -43,14 +67,14 @@ def mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
     return []
 
 
-def repeat_findings(keep: Array, again: Array | None, chance: float) -> list[Finding]:
+def _repeat_findings(keep: Array, again: Array | None, chance: float) -> list[Finding]:
     if keep.size * chance * (1 - chance) < 30 or again is None or not np.array_equal(keep, again):
         return []
     test = "((got != 0) != (array(forward(inputs)[0]) != 0)).any()"
     return _finding("two calls drew the same mask", test)
 
 
-def seed_findings(first: Array | None, second: Array | None) -> list[Finding]:
+def _seed_findings(first: Array | None, second: Array | None) -> list[Finding]:
     if first is None or second is None or np.array_equal(first, second):
         return []
     seeded = "(reseed(), array(forward(inputs)[0]) != 0)[1]"
