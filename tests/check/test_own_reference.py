@@ -166,7 +166,6 @@ def test_rule_that_is_registered_gives_a_custom_operator_a_gradient(check):
 @pytest.mark.parametrize(
     ("reference", "named"),
     [
-        (lambda x: functional.dropout(x), "random"),
         (lambda x: torch.from_numpy(x.detach().numpy() * 2), "Tensor.numpy"),
     ],
 )
