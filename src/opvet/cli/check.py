@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,38 @@ def worker_options(command: Command) -> Command:
     )(command)
 
 
+def _constants(_: object, __: object, settings: tuple[str, ...]) -> dict[str, Any]:
+    constants = {}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            constants[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError) as error:
+            raise click.BadParameter(f'"{setting}" is not like batch_size=16') from error
+    return constants
+
+
 _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py]...")
+@click.option(
+    "--kernel",
+    "solutions",
+    multiple=True,
+    metavar="PATH",
+    help="A solution, or a folder of them, to the problems given in KernelBench's format.",
+)
+@click.option(
+    "--set",
+    "constants",
+    multiple=True,
+    callback=_constants,
+    metavar="NAME=VALUE",
+    help="With --kernel: change a problem's constant, such as a size.",
+)
+@click.option("--gradients", is_flag=True, help="With --kernel: judge the backward pass too.")
 @click.option(
     "--backend", "backends", multiple=True, help="numpy (default), torch, ..., all or installed."
 )
@@ -87,6 +115,8 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 @output_options
 def check(
     words: tuple[str, ...],
+    solutions: tuple[str, ...],
+    constants: dict[str, Any],
     problems: tuple[str, ...],
     scripts: Path | None,
     jobs: int | None,
@@ -105,6 +135,7 @@ def check(
     """Check kernels against their references, forward and backward.
 
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
+    With --kernel, the arguments are problems in KernelBench's format, or folders of them.
     """
     from opvet.cells import kinds_of
     from opvet.checking.settings import SELECTORS, Settings, is_cell_id
@@ -128,8 +159,16 @@ def check(
     flags = {
         name: options.pop(name) for name in (*SELECTORS, "baselines", "claims", "chip", "seed")
     }
-    # A printed reproduce command names a cell, and must mean the same in every folder.
-    alone = not (config_path or profile) and any(map(is_cell_id, words))
+    submission = None
+    if solutions:
+        from opvet.checking.generated.pairing import pair
+
+        _refuse_beside_kernel(flags | options, problems=problems, scripts=scripts, base=base)
+        submission = pair(words, solutions, constants)
+    elif constants or options["gradients"]:
+        raise UsageError(f"{'--set' if constants else '--gradients'} needs --kernel")
+    # A printed reproduce command must mean the same in every folder.
+    alone = not (config_path or profile) and (solutions or any(map(is_cell_id, words)))
     config = (
         Config("", Path("opvet.toml"), profile="")
         if alone
@@ -161,7 +200,6 @@ def check(
                 touched.describe(report := Report(command="check"))
                 output.finish(report)
                 return
-    share_the_machine(targets)
     layers = None
     if problems:
         from opvet.tuning import convolutions
@@ -171,7 +209,7 @@ def check(
         targets,
         settings.backends,
         settings.devices,
-        settings.dtypes,
+        flags["dtypes"] if submission else settings.dtypes,
         settings.modes,
         {k: v for k, v in given({**options, "seed": settings.seed}).items() if v is not False},
         layers,
@@ -181,7 +219,9 @@ def check(
         defaults=[name for name in SELECTORS if not flags[name]],
         claims=claims,
         skip_shrinking=None if show_known or scripts or output.terminal.verbose else baseline,
+        submission=submission,
     )
+    share_the_machine(request.files)
     show = (lambda result: None) if quiet else output.terminal.show
     collector = Collector(baseline.apply, show, output.checkpoint)
     report = collector.report
@@ -193,3 +233,16 @@ def check(
     elif Status.KNOWN in report.counts():
         report.notes.append("the known failures are NumPy's and SciPy's own; see --show-known")
     output.finish(report, repeat=[Status.KNOWN] if show_known else [])
+
+
+def _refuse_beside_kernel(options: dict[str, Any], **others: Any) -> None:
+    """A solution is called as KernelBench calls it: eagerly, in PyTorch."""
+    refused = {
+        "backend": set(options["backends"]) - {"torch"},
+        "mode": set(options["modes"]) - {"eager"},
+        "dtype all": "all" in options["dtypes"],
+        **{name: options[name] for name in ("claims", "huge")},
+        **others,
+    }
+    for name in filter(refused.get, refused):
+        raise UsageError(f"--{name} does not go with --kernel")

@@ -105,7 +105,7 @@ class CheckDispatcher:
     def run(self) -> None:
         self._executor.open()
         with closing(self._executor):
-            self._executor.require(word for word in self._request.words if word.endswith(".py"))
+            self._executor.require(self._request.files)
             # Closing can take seconds, which a second Ctrl-C must not cut short.
             with interrupts(self._interrupt), closing(self._executor):
                 self._work()

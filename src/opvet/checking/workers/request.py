@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from opvet.baseline import Baseline
 from opvet.checking.declare.claims import Claims
+from opvet.checking.generated.pairing import Submission
 from opvet.convolution import Convolution
 from opvet.results import Report, Result
 
@@ -63,6 +64,15 @@ class Request:
     """By operator, dtypes to try though it has no form in them."""
     skip_shrinking: Baseline | None = None
     """Failures that this baseline accepts are not shrunk, which saves compilations."""
+    submission: Submission | None = None
+    """Problems and their solutions, in place of the words."""
+
+    @property
+    def files(self) -> list[str]:
+        """The user's own, which every worker must have."""
+        entries = self.submission.entries if self.submission else ()
+        paths = (str(path) for entry in entries for path in (entry.problem, entry.solution))
+        return [*dict.fromkeys(paths), *(word for word in self.words if word.endswith(".py"))]
 
 
 class Batch(NamedTuple):

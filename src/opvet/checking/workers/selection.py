@@ -2,16 +2,15 @@
 
 import importlib.util
 import sys
-import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opvet import backends
 from opvet.cells import CellId
-from opvet.checking.compare.findings import describe_error
 from opvet.checking.declare.check import EVERY_BACKEND, Check, Selection, declared_in
 from opvet.checking.declare.claimed import notes_on_claims
+from opvet.checking.declare.errors import describe_error_in
 from opvet.checking.engine.cell import Cell
 from opvet.checking.workers import heartbeat
 from opvet.checking.workers.request import Request
@@ -29,6 +28,10 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
     if request.claims:
         overrides = {**overrides, "claims": request.claims}
     selection = Selection(request.backends, request.devices, request.dtypes, request.modes)
+    if submission := request.submission:
+        from opvet.checking.generated.cell import solution_cells
+
+        return solution_cells(submission, selection, overrides), list(submission.notes)
     paths = [word for word in dict.fromkeys(words) if word.endswith(".py")]
     declared = [(check, path) for path in paths for check in load_checks(Path(path))]
     names = [word for word in words if word not in paths]
@@ -136,12 +139,10 @@ def load_checks(path: Path) -> list[Check]:
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == spec.origin]
-        place = f"{path}:{lines[-1]}" if lines else str(path)
-        if isinstance(error, UsageError):
-            raise UsageError(f"{place}: {error.message}", error.hint) from error
-        raise UsageError(f"{place}: {describe_error(error)}") from error
+        hint = error.hint if isinstance(error, UsageError) else None
+        raise UsageError(describe_error_in(path, error), hint) from error
     if checks := declared_in(module):
         return checks
+    if hasattr(module, "get_inputs"):
+        raise UsageError(f"{path} is a problem", "name its solution with --kernel")
     raise UsageError(f"{path} declares no check", "add opvet.Check(reference, kernel, ...) to it")

@@ -1,0 +1,3 @@
+from opvet.checking.generated.host import main
+
+main()

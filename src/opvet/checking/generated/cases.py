@@ -1,0 +1,107 @@
+"""The cases of a problem: its own sizes throughout, with several kinds of values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from opvet.backends.torch.backend import BACKEND
+from opvet.checking.cases.case import Case, Problem, Role, Scenario
+from opvet.checking.context import CellContext
+from opvet.checking.generated.problem import Draw, ReferenceModel
+from opvet.checking.generated.values import LARGE, NEGATIVE, OWN, SIGNED, SPIKED, Values
+from opvet.checking.workers import heartbeat
+from opvet.dtypes import Array, DType
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan
+
+_KINDS = (OWN, SIGNED, LARGE, NEGATIVE, SPIKED)
+_SCENARIOS = (None, Scenario.REFILLED, None, Scenario.INTERLEAVED, None)
+_CALLS = 256
+"""More than the warm-up and the trials of a usual timing loop."""
+_CHEAP = 1 << 22
+_LONG_SUM = 1 << 12
+"""Without spikes, a sum of more terms can lose a few of them unseen."""
+
+
+@dataclass
+class Cases:
+    """A case source. It notes what it has drawn, for the result to tell."""
+
+    reference: ReferenceModel
+    passed: Mapping[str, Tensor]
+    """The parameters that follow the arguments, so that their gradients are judged."""
+    kinds: Sequence[Values] = _KINDS
+    samples: list[Array] = field(default_factory=list)
+    """Some of the model's results on each case."""
+    refused: dict[str, None] = field(default_factory=dict)
+    """The kinds of values that no input may take."""
+
+    def family(self, dtype: DType) -> CaseSet:
+        return CaseSet([ValuePlan("normal")], [CallSpec(())])
+
+    def __call__(self, context: CellContext, seed: int) -> Iterator[Case]:
+        elements = 0
+        for number, values in enumerate(self.kinds):
+            if values is SPIKED and elements > _CHEAP and self.reference.reduction < _LONG_SUM:
+                continue
+            heartbeat.note("while its inputs were drawn")
+            case = self._case(context, values, (seed * len(_KINDS) + number) % 2**32)
+            elements = case.problem.elements
+            if scenario := _SCENARIOS[number]:
+                case = replace(case, scenario=scenario, other=_other(case.problem))
+            if scenario is Scenario.REFILLED:
+                case = replace(case, config={**case.config, "further_calls": _CALLS})
+            yield case
+            del case
+
+    def _case(self, context: CellContext, values: Values, seed: int) -> Case:
+        if not (found := self.reference.draw(values, seed)):
+            self.refused[values.name] = None
+            return self._case(context, OWN, seed)
+        drawn, sample = found
+        self.samples.append(sample)
+        problem = self._problem(drawn, seed, context.target.checks_gradients)
+        tensors = enumerate(drawn.tensors.values())
+        return Case(
+            replace(problem, role=Role.ORDINARY if values in (OWN, SIGNED) else Role.HARD),
+            {i: strides for i, tensor in tensors if (strides := BACKEND.strides_of(tensor))},
+            config={"values": values.name},
+            measured=values is OWN,
+        )
+
+    def _problem(self, drawn: Draw, seed: int, gradients: bool) -> Problem:
+        def arrays(draw: Draw) -> list[Array]:
+            tensors = [*draw.tensors.values(), *self.passed.values()]
+            return [BACKEND.dtype_of(t).decode(BACKEND.download(t.contiguous())) for t in tensors]
+
+        def make_ordinary(*_: object) -> tuple[list[Array], Mapping[str, object]]:
+            again = self.reference.own(seed)
+            return arrays(again), again.arrangement.numbers
+
+        inputs = arrays(drawn)
+        dtypes = list(map(BACKEND.dtype_of, [*drawn.tensors.values(), *self.passed.values()]))
+        overwritten = [*self.reference.overwritten, *[False] * len(self.passed)]
+        tensors = tuple(
+            TensorSpec(each.shape, (None,) * each.ndim, dtype=dtype, overwritten=changes)
+            for each, dtype, changes in zip(inputs, dtypes, overwritten, strict=True)
+        )
+        spec = CallSpec(tensors, drawn.arrangement.numbers, maker=make_ordinary, large=True)
+        return Problem(spec, inputs, dtypes, "normal" if gradients else None, seed)
+
+
+def _other(problem: Problem) -> Problem:
+    """Other reals in the same shapes, which take no memory.
+
+    They begin as the problem's own do, so a cache whose key is a few elements mistakes them.
+    """
+
+    def first_slice_throughout(values: Array) -> Array:
+        if values.dtype.kind not in "fc" or not values.size:
+            return values
+        if values.size == 1:
+            return np.asarray(values * 2)
+        first = values[(slice(None),) * int(np.argmax(values.shape)) + (slice(1),)]
+        return np.broadcast_to(first, values.shape)
+
+    return replace(problem, inputs=list(map(first_slice_throughout, problem.inputs)))
