@@ -241,6 +241,7 @@ def _refuse_beside_kernel(options: dict[str, Any], **others: Any) -> None:
         "backend": set(options["backends"]) - {"torch"},
         "mode": set(options["modes"]) - {"eager"},
         "dtype all": "all" in options["dtypes"],
+        "order 2": options["order"] == 2,
         **{name: options[name] for name in ("claims", "huge")},
         **others,
     }

@@ -62,11 +62,11 @@ class SolutionProcess:
         self.dropped: list[int] = []
         """The tensors that the process may free."""
         python, package = (sys.executable, "-P"), str(__package__)
-        env = {"PYTHONPATH": _SEARCH_PATH} | ({"TRITON_INTERPRET": "1"} if device == "cpu" else {})
+        interpret = {"TRITON_INTERPRET": "1"} if device == "cpu" else {}
         launch = Launch(
             [*python, "-m", package, self._folder.name],
             os.getcwd(),
-            env,
+            {"PYTHONPATH": _SEARCH_PATH, **interpret},
             str(self._log),
             warm=WarmStart(python, os.devnull, ("torch", f"{package}.host")),
             # Many solutions give their extensions the same name.
