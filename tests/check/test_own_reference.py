@@ -330,7 +330,7 @@ def test_huge_case_finds_a_wrapped_offset(check, monkeypatch, backward):
         return (x if backward else wrapped(x)).softmax(-1)
 
     assert check("softmax", kernel).status == "pass"
-    assert "elements, in the block at offset" in check("softmax", kernel, huge=True).message
+    assert "elements: " in check("softmax", kernel, huge=True).message
     assert "one case has" in check("softmax", lambda x: x.softmax(-1), huge=True).message
 
 

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases.case import Case, Problem, Role
-from opvet.checking.compare.expected import ComparisonRules, Expected
+from opvet.checking.cases.case import Case, NoCase, Problem, Role
+from opvet.checking.compare.answer import Answer, answer_to, findings_of
+from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.compare.judge import Judge
+from opvet.checking.compare.large.sliced import Sliced
 from opvet.checking.declare.arguments import KeyOrders, main_dtype, owner_of, take_apart
 from opvet.checking.declare.options import Options
 from opvet.checking.declare.references import detect, numpy_reference
+from opvet.checking.engine.large import note_failures
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.engine.result import explained
 from opvet.checking.execute.buffers import read
@@ -86,51 +89,63 @@ def assert_matches(
         if owner := owner_of(output):
             properties = sorted({*properties, *owner.arithmetic(None, owner.device_of(output))})
 
-    def seen(tensor: Any) -> HostTensor:
-        return read(owner_of(tensor) or backend, tensor)
+    def seen(tensor: Any, left: bool) -> HostTensor:
+        return read(owner_of(tensor) or backend, tensor, left)
 
-    outputs = {id(output): seen(output) for output in as_outputs(result)}
-    made = [] if operator else [output.dtype for output in outputs.values() if output.dtype]
+    made = (
+        []
+        if operator
+        else [t.dtype for t in (seen(o, True) for o in as_outputs(result)) if t.dtype]
+    )
     # With only token ids as its inputs, a model computes in the type of its results.
     dtype = main_dtype([*given.dtypes, *made])
-    if operator:
-        rules = ComparisonRules(
-            numpy_reference(bound),
-            dtype,
-            properties,
-            True,
-            operator.signed_zeros,
-            strict,
-            judge_by=judge_by,
-        )
-        for name in spec.attributes:
-            require_known("attribute", name, operator.signature.parameters)
-        expected = Expected(rules, problem)
-    else:
-        expected = detect(
-            bound,
-            problem,
-            dtype,
-            backend.name,
-            given.device,
-            properties=properties,
-            strict=strict,
-            judge_by=judge_by,
-        )
-    if got:
-        expected.upstream = _matched(
-            take_apart(orders.applied(upstream), "upstream").values, expected
-        )
-    ordered = (outputs[id(output)] for output in as_outputs(orders.applied(result)))
-    run = KernelRun(Ran(dict(enumerate(ordered))))
-    if got:
-        run.backward = Ran({i: g if g is None else seen(g) for i, g in got.items()})
-    judge = Judge(given.names, device=None)
-    with np.errstate(all="ignore"):
-        findings = judge.findings(Case(problem), expected.results, {WHOLE: expected}, run)
+    try:
+        if operator:
+            rules = ComparisonRules(
+                numpy_reference(bound),
+                dtype,
+                properties,
+                True,
+                operator.signed_zeros,
+                strict,
+                judge_by=judge_by,
+            )
+            for name in spec.attributes:
+                require_known("attribute", name, operator.signature.parameters)
+            # PyTorch's kernel takes the tensors alone.
+            plain = not given.arrangement.numbers
+            answer = answer_to(rules, problem, operator.name if plain else None)
+        else:
+            answer = detect(
+                bound,
+                problem,
+                dtype,
+                backend.name,
+                given.device,
+                properties=properties,
+                strict=strict,
+                judge_by=judge_by,
+            )
+        if got:
+            answer.upstream = _matched(
+                take_apart(orders.applied(upstream), "upstream").values, answer
+            )
+        left = isinstance(answer, Sliced)
+        ordered = (seen(output, left) for output in as_outputs(orders.applied(result)))
+        run = KernelRun(Ran(dict(enumerate(ordered))))
+        if got:
+            run.backward = Ran({i: g if g is None else seen(g, left) for i, g in got.items()})
+        judge = Judge(given.names, device=None)
+        with np.errstate(all="ignore"):
+            findings = findings_of(judge, Case(problem), answer, run)
+    except NoCase as reason:
+        raise AssertionError(f"nothing was judged: {reason}") from None
     if findings:
-        failures = Failures(expected.rules, judge)
-        failures.add(Case(problem), expected.results, {WHOLE: expected}, run, findings)
+        failures = Failures(answer.rules, judge)
+        if isinstance(answer, Sliced):
+            note_failures(failures, answer, given.device)
+        else:
+            failures.add(Case(problem), answer.results, {WHOLE: answer}, run, findings)
         lines = [f"{each.name}: {each.summary}" for each in findings]
         cause = failures.likely_cause(dict.fromkeys(each.name for each in findings))
         raise AssertionError("\n".join([*lines, cause.hint(declared)] if cause else lines))
@@ -143,11 +158,13 @@ def assert_matches(
             )
 
 
-def _matched(upstream: Sequence[Array], expected: Expected) -> list[Array | None]:
+def _matched(upstream: Sequence[Array], answer: Answer) -> list[Array | None]:
     """Pair upstream gradients with the outputs that can have one."""
-    real = [output.value.dtype.kind in "fc" for output in expected.outputs]
-    takers = real if sum(real) == len(upstream) else expected.tight.differentiable
-    shapes = [o.value.shape for o, takes in zip(expected.outputs, takers, strict=True) if takes]
+    like = answer.like if isinstance(answer, Sliced) else answer
+    real = [output.value.dtype.kind in "fc" for output in like.outputs]
+    takers = real if sum(real) == len(upstream) else like.tight.differentiable
+    every = answer.shapes if isinstance(answer, Sliced) else [o.value.shape for o in like.outputs]
+    shapes = [shape for shape, takes in zip(every, takers, strict=True) if takes]
     if (given := [values.shape for values in upstream]) != shapes:
         raise UsageError(f"upstream has the shapes {given}, want {shapes}")
     pending = iter(upstream)

@@ -1,6 +1,7 @@
 """A problem is what the right answer depends on, and a case is one way to put it to a kernel."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
@@ -9,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from opvet.checking.cases.layouts import PLAIN, Layout
+from opvet.checking.cases.room import NoCase, require_room
 from opvet.dtypes import BOOL, Array, DType, Float8
 from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import MEETINGS, generate
-from opvet.inputs.specs import CallSpec, ValuePlan
+from opvet.inputs.specs import CallSpec, TensorSpec, ValuePlan
 from opvet.inputs.structures import Positions, Segments
-from opvet.oracle.sampled import Part
 
 UPSTREAM = -1
 """Stands for the upstream gradient among the positions of the inputs."""
 RESULT = -2
 
-Cut = Sequence[Any]
-"""Indices that are applied to a tensor in turn."""
+LARGE = 1 << 21
+"""A problem with more elements in its inputs is always judged in slices."""
+_DRAWN_AT_ONCE = 1 << 21
 
-
-class NoCase(Exception):
-    """A case source cannot make what the user asked for, so the cell may not pass."""
+__all__ = ["NoCase"]
 
 
 class Scenario(StrEnum):
@@ -99,24 +99,13 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Excerpt:
-    """Pieces of a large case's tensors that are the whole answer to a smaller problem."""
-
-    where: str
-    problem: Problem
-    cuts: Mapping[Part, Cut]
-
-
-@dataclass(frozen=True)
 class Abridged:
-    """How to judge a case whose own problem the reference cannot answer."""
+    """A case that is reported by a title, and is neither varied nor shrunk."""
 
     title: str
-    like: Problem
-    """A problem with as many results, of the same types."""
-    shapes: Sequence[Shape] = ()
-    """Of the results, if they differ from that problem's."""
-    excerpts: Sequence[Excerpt] = ()
+    like: Problem | None = None
+    """If the reference cannot answer the case's own problem, one with results of the same shapes.
+    The kernel is then only called."""
     note: str = ""
     """What a pass must say of it."""
     tiled: Collection[int] = ()
@@ -143,6 +132,8 @@ class Case:
     """Whether it counts toward the reported accuracy."""
     abridged: Abridged | None = None
     alignment: int | None = None
+    sliced: bool = False
+    """Whether it is judged in slices, so that its results stay where the kernel left them."""
 
     @property
     def wanted(self) -> tuple[int, ...]:
@@ -182,6 +173,7 @@ def make_problem(
     spec: CallSpec, plan: ValuePlan, dtype: DType, rng: np.random.Generator, role: Role = Role.HARD
 ) -> Problem:
     dtypes, sizes = [tensor.dtype or dtype for tensor in spec.tensors], spec.sizes
+    require_room_for(spec, dtype)
     if spec.maker:
         made, attributes = spec.maker(sizes, rng)
         shapes = {i: {"shape": v.shape, "axes": (None,) * v.ndim} for i, v in enumerate(made)}
@@ -208,7 +200,67 @@ def _drawn(
         if any(isinstance(each, str) for each in tensor.extras):
             extras = (spec.attributes[e] if isinstance(e, str) else e for e in tensor.extras)
             tensor = replace(tensor, extras=tuple(each for each in extras if each is not None))
-        yield generate(pattern, tensor, dtype, rng, position, sizes)
+        yield draw(pattern, tensor, dtype, rng, position, sizes)
+
+
+def require_room_for(spec: CallSpec, dtype: DType) -> None:
+    """Each input is held as values, in the kernel's buffer, in its guard and as a gradient."""
+    types = ((t.shape, t.dtype or dtype) for t in spec.tensors if t.fixed is None)
+    size = sum(math.prod(shape) * (d.holder.itemsize + 3 * d.itemsize) for shape, d in types)
+    if size > LARGE:
+        shapes = ", ".join(str(tensor.shape) for tensor in spec.tensors[:4])
+        require_room(size, f"inputs of {shapes}", "give a smaller shape, or use huge=True")
+
+
+def draw(
+    pattern: str,
+    tensor: TensorSpec,
+    dtype: DType,
+    rng: np.random.Generator,
+    position: int = 0,
+    sizes: Mapping[str, int] = {},
+) -> Array:
+    """Generate a tensor, a large one in parts: its temporaries would be ten times its size."""
+    shape = tensor.shape
+    if math.prod(shape) <= _DRAWN_AT_ONCE or (tensor.structure and tensor.fixed is None):
+        return generate(pattern, tensor, dtype, rng, position, sizes)
+    if tensor.fixed is not None:
+        return _rounded(tensor.fixed, dtype)
+    rows = {axis % len(shape) for axis in tensor.along}
+    axis = min(range(len(shape)), key=lambda axis: (shape[axis] == 1, axis in rows))
+    step, out = (
+        max(shape[axis] * _DRAWN_AT_ONCE // math.prod(shape), 1),
+        np.empty(shape, dtype.holder),
+    )
+    for start in range(0, shape[axis], step):
+        # Rows take their patterns in turn, so each part begins where the last one stopped.
+        names = pattern.split(", ")
+        turn = (
+            start
+            * math.prod(n for a, n in enumerate(shape) if a > axis and a not in rows)
+            % len(names)
+        )
+        part = out[(slice(None),) * axis + (slice(start, start + step),)]
+        turned = ", ".join(names[turn:] + names[:turn])
+        part[...] = draw(turned, replace(tensor, shape=part.shape), dtype, rng, position, sizes)
+    return out
+
+
+def _rounded(values: Array, dtype: DType) -> Array:
+    """An example in its own type is not copied."""
+    parts = np.array_split(values.reshape(-1), values.size // (1 << 16))
+    if values.dtype == dtype.holder and (
+        not dtype.packed
+        or all(
+            (dtype.decode(dtype.encode(p)).view(np.uint32) == p.view(np.uint32)).all()
+            for p in parts
+        )
+    ):
+        return values
+    out = np.empty(values.shape, dtype.holder)
+    for target, part in zip(np.array_split(out.reshape(-1), len(parts)), parts, strict=True):
+        target[...] = dtype.round(part)
+    return out
 
 
 def _relate(

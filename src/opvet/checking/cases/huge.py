@@ -5,20 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from opvet.checking.cases.case import (
-    UPSTREAM,
-    Abridged,
-    Case,
-    Excerpt,
-    NoCase,
-    Problem,
-    Role,
-    make_problem,
-)
-from opvet.checking.compare.expected import Expected
+from opvet.checking.cases.case import UPSTREAM, Abridged, Case, NoCase, Role, make_problem
+from opvet.checking.compare.large.cuts import CutFinder
+from opvet.checking.compare.large.probing import Miniature, PlainRunner
 from opvet.checking.context import CellContext
-from opvet.inputs.specs import CallSpec, ValuePlan
-from opvet.oracle.sampled import Part
+from opvet.inputs.specs import ValuePlan
 
 LIMIT = 2**31
 
@@ -27,63 +18,21 @@ def huge(context: CellContext, seed: int) -> Iterator[Case]:
     rng, case_set, target = np.random.default_rng(seed), context.case_set, context.target
     plan = ValuePlan("normal", upstream="normal" if target.checks_gradients else None)
     for spec in () if target.operator.chance else (*case_set.long, *case_set.typical):
-        problem = replace(make_problem(spec, plan, context.dtype, rng), role=Role.ORDINARY)
+        problem = make_problem(spec, plan, context.dtype, rng, Role.ORDINARY)
         # If the period divided 2^31, a wrapped offset would read the right values.
-        if LIMIT % problem.inputs[0].size and (tiled := _repeatable(context, problem)):
-            yield _repeated(context, problem, tiled)
+        if problem.written or problem.empty or not LIMIT % (period := problem.inputs[0].size):
+            continue
+        miniature = Miniature(problem, PlainRunner(context.rules, None, quick=False))
+        if cut := CutFinder(miniature, ()).leading():
+            tiled = [part.position for part in cut.axes if part.backward]
+            # What all rows share would have a gradient of equal terms, whose errors add up.
+            shared = {i: {"gradient": False} for i in range(len(spec.tensors)) if i not in tiled}
+            problem = replace(problem, spec=problem.spec.with_tensors(shared))
+            repeats = LIMIT // period + 2
+            size = f"{repeats * period:,} elements"
+            abridged = Abridged(
+                f"with {size}", None, f"one case has {size}", [*tiled, UPSTREAM], repeats
+            )
+            yield Case(problem, measured=True, abridged=abridged)
             return
     raise NoCase("the huge case was not run: no leading axis has independent rows")
-
-
-def _repeatable(context: CellContext, problem: Problem) -> list[int]:
-    """List the inputs to repeat, if repeating them just repeats the results."""
-    spec: CallSpec = problem.spec
-    lead = spec.tensors[0].axes[0] if spec.tensors[0].axes else None
-    if not lead or any(
-        lead in tensor.axes[1:] or tensor.index == lead.name for tensor in spec.tensors
-    ):
-        return []
-    if 0 in spec.tensors[0].along:
-        # A mean over repeated rows repeats too, but without the bound of so long a sum.
-        return []
-    tiled = [position for position, tensor in enumerate(spec.tensors) if tensor.axes[:1] == (lead,)]
-    inputs = [np.concatenate([v, v]) if i in tiled else v for i, v in enumerate(problem.inputs)]
-    once, twice = (
-        Expected(context.rules, replace(problem, inputs=each, upstream=None)).outputs
-        for each in (problem.inputs, inputs)
-    )
-    repeats = all(
-        a.value.ndim
-        and b.value.shape == (2 * len(a.value), *a.value.shape[1:])
-        and np.allclose(np.concatenate([a.value] * 2), b.value, equal_nan=True)
-        for a, b in zip(once, twice, strict=True)
-    )
-    return tiled if repeats and not any(tensor.written for tensor in spec.tensors) else []
-
-
-def _repeated(context: CellContext, problem: Problem, tiled: list[int]) -> Case:
-    # The gradient of an input that all rows share is a sum that the small problem does not give.
-    tensors = [
-        replace(s, gradient=s.gradient and i in tiled) for i, s in enumerate(problem.spec.tensors)
-    ]
-    problem = replace(problem, spec=replace(problem.spec, tensors=tuple(tensors)))
-    period = problem.inputs[0].size
-    repeats = LIMIT // period + 2
-    shapes = [each.value.shape for each in Expected(context.rules, problem).outputs]
-    rows = {Part(False, position): shape[0] for position, shape in enumerate(shapes)}
-    rows |= {Part(True, position): len(problem.inputs[position]) for position in tiled}
-    excerpts = [
-        Excerpt(
-            f"in the block at offset {block * period:,}",
-            problem,
-            {part: [slice(n * block, n * (block + 1))] for part, n in rows.items()},
-        )
-        for block in (0, repeats - 2, repeats - 1)
-    ]
-    size = f"{repeats * period:,} elements"
-    whole = [(first * repeats, *rest) for first, *rest in shapes]
-    tiled = [*tiled, UPSTREAM]
-    abridged = Abridged(
-        f"with {size}", problem, whole, excerpts, f"one case has {size}", tiled, repeats
-    )
-    return Case(problem, measured=True, abridged=abridged)

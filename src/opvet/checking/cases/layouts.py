@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opvet.checking.cases.boxes import blocks, view
 from opvet.dtypes import Array, DType
 from opvet.inputs.axes import Shape
 
@@ -20,6 +21,7 @@ Layout = str | Shape
 
 # Elements after the data: more than a vector store overruns by.
 _GUARD = 64
+_ENCODED_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Placement:
 
     def fill(self, values: Array, dtype: DType, junk: float) -> Array:
         """Give the encoded buffer that holds the values."""
-        buffer = np.empty(self.size, dtype.holder)
-        buffer.fill(junk)
-        self.window(buffer, values.shape)[...] = values
-        return dtype.encode(buffer)
+        filling = dtype.encode(np.array([junk]).astype(dtype.holder))
+        buffer = np.full(self.size, filling[0], filling.dtype)
+        window = self.window(buffer, values.shape)
+        for box in blocks(values.shape, _ENCODED_AT_ONCE):
+            view(window, box)[...] = dtype.encode(np.asarray(view(values, box), dtype.holder))
+        return buffer
 
 
 def place(values: Array, layout: Layout, alignment: int | None = None) -> Placement:

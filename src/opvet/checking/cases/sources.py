@@ -9,7 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from opvet.backends.base import DirectBackend
-from opvet.checking.cases.case import Abridged, Case, Problem, Role, Scenario, make_problem
+from opvet.checking.cases.case import (
+    Abridged,
+    Case,
+    Problem,
+    Role,
+    Scenario,
+    make_problem,
+    require_room_for,
+)
 from opvet.checking.cases.huge import huge
 from opvet.checking.cases.layers import real_layer
 from opvet.checking.cases.planner import Planner
@@ -63,6 +71,8 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
     )
     direct = target.backend if isinstance(target.backend, DirectBackend) else None
     thorough = target.is_user_kernel or options.exhaustive or (mode and mode.cheap)
+    for spec in context.case_set.long:
+        require_room_for(spec, dtype)
     cases = Planner(
         target.operator,
         context.case_set,

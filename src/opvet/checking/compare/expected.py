@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opvet.checking.cases.case import Problem, Role
+from opvet.checking.cases.case import Problem, Role, draw
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.dtypes import ALL_FLOAT8S, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, Array, DType, as_dtype
-from opvet.inputs.patterns import generate, is_finite
+from opvet.inputs.axes import Shape
+from opvet.inputs.patterns import is_finite
 from opvet.inputs.specs import TensorSpec
 from opvet.oracle import (
     Bounds,
@@ -300,20 +301,8 @@ class Expected:
 
     @cached_property
     def upstream(self) -> list[Array | None]:
-        """A random gradient for each output that has one. A constant one would hide faults."""
-        if self.problem.given_upstream:
-            return list(self.problem.given_upstream)
-        rng = np.random.default_rng(self.problem.seed)
-
-        def draw(shape: tuple[int, ...], dtype: DType) -> Array:
-            pattern = self.problem.upstream or ""
-            if pattern == "uniform":
-                return np.full(shape, 1.5, dtype.holder)
-            tensor = TensorSpec(shape, (None,) * len(shape))
-            return generate("nonzero" if pattern == "normal" else pattern, tensor, dtype, rng)
-
-        parts = zip(self.outputs, self.dtypes, self.tight.differentiable, strict=True)
-        return [draw(o.value.shape, dtypes[0]) if has else None for o, dtypes, has in parts]
+        shapes = [output.value.shape for output in self.outputs]
+        return upstream_for(self.problem, shapes, self.dtypes, self.tight.differentiable)
 
     @cached_property
     def results(self) -> list[ResultSpec]:
@@ -339,6 +328,27 @@ class Expected:
         if not cell.inexact:
             return FLOAT32, FLOAT64
         return (cell.real, *filter(None, [output.declared]))
+
+
+def upstream_for(
+    problem: Problem,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[Sequence[DType]],
+    differentiable: Sequence[bool],
+) -> list[Array | None]:
+    """A random gradient for each output that has one. A constant one would hide faults."""
+    if problem.given_upstream:
+        return list(problem.given_upstream)
+    rng, pattern = np.random.default_rng(problem.seed), problem.upstream or ""
+
+    def drawn(shape: Shape, dtype: DType) -> Array:
+        if pattern == "uniform":
+            return np.full(shape, 1.5, dtype.holder)
+        tensor = TensorSpec(shape, (None,) * len(shape))
+        return draw("nonzero" if pattern == "normal" else pattern, tensor, dtype, rng)
+
+    parts = zip(shapes, dtypes, differentiable, strict=True)
+    return [drawn(shape, types[0]) if has else None for shape, types, has in parts]
 
 
 def _float8_inputs(problem: Problem) -> list[int]:

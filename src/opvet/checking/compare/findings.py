@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -84,6 +84,20 @@ class Finding:
         if self.order == 2:
             return f"{BACKWARD}{BACKWARD}{self.kind}"
         return f"{BACKWARD}{self.kind}" if self.backward else str(self.kind)
+
+    def moved(self, corner: Sequence[int]) -> "Finding":
+        """The same, for a piece that begins at this corner of the whole tensor."""
+
+        def shifted(place: re.Match[str]) -> str:
+            axes = zip(place[2].split(", "), corner, strict=True)
+            moved = (":".join(str(int(n) + by) for n in axis.split(":")) for axis, by in axes)
+            return f"{place[1]}[{', '.join(moved)}]"
+
+        worst = dict(self.worst)
+        if "index" in worst:
+            worst["index"] = [i + by for i, by in zip(worst["index"], corner, strict=True)]
+        summary = re.sub(r"( at | in )\[([\d:, ]+)\]", shifted, self.summary)
+        return replace(self, summary=summary, worst=worst)
 
 
 def describe_error(error: BaseException) -> str:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakSet
 
 from opvet.backends.errors import Cause, NoGradient
-from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Problem
+from opvet.checking.cases.case import RESULT, UPSTREAM, Case, NoCase, Problem
+from opvet.checking.compare.answer import Answer, findings_of, sliced_if_large
 from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, describe_call, exception_finding
 from opvet.checking.compare.judge import Judge
+from opvet.checking.compare.large.sliced import Sliced
 from opvet.checking.context import CellContext
 from opvet.checking.declare.arguments import Arrangement
+from opvet.checking.engine.large import note_failures
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.eager import EagerExecutor
@@ -44,35 +48,40 @@ class CaseRunner:
         self.judge = Judge(target.input_names, context.device, own, measures=True)
         # A mode may see all cases before it runs any, so their answers must be kept.
         self._cache = cache or (ExpectedCache() if mode and not target.options.seconds else None)
-        self._latest: dict[Problem, Expected] = {}
+        self._latest: dict[Problem, Answer] = {}
+        self.sliced = WeakSet[Problem]()
+        """The problems that were too large to judge whole."""
         self._confirmed: set[str] = set()
         self._broke_in_batch = False
         self.failures = Failures(context.rules, self.judge)
 
     def expect(self, case: Case) -> tuple[list[ResultSpec], dict[int, Expected]]:
         """What the executor needs to know of the results, and what the judge does."""
-        if not (large := case.abridged):
-            (expected,) = self._answers([case.problem])
-            return expected.results, {WHOLE: expected}
-        like, *answers = self._answers([large.like, *(each.problem for each in large.excerpts)])
-        upstream = case.problem.given_upstream or [each.upstream for each in like.results]
-        shapes = large.shapes or [each.shape for each in like.results]
-        return list(map(ResultSpec, shapes, like.dtypes, upstream)), dict(enumerate(answers))
+        answer = self._answer(case)
+        if isinstance(answer, Sliced) or (case.abridged and case.abridged.like):
+            return answer.results, {}
+        return answer.results, {WHOLE: answer}
 
-    def _answers(self, problems: Sequence[Problem]) -> list[Expected]:
-        """Cases that share a problem follow each other, so only the latest answers are kept."""
-        self._latest = {each: self._latest[each] for each in problems if each in self._latest}
-        for problem in problems:
+    def _answer(self, case: Case) -> Answer:
+        """Cases that share a problem follow each other, so only the latest answer is kept."""
+        problem = (case.abridged and case.abridged.like) or case.problem
+        if problem not in self._latest:
+            self._latest = {}
             try:
-                self._latest[problem] = self._latest.get(problem) or self._work_out(problem)
-            except CannotFollow:
+                self._latest = {problem: self._work_out(problem, case.repeats(UPSTREAM))}
+            except (CannotFollow, NoCase):
                 raise
             except Exception as error:
                 raise OutsideReference(error) from error
-        return [self._latest[problem] for problem in problems]
+        return self._latest[problem]
 
-    def _work_out(self, problem: Problem) -> Expected:
-        operator, rules = self.context.target.operator, self.context.rules
+    def _work_out(self, problem: Problem, repeats: int) -> Answer:
+        target, rules = self.context.target, self.context.rules
+        operator = target.operator
+        name = operator.name if target.from_catalogue else None
+        if sliced := sliced_if_large(rules, problem, name, repeats):
+            self.sliced.add(problem)
+            return sliced
         if self._cache:
             return self._cache.expect(operator, rules, problem)
         return Expected(rules, problem)
@@ -97,7 +106,9 @@ class CaseRunner:
             scenario = f"; {case.scenario}" if case.scenario else ""
             heartbeat.note_case(describe_call(case, self.judge.names) + scenario, counted)
         results, answers = self.expect(case)
-        run, context = self.executor.run(case, results), self.context
+        sliced = answer if isinstance(answer := self._answer(case), Sliced) else None
+        context = self.context
+        run = self.executor.run(replace(case, sliced=True) if sliced else case, results)
         if run.error and not context.target.backend.healthy(context.device):
             finding = exception_finding(run.error, backward=run.backward is not None)
             finding.summary += "; the device no longer works"
@@ -110,7 +121,7 @@ class CaseRunner:
         allowed = [{"upstream": UPSTREAM, "result": RESULT}.get(name) for name in overwrites]
         run.writes = [each for each in run.writes if each.outside or each.position not in allowed]
         unexplained = run.error and not isinstance(run.error, NoGradient)
-        if unexplained and context.target.is_user_kernel and not case.abridged:
+        if unexplained and context.target.is_user_kernel and answers and not case.abridged:
             self._excuse_what_the_reference_raises(case, answers[WHOLE], run)
         judge = self.judge if counted else self.judge.aside(shrinking)
         findings = self._compare(judge, case, results, answers, run)
@@ -121,7 +132,9 @@ class CaseRunner:
             if not (counted and names <= self._confirmed) and self.executor.isolate(case, results):
                 return self.run(case)
             self._confirmed |= names
-            if not (shrinking or self._is_random(answers)):
+            if sliced:
+                note_failures(self.failures, sliced, context.device)
+            elif not (shrinking or self._is_random(answers)):
                 self.failures.add(case, results, answers, run, findings)
         return run, findings
 
@@ -144,9 +157,11 @@ class CaseRunner:
             with backend.checking(context.device, case.problem.seed):
                 return self.executor.run(case, results)
 
-        findings = judge.findings(case, results, answers, run, again)
+        if case.abridged and case.abridged.like:
+            return judge.findings(case, results, {}, run)
+        findings = findings_of(judge, case, answer := self._answer(case), run, again)
         if run.plain and not (findings or self._is_random(answers)):
-            findings = judge.aside().findings(case, results, answers, KernelRun(run.plain))
+            findings = findings_of(judge.aside(), case, answer, KernelRun(run.plain))
             for finding in findings:
                 finding.summary += "; only when no gradient is asked for"
         return findings

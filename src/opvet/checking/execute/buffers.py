@@ -1,23 +1,23 @@
 """Tensors on their way to a kernel and back, in buffers that show any stray write."""
 
-import functools
 import math
-import operator
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opvet.backends.base import Backend, DirectBackend
-from opvet.checking.cases.case import UPSTREAM, Case, Cut, Problem, Scenario
+from opvet.checking.cases.boxes import Box, blocks, view
+from opvet.checking.cases.case import UPSTREAM, Case, Problem, Scenario
 from opvet.checking.cases.layouts import Layout, place
 from opvet.checking.execute.outcome import WHOLE, HostTensor
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 from opvet.inputs.axes import Shape
 
-_CHUNK = 1 << 24
-"""How many elements of a tiled buffer are compared at once."""
+_CHUNK = 1 << 20
+"""How many elements of a large buffer are compared at once."""
 
 
 class ResultSpec(NamedTuple):
@@ -108,10 +108,13 @@ class GuardedTensor:
             self._told = own or self._changed(0, end), around or self._changed(end, end + 1)
             return self._told[0] != own, self._told[1] != around
         now = self._backend.download(self._buffer)
-        if now.tobytes() == self._raw.tobytes():
+        starts = range(0, len(now), _CHUNK)
+        if all(
+            now[i : i + _CHUNK].tobytes() == self._raw[i : i + _CHUNK].tobytes() for i in starts
+        ):
             return False, False
         before, self._raw = self._raw, now.copy()
-        changed = (before.view(np.uint8) != self._raw.view(np.uint8)).reshape(len(now), -1).any(1)
+        changed = before.view(f"V{now.itemsize}") != self._raw.view(f"V{now.itemsize}")
         inside = self._placement.window(changed, self._shape)
         own = bool(inside.any())
         inside[...] = False
@@ -128,8 +131,8 @@ class GuardedTensor:
         return any((each.view(np.uint8).reshape(-1, block.size) != block).any() for each in chunks)
 
 
-def read(backend: Backend, tensor: Any, cuts: Mapping[int, Cut] | None = None) -> HostTensor:
-    """Copy a tensor to the host: whole, or only these pieces."""
+def read(backend: Backend, tensor: Any, left: bool = False) -> HostTensor:
+    """Copy a tensor to the host. One that is `left` is copied only box by box, when asked for."""
     if not backend.owns(tensor):
         return HostTensor(None, f"a {type(tensor).__name__}")
     device = backend.device_of(tensor)
@@ -137,12 +140,25 @@ def read(backend: Backend, tensor: Any, cuts: Mapping[int, Cut] | None = None) -
         dtype = backend.dtype_of(tensor)
     except UsageError:
         return HostTensor(None, str(tensor.dtype), device)
-
-    def values(piece: Any) -> Array:
-        return np.array(dtype.decode(backend.download(piece)))
-
-    if cuts is None:
-        whole = values(tensor)
+    if not left:
+        whole = np.array(dtype.decode(backend.download(tensor)))
         return HostTensor(dtype, dtype.name, device, whole.shape, {WHOLE: whole})
-    pieces = {n: values(functools.reduce(operator.getitem, cut, tensor)) for n, cut in cuts.items()}
-    return HostTensor(dtype, dtype.name, device, tuple(tensor.shape), pieces)
+    # On the CPU this copies nothing, and some frameworks would compile each slice.
+    raw = (
+        backend.download(tensor)
+        if device == "cpu" or not isinstance(backend, DirectBackend)
+        else None
+    )
+
+    def values(box: Box) -> Array:
+        return dtype.decode(backend.download(tensor[box]) if raw is None else view(raw, box))
+
+    return HostTensor(dtype, dtype.name, device, tuple(tensor.shape), {}, values)
+
+
+def checksum(tensor: HostTensor) -> int:
+    total = 0
+    for box in blocks(tensor.shape, _CHUNK) if tensor.read else ():
+        assert tensor.read
+        total = zlib.crc32(np.ascontiguousarray(tensor.read(box)).data, total)
+    return zlib.crc32(b"".join(each.tobytes() for each in tensor.pieces.values()), total)

@@ -11,6 +11,7 @@ from opvet.checking.compare.findings import describe_error
 from opvet.checking.execute.buffers import (
     GuardedTensor,
     ResultSpec,
+    checksum,
     input_operands,
     upstream_operands,
 )
@@ -54,7 +55,7 @@ class EagerExecutor(Executor):
         other = case.other or case.problem
         try:
             inputs = self._inputs_after_earlier_calls(case, results, wanted)
-            for result in () if case.abridged else results:
+            for result in () if case.repeats(UPSTREAM) > 1 else results:
                 self._backend.dirty(result.size, self._device)
             outputs = self._forward(case, case.problem, inputs, copied)
             forward = self._read(case, results, outputs)
@@ -66,6 +67,7 @@ class EagerExecutor(Executor):
             return KernelRun(self._stopped(case, error, False))
         if not (wanted and are_as_specified(forward, results)):
             return run
+        before = _bits(forward)
         try:
             operands = upstream_operands(case, results).items()
             upstream = {i: GuardedTensor(self._backend, self._device, each) for i, each in operands}
@@ -80,7 +82,7 @@ class EagerExecutor(Executor):
                 self._aside(case, other, None, wanted, results)
             by_input = dict(zip(wanted, gradients, strict=True))
             run.backward = self._read(case, results, by_input, backward=True)
-            if not case.scenario and _bits(self._read(case, results, outputs)) != _bits(forward):
+            if not case.scenario and _bits(self._read(case, results, outputs)) != before:
                 run.writes.append(Write(True, RESULT, False))
         except Exception as error:
             run.backward = self._stopped(case, error, True)
@@ -166,5 +168,5 @@ def _is_outside_autograd(run: KernelRun) -> bool:
     return isinstance(run.forward, Raised) and run.forward.cause is Cause.OUTSIDE_AUTOGRAD
 
 
-def _bits(ran: Ran) -> list[bytes]:
-    return [piece.tobytes() for t in ran.tensors.values() if t for piece in t.pieces.values()]
+def _bits(ran: Ran) -> list[int]:
+    return [checksum(tensor) for tensor in ran.tensors.values() if tensor]

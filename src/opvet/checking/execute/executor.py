@@ -15,7 +15,6 @@ from opvet.checking.execute.outcome import FellBack, KernelRun, Raised, Ran, Ref
 from opvet.dtypes import DType
 from opvet.oracle import second_order
 from opvet.oracle.evaluation import results_and_written
-from opvet.oracle.sampled import Part
 
 T = TypeVar("T")
 
@@ -106,19 +105,10 @@ class Executor(ABC):
         tensors: Mapping[int, Tensor | None],
         backward: bool = False,
     ) -> Ran:
-        backend, large = self._target.backend, case.abridged
-        if not large:
-            return Ran({i: None if t is None else read(backend, t) for i, t in tensors.items()})
-        heads = {i: None if t is None else read(backend, t, {}) for i, t in tensors.items()}
-        if not (backward or are_as_specified(Ran(heads), results)):
-            return Ran(heads)
-        for position, tensor in tensors.items():
-            part = Part(backward, position)
-            cuts = {
-                n: each.cuts[part] for n, each in enumerate(large.excerpts) if part in each.cuts
-            }
-            heads[position] = heads[position] and read(backend, tensor, cuts)
-        return Ran(heads)
+        backend = self._target.backend
+        return Ran(
+            {i: t if t is None else read(backend, t, case.sliced) for i, t in tensors.items()}
+        )
 
 
 def contained(step: Callable[[], T]) -> T:

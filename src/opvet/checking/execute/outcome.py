@@ -1,15 +1,16 @@
 """What a kernel did on one case: each pass ran, was refused, fell back or raised."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opvet.backends.errors import Cause
+from opvet.checking.cases.boxes import Box
 from opvet.dtypes import Array, DType
 from opvet.inputs.axes import Shape
 
 WHOLE = -1
-"""Stands for a whole tensor among the numbers of a case's excerpts."""
+"""The key of a tensor's values, and of their answer."""
 
 
 @dataclass
@@ -22,7 +23,9 @@ class HostTensor:
     device: str = ""
     shape: Shape = ()
     pieces: Mapping[int, Array] = field(default_factory=dict)
-    """Its values: WHOLE, or by the number of each excerpt that takes a piece of it."""
+    """Its values under WHOLE, unless they are too many to copy."""
+    read: Callable[[Box], Array] | None = None
+    """Fetches a box of those from where the kernel left them."""
 
 
 @dataclass

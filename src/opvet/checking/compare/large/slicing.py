@@ -1,0 +1,115 @@
+"""Which cuts to make in a large problem, and how far apart."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from opvet.checking.cases.room import require_room
+from opvet.checking.compare.large.cuts import CutFinder
+from opvet.checking.compare.large.pieces import Cut, Spans, whole_of
+from opvet.checking.compare.large.probing import Miniature
+from opvet.oracle.sampled import Part
+
+SLICE_WORK, _MOST_SLICE_WORK = 1 << 21, 1 << 26
+"""Work counts the elements of the inputs and of each forward step. The first stays in the cache."""
+_MOST_CHECKED = 1 << 25
+
+
+class Slicing:
+    """The cuts that serve every result and gradient at once, as few as bound the memory."""
+
+    def __init__(self, miniature: Miniature, parts: Collection[Part]) -> None:
+        self._miniature, self.parts = miniature, parts
+        self.finder = CutFinder(miniature, [part.position for part in parts if part.backward])
+        self.steps: dict[Cut, int] = {}
+        """The length of a slice along each cut that is made."""
+        self.refuted: list[Cut] = []
+        for cut in self.finder:
+            usable = all(map(cut.serves, parts)) and all(map(cut.crosses, self.steps))
+            if usable and self.work(self.steps | {cut: cut.least}) < 0.9 * self.work(self.steps):
+                self._try(cut)
+            if self.steps and self.work(self.steps) <= 16 * SLICE_WORK + 3 * self._shared:
+                break
+
+    def _try(self, cut: Cut) -> None:
+        steps = {each: each.least for each in (*self.steps, cut)}
+        if not (self.finder.holds_at_length(cut) and self._holds_at_width(cut, steps)):
+            self.refuted.append(cut)
+            return
+        # What all slices share, such as a weight, is read anew for each.
+        shared = self.work(steps | {cut: 0})
+        budget = min(max(SLICE_WORK, 2 * shared), _MOST_SLICE_WORK)
+        each = max(self.work(steps | {cut: 1}) - shared, 1)
+        self.steps = steps | {cut: min(max(int(budget / each), cut.least), cut.length)}
+
+    @property
+    def _shared(self) -> float:
+        return self.work(dict.fromkeys(self.steps, 0))
+
+    def _holds_at_width(self, cut: Cut, steps: Mapping[Cut, int]) -> bool:
+        """A few positions with the real values, and the other axes at their real sizes."""
+        length = min(cut.length, 2 * cut.least + 1)
+        if self.work({**steps, cut: length}) > _MOST_CHECKED + 2 * self.work({cut: 0}):
+            return True
+        spans = {each: range(step) for each, step in steps.items()}
+        problem = whole_of(self._miniature.whole, ()).piece(
+            {**spans, cut: range(cut.length - length, cut.length)}
+        )
+        return self.finder.holds_in(problem, cut, length)
+
+    def repeat(self, repeats: int) -> Cut:
+        """Make the leading axis so many times longer. Each slice then holds the same values."""
+        cut = self.finder.leading()
+        assert cut
+        self.steps = {cut: cut.length * min(max(int(SLICE_WORK / self.work({})), 1), repeats)}
+        self._miniature.made = self._made({cut: cut.length * repeats})
+        cut.length *= repeats
+        return cut
+
+    @property
+    def is_cheap_to_probe(self) -> bool:
+        return self._miniature.elements <= SLICE_WORK
+
+    def work(self, lengths: Mapping[Cut, int]) -> float:
+        return float(self._made(lengths).sum())
+
+    def _made(self, lengths: Mapping[Cut, int]) -> np.ndarray:
+        made = self._miniature.made
+        for cut, length in lengths.items():
+            grows = cut.grows if np.shape(cut.grows) == made.shape else 1
+            made = made * (length / cut.length) ** grows
+        return made
+
+    def require_room(self, lengths: Mapping[Cut, int], size: int, backward: bool, why: str) -> None:
+        """Refuse a run that would not fit, at `size` bytes an element. `why` says what it is."""
+        made = self._made(lengths)[len(self._miniature.whole.inputs) :]
+        # Autograd keeps most steps. Without it, each is freed when the next few are made.
+        live = made.sum() + made.max(initial=0) if backward else np.sort(made)[-3:].sum()
+        require_room(
+            live * size,
+            why,
+            "give a smaller case, or a reference that keeps an axis such as the batch apart",
+        )
+
+    def result_shapes(self) -> Iterator[tuple[int, ...]]:
+        spans = {cut: range(cut.least) for cut in self.steps}
+        piece = whole_of(self._miniature.whole, ()).piece(spans)
+        for part, values in self._miniature.run(piece).tensors.items():
+            shape = list(values.shape)
+            for cut in (cut for cut in spans if part in cut.axes):
+                shape[cut.axes[part][0]] = cut.length * cut.axes[part][1]
+            yield tuple(shape)
+
+
+def slices(steps: Mapping[Cut, int]) -> list[Spans]:
+    choices = itertools.product(*(cut.spans(step) for cut, step in steps.items()))
+    return [dict(zip(steps, spans, strict=True)) for spans in choices]
+
+
+def crossing(cuts: Iterable[Cut]) -> list[Cut]:
+    """As many of them as can be made at once."""
+    chosen: list[Cut] = []
+    for cut in cuts:
+        chosen += [cut] * (cut not in chosen and all(map(cut.crosses, chosen)))
+    return chosen
