@@ -43,7 +43,7 @@ def astray(scores, experts):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_tied_experts_come_in_any_order_but_only_once(check, kinds, dtype):
-    options = dict(example=randn(6, 8), domain=ROWS, dtype=dtype, gradients=False)
+    options = {"example": randn(6, 8), "domain": ROWS, "dtype": dtype, "gradients": False}
     assert check(route, router(lambda _, experts: experts), **options).status == "pass"
     assert "names twice" in check(route, router(twice), **options).message
     assert "ties" in kinds(check(route, router(astray), **options))
@@ -79,7 +79,7 @@ def test_unsorted_topk_takes_any_order_with_its_gradient(check):
         values, positions = x.sigmoid().topk(3)
         return values, positions.flip(-1)
 
-    options = dict(example=randn(6, 8), domain=ROWS)
+    options = {"example": randn(6, 8), "domain": ROWS}
     result = check(reference, rising, **options)
     assert result.status == "pass", result.message
     assert "gradient of x" in result.details["resolution"]
@@ -120,7 +120,7 @@ def by_cholesky(x):
     """Forms the square, and so loses orthogonality with the square of the condition number."""
     if x.shape[-2] < x.shape[-1]:
         return torch.linalg.qr(x)
-    q, r = torch.linalg.qr(x)
+    _q, r = torch.linalg.qr(x)
     r, failed = torch.linalg.cholesky_ex(x.mT @ x, upper=True)
     return torch.linalg.qr(x) if failed.any() else (x @ torch.linalg.inv(r), r)
 
@@ -168,7 +168,7 @@ def test_own_reference_that_returns_factors_is_judged_the_same_way(check):
     def leading(x):
         return torch.linalg.svd(x, full_matrices=False).Vh.mT[:, :2]
 
-    options = dict(example=randn(6, 6), domain=SMALL)
+    options = {"example": randn(6, 6), "domain": SMALL}
     result = check(reference, lambda x: flipped_eigh(x + x.mT), **options)
     assert result.status == "pass", result.message
     assert check(reference, lambda x: flipped_eigh(x + x.mT * 1.001), **options).status == "fail"
@@ -203,7 +203,7 @@ def test_a_users_function_says_what_all_right_answers_agree_on(check):
     def projected(q, x):
         return q @ q.mT @ x, q.mT @ q
 
-    options = dict(example=randn(9, 4), domain=SMALL, judge_by=projected)
+    options = {"example": randn(9, 4), "domain": SMALL, "judge_by": projected}
     result = check(basis, other_basis, **options)
     assert result.status == "pass", result.message
     assert "judge_by's value 0" in check(basis, lambda x: other_basis(x).flip(0), **options).message

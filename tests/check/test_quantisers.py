@@ -73,7 +73,7 @@ def nvfp4(x, **options):
 
 
 def test_mxfp8_blocks_of_zeros_may_have_any_scale_but_nan(check):
-    options = dict(example=randn(4, 64), domain=BLOCKS)
+    options = {"example": randn(4, 64), "domain": BLOCKS}
     result = check(mxfp8, lambda x: mxfp8(x, for_zeros=127), **options)
     assert result.status == "pass", result.message
     assert "judged by what they decode to" in result.message
@@ -85,7 +85,7 @@ def test_mxfp8_blocks_of_zeros_may_have_any_scale_but_nan(check):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("reference", "name"), [(mxfp4, "mxfp4"), (nvfp4, None)])
 def test_float4_ties_go_either_way_but_no_code_may_be_lost(check, reference, name, dtype):
-    options = dict(example=randn(4, 64), domain=BLOCKS, judge_by=name, dtype=dtype)
+    options = {"example": randn(4, 64), "domain": BLOCKS, "judge_by": name, "dtype": dtype}
     result = check(reference, lambda x: reference(x, ties_up=True), **options)
     assert result.status == "pass", result.message
     assert check(reference, lambda x: reference(x, top=6), **options).status == "fail"
@@ -122,7 +122,11 @@ def test_cases_lie_beside_the_thresholds(check):
         )
         return rounded.to(torch.int8), scale
 
-    options = dict(example=randn(4, 16), domain=Domain(max_size=17, finite=True), gradients=False)
+    options = {
+        "example": randn(4, 16),
+        "domain": Domain(max_size=17, finite=True),
+        "gradients": False,
+    }
     assert check(lambda x: per_row(x, None), per_row, **options).status == "pass"
     assert (
         check(lambda x: per_row(x, None), lambda x: per_row(x, 0.4999), **options).status == "fail"
@@ -139,7 +143,7 @@ def test_a_codebooks_top_code_is_owed_to_the_largest_element(check):
             code = code + torch.where(y >= book[code + step], step, 0)
         return code.to(torch.uint8)
 
-    options = dict(example=randn(4, 32), domain=Domain(max_size=64, finite=True, nonempty=True))
+    options = {"example": randn(4, 32), "domain": Domain(max_size=64, finite=True, nonempty=True)}
     assert check(quantise, lambda x: quantise(x, True), **options).status == "pass"
     assert (
         "got 14, want 15" in check(quantise, lambda x: quantise(x).clamp(max=14), **options).message
@@ -157,13 +161,15 @@ def test_numpy_references_cast_bits_and_round_to_four(check):
             integers,
         )
 
-    options = dict(example=randn(4, 32).numpy(), backend="numpy", domain=Domain(max_size=64))
+    options = {"example": randn(4, 32).numpy(), "backend": "numpy", "domain": Domain(max_size=64)}
     result = check(reference, reference, **options)
     assert result.status == "pass", result.message
     assert "result 0" in check(reference, lambda x: reference(x, 22), **options).message
     assert (
-        "result 1"
+        "decoded blocks"
         in check(
-            reference, lambda x: (reference(x)[0], *reference(x * 1.05)[1:]), **options
+            reference,
+            lambda x: (reference(x)[0], reference(x * 1.05)[1], reference(x)[2]),
+            **options,
         ).message
     )

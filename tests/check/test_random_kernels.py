@@ -27,7 +27,7 @@ def by_distance(x, chance=None, steps=1):
     return torch.where(torch.rand(x.shape) < chance, away, toward_zero).bfloat16()
 
 
-ROUNDING = dict(example=randn(8, 32), domain=Domain(max_size=64, finite=True, contiguous=True))
+ROUNDING = {"example": randn(8, 32), "domain": Domain(max_size=64, finite=True, contiguous=True)}
 
 
 @pytest.mark.parametrize("reference", [by_bits, lambda x: x.bfloat16()], ids=["random", "nearest"])
@@ -111,7 +111,10 @@ def by_gumbel(temperature=1, k=4):
 
 
 def test_sampling_goes_by_its_distribution(check):
-    options = dict(example=randn(256, 16) * 2, domain=Domain(max_size={0: 256, 1: 64}, min_size=4))
+    options = {
+        "example": randn(256, 16) * 2,
+        "domain": Domain(max_size={0: 256, 1: 64}, min_size=4),
+    }
     result = check(sample, by_gumbel(), **options)
     assert result.status == "pass", result.message
     assert "randomness" in check(sample, by_gumbel(temperature=1.3), **options).message
@@ -123,7 +126,7 @@ def test_a_generator_that_cannot_be_seeded_still_gives_a_distribution(check):
         rng = np.random.default_rng(0)
         return lambda x: (x + sigma * rng.standard_normal(x.shape)).astype(x.dtype)
 
-    options = dict(example=randn(16, 32).numpy(), backend="numpy", domain=SMALL)
+    options = {"example": randn(16, 32).numpy(), "backend": "numpy", "domain": SMALL}
     result = check(noisy(1), lambda x: (x + np.random.randn(*x.shape)).astype(x.dtype), **options)
     assert result.status == "pass", result.message
     assert "the variance of the result" in check(noisy(1), noisy(1.2), **options).message

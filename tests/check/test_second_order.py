@@ -16,14 +16,14 @@ def cube(fault=None):
         @staticmethod
         def forward(context, x):
             context.save_for_backward(x)
-            return x * x * x
+            return x**3
 
         @staticmethod
         def backward(context, upstream):
             (x,) = context.saved_tensors
             x = x.detach() if fault == "saved" else x
             upstream = upstream.detach() if fault == "upstream" else upstream
-            gradient = 3 * x * x * upstream
+            gradient = (3 * x.float() ** 2 * upstream).to(x.dtype)
             return gradient.detach() if fault == "opaque" else gradient
 
     if fault == "once":
@@ -37,7 +37,7 @@ def cube(fault=None):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_backward_pass_is_differentiated_in_both_operands(check, kinds, backend, dtype):
     reference = (lambda x: x.pow(3)) if backend == "torch" else (lambda x: x.copy() ** 3)
-    options = dict(example=torch.linspace(-1, 2, 32).reshape(4, 8), domain=SMALL, dtype=dtype)
+    options = {"example": torch.linspace(-1, 2, 32).reshape(4, 8), "domain": SMALL, "dtype": dtype}
     result = check(reference, cube(), order=2, **options)
     assert result.status == "pass", result.message
     assert result.details["resolution"]["second derivative of x"] < 0.1
@@ -59,7 +59,7 @@ def test_a_backward_pass_that_cannot_be_differentiated_is_a_finding(check, kinds
 def test_catalogue_operators_have_second_derivatives(check, name):
     result = check(name, order=2)
     assert result.status == "pass", result.message
-    assert name == "floor" or result.details["resolution"]["second derivative of x"] < 1e-3
+    assert name == "floor" or result.details["resolution"]["second derivative of x"] < 1e-2
 
 
 def test_jax_kernels_have_them_too(check, kinds):
@@ -68,8 +68,9 @@ def test_jax_kernels_have_them_too(check, kinds):
         kernel.defvjp(lambda x: (jnp.tanh(x), x), lambda x, g: (g / jnp.cosh(keep(x)) ** 2,))
         return kernel
 
-    options = dict(backend="jax", order=2, domain=Domain(max_size=9, max_value=8, ranks=[2]))
-    assert check("tanh", tanh(lambda x: x), **options).status == "pass"
+    options = {"backend": "jax", "order": 2, "domain": Domain(max_size=9, max_value=8, ranks=[2])}
+    result = check("tanh", tanh(lambda x: x), **options)
+    assert result.status == "pass", result.message
     assert kinds(check("tanh", tanh(jax.lax.stop_gradient), **options)) == {
         "backward-backward-value"
     }

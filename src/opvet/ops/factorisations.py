@@ -20,16 +20,17 @@ def _apart(k: int, _: DType) -> Array:
     return np.linspace(4, 1, k)
 
 
-def _graded(k: int, dtype: DType) -> Array:
+def _graded(power: float) -> Spectrum:
     """Gram-Schmidt loses its orthogonality here, and so does a method that forms the square."""
-    return np.geomspace(1, dtype.unit**0.6, k)
+    return lambda k, dtype: np.geomspace(1, dtype.unit**power, k)
 
 
 _DEGENERATE: list[Spectrum] = [
     lambda k, _: np.ones(k),
     lambda k, _: _apart(k, _) * 1e3,
     lambda k, _: _apart(k, _) * 1e-3,
-    _graded,
+    _graded(0.3),
+    _graded(0.6),
 ]
 _SINGULAR: list[Spectrum] = [lambda k, _: np.arange(k) < k / 2, lambda k, _: np.zeros(k)]
 

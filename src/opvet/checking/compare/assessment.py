@@ -110,7 +110,7 @@ class Assessor:
             # No noise moves a NaN or an infinity, so the samples would take their ties for settled.
             open_ties = not self.expected.has_finite_inputs
             return rules.from_catalogue or open_ties or bounds.judged == self.got.size
-        if not rules.from_catalogue or bounds is not self.tight:
+        if not (rules.from_catalogue and self.expected.has_radius) or bounds is not self.tight:
             return False
         if measure and (self._widest.resolution() or 0) > _BLUNT:
             return False

@@ -183,6 +183,8 @@ class CellSearch:
             dtype = earlier[next(iter(found.groups))]
             found.repeats_earlier = True
             found.stopped = f"stopped here, as {dtype} fails the same way"
+        elif any(group.finding.kind is Kind.RANDOMNESS for group in found.groups.values()):
+            found.stopped = "stopped here, as each further case would take many calls"
         elif case.problem.elements > _LARGE or case.problem.spec.large:
             left = "other" if self._target.source else "largest"
             found.stopped = f"the {left} cases will run once these pass"

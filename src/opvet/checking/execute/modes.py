@@ -104,7 +104,7 @@ class ModeExecutor(Executor):
         signature = (
             *((operand.values.shape, operand.dtype) for operand in operands),
             repr((problem.spec.attributes, case.config, case.layouts)),
-            (wanted, tuple(upstream), case.variant),
+            (wanted, tuple(upstream), case.variant, problem.order),
         )
         function, dtypes = self._function(case, problem), [each.dtypes for each in results]
         job = Job(function, inputs, wanted, upstream, case.variant, signature, self._own, dtypes)

@@ -22,6 +22,7 @@ _ONE_STEP, _SHARED = 3, 2
 _LONGEST_WITHOUT_DRIFT = 64
 # TF32 keeps ten bits of each factor's fraction, and some chips truncate.
 _TF32_STEP = 2.0**-10
+NUDGE = np.float64(2.0**-44)
 
 OUT_OF_BOUNDS = "out of bounds"
 """Among a pass's operators, where the language clamps or drops an index instead of raising."""
@@ -115,6 +116,13 @@ class Noise:
         out = values.copy("K")
         out *= self._uniform(values) * (size * self.gain) + 1
         return out
+
+    def nudged(self, values: Array) -> Array:
+        """Move reals by far less than any rounding, which only breaks their ties."""
+        if values.dtype.kind != "f":
+            return values
+        sizes = np.nan_to_num(np.abs(values), posinf=0) * NUDGE + NUDGE**3
+        return self.moved(values.astype(float), sizes)
 
     def constant(self, value: Any) -> Any:
         """A number in the reference's text, which a kernel may hold in its own half type."""

@@ -379,4 +379,8 @@ def power(x: Ball, y: Ball) -> Ball:
         logarithm = call("log", x + 0j if out.complex and not x.complex else x)
         return gradient * conjugate(zero_where(flat, out * logarithm))
 
-    return _power_value(detach(x), detach(y)).depends((x, chain(by_base)), (y, chain(by_exponent)))
+    out = _power_value(detach(x), detach(y))
+    if out.arithmetic.loose and not y.tracked and y.ndim == 0 and y.value in (-2, 3, 4):
+        # Libraries multiply these out, and round each product to the half type.
+        out = widened(out, out.rounding(out.arithmetic.stored) * (abs(y.value) - 1) / 2)
+    return out.depends((x, chain(by_base)), (y, chain(by_exponent)))

@@ -8,14 +8,13 @@ import numpy as np
 
 from opvet.dtypes import Array
 from opvet.oracle.core.arithmetic import Arithmetic
-from opvet.oracle.core.noise import Noise, Traits
+from opvet.oracle.core.noise import NUDGE, Noise, Traits
 from opvet.oracle.sampled.mixing import Axes, Mixing, find_mixing, levelled
 from opvet.oracle.sampled.run import Imitator, Part, Run, Upstream
 
 MOST_RUNS = 32
 _JUMP_GAIN = 4
 """A decision is in doubt if this many times the noise can flip it."""
-_NUDGE = np.float64(2.0**-44)
 
 
 @dataclass
@@ -104,17 +103,10 @@ class Imitations:
         """Marks the elements that depend on how an exact tie or kink of the inputs is taken."""
         while (seed := len(self._nudged)) < count:
             nudge = Noise(self.arithmetic, seed // 2, (-1) ** seed)
-            inputs = [
-                nudge.moved(
-                    v.astype(float), np.nan_to_num(np.abs(v), posinf=0) * _NUDGE + _NUDGE**3
-                )
-                if v.dtype.kind == "f"
-                else v
-                for v in self.inputs
-            ]
+            inputs = list(map(nudge.nudged, self.inputs))
             self._nudged.append(self._deviation(Noise(self.arithmetic), inputs))
         want = np.abs(self.precise.tensors[part]).astype(float)
-        smooth = _NUDGE**0.5 * want.max(where=np.isfinite(want), initial=0)
+        smooth = NUDGE**0.5 * want.max(where=np.isfinite(want), initial=0)
         moved = [~(np.abs(run.tensors[part]) <= smooth) for run in self._nudged[:count]]
         return np.asarray(np.logical_or.reduce([np.zeros(want.shape, bool), *moved]))
 

@@ -78,6 +78,8 @@ def pairs_in(expected: Expected) -> list[Blocks]:
         enumerate(each[0] for each in expected.dtypes), 2
     ):
         for name, (code, scale, size) in BLOCK_FORMATS.items():
+            if named not in (None, name):
+                continue
             raw = [
                 name == named and each.name in ("uint8", "int8") for each in (of_codes, of_scales)
             ]
@@ -135,7 +137,7 @@ def _judge(trial: Trial, blocks: Blocks) -> None:
     low, high, coarsest, steady = want, want, scales, np.ones(want.shape, bool)
     # No standard says what a block with NaN or an infinity becomes, except that NaN must show.
     spoiled = not expected.has_finite_inputs
-    arithmetic, pairs = expected.rules.arithmetic(expected.rules.has_loose_budget), 0
+    arithmetic, counts = expected.rules.arithmetic(expected.rules.has_loose_budget), list[int]()
     while True:
         # Under another scale the other codes have ties of their own.
         step = np.where(steady, 0, dtype.spacing(want / coarsest) * coarsest)
@@ -144,14 +146,19 @@ def _judge(trial: Trial, blocks: Blocks) -> None:
         if spoiled:
             radius = np.where(_is_extreme(scales, blocks.scales.dtype), np.inf, radius)
         bounds = Bounds(Estimate((low + high) / 2, radius), FLOAT64, _DEMANDS[spoiled])
-        if (wrong := bounds.violations(got)) is None or pairs == _MOST_PAIRS:
+        if (wrong := bounds.violations(got)) is None:
             break
-        pairs += 1
+        counts.append(int(np.count_nonzero(wrong)))
+        # Each pair of runs excuses most ties, so many elements that stay wrong need no more.
+        stalled = counts.count(counts[-1]) - 1
+        if len(counts) > _MOST_PAIRS or (stalled >= 3 and stalled * counts[-1] >= 3 * _MOST_PAIRS):
+            break
         for gain in (_GAIN, -_GAIN):
             run = expected.reference.imitate(
-                expected.problem.inputs, None, Noise(arithmetic, pairs, gain)
+                expected.problem.inputs, None, Noise(arithmetic, len(counts), gain)
             )
             values, theirs = decoded(run.tensors)
+            values = np.where(np.isfinite(values), values, want)
             low, high = np.minimum(low, values), np.maximum(high, values)
             coarsest, steady = np.fmax(coarsest, theirs), steady & (theirs == scales)
     part, subject = Part(False, blocks.codes.position), "the decoded blocks"

@@ -120,10 +120,7 @@ class _Test:
                 and not self._expected.rules.unseeded
             ):
                 noise = Noise(self._arithmetic, number, 1, draw=seed)
-                inputs = [
-                    noise.scaled(each.astype(float), 2.0**-44) if each.dtype.kind == "f" else each
-                    for each in self._expected.problem.inputs
-                ]
+                inputs = list(map(noise.nudged, self._expected.problem.inputs))
                 errors.append((precise, self._draw(noise, inputs)))
         problem = self._expected.problem
         return Model(

@@ -48,10 +48,11 @@ def _judge(trial: Trial, part: Part, step: FreeStep, slots: Array, error: Array)
     length = values.shape[-1]
     for flat in np.flatnonzero(((got < 0) | (got >= length)) & counts)[:1]:
         return fail(flat, f"which is no position among {length}", f"0 <= {{}} < {length}")
-    got = np.where(counts, got, want)
+    got = np.clip(got, 0, length - 1)
     places, slots = (rows * length + got).ravel(), slots.ravel()
     ranked = np.lexsort((slots, places))
     repeats = (np.diff(places[ranked]) == 0) & (np.diff(slots[ranked]) != 0)
+    repeats &= counts.flat[ranked[1:]]
     for at in np.flatnonzero(repeats)[:1]:
         test = f"{{}} != got.flat[{ranked[at]}]"
         return fail(ranked[at + 1], "which its row names twice", test)
@@ -66,7 +67,7 @@ def _judge(trial: Trial, part: Part, step: FreeStep, slots: Array, error: Array)
         pointed = pointed.flat[source].reshape(got.shape)
     near = values.dtype.kind == "f" and np.abs(pointed - right) <= doubt[rows]
     wrong = ~((pointed == right) | (np.isnan(pointed) & np.isnan(right)) | near)
-    for flat in np.flatnonzero(wrong)[:1]:
+    for flat in np.flatnonzero(wrong & counts)[:1]:
         text = f"where the value is {pointed.flat[flat]:.9g}, want {right.flat[flat]:.9g}"
         return fail(source[flat], text, f"{{}} != {got.flat[source[flat]]}")
     if not step.ordered:

@@ -7,6 +7,7 @@ import numpy as np
 
 from opvet.dtypes import as_dtype
 from opvet.oracle.composites import log_softmax, log_softmax_of_a_loss, softmax
+from opvet.oracle.core.ball import NoRadius
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.frontends.aten.table import rule
 from opvet.oracle.frontends.numpy.traced import Traced
@@ -113,8 +114,9 @@ def _sort(x: Any, dim: int = -1, descending: bool = False, stable: bool | None =
 
 @rule("topk")
 def _topk(x: Any, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> Any:
-    parts: list[Any] = [np.take(part, np.arange(k), dim) for part in _sort(x, dim, largest)]
-    return [Traced(undecided_where(not ordered and k > 1, each.ball)) for each in parts]
+    if not ordered and k > 1:
+        raise NoRadius("an unsorted topk has an order of PyTorch's own")
+    return [np.take(part, np.arange(k), dim) for part in _sort(x, dim, largest)]
 
 
 @rule("kthvalue")
