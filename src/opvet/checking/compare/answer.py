@@ -10,7 +10,7 @@ from opvet.checking.compare.criteria import criteria_for
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.findings import Finding
 from opvet.checking.compare.judge import Judge, Rerun
-from opvet.checking.compare.large.probing import Miniature, PlainRunner
+from opvet.checking.compare.large.probing import Miniature, PlainRunner, may_be_large
 from opvet.checking.compare.large.sliced import Sliced
 from opvet.checking.execute.outcome import WHOLE, KernelRun, Ran
 from opvet.oracle.sampled import Part
@@ -22,7 +22,7 @@ MOST_WORK = {False: 1 << 22, True: 1 << 24}
 by the samples alone."""
 _WHOLE_BYTES = 100
 """For each of those elements."""
-_FEWEST_COSTLY, _FEWEST_WITH_A_LONG_AXIS, _LONG_AXIS = 1 << 17, 1 << 15, 1024
+_FEWEST_COSTLY = 1 << 17
 
 
 def answer_to(rules: ComparisonRules, problem: Problem, operator: str | None = None) -> Answer:
@@ -38,8 +38,8 @@ def sliced_if_large(
         return Sliced(Miniature(problem, PlainRunner(rules, operator, quick=False)), repeats)
     # Made-up cases are as large as their reference's cost allows, and no larger.
     chosen = problem.role is Role.GIVEN or problem.spec.requested
-    long = any(size >= _LONG_AXIS for values in problem.inputs for size in values.shape)
-    costly = chosen and problem.elements >= (_FEWEST_WITH_A_LONG_AXIS if long else _FEWEST_COSTLY)
+    shapes = [values.shape for values in problem.inputs]
+    costly = chosen and (may_be_large(shapes) or problem.elements >= _FEWEST_COSTLY)
     if problem.empty or not (costly or problem.elements > LARGE):
         return None
     miniature = Miniature(problem, PlainRunner(rules, operator))

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from opvet.checking.cases.case import LARGE, Case, Role, Scenario, drawn_again
+from opvet.checking.cases.case import Case, Role, Scenario, drawn_again
 from opvet.checking.compare.findings import SELF_EXPLANATORY, UNSHRINKABLE, Finding, Kind
 from opvet.checking.engine.runner import CaseRunner, OutsideReference
 from opvet.checking.engine.shrink import shrink
@@ -45,7 +45,7 @@ class Diagnosis:
         problem, usual = case.problem, self._context.case_set.plans[0]
         if not replace(case, problem=replace(problem, role=Role.ORDINARY)).is_ordinary:
             return False
-        if self._is_large(case):
+        if self._runner.is_large(case):
             return False
         if self._context.target.operator.repair and not self._context.dtype.inexact:
             return False
@@ -54,15 +54,12 @@ class Diagnosis:
             return any(each.name == finding.name for each in self._runner.run(case)[1])
         return False
 
-    def _is_large(self, case: Case) -> bool:
-        """Its finding says where it lies, and the smaller cases have had their turn."""
-        return case.problem.elements > LARGE or case.problem in self._runner.sliced
-
     def smallest(self, case: Case, finding: Finding) -> tuple[Case, Finding]:
         context = self._context
         if finding.kind in UNSHRINKABLE or case.abridged or context.target.operator.chance:
             return case, finding
-        if self._is_large(case):
+        if self._runner.is_large(case):
+            # Its finding says where it lies, and the smaller cases have had their turn.
             return case, finding
 
         def retry(candidate: Case) -> Finding | None:

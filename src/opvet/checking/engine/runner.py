@@ -6,7 +6,7 @@ from dataclasses import replace
 from weakref import WeakSet
 
 from opvet.backends.errors import Cause, NoGradient
-from opvet.checking.cases.case import RESULT, UPSTREAM, Case, NoCase, Problem
+from opvet.checking.cases.case import LARGE, RESULT, UPSTREAM, Case, NoCase, Problem
 from opvet.checking.compare.answer import Answer, findings_of, sliced_if_large
 from opvet.checking.compare.expected import Expected, ExpectedCache
 from opvet.checking.compare.findings import Finding, describe_call, exception_finding
@@ -49,7 +49,7 @@ class CaseRunner:
         # A mode may see all cases before it runs any, so their answers must be kept.
         self._cache = cache or (ExpectedCache() if mode and not target.options.seconds else None)
         self._latest: dict[Problem, Answer] = {}
-        self.sliced = WeakSet[Problem]()
+        self._sliced = WeakSet[Problem]()
         """The problems that were too large to judge whole."""
         self._confirmed: set[str] = set()
         self._broke_in_batch = False
@@ -61,6 +61,9 @@ class CaseRunner:
         if isinstance(answer, Sliced) or (case.abridged and case.abridged.like):
             return answer.results, {}
         return answer.results, {WHOLE: answer}
+
+    def is_large(self, case: Case) -> bool:
+        return case.problem.elements > LARGE or case.problem in self._sliced
 
     def _answer(self, case: Case) -> Answer:
         """Cases that share a problem follow each other, so only the latest answer is kept."""
@@ -80,7 +83,7 @@ class CaseRunner:
         operator = target.operator
         name = operator.name if target.from_catalogue else None
         if sliced := sliced_if_large(rules, problem, name, repeats):
-            self.sliced.add(problem)
+            self._sliced.add(problem)
             return sliced
         if self._cache:
             return self._cache.expect(operator, rules, problem)

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from opvet import backends
-from opvet.checking.cases.case import Problem
+from opvet.checking.cases.case import LARGE, Problem
 from opvet.checking.cases.room import require_room
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.large.pieces import with_inputs
 from opvet.dtypes import FLOAT32, Array, DType
+from opvet.inputs.axes import Shape
 from opvet.oracle import CannotFollow, Reference
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.sampled import Run
@@ -28,6 +29,7 @@ Place = tuple[int, int]
 THIN, _THIN_ENOUGH = 12, 16
 PRECISE_BYTES = 24
 """For each element of the sampled model's precise run."""
+_LONG_AXIS, _FEWEST_WITH_A_LONG_AXIS = 1024, 1 << 15
 _MOST_SIZES, _MOST_TRIES = 6, 96
 _TELLING_WORK = 1 << 19
 """A run with so many elements is large enough to extrapolate from."""
@@ -179,6 +181,13 @@ class Miniature:
             ratio = last / less if less.shape == last.shape else last.sum() / less.sum()
             made = made * (real / size) ** np.rint(np.log2(ratio)).clip(0, len(places) + 1)
         return made
+
+
+def may_be_large(shapes: Sequence[Shape]) -> bool:
+    """Small inputs may make large steps if they have a long axis, as attention's do."""
+    elements = sum(map(math.prod, shapes))
+    long = any(size >= _LONG_AXIS for shape in shapes for size in shape)
+    return elements > LARGE or (long and elements >= _FEWEST_WITH_A_LONG_AXIS)
 
 
 def subsets(items: Sequence[Any]) -> Iterator[tuple[Any, ...]]:

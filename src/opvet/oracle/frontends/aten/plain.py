@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opvet.dtypes import Array, DType
+from opvet.dtypes import FLOAT32, Array, DType
 from opvet.oracle.core.noise import Traits
 from opvet.oracle.frontends.aten import host, steps
 from opvet.oracle.frontends.aten.arguments import leaves
@@ -110,3 +110,22 @@ def run_plainly(
     with suppress(_WritesToAnInput, RuntimeError):
         return run(borrow=all(values.flags.writeable for values in inputs))
     return run(borrow=False)
+
+
+def takes_shapes(reference: Reference, shapes: Sequence[Sequence[int]]) -> bool | None:
+    """Run it on tensors that have no values, and so cost nothing. None if it needs the values."""
+    mode = _Widened(FLOAT32, "meta", "cpu")
+    tensors = [
+        mode.converted(torch.empty(shape, dtype=getattr(torch, dtype.name), device="meta"))
+        for shape, dtype in zip(shapes, reference.dtypes, strict=True)
+    ]
+    try:
+        with torch.no_grad(), Guard(lambda _: False, reference.device), mode:
+            results_of(reference.function, tensors, reference.written)
+    except Exception as error:
+        return (
+            None
+            if isinstance(error, NotImplementedError) or "meta" in str(error).lower()
+            else False
+        )
+    return True
