@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from opvet.checking.cases.case import Problem
-from opvet.checking.compare.expected import ComparisonRules, Expected
+from opvet.checking.cases.case import NoCase, Problem
+from opvet.checking.compare.answer import Answer, answer_to
+from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.compare.findings import describe_error
+from opvet.checking.compare.large.examples import corner_of
 from opvet.checking.declare.language import language_of
 from opvet.dtypes import DType
 from opvet.errors import UsageError
@@ -43,14 +45,15 @@ def detect(
     dtype: DType,
     backend: str,
     device: str,
+    work_out: Callable[[ComparisonRules, Problem], Answer] = answer_to,
     **demands: Any,
-) -> Expected:
+) -> Answer:
     """Evaluate a problem in the language that the reference is written in."""
-    language = language_of(reference, problem, backend)
+    language = language_of(reference, corner_of(problem), backend)
     rules = ComparisonRules(prepared(language, reference, device), dtype, **demands)
     try:
-        expected = Expected(rules, problem)
-    except CannotFollow:
+        expected = work_out(rules, problem)
+    except (CannotFollow, NoCase):
         raise
     except Exception as error:
         shapes = ", ".join(str(values.shape) for values in problem.inputs)

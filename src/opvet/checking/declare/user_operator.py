@@ -12,6 +12,7 @@ import numpy as np
 from opvet import backends
 from opvet.checking.cases.case import make_problem
 from opvet.checking.cases.family import Family
+from opvet.checking.compare.large.examples import small_answer
 from opvet.checking.declare import described
 from opvet.checking.declare.arguments import Arrangement, Example, KeyOrders, main_dtype, take_apart
 from opvet.checking.declare.inputs import Input, as_source, attribute_choices, read_inputs
@@ -146,7 +147,7 @@ class _UserCheck:
         problem = make_problem(spec, PLAIN, self._dtype, np.random.default_rng(0))
         function = self._key_orders.noting(self._arrangement.bound(self._pair.reference))
         device = self._example.device if self._example else "cpu"
-        found = detect(function, problem, self._dtype, self._backend.name, device)
+        found = detect(function, problem, self._dtype, self._backend.name, device, small_answer)
         return Probe(found.rules.prepare, self._dtype)
 
     @cached_property

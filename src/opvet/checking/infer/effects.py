@@ -27,7 +27,7 @@ def all_written(example: CallSpec, arguments: int) -> CallSpec:
 
 def effects_of(probe: Probe, example: CallSpec, tracked: list[bool]) -> Effects:
     """`tracked` has an entry for each tensor that the caller passes."""
-    operators = set[str]()
+    example, operators = probe.small(example), set[str]()
 
     def results(spec: CallSpec) -> list[np.ndarray]:
         run = probe.run(spec)
@@ -55,7 +55,7 @@ def effects_of(probe: Probe, example: CallSpec, tracked: list[bool]) -> Effects:
 
 def kept_wide(probe: Probe, example: CallSpec, half: DType) -> dict[int, dict[str, DType]]:
     """The fewest inputs that must stay float32 for the reference to run in a half type."""
-    probe = replace(probe, dtype=half)
+    example, probe = probe.small(example), replace(probe, dtype=half)
     reals = [i for i, tensor in enumerate(example.tensors) if not (tensor.dtype or tensor.dense)]
     for chosen in ([], *([i] for i in reversed(reals[1:])), reals[2:], reals[1:]):
         changes = {position: {"dtype": FLOAT32} for position in chosen}

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opvet.checking.cases.case import Problem, make_problem
+from opvet.checking.compare.expected import ComparisonRules
+from opvet.checking.compare.large.examples import in_miniature, takes_if_large
 from opvet.checking.declare.references import Prepare
 from opvet.dtypes import FLOAT32, Array, DType
 from opvet.inputs.specs import CallSpec, ValuePlan
@@ -54,7 +56,15 @@ class Probe:
         return run
 
     def accepts(self, spec: CallSpec) -> bool:
-        return self.run(spec) is not None
+        taken = None if spec.shortfall() else takes_if_large(self._rules, spec)
+        return self.run(spec) is not None if taken is None else taken
+
+    def small(self, example: CallSpec) -> CallSpec:
+        return in_miniature(self._rules, example)
+
+    @property
+    def _rules(self) -> ComparisonRules:
+        return ComparisonRules(self.prepare, self.dtype)
 
     def results(self, problem: Problem, changes: Mapping[int, Array | float]) -> Array | None:
         return joined(self.changed(problem, changes))

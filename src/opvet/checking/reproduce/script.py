@@ -44,7 +44,7 @@ class _Source(str):
 def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Path | str:
     """Give the script's path, or the reason why this finding cannot have one."""
     context, target = runner.context, runner.context.target
-    if case.abridged:
+    if case.abridged or runner.is_large(case):
         return "the case is too large"
     if not finding.test or finding.order == 2:
         return "it takes more than one comparison of one call to show"
