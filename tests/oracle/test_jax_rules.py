@@ -118,6 +118,19 @@ FOLLOWED = {
         straight_through(x) * lax.stop_gradient(y) + jax.checkpoint(jnp.sin)(y),
         jax.grad(lambda z: jnp.sin(z * y).sum())(x),
     ],
+    "factors": lambda x, y, i: [
+        jnp.linalg.cholesky(x @ x.T),
+        *jax.scipy.linalg.lu(y[:, :6]),
+        *(jnp.abs(each) for each in (*jnp.linalg.qr(x.T), *jnp.linalg.eigh(y[:, :6]))),
+        *(jnp.abs(each) for each in jnp.linalg.svd(x, full_matrices=False)),
+    ],
+    "bits": lambda x, y, i: [
+        lax.bitcast_convert_type(x, jnp.uint16),
+        (x.view(jnp.int32) >> 23 << 23).view(jnp.float32),
+        (i.astype(jnp.int4) * 3).astype(jnp.int32),
+        x.astype(jnp.float4_e2m1fn).astype(jnp.float32).astype(jnp.int32),
+        jnp.argsort(jnp.sign(x), descending=True),
+    ],
     "python": python,
     "random": lambda x, y, i: x * jax.random.bernoulli(jax.random.key(1), 0.5, x.shape),
 }
@@ -126,6 +139,14 @@ SAMPLED = {
     "solve": lambda x, y, i: jnp.linalg.solve(x[:, :6], y),
     "zeta": lambda x, y, i: special.polygamma(1, x * x + 1),
 }
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.mark.parametrize("name", FOLLOWED | SAMPLED)

@@ -82,16 +82,9 @@ class Jax(Backend):
         wanted: Sequence[int],
         upstream: Callable[[int, jax.Array], jax.Array],
     ) -> list[jax.Array]:
-        def of_wanted(*chosen: jax.Array) -> dict[int, jax.Array]:
-            results = function(
-                *(dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))).values()
-            )
-            return {i: each for i, each in enumerate(results) if self.dtype_of(each).differentiable}
+        from opvet.oracle.frontends.jax.reference import differentiable_gradients
 
-        roots, pull_back = jax.vjp(of_wanted, *(inputs[i] for i in wanted))
-        return list(
-            pull_back({i: upstream(i, each).astype(each.dtype) for i, each in roots.items()})
-        )
+        return differentiable_gradients(function, inputs, wanted, upstream)
 
     def healthy(self, device: str) -> bool:
         try:

@@ -12,6 +12,7 @@ from opvet import backends
 from opvet.dtypes import FLOAT32, Array, DType, Float8
 from opvet.errors import UsageError
 from opvet.inputs.axes import Shape
+from opvet.oracle import as_outputs
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,26 @@ def _as_node(value: Any) -> _Node | None:
     return _Node(structure.unflatten, {jax.tree_util.keystr(path): v for path, v in children})
 
 
+def _children(value: Any) -> dict[Any, Any]:
+    if node := value if isinstance(value, _Node) else _as_node(value):
+        return node.children
+    if isinstance(value, dict):
+        return value
+    return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
+
+
+def tensors_in(result: Any) -> list[Any]:
+    """Those of any nesting of containers."""
+    return as_outputs(KeyOrders(nested=True).applied(result))
+
+
 def filled(template: Any, tensors: Sequence[Any]) -> Any:
     if isinstance(template, TensorAt):
         return tensors[template.position]
     if isinstance(template, _Node):
+        if isinstance(tensors[0], TensorAt | str):
+            # Only real tensors go into it. Its class may check them, and a script cannot name it.
+            return template
         return template.rebuild([filled(each, tensors) for each in template.children.values()])
     if type(template) is dict:
         return {name: filled(each, tensors) for name, each in template.items()}
@@ -85,6 +102,22 @@ class Arrangement:
             for each in self.template
         ]
         return [*positional, *tensors[self.count :]], keywords
+
+    def matching(self, given: Sequence[Any]) -> list[Any]:
+        """One item for each tensor, from a flat list or from one that is nested like the call."""
+        found: dict[int, Any] = {}
+
+        def visit(template: Any, value: Any) -> None:
+            if isinstance(template, TensorAt):
+                found[template.position] = value
+            elif (places := _children(template)) and (values := _children(value)):
+                for key in places.keys() & values.keys():
+                    visit(places[key], values[key])
+
+        if not any(map(_children, given)):
+            return list(given)
+        visit(list(self.template), list(given))
+        return [found[position] for position in sorted(found)]
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function, as one of a flat list of tensors."""
@@ -130,28 +163,31 @@ def flatten(
 class KeyOrders:
     """The order of the keys in each dict that a reference returns, to match a kernel's by name."""
 
-    _orders: list[list[Any]] = field(default_factory=list)
-    _classes: set[type] = field(default_factory=set)
-    """Of the other containers that it returns, which become lists."""
+    orders: list[list[Any]] = field(default_factory=list)
+    nested: bool = False
+    """Whether it returns anything but a tensor or a flat sequence of them."""
 
     def noting(self, reference: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *tensors, **attributes: self._walk(reference(*tensors, **attributes), True)
 
     def applied(self, result: Any) -> Any:
-        return self._walk(result, False) if self._orders or self._classes else result
+        return self._walk(result, False) if self.nested else result
 
-    def _walk(self, result: Any, note: bool) -> Any:
+    def _walk(self, result: Any, note: bool, depth: int = 0) -> Any:
         if isinstance(result, dict):
-            known = [keys for keys in self._orders if set(keys) == set(result)]
+            known = [keys for keys in self.orders if set(keys) == set(result)]
             if note and not known:
-                self._orders.append(list(result))
-            return {key: self._walk(result[key], note) for key in (known or [list(result)])[0]}
-        if isinstance(result, list | tuple):
-            return [self._walk(each, note) for each in result]
-        if (note or self._classes) and (node := _as_node(result)):
-            self._classes.add(type(result))
-            return self._walk(list(node.children.values()), note)
-        return result
+                self.orders.append(list(result))
+            items = [result[key] for key in (known or [list(result)])[0]]
+        elif isinstance(result, list | tuple):
+            items = list(result)
+        elif node := _as_node(result):
+            items = list(node.children.values())
+        else:
+            return result
+        if note and (depth or not isinstance(result, list | tuple)):
+            self.nested = True
+        return [self._walk(each, note, depth + 1) for each in items]
 
 
 @dataclass

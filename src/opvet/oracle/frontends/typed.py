@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opvet.dtypes import DType
+from opvet.dtypes import DType, Int4
 from opvet.oracle.core.ball import Ball, Radius
 from opvet.oracle.rules.basic import cast
 
@@ -10,7 +10,8 @@ from opvet.oracle.rules.basic import cast
 def stored_as(ball: Ball, dtype: DType, computed: bool = True) -> Ball:
     """Give a rule's result the type that the framework gave its own."""
     if not dtype.inexact:
-        return ball if ball.value.dtype == dtype.holder else cast(ball, dtype)
+        fits = ball.value.dtype == dtype.holder and not isinstance(dtype, Int4)
+        return ball if fits else cast(ball, dtype)
     narrower = computed and dtype.precision < ball.arithmetic.stored.precision
     if ball.discrete or narrower or ball.complex != (dtype.kind == "c"):
         return cast(ball, dtype)
@@ -33,5 +34,5 @@ def _within_range(ball: Ball, dtype: DType) -> Ball:
 
 def returned_as(ball: Ball, dtype: DType) -> Ball:
     out = Ball(ball.value, ball.arithmetic, finish=lambda _: ball.radius)
-    out.declared = dtype
+    out.declared, out.origins = dtype, ball.origins
     return out.depends((ball, lambda gradient, _: gradient))

@@ -3,6 +3,7 @@
 # Importing these fills the table of rules.
 from opvet.oracle.frontends.jax import (  # noqa: F401
     control,
+    factorisations,
     indexing,
     movement,
     opaque,

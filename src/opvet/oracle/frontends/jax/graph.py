@@ -17,11 +17,11 @@ from opvet.oracle.core.ball import SWEEP, Ball, lift
 from opvet.oracle.frontends.jax import idioms
 from opvet.oracle.frontends.jax.precision import CELL, arithmetic_of, held_as
 from opvet.oracle.frontends.jax.table import FREE, REGISTERED, RULES, Rule, Step, Value
-from opvet.oracle.frontends.numpy.traced import Traced, ball_of
+from opvet.oracle.frontends.numpy.traced import Traced, ball_of, cannot_follow
 from opvet.oracle.reference import STEPS_PER_PRODUCT, convolution_cost
 from opvet.oracle.rules.movement import broadcast, reshape
 
-_CALLS = {"jit", "closed_call", "call", "core_call", "remat2", "composite"}
+_CALLS = {"jit", "closed_call", "call", "core_call", "remat2", "composite", "custom_vmap_call"}
 _WITH_DERIVATIVES = {"custom_jvp_call", "custom_vjp_call"}
 _BODIES: dict[str, Callable[[Mapping[str, Any]], Sequence[Any]]] = {
     "scan": lambda params: [params["jaxpr"]],
@@ -72,7 +72,7 @@ class Graph:
 
     def _add(self, equation: Any, operands: Sequence[Value]) -> Sequence[Value]:
         name, params = equation.primitive.name, equation.params
-        called = params.get("jaxpr") or params.get("call_jaxpr")
+        called = params.get("jaxpr") or params.get("call_jaxpr") or params.get("call")
         rule: Rule | None = _UsersRule(REGISTERED[name], params) if name in REGISTERED else None
         if name in _CALLS | _WITH_DERIVATIVES:
             place = getattr(called, "jaxpr", called).debug_info.func_src_info or ""
@@ -86,6 +86,8 @@ class Graph:
                 name, operands = function, operands[params.get("num_consts", 0) :]
             elif name in _CALLS:
                 return self._inline(called, operands)
+        if name in ("new_ref", "empty_ref"):
+            cannot_follow("a mutable array of JAX's", "write x = x.at[...].set(...) instead")
         step = Step(name, equation, params, operands, rule or RULES.get(name))
         step.results = [Value(variable.aval, step=step) for variable in equation.outvars]
         if name in _BODIES:

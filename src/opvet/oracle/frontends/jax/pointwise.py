@@ -1,5 +1,7 @@
 """JAX's elementwise primitives, and its own functions that the oracle has as one step."""
 
+import math
+
 import numpy as np
 
 from opvet.dtypes import DTYPES, Array
@@ -8,7 +10,8 @@ from opvet.oracle.core.rounding import exactly
 from opvet.oracle.frontends.jax.precision import converted
 from opvet.oracle.frontends.jax.table import RULES, Rule, Step, rule
 from opvet.oracle.rules.basic import discrete, imaginary, real
-from opvet.oracle.rules.movement import detach
+from opvet.oracle.rules.bits import bit_cast
+from opvet.oracle.rules.movement import detach, reshape
 from opvet.oracle.rules.selection import where
 
 _SAME_NAME = (
@@ -44,6 +47,14 @@ rule("stop_gradient", free=True)(lambda _, x: detach(x))
 def _convert(step: Step, x: Ball) -> Ball:
     source, dtype = step.operands[0].dtype, step.results[0].dtype
     return x if source is dtype else converted(x, source, dtype)
+
+
+@rule("bitcast_convert_type", free=True)
+def _bit_cast(step: Step, x: Ball) -> Ball | None:
+    source, target = step.operands[0].dtype, step.results[0].dtype
+    if x.value.size * source.itemsize != math.prod(step.shape) * target.itemsize:
+        return None  # JAX packs several narrow codes into a byte.
+    return bit_cast(reshape(x, [x.value.size]), source, target)
 
 
 @rule("reduce_precision")
@@ -111,4 +122,7 @@ def _shift_right(step: Step, x: Ball, y: Ball) -> Ball:
 def _select(_: Step, which: Ball, out: Ball, *others: Ball) -> Ball:
     for number, case in enumerate(others, 1):
         out = where(which if which.value.dtype == bool else call("equal", which, number), case, out)
+    if others and others[0].origins is not None and np.array_equal(out.value, others[0].value):
+        # JAX takes the triangle of a factor that is triangular already.
+        out.origins = others[0].origins
     return out

@@ -33,7 +33,7 @@ def arithmetic_of(dtype: DType) -> Arithmetic:
 def _relabelled(ball: Ball, arithmetic: Arithmetic, dtype: DType) -> Ball:
     """Only for runs with noise, whose balls have no radii."""
     out = Ball(ball.value, arithmetic)
-    out.verbatim, out.declared = ball.verbatim, dtype
+    out.verbatim, out.declared, out.origins = ball.verbatim, dtype, ball.origins
     return out.depends((ball, lambda gradient, _: gradient))
 
 

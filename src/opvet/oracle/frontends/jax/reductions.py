@@ -73,6 +73,8 @@ def _reduce_window(step: Step, x: Ball) -> Ball:
 def _sort(step: Step, *operands: Ball) -> list[Ball]:
     """Stable sorts by each key, from the last to the first."""
     axis, keys, rows = step.params["dimension"], step.params["num_keys"], list(operands)
+    if (keys, len(rows)) == (1, 2) and (found := _argsort(step, *rows)):
+        return found
     for key in reversed(range(keys)):
         values, order, tied = selection.sort(rows[key], axis)
         settled = order.carried is None and (step.params["is_stable"] or keys > 1)
@@ -85,6 +87,19 @@ def _sort(step: Step, *operands: Ball) -> list[Ball]:
             for i, row in enumerate(rows)
         ]
     return rows
+
+
+def _argsort(step: Step, x: Ball, others: Ball) -> list[Ball] | None:
+    """JAX sorts the positions along with the keys, and reverses both for a descending order."""
+    axis = step.params["dimension"]
+    places = np.indices(x.shape, sparse=True)[axis]
+    for descending in (False, True) if others.discrete and others.carried is None else ():
+        axes = (axis,) * descending
+        if (others.value == np.flip(places, axes)).all():
+            values, order, tied = selection.sort(flipped(x, axes), axis, descending)
+            order = order if step.params["is_stable"] else undecided_where(tied, order)
+            return [flipped(values, axes), flipped(order, axes)]
+    return None
 
 
 @rule("top_k")

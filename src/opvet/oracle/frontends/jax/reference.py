@@ -13,7 +13,8 @@ from jax.extend.core import Primitive
 
 from opvet.dtypes import FLOAT32, Array, DType, as_dtype
 from opvet.errors import UsageError
-from opvet.oracle.core.ball import Ball, NoRadius
+from opvet.oracle import second_order
+from opvet.oracle.core.ball import SWEEP, Ball, NoRadius
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.evaluation import Program, as_outputs
 from opvet.oracle.frontends.jax.derivatives import NoDerivative
@@ -63,6 +64,10 @@ class JaxReference(Reference):
     def _traced(self, inputs: Sequence[Array]) -> "_Traced":
         signature = tuple(zip((values.shape for values in inputs), self.dtypes, strict=True))
         return _traced(self.function, signature)
+
+    def differentiated(self) -> Reference:
+        gradients = _gradients_of(self.function, tuple(self.differentiable))
+        return _Gradients(gradients, self.dtypes, self.differentiable, (), self.device)
 
     def program(self, inputs: Sequence[Array], most_products: float) -> Program:
         traced = self._traced(inputs)
@@ -114,6 +119,45 @@ class JaxReference(Reference):
         found |= {Part(True, i): np.conj(on_the_host(each)) for i, each in gradients.items()}
         declared = [as_dtype(result.dtype) for result in results]
         return Run(found, declared, [dtype.differentiable for dtype in declared])
+
+
+class _Gradients(JaxReference):
+    def differentiated(self) -> Reference:
+        return self
+
+    def program(self, inputs: Sequence[Array], most_products: float) -> Program:
+        program = super().program(inputs, most_products)
+
+        def only_with_noise(inputs: Sequence[Ball]) -> Sequence[Ball]:
+            if not SWEEP.get().noise:
+                raise NoRadius("second derivatives have no radius")
+            return program(inputs)
+
+        return only_with_noise
+
+
+def differentiable_gradients(
+    function: Callable[..., Any],
+    inputs: Sequence[Any],
+    wanted: Sequence[int],
+    upstream: Callable[[int, Any], Any],
+) -> list[Any]:
+    def of_wanted(*chosen: Any) -> dict[int, Any]:
+        given = dict(enumerate(inputs)) | dict(zip(wanted, chosen, strict=True))
+        results = enumerate(as_outputs(function(*given.values())))
+        return {i: each for i, each in results if as_dtype(each.dtype).differentiable}
+
+    roots, pull_back = jax.vjp(of_wanted, *(inputs[i] for i in wanted))
+    return list(pull_back({i: upstream(i, each).astype(each.dtype) for i, each in roots.items()}))
+
+
+@functools.lru_cache(8)
+def _gradients_of(function: Callable[..., Any], wanted: Sequence[int]) -> Callable[..., Any]:
+    def upstream(position: int, result: Any) -> Any:
+        weights = second_order.weights(position, result.shape).astype(result.dtype)
+        return weights * second_order.slope(result)
+
+    return lambda *inputs: differentiable_gradients(function, inputs, wanted, upstream)
 
 
 class _Traced:
