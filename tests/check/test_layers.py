@@ -25,6 +25,7 @@ LAYERS = [
 ]
 # docs/defects.md has these.
 DEFECTIVE = {"gelu", "hardswish", "attention", "batch_norm", "batch_norm_inference", "nll_loss"}
+DEFECTIVE |= {"instance_norm"}
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -217,3 +217,15 @@ def aligned(*shapes: Shape, along: Any = -1, **attributes: Any) -> CallSpec:
 def named(shape: Shape, names: str, **options: Any) -> TensorSpec:
     """Specify a tensor by the names of its axes. An underscore marks a fixed one."""
     return TensorSpec(shape, tuple(None if n == "_" else Axis(n) for n in names.split()), **options)
+
+
+def in_every_dtype(
+    plans: Sequence[ValuePlan],
+    typical: CallSpec,
+    *edges: CallSpec,
+    long: CallSpec | None = None,
+    vast: CallSpec | None = None,
+) -> Family:
+    """A small family. Each spec costs a compiled mode one compilation."""
+    case_set = CaseSet(plans, [typical], edges, [long] if long else [], [vast] if vast else [])
+    return lambda _: case_set

@@ -9,7 +9,16 @@ import numpy as np
 from opvet.dtypes import DType
 from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, MANY, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, aligned, named
+from opvet.inputs.specs import (
+    CallSpec,
+    CaseSet,
+    Family,
+    TensorSpec,
+    ValuePlan,
+    aligned,
+    in_every_dtype,
+    named,
+)
 from opvet.ops.operator import INEXACT, ORDERED, operator
 from opvet.ops.unary import SHAPES, pointwise
 from opvet.oracle.composites import gelu, gelu_tanh
@@ -117,6 +126,26 @@ def softshrink(x: Any, *, threshold: float = 0.5) -> Any:
     return np.maximum(x - threshold, 0) + np.minimum(x + threshold, 0)
 
 
+def _jumping(usual: float, other: float) -> Family:
+    """Every dtype holds these thresholds, and the landmarks lie just on them."""
+    return in_every_dtype(
+        [*each("normal", _HARD_VALUES), forward("special"), NON_FINITE_UPSTREAM],
+        aligned((25, 37), threshold=usual),
+        aligned((70,), threshold=other).using(ValuePlan("landmarks")),
+        long=aligned((LONG,), threshold=usual).using(ValuePlan("normal")),
+    )
+
+
+@operator(_jumping(0.5, 2.0))
+def hardshrink(x: Any, *, threshold: float = 0.5) -> Any:
+    return np.where(np.abs(x) <= threshold, 0, x)
+
+
+@operator(_jumping(1.0, -0.5))
+def thresholded_relu(x: Any, *, threshold: float = 1.0) -> Any:
+    return np.where(x <= threshold, 0, x)
+
+
 @operator(pointwise)
 def softsign(x: Any) -> Any:
     return unspecified(np.isinf(x), x / (1 + np.abs(x)))
@@ -187,6 +216,18 @@ def halves(dtype: DType) -> CaseSet:
 def glu(x: Any, *, axis: int = -1) -> Any:
     values, gates = np.split(x, 2, axis)
     return values * sigmoid(gates)
+
+
+@operator(
+    in_every_dtype(
+        _GATED,
+        aligned((25, 37), (25, 37)),
+        aligned((2, 3, 64), (2, 3, 64)),
+        long=aligned((LONG,), (LONG,)).using(ValuePlan("sweep")),
+    )
+)
+def swiglu(gates: Any, values: Any) -> Any:
+    return silu(gates) * values
 
 
 def chances(dtype: DType) -> CaseSet:

@@ -6,7 +6,7 @@ from typing import Any
 from opvet.dtypes import DType
 from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG_COLUMNS, MANY, VAST, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, named
+from opvet.inputs.specs import CallSpec, CaseSet, Family, in_every_dtype, named
 from opvet.ops.linear import PRODUCTS
 from opvet.ops.operator import INEXACT, operator
 from opvet.oracle.windows import convolve, convolve_transposed
@@ -150,7 +150,29 @@ def _transposed(
 
 for _rank, _family in ((1, _signals(1)), (2, images), (3, _signals(3))):
     operator(_family, INEXACT, name=f"conv{_rank}d")(partial(_plain, **_defaults(_rank)))
-for _rank in (1, 2):
+for _rank in (1, 2, 3):
     operator(_signals(_rank, transposed=True), INEXACT, name=f"conv_transpose{_rank}d")(
         partial(_transposed, output_padding=(0,) * _rank, **_defaults(_rank))
     )
+
+
+def _depthwise(transposed: bool) -> Family:
+    """As many groups as channels, for which most chips have a kernel of their own."""
+
+    def spec(image: Shape, multiplier: int, window: Shape, **given: Any) -> CallSpec:
+        filters = image[1] * multiplier
+        return _layer(image, filters, window, transposed=transposed, groups=image[1], **given)
+
+    return in_every_dtype(
+        PRODUCTS,
+        spec((2, 5, 6, 7), 1, (3, 3), padding=(1, 1)),
+        spec((2, 3, 7, 8), 1, (3, 2), stride=(2, 3), padding=(1, 0), dilation=(2, 1)),
+        spec((1, 17, 5, 5), 1 if transposed else 2, (5, 5), stride=(2, 2), padding=(2, 2)),
+        long=spec((3, 2, 7, 131), 1, (2, 2)).using(LONG_COLUMNS),
+    )
+
+
+operator(_depthwise(False), name="depthwise_conv2d")(partial(_plain, **_defaults(2)))
+operator(_depthwise(True), name="depthwise_conv_transpose2d")(
+    partial(_transposed, output_padding=(0, 0), **_defaults(2))
+)

@@ -18,7 +18,7 @@ from opvet.oracle.composites import embedding
 
 _NORMAL = ValuePlan("normal")
 _REPEATS = ValuePlan("normal", "tied")
-_MANY_REPEATS = ValuePlan("positive", "positive", "positive")
+MANY_REPEATS = ValuePlan("positive", "positive", "positive")
 
 
 def tables(dtype: DType) -> CaseSet:
@@ -38,7 +38,7 @@ def tables(dtype: DType) -> CaseSet:
         long=[
             spec((3, LONG), (4,)).using(_NORMAL),
             spec((LONG, 1), (LONG,)).using(_NORMAL),
-            spec((2, 2), (2 * MANY,)).using(_MANY_REPEATS),
+            spec((2, 2), (2 * MANY,)).using(MANY_REPEATS),
         ],
         vast=[spec((VAST, 1), (VAST,)).using(_NORMAL)],
     )
@@ -71,7 +71,7 @@ _PICKS: list[tuple[Shape, Shape, int]] = [
 
 
 def _picking(spec: Any, plans: list[ValuePlan], repeats: bool = True) -> CaseSet:
-    crowded = [spec((2, 2), (2 * MANY, 2), 0).using(_MANY_REPEATS)] if repeats else []
+    crowded = [spec((2, 2), (2 * MANY, 2), 0).using(MANY_REPEATS)] if repeats else []
     return CaseSet(
         plans=plans,
         typical=[spec((9, 37), (9, 13), 1), spec((3, 5, 4), (3, 4, 4), 1)],
@@ -120,7 +120,7 @@ def scatter(x: Any, indices: Any, updates: Any, *, axis: int) -> Any:
     return out
 
 
-_ADDED = [*each("normal", "tied", "varied, whole, offset"), forward("spoiled"), NON_FINITE_UPSTREAM]
+ADDED = [*each("normal", "tied", "varied, whole, offset"), forward("spoiled"), NON_FINITE_UPSTREAM]
 
 
 def accumulating(dtype: DType) -> CaseSet:
@@ -128,7 +128,7 @@ def accumulating(dtype: DType) -> CaseSet:
         x, places = _indexed(shape, indices, axis)
         return CallSpec((x, places, replace(places, dtype=None, index=None)), {"axis": axis})
 
-    return _picking(spec, _ADDED)
+    return _picking(spec, ADDED)
 
 
 @operator(accumulating, NUMBERS)

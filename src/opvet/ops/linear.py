@@ -1,5 +1,6 @@
-"""Matrix products, Einstein summation and the dense layer."""
+"""Products of matrices and of vectors, Einstein summation and the dense layer."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,19 @@ from opvet.inputs.plans import (
     each,
     forward,
 )
-from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned, named
-from opvet.ops.operator import INEXACT, NUMBERS, operator
+from opvet.inputs.specs import (
+    CallSpec,
+    CaseSet,
+    TensorSpec,
+    ValuePlan,
+    aligned,
+    in_every_dtype,
+    named,
+)
+from opvet.ops.manipulation import rigid
+from opvet.ops.operator import INEXACT, NUMBERS, ORDERED, operator
+from opvet.oracle import stop_gradient
+from opvet.oracle.composites import either
 
 PRODUCTS = [
     *each("normal", "varied", "whole", "offset, small, huge"),
@@ -128,3 +140,95 @@ def dense_layers(dtype: DType) -> CaseSet:
 def linear(x: Any, weight: Any, bias: Any) -> Any:
     """The weight has a row for each output."""
     return x @ weight.T + bias
+
+
+@operator(
+    in_every_dtype(
+        PRODUCTS,
+        _product((3, 9, 19), (3, 19, 7)),
+        _product((4, 4, 4), (4, 4, 4)),
+        _product((1, 33, 65), (1, 65, 1)),
+        _product((2, 3, 0), (2, 0, 2)),
+        long=_product((2, 4, LONG), (2, LONG, 2)).using(LONG_ROWS),
+        vast=_product((VAST, 1, 2), (VAST, 2, 1)).using(forward("normal")),
+    ),
+    NUMBERS,
+)
+def bmm(x: Any, y: Any) -> Any:
+    """Both have one batch axis, which does not broadcast."""
+    return x @ y
+
+
+def _folded(left: Shape, columns: int) -> CallSpec:
+    x = named(left, "m" + " _" * (len(left) - 1), along=tuple(range(1, len(left))))
+    return CallSpec((x, named((math.prod(left[1:]), columns), "_ n", along=(0,))))
+
+
+@operator(
+    in_every_dtype(
+        PRODUCTS,
+        _folded((9, 3, 7), 13),
+        _folded((4, 2, 2, 1), 4),
+        long=_folded((4, LONG), 2).using(LONG_ROWS),
+    )
+)
+def flat_matmul(x: Any, y: Any) -> Any:
+    """Each row of x is all that lies behind its first axis."""
+    return x.reshape(len(x), len(y)) @ y
+
+
+def _accumulated(start: Shape, left: Shape, right: Shape, **factors: float) -> CallSpec:
+    first = aligned(start, (left[0], right[1])).tensors[0]
+    names = " ".join(n if a else "_" for n, a in zip("mn"[-len(start) :], first.axes, strict=True))
+    return CallSpec((named(start, names), *_product(left, right).tensors), factors)
+
+
+@operator(
+    in_every_dtype(
+        PRODUCTS,
+        _accumulated((9, 13), (9, 19), (19, 13), alpha=1.5, beta=-2.0),
+        _accumulated((4,), (4, 4), (4, 4), alpha=1.0, beta=1.0),
+        _accumulated((4, 1), (4, 33), (33, 4), alpha=-3.0, beta=0.5),
+        long=_accumulated((2,), (MANY, 2), (2, 2), alpha=1.0, beta=1.0).using(LONG_COLUMNS),
+    ),
+    INEXACT,
+)
+def addmm(start: Any, x: Any, y: Any, *, alpha: float = 1.0, beta: float = 1.0) -> Any:
+    start = np.broadcast_to(beta * start, (len(x), y.shape[1]))
+    # BLAS adds each product to the start in turn.
+    terms = np.concatenate([start[:, None], alpha * x[..., None] * y], 1)
+    return either(start + alpha * (x @ y), stop_gradient(terms).sum(1))
+
+
+@operator(
+    in_every_dtype(
+        PRODUCTS,
+        aligned((70, 19), (70, 19)),
+        *(aligned((n,), (n,)) for n in (1, 64)),
+        long=aligned((4, LONG), (4, LONG)).using(LONG_ROWS),
+    ),
+    INEXACT,
+)
+def dot(x: Any, y: Any) -> Any:
+    """Of each pair of rows, with no conjugate."""
+    return np.sum(x * y, -1)
+
+
+def _triples(shape: Shape, axis: int) -> CallSpec:
+    return rigid(aligned(shape, shape, along=axis, axis=axis), axis)
+
+
+@operator(
+    in_every_dtype(
+        PRODUCTS,
+        _triples((9, 3, 13), 1),
+        *(_triples((3, 3, 3), axis) for axis in (0, -1)),
+        long=_triples((MANY, 3), 1).using(ValuePlan("normal")),
+    ),
+    ORDERED,
+)
+def cross(x: Any, y: Any, *, axis: int = -1) -> Any:
+    def turned(vectors: Any, places: int) -> Any:
+        return np.roll(vectors, -places, axis)
+
+    return turned(x, 1) * turned(y, 2) - turned(x, 2) * turned(y, 1)

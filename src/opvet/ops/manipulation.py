@@ -10,7 +10,7 @@ import numpy as np
 from opvet.dtypes import DType
 from opvet.inputs.axes import Axis, Shape
 from opvet.inputs.plans import LONG, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned
+from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan, aligned, in_every_dtype
 from opvet.ops.operator import ANY, Reference, operator
 from opvet.ops.unary import SHAPES
 
@@ -32,11 +32,15 @@ def rigid(spec: CallSpec, axis: int | None = None) -> CallSpec:
 
 
 def moves(
-    typical: CallSpec, *edges: CallSpec, long: CallSpec, vast: CallSpec | None = None
+    typical: CallSpec,
+    *edges: CallSpec,
+    long: CallSpec,
+    vast: CallSpec | None = None,
+    name: str | None = None,
 ) -> Callable[[Reference], Reference]:
     """Register an operator that only moves elements, and so is the same in every dtype."""
-    case_set = CaseSet(MOVED, [typical], edges, [long], [vast] if vast else [])
-    return operator(lambda _: case_set, ANY, signed_zeros=True)
+    family = in_every_dtype(MOVED, typical, *edges, long=long, vast=vast)
+    return operator(family, ANY, name=name, signed_zeros=True)
 
 
 def joined(shape: Shape, axis: int, *lengths: int) -> CallSpec:

@@ -122,7 +122,13 @@ def batches_with_statistics(dtype: DType) -> CaseSet:
 
 
 def instances(dtype: DType) -> CaseSet:
-    return _case_set(lambda shape, eps=1e-5: _spec(shape, range(2, len(shape)), eps))
+    def spec(shape: Shape, eps: float = 1e-5) -> CallSpec:
+        return _spec(shape, range(2, len(shape)), eps)
+
+    case_set = _case_set(spec)
+    first, last = case_set.typical
+    # Kernels reshape the batch into one image, which copies any but a lone image's layout away.
+    return replace(case_set, typical=[first, spec((1, 4, 3, 5)), last])
 
 
 def groups_of_channels(dtype: DType) -> CaseSet:

@@ -20,7 +20,7 @@ _SHAPES = [(9, 37), *SHAPES, (LONG,), (VAST,)]
 _TO_FLOAT8 = forward("float8 ties, varied, float8 ties, special")
 
 
-def _creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
+def creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
     def family(dtype: DType) -> CaseSet:
         like = TensorSpec((1,), (None,), gradient=False)
         first, *others = (CallSpec((like,), attributes) for attributes in choices(dtype))
@@ -29,13 +29,18 @@ def _creating(choices: Callable[[DType], Sequence[dict[str, Any]]]) -> Family:
     return family
 
 
-def _fillings(dtype: DType) -> list[dict[str, Any]]:
+def fill_values(dtype: DType) -> list[Any]:
     values: list[Any] = [True, False] if dtype.kind == "b" else [3, 0]
     if dtype.inexact:
         values += [-0.0, -2.5, float("inf"), float("nan")]
     elif dtype.kind != "b":
         limits = np.iinfo(dtype.name)
         values += [int(limits.min), int(limits.max) - 1]
+    return values
+
+
+def _fillings(dtype: DType) -> list[dict[str, Any]]:
+    values = fill_values(dtype)
     pairs = [*((s, values[0]) for s in _SHAPES), *(((67,), value) for value in values[1:])]
     return [{"shape": shape, "fill_value": value} for shape, value in pairs]
 
@@ -59,28 +64,28 @@ def _matrices(dtype: DType) -> list[dict[str, Any]]:
     return [{"n_rows": rows, "n_cols": columns} for rows, columns in sizes]
 
 
-def _holding(like: Any, values: Any) -> Any:
+def holding(like: Any, values: Any) -> Any:
     return np.full_like(like, values, shape=values.shape)
 
 
-@operator(_creating(_fillings), ANY, signed_zeros=True, differentiable=False)
+@operator(creating(_fillings), ANY, signed_zeros=True, differentiable=False)
 def full(like: Any, *, shape: Shape, fill_value: Any) -> Any:
     return np.full_like(like, fill_value, shape=shape)
 
 
-@operator(_creating(lambda _: [{"shape": s} for s in _SHAPES]), ANY, differentiable=False)
+@operator(creating(lambda _: [{"shape": s} for s in _SHAPES]), ANY, differentiable=False)
 def zeros(like: Any, *, shape: Shape) -> Any:
     return np.zeros_like(like, shape=shape)
 
 
-@operator(_creating(_ranges), ORDERED, differentiable=False)
+@operator(creating(_ranges), ORDERED, differentiable=False)
 def arange(like: Any, *, start: float, stop: float, step: float) -> Any:
-    return _holding(like, np.arange(start, stop, step))
+    return holding(like, np.arange(start, stop, step))
 
 
-@operator(_creating(_matrices), ANY, differentiable=False)
+@operator(creating(_matrices), ANY, differentiable=False)
 def eye(like: Any, *, n_rows: int, n_cols: int) -> Any:
-    return _holding(like, np.eye(n_rows, n_cols, dtype=int))
+    return holding(like, np.eye(n_rows, n_cols, dtype=int))
 
 
 def conversions(dtype: DType) -> CaseSet:

@@ -12,7 +12,15 @@ import numpy as np
 from opvet.dtypes import DType
 from opvet.inputs.axes import Shape
 from opvet.inputs.plans import LONG, LONG_COLUMNS, NON_FINITE_UPSTREAM, VAST, each, forward
-from opvet.inputs.specs import CallSpec, CaseSet, Family, TensorSpec, ValuePlan, named
+from opvet.inputs.specs import (
+    CallSpec,
+    CaseSet,
+    Family,
+    TensorSpec,
+    ValuePlan,
+    in_every_dtype,
+    named,
+)
 from opvet.ops.manipulation import MOVED
 from opvet.ops.operator import operator
 from opvet.oracle.conventions import absent
@@ -224,11 +232,11 @@ def _resample(x: Any, count: int, corners: bool, reach: int, kernel: Callable[[A
 
 def _interpolate(x: Any, size: Shape, *method: Any) -> Any:
     for count in reversed(size):
-        x = np.swapaxes(_resample(x, count, *method), -1, -2)
+        x = np.moveaxis(_resample(x, count, *method), -1, 2)
     return x
 
 
-def _triangle(distance: Any) -> Any:
+def triangle(distance: Any) -> Any:
     return np.maximum(1 - distance, 0)
 
 
@@ -238,12 +246,31 @@ def _cubic(distance: Any, a: float = -0.75) -> Any:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-_BLENDING = _resizing("align_corners", each("normal", "varied, offset, huge, small, constant"))
+BLENDED = each("normal", "varied, offset, huge, small, constant")
+_BLENDING = _resizing("align_corners", BLENDED)
 
 
 @operator(_BLENDING)
 def interpolate_bilinear(x: Any, *, size: Shape, align_corners: bool = False) -> Any:
-    return _interpolate(x, size, align_corners, 1, _triangle)
+    return _interpolate(x, size, align_corners, 1, triangle)
+
+
+def _blending(rank: int) -> Family:
+    def spec(shape: Shape, size: Shape, align_corners: bool) -> CallSpec:
+        image = planes((*shape[:2], *shape[-rank:]))
+        return CallSpec((image,), {"size": size[-rank:], "align_corners": align_corners})
+
+    return in_every_dtype(
+        BLENDED,
+        spec((2, 5, 2, 3, 5), (3, 4, 8), False),
+        spec((1, 2, 3, 5, 7), (4, 2, 9), True),
+        spec((1, 2, 5, 1, 7), (2, 3, 4), False),
+        long=spec((1, 1, 1, 1, LONG), (1, 1, 2 * LONG), False).using(ValuePlan("normal")),
+    )
+
+
+operator(_blending(1), name="interpolate_linear")(interpolate_bilinear)
+operator(_blending(3), name="interpolate_trilinear")(interpolate_bilinear)
 
 
 @operator(_BLENDING)

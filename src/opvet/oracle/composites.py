@@ -11,6 +11,17 @@ from opvet.oracle.conventions import (
     stop_gradient,
     unspecified,
 )
+from opvet.oracle.core.ball import radius_or_zero
+from opvet.oracle.core.rounding import widened
+from opvet.oracle.frontends.numpy.traced import Traced
+
+
+def either(first: Any, second: Any) -> Any:
+    """One value by two usual formulas. A kernel may err as either does, in both passes."""
+    if not isinstance(first, Traced) or first.ball.discrete:
+        return first
+    out = Traced(widened(first.ball, radius_or_zero(second.ball.carried, second.ball)))
+    return derivative_cancels(out, second, 1)
 
 
 def softmax(x: Any, *, axis: int = -1) -> Any:

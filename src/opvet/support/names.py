@@ -81,6 +81,24 @@ _PADDLE = _pairs(
     moveaxis=transpose permute_dims=transpose max=amax min=amin negative=scale pow=elementwise_pow
     repeat=repeat_interleave scatter=put_along_axis scatter_add=put_along_axis sort=argsort
     take=index_select vector_norm=p_norm zeros=full
+
+    accuracy adadelta adagrad adam adamax adamw addmm bmm channel_shuffle cholesky_solve
+    clip_by_norm cross depthwise_conv2d diag dot expand_as fill fill_diagonal full_like gather_nd
+    grid_sample increment index_add index_put index_sample isclose label_smooth lerp linspace
+    log_loss masked_fill masked_select mean_all merged_adam merged_momentum meshgrid momentum numel
+    one_hot pad3d pixel_shuffle pixel_unshuffle rmsprop scale scatter_nd_add sequence_mask sgd slice
+    slogdet solve split squared_norm=squared_l2_norm strided_slice swiglu swish temporal_shift
+    roi_align thresholded_relu trace unbind unfold cholesky eigh lu qr svd
+
+    arange_from_tensors=arange_tensor asarray=assign_value chunk=split_with_num copy=assign
+    conv_transpose3d=conv3d_transpose depthwise_conv_transpose2d=depthwise_conv2d_transpose
+    det=determinant diagonal_scatter=fill_diagonal_tensor fft=fft_c2c ifft=fft_c2c irfft=fft_c2r
+    rfft=fft_r2c rfftn=fft_r2c flat_matmul=matmul_with_flatten full_batch=full_batch_size_like
+    full_from_tensor=full_with_tensor hardshrink=hard_shrink index_select=gather inv=inverse
+    interpolate_linear=linear_interp interpolate_trilinear=trilinear_interp l2_normalize=norm
+    pow_scalar=pow reduce_max=max reduce_min=min scatter_rows=scatter slice_fill=set_value
+    slice_scatter=set_value_with_tensor solve_triangular=triangular_solve
+    unscale=check_finite_and_unscale
     """
 )
 _ONNX = _pairs(
@@ -122,6 +140,13 @@ _ONNX = _pairs(
     sum=ReduceSum prod=ReduceProd mean=ReduceMean max=ReduceMax min=ReduceMin cumsum=CumSum
     cumprod=CumProd logsumexp=ReduceLogSumExp argmax=ArgMax argmin=ArgMin topk=TopK sort=TopK
     argsort=TopK nonzero=NonZero
+
+    slice=Slice strided_slice=Slice split=Split chunk=Split gather_nd=GatherND index_put=ScatterND
+    scatter_nd_add=ScatterND one_hot=OneHot numel=Size bmm=MatMul
+    addmm=Gemm det=Det grid_sample=GridSample pixel_shuffle=DepthToSpace hardshrink=Shrink
+    thresholded_relu=ThresholdedRelu depthwise_conv2d=Conv depthwise_conv_transpose2d=ConvTranspose
+    conv_transpose3d=ConvTranspose interpolate_linear=Resize interpolate_trilinear=Resize
+    roi_align=RoiAlign
     """
 )
 FALSE_FRIENDS = ("gather", "scatter")

@@ -28,5 +28,5 @@ def _conv_transpose(
     return lax.conv_transpose(x, weight, stride, widths, dilation, axes, transpose_kernel=True)
 
 
-conv1d = conv2d = conv3d = _conv
-conv_transpose1d = conv_transpose2d = _conv_transpose
+conv1d = conv2d = conv3d = depthwise_conv2d = _conv
+conv_transpose1d = conv_transpose2d = conv_transpose3d = _conv_transpose

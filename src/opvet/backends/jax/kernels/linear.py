@@ -1,7 +1,7 @@
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-matmul = jnp.matmul
+matmul, bmm, cross = jnp.matmul, lax.batch_matmul, jnp.cross
 
 
 def einsum(x: Array, y: Array, equation: str) -> Array:

@@ -37,5 +37,8 @@ def interpolate_bilinear(x: Array, size: Any, align_corners: bool) -> Array:
     return _resize(x, size, "linear", not align_corners)
 
 
+interpolate_linear = interpolate_trilinear = interpolate_bilinear
+
+
 def interpolate_bicubic(x: Array, size: Any, align_corners: bool) -> Array:
     return _resize(x, size, "cubic-pytorch", not align_corners)

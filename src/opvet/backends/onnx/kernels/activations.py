@@ -58,3 +58,9 @@ def dropout(x: Value, p: float) -> Any:
     if p == 1:
         raise NotRun("ONNX defines Dropout only for a ratio below 1")
     return op.Dropout(x, np.array(p, x.dtype.holder if x.dtype.itemsize > 2 else np.float32), True)
+
+
+hardshrink = without_nan("Shrink", lambda x, threshold: op.Shrink(x, lambd=threshold))
+thresholded_relu = without_nan(
+    "ThresholdedRelu", lambda x, threshold: op.ThresholdedRelu(x, alpha=threshold)
+)

@@ -13,5 +13,5 @@ def _transposed(x: Value, weight: Value, groups: int, output_padding: Any, **geo
     return op.ConvTranspose(x, weight, group=groups, output_padding=output_padding, **window)
 
 
-conv1d = conv2d = conv3d = _conv
-conv_transpose1d = conv_transpose2d = _transposed
+conv1d = conv2d = conv3d = depthwise_conv2d = _conv
+conv_transpose1d = conv_transpose2d = conv_transpose3d = depthwise_conv_transpose2d = _transposed

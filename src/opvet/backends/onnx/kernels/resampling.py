@@ -56,3 +56,4 @@ def _blending(mode: str) -> Kernel:
 
 
 interpolate_bilinear, interpolate_bicubic = map(_blending, ("linear", "cubic"))
+interpolate_linear = interpolate_trilinear = interpolate_bilinear

@@ -7,6 +7,8 @@ leaky_relu, elu, celu = functional.leaky_relu, functional.elu, functional.celu
 selu, relu6, hardswish = functional.selu, functional.relu6, functional.hardswish
 softshrink, softsign, mish = functional.softshrink, functional.softsign, functional.mish
 log_sigmoid, prelu, glu = functional.log_sigmoid, functional.prelu, functional.glu
+hardshrink, thresholded_relu = functional.hardshrink, functional.thresholded_relu
+swiglu = functional.swiglu
 
 
 def dropout(x: Tensor, p: float) -> Tensor:

@@ -61,3 +61,11 @@ def interpolate_bilinear(x: Tensor, size: Any, align_corners: bool) -> Tensor:
 
 def interpolate_bicubic(x: Tensor, size: Any, align_corners: bool) -> Tensor:
     return functional.interpolate(x, list(size), mode="bicubic", align_corners=align_corners)
+
+
+def interpolate_linear(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, list(size), None, "linear", align_corners, data_format="NCW")
+
+
+def interpolate_trilinear(x: Tensor, size: Any, align_corners: bool) -> Tensor:
+    return functional.interpolate(x, list(size), mode="trilinear", align_corners=align_corners)

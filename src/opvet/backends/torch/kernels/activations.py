@@ -25,3 +25,15 @@ def gelu_tanh(x: Tensor) -> Tensor:
 
 def glu(x: Tensor, axis: int) -> Tensor:
     return functional.glu(x, axis)
+
+
+def hardshrink(x: Tensor, threshold: float) -> Tensor:
+    return functional.hardshrink(x, threshold)
+
+
+def thresholded_relu(x: Tensor, threshold: float) -> Tensor:
+    return functional.threshold(x, threshold, 0)
+
+
+def swiglu(gates: Tensor, values: Tensor) -> Tensor:
+    return functional.silu(gates) * values

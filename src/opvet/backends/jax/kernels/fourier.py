@@ -1,0 +1,4 @@
+from jax.numpy import fft as transforms
+
+fft, ifft = transforms.fft, transforms.ifft
+rfft, irfft, rfftn = transforms.rfft, transforms.irfft, transforms.rfftn

@@ -1,0 +1,3 @@
+from opvet.backends.onnx.translation import single
+
+det = single("Det")
