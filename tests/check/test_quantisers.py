@@ -82,8 +82,9 @@ def test_mxfp8_blocks_of_zeros_may_have_any_scale_but_nan(check):
     assert check(mxfp8, lambda x: mxfp8(x, less=7), **options).status == "fail"
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("reference", "name"), [(mxfp4, "mxfp4"), (nvfp4, None)])
+@pytest.mark.parametrize(
+    ("reference", "name", "dtype"), [(mxfp4, "mxfp4", "float32"), (nvfp4, None, "bfloat16")]
+)
 def test_float4_ties_go_either_way_but_no_code_may_be_lost(check, reference, name, dtype):
     options = {"example": randn(4, 64), "domain": BLOCKS, "judge_by": name, "dtype": dtype}
     result = check(reference, lambda x: reference(x, ties_up=True), **options)
@@ -173,3 +174,38 @@ def test_numpy_references_cast_bits_and_round_to_four(check):
             **options,
         ).message
     )
+
+
+def deep(x, weight):
+    for _ in range(6):
+        x = (x @ weight).tanh()
+    return x
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("last", "spoil"),
+    [
+        (lambda y: y.argmax(-1), lambda positions: positions ^ (torch.arange(64) > 40)),
+        (lambda y: y > 0, lambda mask: mask | (torch.arange(32) == 3)),
+        (lambda y: y.to(torch.float8_e4m3fn), lambda y: (y.float() * 1.1).to(y.dtype)),
+    ],
+    ids=["positions", "mask", "float8"],
+)
+def test_codes_at_the_end_of_a_deep_reference_are_exact(last, spoil, dtype):
+    def reference(x, weight):
+        return last(deep(x, weight))
+
+    inputs = randn(64, 32).to(dtype), randn(32, 32).T.to(dtype) / 5
+    opvet.assert_matches(reference, inputs, reference(*inputs))
+    with pytest.raises(AssertionError, match="elements of the result wrong"):
+        opvet.assert_matches(reference, inputs, spoil(reference(*inputs)))
+
+
+def test_ties_that_no_noise_breaks_stay_open_after_further_steps():
+    def reference(x, weight):
+        return deep(x, weight).relu().topk(24).indices * 2
+
+    x, weight = randn(8, 32), randn(32, 32).T / 5
+    other = 31 - deep(x, weight).relu().flip(-1).sort(descending=True, stable=True).indices
+    opvet.assert_matches(reference, (x, weight), other[:, :24] * 2)

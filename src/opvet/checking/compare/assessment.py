@@ -12,6 +12,7 @@ from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Bounds, Estimate
 from opvet.oracle.sampled import Leeway, Part, Ruling, SampledTest, leeway_for, plainly_close
+from opvet.oracle.sampled.codes import code_bounds
 
 _LONG = 20_000
 _BLUNT = 0.05
@@ -82,6 +83,8 @@ class Assessor:
             if not (measure or bounds.judged):
                 return Assessment(resolution=bounds.resolution())
             return Assessment([], bounds.judged, self._by_radius(bounds) if measure else None)
+        if not self.dtype.differentiable:
+            return self._as_codes(bounds)
         if not measure and self._plainly_right:
             return Assessment(judged=int(np.count_nonzero(self._comparable)))
         ruling = self._sampled(self._leeway(excusing=False), np.ones(self.got.shape, bool))
@@ -96,6 +99,17 @@ class Assessor:
             # A kernel that were any further off would not be judged, and so could not pass.
             resolution, judged = self._leeway(excusing=False).floor, self.got.size
         return Assessment([], judged, resolution)
+
+    def _as_codes(self, by_radius: Bounds) -> Assessment:
+        expected, got = self.expected, self.got
+        if expected.precise.tensors[self.part].shape != got.shape:
+            return Assessment(judged=by_radius.judged)
+        bounds = code_bounds(expected.imitations(), self.part, got, self.dtype, expected.demands)
+        wrong = bounds.violations(got)
+        if wrong is not None and (wrong := wrong & ~by_radius.decided & ~self._as_native()).any():
+            return Assessment(wrong_elements(got, bounds, wrong, self.subject, self.part))
+        sharper = max(bounds, by_radius, key=lambda each: each.judged)
+        return Assessment([], sharper.judged, sharper.resolution())
 
     def _by_radius(self, met: Bounds) -> float | None:
         """The resolution of the loose budget or, if that is blind, of the one that was met."""
@@ -129,9 +143,7 @@ class Assessor:
         """Whether the kernel is so near the precise values that no imitation need excuse it."""
         expected, want = self.expected, self.tight.value
         undecided = np.isfinite(want) & ~self._comparable
-        if not self.dtype.differentiable or (
-            undecided.any() and expected.problem.role is not Role.HARD
-        ):
+        if undecided.any() and expected.problem.role is not Role.HARD:
             return False
         # Without a radius, nothing else would see a mask of -inf that the kernel lost.
         if not expected.has_radius and np.isfinite(self.got[np.isinf(want)]).any():
@@ -207,7 +219,8 @@ class Assessor:
             return np.zeros(self.got.shape, bool)
         if not self.dtype.inexact:
             return np.asarray(self.got == theirs)
-        near = np.abs(self.got - theirs) <= 2 * self.dtype.unit * np.abs(theirs)
+        allowed = 2 * self.dtype.unit * self.dtype.differentiable
+        near = np.abs(self.got - theirs) <= allowed * np.abs(theirs)
         return np.asarray(np.where(np.isfinite(theirs), near, ~np.isfinite(self.got)))
 
     def _findings(self, ruling: Ruling) -> list[Finding]:

@@ -124,6 +124,13 @@ class Noise:
         sizes = np.nan_to_num(np.abs(values), posinf=0) * NUDGE + NUDGE**3
         return self.moved(values.astype(float), sizes)
 
+    def shuffled(self, length: int) -> Array | None:
+        """In a run that seeks the decisions in doubt, an order in which a sort meets its ties."""
+        if abs(self.gain) <= 1:
+            return None
+        order = np.random.default_rng(self._random.getrandbits(32)).permutation(length)
+        return order if self.gain > 0 else order[::-1].copy()
+
     def constant(self, value: Any) -> Any:
         """A number in the reference's text, which a kernel may hold in its own half type."""
         if not self.rounds_constants:

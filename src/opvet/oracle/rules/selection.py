@@ -160,7 +160,10 @@ def position_of_extreme(x: Ball, axis: int, sign: int) -> Ball:
 def sort(x: Ball, axis: int, descending: bool = False) -> tuple[Ball, Ball, Array]:
     """Give the sorted values, their stable order, and where neighbours are tied."""
     SWEEP.get().traits.jumps = True
-    if descending:
+    if (noise := SWEEP.get().noise) and (shuffle := noise.shuffled(x.shape[axis])) is not None:
+        order = shuffle[np.argsort(np.take(x.value, shuffle, axis), axis, kind="stable")]
+        order = np.flip(order, axis) if descending else order
+    elif descending:
         flipped = np.argsort(np.flip(x.value, axis), axis, kind="stable")
         order = x.shape[axis] - 1 - np.flip(flipped, axis)
     else:

@@ -13,7 +13,7 @@ from opvet.oracle.sampled.mixing import Axes, Mixing, find_mixing, levelled
 from opvet.oracle.sampled.run import Imitator, Part, Run, Upstream
 
 MOST_RUNS = 32
-_JUMP_GAIN = 4
+JUMP_GAIN = 4
 """A decision is in doubt if this many times the noise can flip it."""
 
 
@@ -91,7 +91,7 @@ class Imitations:
         while (seed := len(self._jumps)) < count:
             up, down = (
                 self._deviation(Noise(self.arithmetic, 1000 + seed, gain))
-                for gain in (_JUMP_GAIN, -_JUMP_GAIN)
+                for gain in (JUMP_GAIN, -JUMP_GAIN)
             )
             tensors = {part: up.tensors[part] + down.tensors[part] for part in up.tensors}
             flipped = up.decisions != down.decisions or None in up.decisions

@@ -30,10 +30,10 @@ from opvet.inputs.axes import Shape
 from opvet.oracle import Bounds, Demands, Estimate
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.sampled import Part
+from opvet.oracle.sampled.codes import is_settled
+from opvet.oracle.sampled.imitations import JUMP_GAIN
 
 E4M3 = FLOAT8S[0]
-_GAIN, _MOST_PAIRS = 4, 16
-"""A code is in doubt if so many times the noise changes it, in any of so many pairs of runs."""
 
 
 class Field(NamedTuple):
@@ -83,7 +83,9 @@ def pairs_in(expected: Expected) -> list[Blocks]:
             raw = [
                 name == named and each.name in ("uint8", "int8") for each in (of_codes, of_scales)
             ]
-            paired = code is FLOAT4 and (of_codes is FLOAT4_PAIRS or raw[0])
+            # PyTorch has so few operators for float4 that its codes are often left as bytes.
+            as_bytes = raw[0] or (of_scales is E8M0 and of_codes.name == "uint8")
+            paired = code is FLOAT4 and (of_codes is FLOAT4_PAIRS or as_bytes)
             typed = isinstance(of_codes, Float8) and (code is FLOAT4) == (of_codes is FLOAT4)
             if not ((typed or paired or raw[0]) and (of_scales is scale or raw[1])):
                 continue
@@ -149,11 +151,9 @@ def _judge(trial: Trial, blocks: Blocks) -> None:
         if (wrong := bounds.violations(got)) is None:
             break
         counts.append(int(np.count_nonzero(wrong)))
-        # Each pair of runs excuses most ties, so many elements that stay wrong need no more.
-        stalled = counts.count(counts[-1]) - 1
-        if len(counts) > _MOST_PAIRS or (stalled >= 3 and stalled * counts[-1] >= 3 * _MOST_PAIRS):
+        if is_settled(counts):
             break
-        for gain in (_GAIN, -_GAIN):
+        for gain in (JUMP_GAIN, -JUMP_GAIN):
             run = expected.reference.imitate(
                 expected.problem.inputs, None, Noise(arithmetic, len(counts), gain)
             )

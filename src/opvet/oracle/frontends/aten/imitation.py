@@ -17,6 +17,7 @@ from opvet.oracle.frontends.aten import steps
 from opvet.oracle.frontends.aten.arguments import each, leaves
 from opvet.oracle.frontends.aten.hardware import Hardware
 from opvet.oracle.frontends.aten.host import on_cpu
+from opvet.oracle.frontends.aten.indexing import by_name
 from opvet.oracle.frontends.aten.native import OnTheCpu
 from opvet.oracle.frontends.aten.origins import Origins
 from opvet.oracle.frontends.aten.recorder import is_random
@@ -133,9 +134,23 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
             with self:
                 return func.decompose(*args, **kwargs)
         self.traits.random |= is_random(func)
+        if profile.name in steps.SORTS and abs(self._noise.gain) > 1 and not profile.written:
+            return self._sort_with_other_ties(func, profile, args, kwargs)
         result = self._step(func, profile, args, kwargs)
         self._origins.follow(func, profile, args, kwargs, result, self.traits)
         return result
+
+    def _sort_with_other_ties(self, func: Any, profile: Profile, args: Any, kwargs: Any) -> Any:
+        """No noise breaks a tie of integers, of zeros or of infinities."""
+        given, select = by_name(func, args, kwargs), torch.ops.aten.index_select.default
+        if given.get("stable") or not (given.get("sorted", True) and args[0].ndim):
+            return self._step(func, profile, args, kwargs)
+        axis = given.get("dim", -1)
+        order = torch.from_numpy(self._noise.shuffled(args[0].shape[axis]))
+        shuffled = self._step(select, steps.profile_of(select), (args[0], axis, order), {})
+        values, positions = self._step(func, profile, (shuffled, *args[1:]), kwargs)
+        self.traits.decisions = None
+        return values, order[positions]
 
     def _read_bits(self, tensor: Tensor) -> None:
         """Adding a large number is a way of rounding, so such a sum's bits are IEEE 754's."""

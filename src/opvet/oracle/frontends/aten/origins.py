@@ -13,10 +13,10 @@ from opvet.oracle.core.freedom import POSITIONS, FreeStep, adjoint, hermitian
 from opvet.oracle.core.noise import Traits
 from opvet.oracle.frontends.aten.arguments import leaves
 from opvet.oracle.frontends.aten.indexing import by_name
-from opvet.oracle.frontends.aten.steps import Profile
+from opvet.oracle.frontends.aten.steps import SORTS, Profile
 from opvet.oracle.frontends.aten.twins import is_real
 
-_SORTS = {"sort", "topk", "kthvalue", "median", "nanmedian"}
+_SORTS = {*SORTS, "median", "nanmedian"}
 _FACTORISATIONS = {
     "linalg_qr": ("qr", 2),
     "_linalg_svd": ("svd", 3),

@@ -66,6 +66,7 @@ _FUNCTIONS = _names(
     """
 )
 _PRODUCTS = _names(r"mm bmm mv v?dot addmm addmv addbmm baddbmm _?convolution\w* _scaled_mm\w*")
+SORTS = {"sort", "topk", "kthvalue"}
 VECTORS = {"_linalg_svd": (0, 2), "_linalg_eigh": (1, None), "linalg_eig": (1, None)}
 """Which result has such vectors as its columns, and which has their partners as its rows."""
 _SHIFTS = _names("_(safe_|log_)?softmax")
