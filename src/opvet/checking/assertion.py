@@ -12,7 +12,7 @@ from opvet.checking.compare.answer import Answer, answer_to, findings_of
 from opvet.checking.compare.expected import ComparisonRules
 from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.large.sliced import Sliced
-from opvet.checking.declare.arguments import KeyOrders, main_dtype, owner_of, take_apart
+from opvet.checking.declare.arguments import KeyOrders, main_dtype, owner_of, take_apart, tensors_in
 from opvet.checking.declare.options import Options
 from opvet.checking.declare.references import detect, numpy_reference
 from opvet.checking.engine.large import note_failures
@@ -43,7 +43,7 @@ def assert_matches(
     """Raise AssertionError unless `result` is what the reference gives for `inputs`.
 
     Given the `upstream` gradient too, judge `gradients`: one for each input tensor, or None.
-    None for an input that requires a gradient counts as zeros.
+    None for an input that requires a gradient counts as zeros. They may be nested as `inputs` is.
     """
     __tracebackhide__ = True
     if (upstream is None) != (gradients is None):
@@ -58,12 +58,14 @@ def assert_matches(
     function: Any = operator.reference if operator else reference
     given = take_apart(inputs, "inputs", function)
     backend = backends.load(given.backend)
-    listed = list(gradients) if isinstance(gradients, tuple | list) else [gradients]
+    entries = gradients if type(gradients) in (tuple, list) else [gradients]
+    listed = given.arrangement.matching(entries)
     if gradients is not None and len(listed) != len(given.values):
         raise UsageError(
             f"gradients must hold {len(given.values)} entries, one for each input tensor"
         )
-    got = {position: each for position, each in enumerate(listed) if each is not None}
+    # For an integer, JAX has a gradient whose elements take no bytes.
+    got = {i: g for i, g in enumerate(listed) if g is not None and getattr(g, "itemsize", 1) != 0}
     if gradients is not None and not got:
         raise UsageError("every entry of gradients is None, so there is no gradient to judge")
     # Autograd leaves None for an input that the kernel's result does not depend on.
@@ -85,7 +87,7 @@ def assert_matches(
     declared = [arithmetic] if isinstance(arithmetic, str) else arithmetic
     properties = [FAST_EXP, *(require_known("arithmetic", name, PROPERTIES) for name in declared)]
     # Inputs may be NumPy's, so it is the results that show which platform computed them.
-    for output in as_outputs(result):
+    for output in tensors_in(result):
         if owner := owner_of(output):
             properties = sorted({*properties, *owner.arithmetic(None, owner.device_of(output))})
 
@@ -95,7 +97,7 @@ def assert_matches(
     made = (
         []
         if operator
-        else [t.dtype for t in (seen(o, True) for o in as_outputs(result)) if t.dtype]
+        else [t.dtype for t in (seen(o, True) for o in tensors_in(result)) if t.dtype]
     )
     # With only token ids as its inputs, a model computes in the type of its results.
     dtype = main_dtype([*given.dtypes, *made])

@@ -66,6 +66,7 @@ def write(folder: Path, runner: CaseRunner, case: Case, finding: Finding) -> Pat
         variant=case.variant,
         kernel=_packed(model) if model else kernel_source(target),
         written=case.problem.written,
+        key_orders=target.key_orders,
         changing=[i for i, tensor in enumerate(case.problem.spec.tensors) if tensor.may_change],
         scenario=case.scenario not in (None, Scenario.POISONED)
         and case.scenario

@@ -368,7 +368,7 @@ def power(x: Ball, y: Ball) -> Ball:
         # A negative base needs a whole exponent, which stays whole in the kernel too.
         whole = (y.value == np.rint(y.value)) & (radius_or_zero(y.carried, y) == 0)
         whole &= y.size <= 2.0**y.arithmetic.stored.precision - 1
-        lower = choose(whole, Ball(lower.value, y.arithmetic), lower)
+        lower = choose(whole, Ball(y.value - 1, y.arithmetic), lower)
         derivative = zero_where(y.value == 0, y * call("power", x, lower))
         # As a function of both, the power jumps at 0 ** 0.
         derivative = undecided_where(y.tracked & (x.value == 0) & (y.value == 0), derivative)
