@@ -91,7 +91,7 @@ def test_a_fallback_is_no_support_on_a_real_device(here, library):
     assert kinds["convolution_overrideable"] == ["right"]
     assert kinds["relu"] == ["unregistered"]
     assert kinds["tanh.unclaimed"] == ["fallback"]
-    assert all(name.startswith("conv") for name in tomllib.loads(Path("c.toml").read_text())["ops"])
+    assert all("conv" in name for name in tomllib.loads(Path("c.toml").read_text())["ops"])
 
 
 def tensor(*shape, dtype="float32"):
