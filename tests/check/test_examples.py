@@ -28,6 +28,15 @@ def test_liger_softmax_in_ten_lines(cli, root):
     assert result["details"]["evidence"]["backward"]["judged"] > 10_000
 
 
+def test_torchao_mx_quantiser_in_ten_lines(cli, root):
+    path = root / "examples/torchao_mx.py"
+    assert len(path.read_text().splitlines()) <= 10
+    arguments = path, "--dtype", "bfloat16"
+    (result,) = cli("check", *arguments, report=True).results.values()
+    assert result["status"] == "pass"
+    assert "judged by what they decode to" in result["message"]
+
+
 def test_readme_shows_the_example_and_what_opvet_prints_for_it(cli, root):
     readme = (root / "README.md").read_text()
     code, printed = re.findall(r"```(?:python|text)\n(.*?)```", readme, re.S)[:2]
