@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ _BODIES: dict[str, Callable[[Mapping[str, Any]], Sequence[Any]]] = {
     **{name: lambda params: [params["call_jaxpr"]] for name in _WITH_DERIVATIVES},
 }
 _JAX_FOLDER = str(Path(jax.__file__).parent)
+
+OPERANDS: ContextVar[list[Array] | None] = ContextVar("operands", default=None)
+"""If set, collects those of the steps that compute."""
 
 
 class Graph:
@@ -129,6 +133,10 @@ class Graph:
 
 
 def _run(step: Step, operands: Sequence[Ball]) -> list[Ball]:
+    # A mask counts too, since a kernel may apply one by multiplying.
+    computes = step.name == "select_n" or not (step.name in FREE or step.bodies)
+    if computes and (collected := OPERANDS.get()) is not None:
+        collected += (each.value for each in operands if not each.discrete)
     results = step.rule(step, *operands) if step.rule else None
     if results is None:
         results = RULES["*"](step, *operands)

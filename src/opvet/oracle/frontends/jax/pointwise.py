@@ -49,7 +49,7 @@ def _convert(step: Step, x: Ball) -> Ball:
     return x if source is dtype else converted(x, source, dtype)
 
 
-@rule("bitcast_convert_type", free=True)
+@rule("bitcast_convert_type")
 def _bit_cast(step: Step, x: Ball) -> Ball | None:
     source, target = step.operands[0].dtype, step.results[0].dtype
     if x.value.size * source.itemsize != math.prod(step.shape) * target.itemsize:

@@ -1,7 +1,7 @@
 """The type that each step computes in, and the constants that JAX rounded to a half type."""
 
 import difflib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -83,12 +83,14 @@ def unrounded(jaxpr: Any, in_float32: Callable[[], Any]) -> dict[int, float]:
     except Exception:
         return {}  # The reference insists on the half type.
     own = [float(each.val) for each in literals]
-    matcher = difflib.SequenceMatcher(
-        None, half.round(own).tolist(), half.round(precise).tolist(), autojunk=False
-    )
+    first, second = half.round(own), half.round(precise)
+    blocks: Sequence[tuple[int, int, int]] = [(0, 0, len(own))]
+    if not np.array_equal(first, second, equal_nan=True):
+        matcher = difflib.SequenceMatcher(None, first.tolist(), second.tolist(), autojunk=False)
+        blocks = matcher.get_matching_blocks()
     return {
         id(literals[here + i]): precise[there + i]
-        for here, there, count in matcher.get_matching_blocks()
+        for here, there, count in blocks
         for i in range(count)
         if str(literals[here + i].aval.dtype) == half.name and np.isfinite(own[here + i])
     }

@@ -18,7 +18,7 @@ from opvet.oracle.core.ball import SWEEP, Ball, NoRadius
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.evaluation import Program, as_outputs
 from opvet.oracle.frontends.jax.derivatives import NoDerivative
-from opvet.oracle.frontends.jax.graph import Graph, on_the_host
+from opvet.oracle.frontends.jax.graph import OPERANDS, Graph, on_the_host
 from opvet.oracle.frontends.jax.opaque import on_the_cpu, x64_if
 from opvet.oracle.frontends.jax.precision import unrounded
 from opvet.oracle.frontends.jax.stepwise import Stepwise, graph_of
@@ -99,6 +99,14 @@ class JaxReference(Reference):
             run.tensors |= {Part(True, i): inputs[i] * np.nan for i in self.differentiable}
             run.backward_error = cause if isinstance(cause, Exception) else error
             return run
+
+    def values_used(self, inputs: Sequence[Array], noise: Noise) -> list[Array]:
+        token = OPERANDS.set(operands := list[Array]())
+        try:
+            results = self.imitate(inputs, None, noise).tensors.values()
+        finally:
+            OPERANDS.reset(token)
+        return [*operands, *results]
 
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         traced = self._traced(inputs)
