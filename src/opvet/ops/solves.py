@@ -78,7 +78,7 @@ def _alone(batch: Shape, n: int) -> CallSpec:
 
 _SQUARES: Family = in_every_dtype(
     _PLANS,
-    _alone((13,), 6),
+    _alone((67,), 6),
     # Small sizes often have closed formulas.
     *(_alone(batch, n) for batch, n in (((), 1), ((2, 3), 2), ((5,), 3), ((0,), 3))),
     long=_alone((), _LARGE),

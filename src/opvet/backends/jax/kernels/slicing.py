@@ -1,4 +1,4 @@
-from itertools import accumulate
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ from jax import Array
 
 
 def split(x: Array, sizes: Any, axis: int) -> Any:
-    return jnp.split(x, list(accumulate(sizes[:-1])), axis)
+    return jnp.split(x, list(itertools.accumulate(sizes[:-1])), axis)
 
 
 def diag(x: Array, offset: int) -> Array:

@@ -1,6 +1,5 @@
-from jax import Array, lax
+from jax import Array, lax, scipy
 from jax.numpy import linalg
-from jax.scipy.linalg import cho_solve
 
 inv, det, slogdet, solve = linalg.inv, linalg.det, linalg.slogdet, linalg.solve
 
@@ -11,4 +10,4 @@ def solve_triangular(a: Array, b: Array, upper: bool, unit_diagonal: bool) -> Ar
 
 
 def cholesky_solve(factor: Array, b: Array, upper: bool) -> Array:
-    return cho_solve((factor, not upper), b)
+    return scipy.linalg.cho_solve((factor, not upper), b)
