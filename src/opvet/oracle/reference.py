@@ -86,7 +86,19 @@ class Reference(ABC):
 
     def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
         """By input, marks the reals that no step computes with, if the front end can tell."""
-        return {}
+        # Changes far below any type's precision give each element a value that no other has.
+        rng, marked = np.random.default_rng(0), dict(enumerate(inputs))
+        reals = [i for i, values in marked.items() if values.dtype.kind == "f"]
+        marked |= {i: np.asarray(inputs[i] + rng.uniform(0, 1e-5, inputs[i].shape)) for i in reals}
+        if not (used := self.values_used(list(marked.values()), noise)):
+            return {}
+        read = np.concatenate([each.real.ravel() for each in used])
+        masks = {i: np.isin(marked[i], read, invert=True) for i in reals}
+        return {i: mask for i, mask in masks.items() if mask.any()}
+
+    def values_used(self, inputs: Sequence[Array], noise: Noise) -> list[Array]:
+        """One run's results, and the operands of its steps, except those that only pick or copy."""
+        return []
 
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         """What its own framework returns in its own types, if that framework defines it."""

@@ -98,17 +98,9 @@ class TorchReference(Reference):
 
         return _Gradients(gradients, self.dtypes, self.differentiable, (), self.device)
 
-    def unread(self, inputs: Sequence[Array], noise: Noise) -> dict[int, Array]:
-        # Changes far below any type's precision give each element a value that no other has.
-        rng, marked = np.random.default_rng(0), dict(enumerate(inputs))
-        reals = [i for i, values in marked.items() if values.dtype.kind == "f"]
-        marked |= {i: np.asarray(inputs[i] + rng.uniform(0, 1e-5, inputs[i].shape)) for i in reals}
-        results = self._run(
-            mode := Reading(noise, self.device), list(marked.values()), None
-        ).tensors.values()
-        read = np.concatenate([*mode.operands, *(each.real.ravel() for each in results)])
-        masks = {i: np.isin(marked[i], read, invert=True) for i in reals}
-        return {i: mask for i, mask in masks.items() if mask.any()}
+    def values_used(self, inputs: Sequence[Array], noise: Noise) -> list[Array]:
+        results = self._run(mode := Reading(noise, self.device), inputs, None).tensors.values()
+        return [*mode.operands, *results]
 
     def natively(self, inputs: Sequence[Array], upstream: Upstream | None) -> Run | None:
         if self._has_rules_of_the_user:
