@@ -36,7 +36,9 @@ DEFECTIVE = {("nextafter", "float16"), ("i0", "float64"), ("i1", "float64"), ("l
 REFUSED = {("nan_to_num", "bfloat16")}
 
 
-@pytest.mark.parametrize("name", [n for n in CATALOGUE if n in NUMPY.table and n != "imag"])
+@pytest.mark.parametrize(
+    "name", [n for n in CATALOGUE if n in NUMPY.table and CATALOGUE[n].kinds != "c"]
+)
 def test_numpy_passes_in_every_real_dtype_with_no_case_left_out(name):
     dtypes = [d for d in DTYPES.values() if CATALOGUE[name].has_form(d) and d.kind != "c"]
     dtypes = [dtype for dtype in dtypes if (name, dtype.name) not in REFUSED]

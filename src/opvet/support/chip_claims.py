@@ -91,9 +91,8 @@ def _judges(kernel: str, framework: str, backend: str) -> Sequence[str]:
 
     if operators := names.operators_of(kernel, framework):
         return operators
-    # Paddle's check of max runs amax, but another backend's max is what such a claim means.
-    other_meaning = backend == framework or kernel in names.FALSE_FRIENDS
-    return () if kernel in CATALOGUE and other_meaning else (kernel,)
+    # The framework's own check of this name runs other kernels, but another backend's may stand in.
+    return () if kernel in CATALOGUE and backend == framework else (kernel,)
 
 
 def _own_claims(claims: Iterable[StatedClaim]) -> Iterator[DtypeClaim]:

@@ -149,8 +149,6 @@ _ONNX = _pairs(
     roi_align=RoiAlign
     """
 )
-FALSE_FRIENDS = ("gather", "scatter")
-"""Paddle's kernels that have the name of an operator of the catalogue, and do something else."""
 
 KERNELS: Mapping[str, Mapping[str, str]] = {"paddle": _PADDLE, "onnx": _ONNX}
 """For each operator of the catalogue that is one kernel in a framework, that kernel."""
