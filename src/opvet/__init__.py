@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opvet.checking.declare.inputs import Input
     from opvet.errors import UsageError
     from opvet.oracle.frontends import register
+    from opvet.shadowing.block import shadow
     from opvet.support.chip_claims import read_claims
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __all__ = [
     "check",
     "read_claims",
     "register",
+    "shadow",
 ]
 
 # Loaded on first use, so that the command and the pytest plugin start without NumPy.
@@ -33,6 +35,7 @@ _HOMES = {
     "assert_matches": "checking.assertion",
     "read_claims": "support.chip_claims",
     "register": "oracle.frontends",
+    "shadow": "shadowing.block",
     "UsageError": "errors",
 }
 

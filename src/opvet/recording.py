@@ -33,6 +33,8 @@ class Tensor(Struct, tag="tensor", frozen=True, omit_defaults=True):
     low: int | float | None = None
     high: int | float | None = None
     """The range of its finite values in the first call that was judged, if it had any."""
+    offset: Count = 0
+    """Of its first element in its storage."""
 
     def __post_init__(self) -> None:
         if len(self.shape) != len(self.strides):

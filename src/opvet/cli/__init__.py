@@ -11,8 +11,23 @@ from opvet import __version__
 from opvet.cli.ending import Ending
 from opvet.errors import UsageError, suggest
 
-COMMANDS = ("check", "support", "devices", "run", "cover", "tuning", "gate", "init", "report")
+COMMANDS = (
+    "check",
+    "shadow",
+    "support",
+    "devices",
+    "run",
+    "cover",
+    "tuning",
+    "gate",
+    "init",
+    "report",
+)
 """Each is defined under its own name in the module of that name."""
+
+
+def _is_script(word: str, before: str) -> bool:
+    return word.endswith(".py") and not word.startswith("-") and before != "--references"
 
 
 class _Opvet(click.Group):
@@ -31,7 +46,12 @@ class _Opvet(click.Group):
     def main(self, args: Sequence[str] | None = None, *others: Any, **options: Any) -> Any:
         from opvet.report.streams import filtered
 
-        ending = Ending(sys.argv[1:] if args is None else args)
+        words = list(sys.argv[1:] if args is None else args)
+        if words[:1] == ["shadow"]:
+            # What follows the script is its own, even if it looks like one of our reports.
+            scripts = (n for n, word in enumerate(words) if _is_script(word, words[n - 1]))
+            words = words[: next(scripts, len(words)) + 1]
+        ending = Ending(words)
         with filtered(), ending.guard():
             return super().main(args, *others, obj=ending, **options)
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+from abc import ABC, abstractmethod
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,9 +11,19 @@ from typing import Any
 from opvet.checking.declare.target import Target
 
 
+class Quoted(ABC):
+    """A kernel that knows its own code."""
+
+    @abstractmethod
+    def source(self) -> str:
+        """Give the code that defines `kernel`."""
+
+
 def kernel_source(target: Target) -> str:
     """Give the code that defines `kernel`."""
     kernel: Any = target.kernel
+    if isinstance(kernel, Quoted):
+        return kernel.source()
     if target.label is not None:
         return _imported_by_path(kernel, target.label)
     if _is_ours(kernel):

@@ -1,0 +1,1 @@
+"""`opvet shadow`: judging the operator calls of a running PyTorch program."""
