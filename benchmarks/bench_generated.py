@@ -191,7 +191,9 @@ def limited(command, options):
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
-            peak = max(peak, sum(each.memory_info().rss for each in family) / 1e9)
+            # The system can take back the pages of files.
+            held = (each.memory_info() for each in family)
+            peak = max(peak, sum(each.rss - each.shared for each in held) / 1e9)
         if peak > options.gigabytes or sum(cpu.values()) > options.seconds:
             for each in family:
                 with suppress(psutil.Error):
@@ -211,7 +213,7 @@ def at_true_size(options, folder):
     fitting = judged = 0
     for level, number, path in chosen(options):
         line, least = f"{level}/{number} {path.stem[:40]}:", 0
-        with suppress(Exception):
+        with suppress(Exception), torch.no_grad():
             least = 4 * sum(sizes(path.read_text())) / 1e9
         if least > options.gigabytes:
             print(line, f"its tensors take {least:.1f} GB", flush=True)

@@ -10,6 +10,7 @@ from opvet.backends.torch.backend import BACKEND
 from opvet.checking.cases.case import Case, Problem, Role, Scenario
 from opvet.checking.context import CellContext
 from opvet.checking.generated.problem import Draw, ReferenceModel
+from opvet.checking.generated.stream import allocate, is_vast
 from opvet.checking.generated.values import LARGE, NEGATIVE, OWN, SIGNED, SPIKED, Values
 from opvet.checking.workers import heartbeat
 from opvet.dtypes import Array, DType
@@ -73,7 +74,7 @@ class Cases:
     def _problem(self, drawn: Draw, seed: int, gradients: bool) -> Problem:
         def arrays(draw: Draw) -> list[Array]:
             tensors = [*draw.tensors.values(), *self.passed.values()]
-            return [BACKEND.dtype_of(t).decode(BACKEND.download(t.contiguous())) for t in tensors]
+            return list(map(_values, tensors))
 
         def make_ordinary(*_: object) -> tuple[list[Array], Mapping[str, object]]:
             again = self.reference.own(seed)
@@ -86,8 +87,17 @@ class Cases:
             TensorSpec(each.shape, (None,) * each.ndim, dtype=dtype, overwritten=changes)
             for each, dtype, changes in zip(inputs, dtypes, overwritten, strict=True)
         )
-        spec = CallSpec(tensors, drawn.arrangement.numbers, maker=make_ordinary, large=True)
+        spec = CallSpec(tensors, drawn.arrangement.numbers, maker=make_ordinary, large=True, requested=True)
         return Problem(spec, inputs, dtypes, "normal" if gradients else None, seed)
+
+
+def _values(tensor: Tensor) -> Array:
+    values = BACKEND.dtype_of(tensor).decode(BACKEND.download(tensor.contiguous()))
+    if not is_vast(values.nbytes):
+        return values
+    kept = allocate(values.nbytes).view(values.dtype).reshape(values.shape)
+    kept[...] = values
+    return kept
 
 
 def _other(problem: Problem) -> Problem:

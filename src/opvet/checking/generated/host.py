@@ -27,7 +27,7 @@ from opvet.backends.torch.backend import BACKEND
 from opvet.checking.declare.errors import describe_error_in
 from opvet.checking.execute.executor import contained
 from opvet.checking.generated import models
-from opvet.checking.generated.stream import Stream
+from opvet.checking.generated.stream import Stream, is_vast
 from opvet.dtypes import DTYPES
 
 # The methods of this class cannot be replaced, as those of Tensor can.
@@ -199,8 +199,8 @@ class Host:
     def upload(self, raw: Any, name: str, shape: Sequence[int], device: str) -> Tensor:
         dtype = BACKEND.dtype_object(DTYPES[name])
         flat = torch.from_numpy(raw).view(dtype) if raw.size else torch.empty(0, dtype=dtype)
-        # NumPy's memory is not aligned as a kernel may expect of PyTorch's.
-        return flat.view(shape).to(device, copy=True)
+        # Only a mapped file is aligned as a kernel may expect of PyTorch's memory.
+        return flat.view(shape).to(device, copy=not is_vast(raw.size))
 
     def download(self, tensor: Tensor) -> None:
         with _NO_FUNCTION_MODES(), _NO_DISPATCH_MODES():

@@ -29,6 +29,8 @@ _pool = functools.cache(Pool[None])
 _SEARCH_PATH = os.pathsep.join(sys.path)
 """As it is before any problem adds its folder."""
 _PIPE = 1 << 20
+_MOST_REUSED = 1 << 25
+"""glibc hands larger blocks back to the system, which clears them."""
 _MOST_PRINTED = 1 << 14
 _BELIEVED = (Cause.OUTSIDE_AUTOGRAD, Cause.OUT_OF_MEMORY)
 """Neither lets a case go unjudged in a cell that passes."""
@@ -186,7 +188,8 @@ class RemoteTorch(Torch):
         self._order("backend", "overwrite", buffer, source)
 
     def dirty(self, size: int, device: str) -> None:
-        self._order("backend", "dirty", size, device)
+        if device != "cpu" or size <= _MOST_REUSED:
+            self._order("backend", "dirty", size, device)
 
     def track(self, tensor: Tensor) -> Tensor:
         return self._order("backend", "track", tensor)

@@ -1,12 +1,32 @@
 """The pipes between the judge and a solution's process."""
 
+import mmap
 import os
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
+from opvet.checking.cases.room import memory
 from opvet.dtypes import Array
+
+_SHARE_OF_MEMORY = 16
+
+
+def is_vast(size: int) -> bool:
+    """Whether the copies that both processes hold of so many bytes might fill the memory."""
+    return size > 1 << 26 and size > memory() / _SHARE_OF_MEMORY
+
+
+def allocate(size: int) -> Array:
+    """A vast array lies in a temporary file, so that the system may take its memory back."""
+    if not is_vast(size):
+        return np.empty(size, np.uint8)
+    with tempfile.TemporaryFile() as file:
+        # On a full disk this raises, where a later write would kill the process.
+        os.posix_fallocate(file.fileno(), 0, size)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
 
 
 class Stream:
@@ -22,7 +42,7 @@ class Stream:
         self._move(memoryview(data), os.writev, self._outgoing)
 
     def read(self, size: int) -> Array:
-        data = np.empty(size, np.uint8)
+        data = allocate(size)
         self._move(data.data, os.readv, self._incoming)
         return data
 
