@@ -1,5 +1,6 @@
 """The cases of a problem: its own sizes throughout, with several kinds of values."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -46,6 +47,9 @@ class Cases:
         for number, values in enumerate(self.kinds):
             if values is SPIKED and elements > _CHEAP and self.reference.reduction < _LONG_SUM:
                 continue
+            if elements > _CHEAP:
+                # The slices of an earlier case refer to each other, and to all of its inputs.
+                gc.collect()
             heartbeat.note("while its inputs were drawn")
             case = self._case(context, values, (seed * len(_KINDS) + number) % 2**32)
             elements = case.problem.elements
@@ -87,7 +91,9 @@ class Cases:
             TensorSpec(each.shape, (None,) * each.ndim, dtype=dtype, overwritten=changes)
             for each, dtype, changes in zip(inputs, dtypes, overwritten, strict=True)
         )
-        spec = CallSpec(tensors, drawn.arrangement.numbers, maker=make_ordinary, large=True, requested=True)
+        spec = CallSpec(
+            tensors, drawn.arrangement.numbers, maker=make_ordinary, large=True, requested=True
+        )
         return Problem(spec, inputs, dtypes, "normal" if gradients else None, seed)
 
 

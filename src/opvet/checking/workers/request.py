@@ -28,6 +28,8 @@ _FOR_USERS_KERNELS = {
     "OMP_NUM_THREADS": "2",
     "NUMBA_NUM_THREADS": "2",
     "OMP_WAIT_POLICY": "PASSIVE",
+    # Without huge pages, faulting in PyTorch's large tensors takes as long as computing them.
+    "THP_MEM_ALLOC_ENABLE": "1",
 }
 
 
