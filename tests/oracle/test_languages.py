@@ -32,6 +32,7 @@ def language(function, backend):
         (NUMPY, lambda x, i: np.exp(x - x.max(-1, keepdims=True))),
         (NUMPY, lambda x, i: scipy.special.erf(x[i])),
         (NUMPY, lambda x, i: np.concatenate([x.T, x.T])),
+        (NUMPY, lambda x, i: np.exp(x.astype(jnp.float32) * jnp.ones(3))),
         (NUMPY, lambda x, i: np.gcd(i, 6)),
         (PYTORCH, lambda x, i: torch.exp(np.sqrt(3) * x)),
         (PYTORCH, lambda x, i: torch.nn.functional.embedding(i, x)),

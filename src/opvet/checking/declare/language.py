@@ -43,8 +43,7 @@ def language_of(function: Callable[..., Any], problem: Problem, backend: str) ->
         results = None
     if language := seen.language or next(filter(None, map(_owner, results or ())), None):
         return language
-    usual = NUMPY.package if seen.numpy_had_integers and results is not None else backend
-    likely = sorted(imported(), key=lambda language: language.package != usual)
+    likely = sorted(imported(), key=lambda each: (each is not seen.hint, each.package != backend))
 
     def takes(language: Language) -> bool:
         return results is not None if language is NUMPY else _runs(call, problem, language)
@@ -74,8 +73,8 @@ class _Shown(BaseException):
 @dataclass
 class _Seen:
     language: Language | None = None
-    numpy_had_integers: bool = False
-    """That proves nothing, as any reference may work out its lengths and positions in NumPy."""
+    hint: Language | None = None
+    """One that had only integers, or gave a constant. A reference in another may use it so."""
 
     def shows(self, language: Language) -> NoReturn:
         self.language = self.language or language
@@ -97,8 +96,8 @@ class _StandIn:
         if type(given) in (tuple, list):
             return type(given)(map(self._plain, given))
         if language := _owner(given):
-            # It computes with a constant of that library's.
-            self._seen.shows(language)
+            self._seen.hint = language
+            return given if callable(given) else np.asarray(given)
         return given._values if isinstance(given, _StandIn) else given
 
     def _wrapped(self, result: Any) -> Any:
@@ -127,7 +126,7 @@ class _StandIn:
         given = (each for each in as_outputs(arguments) if isinstance(each, _StandIn))
         if any(each._values.dtype.kind in "fc" for each in given):
             self._seen.shows(NUMPY)
-        self._seen.numpy_had_integers = True
+        self._seen.hint = self._seen.hint or NUMPY
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         self._in_numpy(self)
