@@ -24,6 +24,7 @@ def loss(result: Any) -> Any:
 
 
 def slope(result: Any) -> Any:
+    """For a complex result, PyTorch and Paddle take its conjugate as the upstream gradient."""
     return result + 1
 
 

@@ -160,6 +160,7 @@ class Paddle(DirectBackend):
         if not roots:
             raise NoGradient
         leaves, seeds = [given[i] for i in wanted], [upstream(*each) for each in roots.items()]
+        seeds = [each.conj() if each.is_complex() else each for each in seeds]
         found = paddle.grad(
             list(roots.values()), leaves, seeds, create_graph=True, allow_unused=True
         )

@@ -43,7 +43,7 @@ def differentiable_gradients(
 ) -> list[Tensor]:
     given = [x.requires_grad_() if i in wanted else x for i, x in enumerate(inputs)]
     roots = {i: each for i, each in enumerate(as_outputs(function(*given))) if each.requires_grad}
-    leaves, seeds = [given[i] for i in wanted], [upstream(*each) for each in roots.items()]
+    leaves, seeds = [given[i] for i in wanted], [upstream(*each).conj() for each in roots.items()]
     if not roots:
         return list(map(torch.zeros_like, leaves))
     found = torch.autograd.grad(
