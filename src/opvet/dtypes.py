@@ -109,7 +109,7 @@ class DType:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Float8(DType):
+class Minifloat(DType):
     """A type that values are stored in, and never computed in. float32 holds them."""
 
     infinities: bool = True
@@ -165,7 +165,7 @@ class Float8(DType):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PowerOfTwo(Float8):
+class PowerOfTwo(Minifloat):
     """The scale of an MX block, which has no sign and no zero."""
 
     @cached_property
@@ -220,16 +220,18 @@ DTYPES = {
 INT64, BOOL = DTYPES["int64"], DTYPES["bool"]
 FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
 FLOAT8S = (
-    Float8("float8_e4m3fn", np.dtype(np.float32), 4, 8, infinities=False),
-    Float8("float8_e5m2", np.dtype(np.float32), 3, 16),
+    Minifloat("float8_e4m3fn", np.dtype(np.float32), 4, 8, infinities=False),
+    Minifloat("float8_e5m2", np.dtype(np.float32), 3, 16),
 )
 """The types of the Open Compute Project, which every framework has."""
 ALL_FLOAT8S = (
     *FLOAT8S,
-    Float8("float8_e4m3fnuz", np.dtype(np.float32), 4, 8, infinities=False, negative_zero=False),
-    Float8("float8_e5m2fnuz", np.dtype(np.float32), 3, 16, infinities=False, negative_zero=False),
+    Minifloat("float8_e4m3fnuz", np.dtype(np.float32), 4, 8, infinities=False, negative_zero=False),
+    Minifloat(
+        "float8_e5m2fnuz", np.dtype(np.float32), 3, 16, infinities=False, negative_zero=False
+    ),
 )
-FLOAT4 = Float8("float4_e2m1fn", np.dtype(np.float32), 2, 2, infinities=False, bits=4)
+FLOAT4 = Minifloat("float4_e2m1fn", np.dtype(np.float32), 2, 2, infinities=False, bits=4)
 FLOAT4_PAIRS = DType("float4_e2m1fn_x2", np.dtype(np.uint8))
 """PyTorch's two float4 codes in a byte, the first in its low half. They count as that byte."""
 E8M0 = PowerOfTwo("float8_e8m0fnu", np.dtype(np.float32), 1, 129, infinities=False)
@@ -242,8 +244,8 @@ BLOCK_FORMATS = {
 _CODES = (
     *ALL_FLOAT8S,
     *(FLOAT4, FLOAT4_PAIRS, E8M0),
-    Float8("float6_e2m3fn", np.dtype(np.float32), 4, 2, infinities=False, bits=6),
-    Float8("float6_e3m2fn", np.dtype(np.float32), 3, 4, infinities=False, bits=6),
+    Minifloat("float6_e2m3fn", np.dtype(np.float32), 4, 2, infinities=False, bits=6),
+    Minifloat("float6_e3m2fn", np.dtype(np.float32), 3, 4, infinities=False, bits=6),
     Int4("int4", np.dtype(np.int8)),
     Int4("uint4", np.dtype(np.uint8)),
 )

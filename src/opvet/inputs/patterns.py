@@ -2,54 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from opvet.dtypes import BFLOAT16, FLOAT4, FLOAT8S, FLOAT16, Array, DType, Float8
+from opvet.dtypes import BFLOAT16, FLOAT4, FLOAT8S, FLOAT16, Array, DType, Minifloat
+from opvet.inputs import rounding
+from opvet.inputs.draw import Draw, Pattern
 from opvet.inputs.specs import TensorSpec
 from opvet.inputs.structures import positions
-
-
-@dataclass
-class Draw:
-    """A request for `rows` rows of `n` values, for the input at `position`."""
-
-    rng: np.random.Generator
-    rows: int
-    n: int
-    dtype: DType
-    position: int = 0
-    mentioned: Sequence[float] = ()
-
-    def normal(self) -> Array:
-        return self.rng.standard_normal((self.rows, self.n))
-
-    def uniform(self, low: float, high: float) -> Array:
-        return self.rng.uniform(low, high, (self.rows, self.n))
-
-    def whole(self, low: int, high: int) -> Array:
-        return self.rng.integers(low, high, (self.rows, self.n), endpoint=True)
-
-    def signed(self, sizes: Array) -> Array:
-        return np.asarray(np.copysign(sizes, self.uniform(-1, 1)))
-
-    def powers(self, low: float, high: float) -> Array:
-        """Magnitudes spread evenly over exponents, given as parts of the type's range."""
-        return np.asarray(np.exp2(self.uniform(low, high) * self.dtype.max_exponent))
-
-    def crossed(self, table: Array) -> Array:
-        """Cycle through a table so that two inputs meet in every pair of its values."""
-        count = self.rows * self.n
-        if count < len(table):
-            return self.rng.choice(table, (self.rows, self.n))
-        steps = np.arange(count)
-        picks = (steps + self.position * (steps // len(table))) % len(table)
-        return table[picks].reshape(self.rows, self.n)
-
-
-Pattern = Callable[[Draw], Array]
 
 
 @functools.cache
@@ -110,50 +71,6 @@ def _sparse(draw: Draw) -> Array:
     keep = draw.uniform(0, draw.n) < 6
     keep[:, -1] = True
     return np.where(keep, draw.normal(), 0.0)
-
-
-def _halfway(draw: Draw) -> Array:
-    """Exactly between two neighbours in a half type."""
-    bits = draw.rng.choice([FLOAT16.precision, BFLOAT16.precision], (draw.rows, draw.n))
-    return draw.signed(1 + (2 * draw.whole(0, 100) + 1) * np.exp2(-bits))
-
-
-def _float8_ties(draw: Draw) -> Array:
-    """Numbers of the float8 types, the midpoints between them, and the neighbours of both."""
-    sizes = draw.whole(16, 31) * np.exp2(draw.whole(-21, 12))
-    return draw.signed(sizes * (1 + draw.whole(-1, 1) * 2 * draw.dtype.unit))
-
-
-def _thresholds(top: float, dtype: Float8 | None) -> Pattern:
-    """Blocks whose largest value is a format's own times a power of two. The others then lie on a
-    midpoint between two of its codes, or just beside one."""
-
-    def pattern(draw: Draw) -> Array:
-        sizes = draw.uniform(0, 1) ** (3 if dtype else 1) * top
-        step = dtype.spacing(sizes) if dtype else 1
-        beside = (
-            np.sign(draw.whole(-1, 1)) * draw.rng.choice([2, 64], sizes.shape) * draw.dtype.unit
-        )
-        sizes = np.minimum((sizes // step + 0.5) * step * (1 + beside), top)
-        sizes[:, 3 % draw.n :: 16] = top
-        return draw.signed(sizes * 2.0 ** draw.rng.integers(-8, 1))
-
-    return pattern
-
-
-def _blocks(draw: Draw) -> Array:
-    """Runs of the usual lengths of a quantiser's block, each of its own size, or all zeros."""
-    lengths = np.resize([32, 16, 128, draw.n], (draw.rows, 1))
-    numbers = np.arange(draw.rows)[:, None] * draw.n + np.arange(draw.n) // lengths
-    scales = np.exp2(draw.whole(-12, 6)) * (draw.uniform(0, 1) < 0.7)
-    scales[0, 0] = 0
-    return np.asarray(draw.normal() * scales.flat[numbers] + 0.0)
-
-
-def _near_halves(draw: Draw) -> Array:
-    """Multiples of a half and their neighbours, up to where the type holds only whole numbers."""
-    sizes = np.exp2(draw.uniform(0, 1) ** 3 * (draw.dtype.precision + 2))
-    return draw.signed(np.floor(sizes) / 2 * (1 + draw.whole(-2, 2) * draw.dtype.unit))
 
 
 def _factors(draw: Draw) -> Array:
@@ -232,14 +149,14 @@ REALS: dict[str, Pattern] = {
     "sparse": _sparse,
     "landmarks": lambda d: d.crossed(_LANDMARKS),
     "special": lambda d: d.crossed(_special(d.dtype.real)),
-    "halfway": _halfway,
-    "float8 ties": _float8_ties,
-    "int8 thresholds": _thresholds(127, None),
-    "int4 thresholds": _thresholds(7, None),
-    "float8 thresholds": _thresholds(FLOAT8S[0].largest, FLOAT8S[0]),
-    "float4 thresholds": _thresholds(FLOAT4.largest, FLOAT4),
-    "blocks": _blocks,
-    "near halves": _near_halves,
+    "halfway": rounding.halfway,
+    "float8 ties": rounding.float8_ties,
+    "int8 thresholds": rounding.thresholds(127, None),
+    "int4 thresholds": rounding.thresholds(7, None),
+    "float8 thresholds": rounding.thresholds(FLOAT8S[0].largest, FLOAT8S[0]),
+    "float4 thresholds": rounding.thresholds(FLOAT4.largest, FLOAT4),
+    "blocks": rounding.blocks,
+    "near halves": rounding.near_halves,
     "factors": _factors,
     "factors and zeros": lambda d: _with_zeros(_factors(d), d),
     "spoiled factors": _spoiled_factors,
@@ -412,7 +329,7 @@ def generate(
     if tensor.extras:
         extras = rng.choice(tensor.extras, values.shape).astype(values.dtype)
         values = np.where(draw.uniform(0, 1) < 0.2, extras, values)
-    if isinstance(dtype, Float8) and not dtype.infinities:
+    if isinstance(dtype, Minifloat) and not dtype.infinities:
         values = np.where(np.isinf(dtype.round(values)), np.nan, values)
         values = values if dtype.bits == 8 else np.nan_to_num(values, nan=dtype.largest)
     values = dtype.round(values).reshape([shape[axis] for axis in order])

@@ -65,7 +65,8 @@ def by_differences(
         return imitator(list(moved.values()), upstream, _replayed(noise))
 
     at, parts = gradients(0), [Part(True, position) for position in wanted]
-    found = {Part(False, number): at.tensors[part] for number, part in enumerate(parts)}
+    firsts = (np.where(np.isfinite(each := at.tensors[part]), each, np.nan) for part in parts)
+    found = {Part(False, number): each for number, each in enumerate(firsts)}
     run = Run(found, dtypes, [True] * len(parts), at.forward, at.backward)
     run.forward.sums |= at.backward.sums
     run.forward.jumps |= at.backward.jumps

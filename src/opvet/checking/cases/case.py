@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.checking.cases.layouts import PLAIN, Layout
 from opvet.checking.cases.room import NoCase, require_room
-from opvet.dtypes import BOOL, Array, DType, Float8
+from opvet.dtypes import BOOL, Array, DType, Minifloat
 from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import MEETINGS, generate
 from opvet.inputs.specs import CallSpec, TensorSpec, ValuePlan
@@ -88,7 +88,7 @@ class Problem:
 
     @property
     def float8_casts(self) -> list[DType]:
-        return [each for each in self.spec.attributes.values() if isinstance(each, Float8)]
+        return [each for each in self.spec.attributes.values() if isinstance(each, Minifloat)]
 
     @property
     def differentiable(self) -> tuple[int, ...]:

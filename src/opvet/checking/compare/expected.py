@@ -279,6 +279,8 @@ class Expected:
     @cached_property
     def demands(self) -> Demands:
         rules = self.rules
+        if self.problem.order == 2:
+            return _GRADIENT_DEMANDS
         if rules.from_catalogue:
             return Demands(rules.signed_zeros)
         nan = any(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opvet import backends
-from opvet.dtypes import FLOAT32, Array, DType, Float8
+from opvet.dtypes import FLOAT32, Array, DType, Minifloat
 from opvet.errors import UsageError
 from opvet.inputs.axes import Shape
 from opvet.oracle import as_outputs
@@ -242,7 +242,7 @@ def owner_of(value: Any) -> backends.Backend | None:
 def main_dtype(dtypes: Sequence[DType]) -> DType:
     """The type that a call computes in. Beside half-precision tensors, wider ones are state."""
     # Nothing computes in a float8 type.
-    reals = [dtype for dtype in dtypes if dtype.inexact and not isinstance(dtype, Float8)]
+    reals = [dtype for dtype in dtypes if dtype.inexact and not isinstance(dtype, Minifloat)]
     if not reals:
         return FLOAT32 if any(dtype.inexact for dtype in dtypes) else dtypes[0]
     return next((dtype for dtype in reals if dtype.half), reals[0])

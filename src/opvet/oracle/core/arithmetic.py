@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import FLOAT32, FLOAT64, DType, Float8
+from opvet.dtypes import FLOAT32, FLOAT64, DType, Minifloat
 from opvet.errors import UsageError, require_known
 from opvet.oracle.core.properties import FLUSH, PROPERTIES
 
@@ -59,7 +59,7 @@ class Arithmetic:
 def arithmetic_for(
     dtype: DType, properties: Iterable[str] = (), loose: bool = False, from_catalogue: bool = True
 ) -> Arithmetic:
-    if isinstance(dtype, Float8):
+    if isinstance(dtype, Minifloat):
         raise UsageError(
             f"no kernel computes in {dtype}, so it cannot be the dtype of a check",
             "give a wider one; a result may still be cast to it",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.dtypes import E8M0, FLOAT32, Array, DType, Float8
+from opvet.dtypes import E8M0, FLOAT32, Array, DType, Minifloat
 from opvet.oracle.core.ball import every, magnitude, some
 from opvet.oracle.evaluation import Estimate
 
@@ -74,7 +74,7 @@ class Bounds:
 
     def _inside(self, got: Array) -> Any:
         right = ((got >= self.low) & (got <= self.high)) | (np.isnan(self.value) & np.isnan(got))
-        if isinstance(self.dtype, Float8):
+        if isinstance(self.dtype, Minifloat):
             # Libraries differ on overflow: it saturates, or gives what the type has for it.
             saturated = np.abs(got) == self.dtype.largest
             for end in (self.low, self.high):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opvet.dtypes import E8M0, FLOAT32, FLOAT64, Array, DType, Float8
+from opvet.dtypes import E8M0, FLOAT32, FLOAT64, Array, DType, Minifloat
 from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
@@ -203,7 +203,7 @@ def cast(x: Ball, dtype: DType) -> Ball:
     if dtype.kind == "b":
         out = call("not_equal", x, 0)
         out = Ball(out.value, out.arithmetic, out.carried)
-    elif isinstance(dtype, Float8):
+    elif isinstance(dtype, Minifloat):
         out = x if x.declared is dtype else _quantised(real(x), dtype)
         out.float8_factors = 1
     elif dtype.inexact:
@@ -224,7 +224,7 @@ def cast(x: Ball, dtype: DType) -> Ball:
     return out
 
 
-def _quantised(x: Ball, dtype: Float8) -> Ball:
+def _quantised(x: Ball, dtype: Minifloat) -> Ball:
     """Rounding to eight bits is the purpose of such a cast, so no kernel may leave it out."""
     SWEEP.get().traits.jumps = True
     exact = widen(x.value, x.arithmetic)

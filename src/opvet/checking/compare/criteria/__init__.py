@@ -6,6 +6,8 @@ models do, or brings them to the form that the reference chose, and leaves the r
 
 from collections.abc import Callable
 
+import numpy as np
+
 from opvet.checking.compare.criteria import blocks, distribution, factors, masks, meaning, positions
 from opvet.checking.compare.criteria.trial import Redraw, Trial
 from opvet.checking.compare.expected import Expected
@@ -17,8 +19,7 @@ Criterion = Callable[[Trial], None]
 
 def criteria_for(expected: Expected) -> list[Criterion]:
     rules = expected.rules
-    if expected.problem.order == 2 and (rules.chance or rules.judge_by or expected.has_free_steps):
-        # The kernel's own mask or signs are not to be seen in its gradient.
+    if expected.problem.order == 2 and _has_an_open_gradient(expected):
         return [Trial.leave_out_everything]
     if rules.chance:
         return [masks.judge]
@@ -28,3 +29,11 @@ def criteria_for(expected: Expected) -> list[Criterion]:
         return [meaning.judge]
     free: list[Criterion] = [positions.judge, factors.judge] if expected.has_free_steps else []
     return [*free, blocks.judge] if blocks.pairs_in(expected) else free
+
+
+def _has_an_open_gradient(expected: Expected) -> bool:
+    """A kernel's own mask, signs or conventions give its gradient, and so that one's gradient."""
+    if expected.rules.chance or expected.rules.judge_by or expected.has_free_steps:
+        return True
+    (run,) = expected.imitations().smooth(1)
+    return any(np.isnan(each).any() for part, each in run.tensors.items() if not part.backward)

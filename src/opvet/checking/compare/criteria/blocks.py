@@ -23,7 +23,7 @@ from opvet.dtypes import (
     FLOAT64,
     Array,
     DType,
-    Float8,
+    Minifloat,
 )
 from opvet.errors import UsageError
 from opvet.inputs.axes import Shape
@@ -86,7 +86,7 @@ def pairs_in(expected: Expected) -> list[Blocks]:
             # PyTorch has so few operators for float4 that its codes are often left as bytes.
             as_bytes = raw[0] or (of_scales is E8M0 and of_codes.name == "uint8")
             paired = code is FLOAT4 and (of_codes is FLOAT4_PAIRS or as_bytes)
-            typed = isinstance(of_codes, Float8) and (code is FLOAT4) == (of_codes is FLOAT4)
+            typed = isinstance(of_codes, Minifloat) and (code is FLOAT4) == (of_codes is FLOAT4)
             if not ((typed or paired or raw[0]) and (of_scales is scale or raw[1])):
                 continue
             # A reference may leave each float4 code in a byte of its own.

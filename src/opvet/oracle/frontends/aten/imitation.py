@@ -1,6 +1,5 @@
 """A dispatch mode that runs each of PyTorch's steps in float64, with imitated rounding."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -201,7 +200,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         quantises = any(t.itemsize == 1 or not (t.is_floating_point or t.is_complex) for t in types)
         if step.profile.jumps or quantises:
             traits.jumps = True
-            traits.decisions = _checksum(traits.decisions, leaves(result), step.profile)
+            traits.decisions = steps.checksum(traits.decisions, leaves(result), step.profile)
         traits.operators.add(step.profile.name + "_add" * (step.profile.scatters and step.sums))
         traits.sums |= step.varies and (step.sums or self._merges_logarithms(step))
         if stored.half and step.profile.kind is Kind.BASIC and not traits.constants:
@@ -391,15 +390,6 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         size = size * np.sqrt(np.square(weights).sum(axis if weights.ndim else None, keepdims=True))
         unit = held.unit if held.half else self._noise.sum_error(_WIDEST_HEAD, held)
         return np.asarray(weights * self._noise.moved(np.zeros_like(size), size * unit))
-
-
-def _checksum(so_far: int | None, results: Sequence[Tensor], profile: Profile) -> int | None:
-    """Add a step's decisions: its integers and booleans, or the zeros of a masked gradient."""
-    decided = [x for x in results if isinstance(x, Tensor) and not is_real(x)]
-    decided = decided or [x == 0 for x in results if profile.name == "threshold_backward"]
-    if so_far is None or not decided or decided[0].is_quantized or decided[0].is_sparse:
-        return None
-    return zlib.crc32(b"".join(x.numpy(force=True).tobytes() for x in decided), so_far)
 
 
 def _fits(narrow: DType, wide: DType) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from opvet.oracle.frontends.aten import indexing
+from opvet.oracle.frontends.aten.twins import is_real
 
 
 class Kind(Enum):
@@ -191,3 +193,12 @@ def with_signs_of(
             count = min(results[partner].shape[-2], signs.shape[-1])
             aligned[partner][..., :count, :] *= signs.mH[..., :count, :]
     return tuple(aligned)
+
+
+def checksum(so_far: int | None, results: Sequence[Tensor], profile: Profile) -> int | None:
+    """Add a step's decisions: its integers and booleans, or the zeros of a masked gradient."""
+    decided = [x for x in results if isinstance(x, Tensor) and not is_real(x)]
+    decided = decided or [x == 0 for x in results if profile.name == "threshold_backward"]
+    if so_far is None or not decided or decided[0].is_quantized or decided[0].is_sparse:
+        return None
+    return zlib.crc32(b"".join(x.numpy(force=True).tobytes() for x in decided), so_far)
