@@ -10,8 +10,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import opvet
 from opvet import backends, recording
 from opvet.recording import Call, Constant, Recording, Tensor
+from opvet.tuning.workload import Workload
 
 torch = pytest.importorskip("torch")
 
@@ -217,3 +219,14 @@ def test_a_recording_does_not_pass_on_nothing(record, library, opvet_here):
     assert opvet_here(f"support calls --claims {library('mm')}").code == 5
     assert opvet_here("support calls --claims ops.cpp --device cuda").code == 2
     assert opvet_here("support . --claims ops.cpp").code == 2
+
+
+def test_what_shadow_saves_is_held_to_claims_and_gives_its_convolutions(library, opvet_here):
+    layer, x = torch.nn.Conv2d(2, 4, 3), torch.ones(1, 2, 5, 5)
+    with opvet.shadow(save="calls"):
+        layer(x).relu().backward(torch.ones(1, 4, 3, 3))
+    library("convolution_overrideable", "relu", "fill_.Scalar", "threshold_backward.grad_input")
+    results = opvet_here("support calls --claims ops.cpp").results.values()
+    failed = [each["details"]["lacks"] for each in results if each["status"] == "fail"]
+    assert failed == [["convolution_backward_overrideable"]]
+    assert [problem.direction for problem in Workload(["calls"]).problems] == ["F", "W"]

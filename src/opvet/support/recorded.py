@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import torch
@@ -170,7 +171,7 @@ def _stem(name: str) -> str:
 
 
 def _operators(call: Call) -> Sequence[str]:
-    """The catalogue's operators, any of which a claim of this call could name."""
+    """The catalogue's operators, a claim of any of which covers the call. The nearest is first."""
     stem, x = _stem(call.name), call.arguments.get("input")
     if stem == "native_dropout":
         return ["dropout"]
@@ -179,7 +180,8 @@ def _operators(call: Call) -> Sequence[str]:
         return [f"conv{transposed}{len(x.shape) - 2}d"]
     if "scaled_dot_product" in stem:
         return [name for name in CATALOGUE if name.endswith("attention")]
-    return sorted(_operators_by_stem().get(stem, ()), key=lambda name: name != stem)
+    found = _operators_by_stem().get(stem, ())
+    return sorted(found, key=lambda name: -SequenceMatcher(None, stem, name).ratio())
 
 
 @functools.cache

@@ -70,7 +70,8 @@ class Device:
         return Reach(
             list(dict.fromkeys(filter(None, served.values()))),
             [name for name in absent if name not in BASICS and not self._libraries.get(name)],
-            [name for name in absent if name in BASICS],
+            # PyTorch's own devices copy without registering a kernel for it.
+            [name for name in absent if name in BASICS and name != "copy_"],
             [kernel for name in absent for kernel in self._libraries.get(name, ())],
             error,
         )
