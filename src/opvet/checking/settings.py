@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from opvet.recording import is_recording
 from opvet.settings import FilePath, Gate, Section, short
 
 SELECTORS = ("backends", "devices", "dtypes", "modes")
@@ -36,4 +37,4 @@ class Settings(Section):
 
 
 def is_cell_id(word: str) -> bool:
-    return "/" in word and not word.endswith(".py")
+    return "/" in word and not word.endswith(".py") and not is_recording(word)

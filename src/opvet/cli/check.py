@@ -52,7 +52,7 @@ _KNOWN_IN_NUMPY = Path(__file__).parents[1] / "backends/numpy/known.toml"
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py]...")
+@click.argument("words", nargs=-1, metavar="[OP | CELL-ID | FILE.py | DIR]...")
 @click.option(
     "--kernel",
     "solutions",
@@ -135,6 +135,7 @@ def check(
     """Check kernels against their references, forward and backward.
 
     With no argument, check the targets in opvet.toml, or else every operator of the backend.
+    A DIR is a recording from opvet shadow --save, whose calls are made again.
     With --kernel, the arguments are problems in KernelBench's format, or folders of them.
     """
     from opvet.cells import kinds_of

@@ -17,6 +17,7 @@ from opvet.checking.workers.request import Request
 from opvet.dtypes import as_dtype
 from opvet.errors import UsageError, require_known
 from opvet.ops import CATALOGUE
+from opvet.recording import is_recording
 
 
 def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
@@ -32,6 +33,14 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
         from opvet.checking.generated.cell import solution_cells
 
         return solution_cells(submission, selection, overrides), list(submission.notes)
+    if folders := [word for word in words if is_recording(word)]:
+        backends.load("torch")
+        from opvet.checking.calls.replay import recorded_cells
+
+        others = [word for word in words if word != folders[0]]
+        if folders[1:] or problems or any(word.endswith(".py") for word in others):
+            raise UsageError("a recording is checked alone", "give only its operators beside it")
+        return recorded_cells(folders[0], others, selection, overrides)
     paths = [word for word in dict.fromkeys(words) if word.endswith(".py")]
     declared = [(check, path) for path in paths for check in load_checks(Path(path))]
     names = [word for word in words if word not in paths]
@@ -43,6 +52,8 @@ def select_cells(request: Request) -> tuple[list[Cell], list[str]]:
         selection, notes = _with_every_backend(selection)
     cells: list[Cell] = []
     for word in names:
+        if word not in CATALOGUE and Path(word).is_dir():
+            raise UsageError(f"{word}: not a recording", "make one with opvet shadow --save DIR")
         name, chosen = _parse(word, selection, request.defaults)
         found = [
             cell
