@@ -26,7 +26,9 @@ def converted(convert: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[An
 def call(func: Any, args: Any, kwargs: Any, device: str) -> Any:
     """Call an operator on the CPU's tensors. Only one that the CPU lacks goes to the device."""
     try:
-        return func(*args, **kwargs)
+        # Under a dispatch mode, the steps inside a kernel would ignore lazy conjugation.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False):
+            return func(*args, **kwargs)
     except NotImplementedError as error:
         if device == "cpu" or "'CPU' backend" not in str(error):
             raise
