@@ -91,7 +91,7 @@ def resident_megabytes():
 def overhead(steps):
     def run(watch):
         torch.manual_seed(0)
-        model, memory, start = Llama(4096, 256, 8, 4), [], time.process_time()
+        model, memory, start = Llama(4096, 256, 8, 8), [], time.process_time()
         with watch() as report:
             for loss in train(model, lambda: torch.randint(4096, (4, 128)), steps):  # noqa: B007
                 memory.append(resident_megabytes())

@@ -5,6 +5,7 @@ Modules are found on Python's stack. Hooks would change what PyTorch runs and wh
 
 import functools
 import os
+import re
 import sys
 import sysconfig
 import weakref
@@ -32,9 +33,13 @@ _graph_task = torch._C._current_graph_task_id
 
 @functools.cache
 def _shown(file: str) -> str:
-    """How to name a source file, or nothing if it is PyTorch's, Python's or ours."""
+    """How to name a source file, or nothing if it is PyTorch's, Triton's, Python's or ours."""
     standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
-    if standard or file.startswith((*_LIBRARIES, "<frozen")):
+    if (
+        standard
+        or re.search(r"-packages/triton/|/torchinductor_", file)
+        or file.startswith((*_LIBRARIES, "<frozen"))
+    ):
         return ""
     return file.removeprefix(os.getcwd() + os.sep)
 

@@ -35,7 +35,7 @@ from opvet.shadowing.settings import Settings
 
 _MOST_DISTINCT = 512
 """Of one operator. Where shapes never repeat, this keeps time and memory bounded."""
-_SPARSER, _SPARSER_IF_LARGE = 4, 32
+_SPARSER, _SPARSER_IF_LARGE = 4, 64
 """Each sampled repeat of a call comes about so many times later than the last."""
 _MOST_RETRIES = 5
 
@@ -48,6 +48,8 @@ class Distinct:
     retries: int = 0
     watched: bool = False
     """Whether its tensors can be searched for NaN."""
+    simple: bool = False
+    """Whether it runs the same under a dispatch mode with no help."""
     mixed: bool = False
     """Whether it stands for all the calls beyond `_MOST_DISTINCT`."""
 

@@ -98,6 +98,8 @@ def finiteness(value: Any) -> int:
         return FINITE if math.isfinite(value) else NAN if math.isnan(value) else INFINITE
     if not isinstance(value, Tensor) or value.dtype not in _WATCHED:
         return FINITE
+    if value.layout is not torch.strided or value.is_meta or value.is_nested:
+        return FINITE
     # A sum is the quickest pass over a tensor, and is finite only if every element is.
     total = value.sum(dtype=torch.float32) if value.dtype is torch.float16 else value.sum()
     if math.isfinite(total.item()):

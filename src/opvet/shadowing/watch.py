@@ -167,6 +167,8 @@ class Watch(QuickMode):  # type: ignore[no-untyped-call]
         entry.computes = facts.computes and entry.call.device != "meta"
         obstacle = self._obstacle(template, given) if entry.computes else "it computes nothing"
         distinct.watched = not (obstacle or named.get("non_blocking"))
+        lazy = any(each.is_complex() for each in given) or "linalg" in facts.name
+        distinct.simple = not (facts.custom or lazy or distinct.mixed)
         inputs: list[Array | None] | None = None
         if not obstacle:
             with session.judging(entry):
@@ -180,11 +182,7 @@ class Watch(QuickMode):  # type: ignore[no-untyped-call]
         if heartbeat.watched and entry.computes:
             heartbeat.note(f"in {signature(entry.call)}, {session.places.where(0)}")
         try:
-            make = (
-                self._watched
-                if distinct.watched and self._watching and entry.call.results
-                else _run
-            )
+            make = self._watched if distinct.watched and self._watching else _run
             returned = make(distinct, func, args, kwargs) if done is None else done
         except Exception as error:
             entry.doubt = f"it raised {describe_error(error)}"
@@ -280,10 +278,9 @@ def _device(args: Any) -> str:
 
 
 def _run(distinct: Distinct, func: Any, args: Any, kwargs: Any) -> Any:
-    call = distinct.entry.call
-    if call.operator[:6] == "aten::" and call.dtype[:7] != "complex":
+    if distinct.simple:
         return func(*args, **kwargs)
-    with _as_if_alone(func, call.device):
+    with _as_if_alone(func, distinct.entry.call.device):
         return func(*args, **kwargs)
 
 

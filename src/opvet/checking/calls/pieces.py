@@ -30,6 +30,9 @@ Cut = tuple[int | None, ...]
 
 _worked: dict[tuple[Any, ...], Cut] = {}
 """The cut to try first, by operator, result, axis and the inputs' ranks."""
+_MOST_BOUND = 4096
+_bound: set[tuple[Any, ...]] = set()
+"""Axes that could not be cut, with the shapes and the options of their calls."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +153,8 @@ class Screened:
         for axis in piece.axes if want.shape == piece.result.shape else ():
             size, others = want.shape[axis], tuple(set(range(want.ndim)) - {axis})
             count = max(size * SMALL // piece.elements, min(_FEWEST_KEPT, size // 2))
-            if count >= size:
+            known = *piece.key(axis), piece.template.options, *(v.shape for v in piece.inputs)
+            if count >= size or known in _bound:
                 continue
             worst = [scaled.max(others).argmax(), relative.sum(others).argmax(), size - 1, 0]
             spare = np.random.default_rng(size).choice(size, count, replace=False)
@@ -163,6 +167,8 @@ class Screened:
                         v.take(chosen, axis) for v in (want, scaled, relative)
                     )
                     break
+            else:
+                _bound.update([known] * (len(_bound) < _MOST_BOUND))
         self.want = want
         return piece
 

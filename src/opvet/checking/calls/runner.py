@@ -38,7 +38,6 @@ from opvet.dtypes import Array, DType, as_dtype
 from opvet.inputs.axes import Axis
 from opvet.inputs.specs import CaseSet, TensorSpec
 from opvet.ops.operator import ANY, Operator
-from opvet.oracle.frontends.aten.arguments import leaves
 from opvet.recording import Tensor
 
 _ROUNDS = 4
@@ -156,7 +155,7 @@ def case_for(
 ) -> Case:
     """Axes of one size shrink together, unless an argument names that size."""
     problem = given_problem(inputs, dtypes, standard.role)
-    named = {each for each in leaves(dict(template.arguments), int) if each > 4}
+    named = {each for each in template.options if each > 4}
     sizes = sorted({size for values in inputs for size in values.shape} - named - {0, 1})
     written = template.positions(template.facts.written)
 

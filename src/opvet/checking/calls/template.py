@@ -46,6 +46,11 @@ class Template:
     def facts(self) -> Facts:
         return facts_of(self.func)
 
+    @property
+    def options(self) -> tuple[int, ...]:
+        """Its whole numbers and flags, which decide what its axes mean."""
+        return tuple(leaves(dict(self.arguments), int))
+
     def positions(self, names: Sequence[str] | frozenset[str]) -> list[int]:
         """Of the tensors in these arguments."""
         return [at.position for name in names for at in leaves(self.arguments[name], TensorAt)]

@@ -1,0 +1,98 @@
+"""`opvet shadow SCRIPT`, and `opvet check` on its recording. Each run imports PyTorch anew."""
+
+import json
+
+import pytest
+
+from opvet import recording
+from opvet.checking.calls.replay import recorded_cells
+from opvet.checking.declare.check import Selection
+from opvet.errors import UsageError
+
+ON_THE_DEVICE = """
+import os, sys
+os.environ["TOY_DEVICE"] = "h100 lost-tail"
+import torch
+from torch.utils.data import DataLoader
+
+print(__name__, sys.argv[1:])
+for batch in DataLoader(torch.ones(2, 5000), num_workers=1, multiprocessing_context="fork"):
+    x = batch[0].to("toy").requires_grad_()
+    x.exp().mul(2).sum().backward()
+sys.exit(3)
+"""
+
+
+def test_the_example_names_its_fault(cli, root, tmp_path):
+    example = root / "examples/shadow_model.py"
+    outcome = cli("shadow", "--json", "r.json", "--html", "r.html", "--scripts", ".", example)
+    report = json.loads((tmp_path / "r.json").read_text())
+    failed = [result["id"] for result in report["results"] if result["status"] == "fail"]
+    assert (outcome.code, failed) == (1, ["silu_backward/torch/cpu/float32/eager"])
+    assert outcome.stdout.startswith("step 1: loss")
+    assert "step 1, backward, in 2.act, at " in outcome.stdout
+    assert "AssertionError" in cli(shell="python silu_backward_*.py").stderr
+
+
+def test_a_second_device_with_a_forking_loader_and_an_exit(cli, root, tmp_path):
+    (tmp_path / "train.py").write_text(ON_THE_DEVICE)
+    (tmp_path / "its.json").write_text("{}")
+    env = {"PYTHONPATH": str(root / "tests/gpu/stand_in"), "OMP_NUM_THREADS": "1"}
+    options = "--json", "r.json", "--save", "calls", "--scripts", "."
+    outcome = cli("shadow", *options, "train.py", "--json", "its.json", env=env)
+    report = json.loads((tmp_path / "r.json").read_text())
+    failed = {r["id"]: r["status"] for r in report["results"] if r["status"] in ("fail", "error")}
+    assert failed == {"exp/torch/toy:0/float32/eager": "fail", "train.py": "error"}
+    assert outcome.stdout.startswith("__main__ ['--json', 'its.json']\n")
+    assert (tmp_path / "its.json").read_text() == "{}"
+    assert "exp" in report["details"]["fell_back"]
+    calls = recording.read(tmp_path / "calls").calls
+    assert [call.name for call in calls if call.values] == ["exp"]
+    assert ("mul.Tensor", "backward") in {(call.name, call.pass_) for call in calls}
+
+
+def test_a_crash_keeps_what_was_judged(cli, tmp_path):
+    (tmp_path / "train.py").write_text("import os, torch\ntorch.ones(3).exp()\nos.abort()\n")
+    outcome = cli("shadow", "--json", "r.json", "train.py")
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert (outcome.code, [r["status"] for r in results]) == (1, ["pass", "pass", "crash"])
+
+
+def test_a_script_that_calls_no_operator_does_not_pass(cli, tmp_path):
+    (tmp_path / "train.py").write_text("print('hello')\n")
+    assert cli("shadow", "train.py").code == 5
+
+
+@pytest.fixture
+def saved(tmp_path):
+    import torch
+
+    import opvet
+
+    x = torch.rand(40, 9).requires_grad_()
+    with opvet.shadow(save=tmp_path, save_values=True):
+        torch.nn.functional.layer_norm(x.tanh(), (9,)).sin().sum().backward()
+    return tmp_path
+
+
+def replayed(folder, *words, **selection):
+    cells, _ = recorded_cells(str(folder), words, Selection(**selection), {})
+    return {cell.id: cell.run() for cell in cells}
+
+
+def test_a_replay_finds_what_the_model_s_own_values_did_not_show(saved, planted):
+    import torch
+
+    results = replayed(saved, dtypes=["bfloat16"])
+    assert {result.status for result in results.values()} == {"pass"}
+    with planted(torch.ops.aten.tanh.default, lambda out, x: out.masked_fill_(x > 44, torch.nan)):
+        (result,) = replayed(saved, "tanh").values()
+    assert result.status == "fail"
+    assert "on hard values" in result.message
+
+
+def test_damaged_values_are_refused(saved):
+    for path in saved.glob("*.npz"):
+        path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(UsageError, match="not the values of tanh"):
+        replayed(saved, "tanh")
