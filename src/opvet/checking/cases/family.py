@@ -26,6 +26,7 @@ from opvet.ops import Operator
 
 _TYPICAL = (37, 9, 5, 3, 4, 2, 6)
 _FEW = _TYPICAL[2:]
+_SMALLEST = (3, 2)
 _EDGES = (1, 2, 16, 64, 129, 256)
 _MOST_COMBINATIONS = 24
 _MOST_ALONE = 6
@@ -75,7 +76,11 @@ class Family:
         def stretched(size: int, rest: Sequence[int], plan: ValuePlan) -> list[CallSpec]:
             return [sizer.stretched(n, size, rest, _LONG_WORK).using(plan) for n in sizer.names]
 
-        typical = [sizer.sized({}, _TYPICAL), *[sizer.sized({}, _FEW)] * bool(sizer.names)]
+        # With many dimensions, as a 3-D convolution has, the usual sizes multiply to too much.
+        choices = [sizer.sized({}, (*_TYPICAL[:n], *_SMALLEST * 8)) for n in (5, 3, 2, 1)]
+        choices.insert(0, sizer.sized({}, _TYPICAL))
+        usual = next((each for each in choices if sizer.affords(each, _EDGE_WORK)), choices[0])
+        typical = [usual, *[sizer.sized({}, _FEW)] * bool(sizer.names)]
         long = stretched(LONG, [4, 2], ValuePlan(MIXED, "normal", "positive"))[:1]
         long += stretched(MANY, [3, 2], ValuePlan("positive", upstream="positive"))
         vast = stretched(VAST, [1], ValuePlan("spiked", "normal"))

@@ -171,7 +171,7 @@ class CutFinder:
         ]
         good = set()
         for part, values in run.tensors.items():
-            means = [] if part in trial.axes else [*counts, None]
+            means = [] if part in trial.axes else [None, *counts]
             for mean in [{}, *({part.position: each} for each in means)]:
                 tried = replace(trial, means=mean)
                 if _agree(_joined(whole, tried, part, spans, pieces), values, wide):

@@ -37,9 +37,12 @@ def takes_if_large(rules: ComparisonRules, spec: CallSpec) -> bool | None:
     reference = rules.prepare(_problem(rules, spec), spec.attributes)
     if not reference.in_torch:
         return None
-    from opvet.oracle.frontends.aten.plain import takes_shapes
+    from opvet.oracle.frontends.aten.plain import without_values
 
-    return takes_shapes(reference, shapes)
+    try:
+        return True if without_values(reference, shapes) else None
+    except Exception:
+        return False
 
 
 def _problem(rules: ComparisonRules, spec: CallSpec) -> Problem:

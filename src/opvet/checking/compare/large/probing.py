@@ -8,20 +8,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opvet import backends
+from opvet.checking.cases.boxes import view
 from opvet.checking.cases.case import LARGE, Problem
 from opvet.checking.cases.room import require_room
 from opvet.checking.compare.expected import ComparisonRules, Expected
 from opvet.checking.compare.large.pieces import with_inputs
-from opvet.dtypes import FLOAT32, Array, DType
+from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
 from opvet.inputs.axes import Shape
+from opvet.ops import CATALOGUE
 from opvet.oracle import CannotFollow, Reference
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.sampled import Run
+
+if TYPE_CHECKING:
+    from opvet.oracle.frontends.aten.plain import Outline
 
 Place = tuple[int, int]
 """An input, and one of its axes."""
@@ -45,25 +50,50 @@ class PlainRunner:
     quick: bool = True
     """If not, it takes the sampled model's precise run."""
 
-    def __call__(self, problem: Problem, wide: DType = FLOAT32, device: str = "cpu") -> Run:
+    @property
+    def wide(self) -> DType:
+        """The narrowest type whose own errors are far below a kernel's."""
+        return FLOAT32 if self.rules.dtype.half else FLOAT64
+
+    def __call__(
+        self,
+        problem: Problem,
+        wide: DType = FLOAT32,
+        device: str = "cpu",
+        noise: Noise | None = None,
+    ) -> Run:
         attributes, reference = problem.spec.attributes, self.reference(problem)
         upstream = problem.given_upstream if problem.differentiable else None
         if self.quick and (function := reference.in_torch or self._kernel(attributes)):
             from opvet.oracle.frontends.aten.plain import run_plainly
 
-            return run_plainly(function, reference, problem.inputs, upstream, wide, device)
-        return reference.imitate(problem.inputs, upstream, Noise(self.rules.arithmetic(False)))
+            return run_plainly(function, reference, problem.inputs, upstream, wide, device, noise)
+        return reference.imitate(
+            problem.inputs, upstream, noise or Noise(self.rules.arithmetic(False))
+        )
 
     def reference(self, problem: Problem) -> Reference:
         kept = {"keep": np.True_} if self.rules.chance else {}
         return self.rules.prepare(problem, {**problem.spec.attributes, **kept})
 
+    def outline(self, problem: Problem) -> "Outline | None":
+        """What a PyTorch reference would do, if the shapes alone tell that."""
+        if (reference := self.reference(problem)).in_torch:
+            from opvet.oracle.frontends.aten.plain import without_values
+
+            with suppress(Exception):
+                return without_values(reference, [values.shape for values in problem.inputs])
+        return None
+
     def _kernel(self, attributes: Mapping[str, Any]) -> Callable[..., Any] | None:
         if self.rules.chance or not (self.operator and "torch" in sys.modules):
             return None
         torch = backends.load("torch")
+        taken = CATALOGUE[self.operator].signature.parameters.values()
+        usual = {each.name: each.default for each in taken if each.default is not each.empty}
         given = {
-            k: torch.dtype_object(v) if isinstance(v, DType) else v for k, v in attributes.items()
+            name: torch.dtype_object(value) if isinstance(value, DType) else value
+            for name, value in {**usual, **attributes}.items()
         }
         kernel = torch.table.get(self.operator)
         return kernel and functools.partial(kernel, **given)
@@ -83,16 +113,57 @@ class Miniature:
     def __init__(self, problem: Problem, run: PlainRunner) -> None:
         self.whole, self.run = problem, run
         self.thinned: Collection[Place] = ()
-        self._folded = 0
+        self._folded, self._halved, self._left_out = 0, set[Place](), np.ones(())
+        found = self._search()
+        if not found and run.quick and run.operator:
+            run.quick = False
+            found = self._search()
+        if found and sum(found.forward.made) > _TELLING_WORK:
+            for axis in (0, 1):
+                found = self._shorten(axis, found)
+
+    def _search(self) -> Run | None:
         choices = sorted(
-            set(filter(None, self._choices())),
-            key=lambda each: (self._elements(each), sorted(each)),
+            set(filter(None, self._choices())), key=lambda c: (self._elements(c), *sorted(c))
         )
-        folds = range(3 if any(values.dtype.kind in "iu" for values in problem.inputs) else 1)
-        for self.thinned, self._folded in itertools.product(choices[:_MOST_TRIES], folds):
-            if run.attempt(self.problem()):
-                return
-        self.thinned, self._folded = (), 0
+        folds = range(3 if any(values.dtype.kind in "iu" for values in self.whole.inputs) else 1)
+        # Where no axis can be thin, a few images or heads may still be fewer.
+        tries = [(each, set[Place]()) for each in choices[:_MOST_TRIES]]
+        tries += [
+            (frozenset(), places) for axis in (0, 1) if (places := self._like_the_first(axis))
+        ]
+        for (self.thinned, self._halved), self._folded in itertools.product(tries, folds):
+            if run := self.run.attempt(self.problem(marked=True)):
+                for position, axis in list(self._halved)[:1]:
+                    self._left_out = np.array(self.whole.inputs[position].shape[axis] / 2)
+                return run
+        self.thinned, self._halved, self._folded = (), set(), 0
+        return None
+
+    def _like_the_first(self, axis: int) -> set[Place]:
+        sizes = [values.shape[axis] if values.ndim > axis else 0 for values in self.whole.inputs]
+        return {(i, axis) for i, size in enumerate(sizes) if size == sizes[0] > 2}
+
+    def _shorten(self, axis: int, before: Run) -> Run:
+        """It is still costly, so try it with only two positions of a leading axis."""
+        kept = self.thinned, self._halved
+        for places in filter(
+            None, (self._like_the_first(axis), self._like_the_first(axis) & {(0, axis)})
+        ):
+            if places & kept[1]:
+                break
+            real = self.whole.inputs[0].shape[axis]
+            length = THIN if (0, axis) in kept[0] else real
+            self.thinned, self._halved = set(kept[0]) - places, kept[1] | places
+            if run := self.run.attempt(self.problem()):
+                self._left_out = self._left_out * (real / 2) ** _powers(before, run, length / 2, 1)
+                return run
+        self.thinned, self._halved = kept
+        return before
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.thinned or self._halved)
 
     def _choices(self) -> Iterator[frozenset[Place]]:
         """Axes of one size mostly go together. A module's own sizes are its inputs' at most."""
@@ -122,21 +193,33 @@ class Miniature:
 
     @property
     def elements(self) -> float:
-        return self._elements(self.thinned)
+        return self.problem().elements
 
-    def problem(self, size: int = THIN, rows: Mapping[Place, Array] = {}) -> Problem:
-        """With this size in the thinned axes, and these positions in some others."""
+    def problem(
+        self, size: int = THIN, rows: Mapping[Place, Array] = {}, marked: bool = False
+    ) -> Problem:
+        """With this size in the thinned axes, and these positions in some others.
+
+        If `marked`, integers include the markers that were cut away.
+        """
 
         def small(position: int, values: Array) -> Array:
             places = [(position, axis) for axis in range(values.ndim)]
-            kept = (slice(size if p in self.thinned and p not in rows else None) for p in places)
-            values = values[*kept, ...]
+            lengths = dict.fromkeys(self.thinned, size) | dict.fromkeys(self._halved, 2)
+            kept = (slice(None if place in rows else lengths.get(place)) for place in places)
+            values = view(values, tuple(kept))
             for place in rows.keys() & places:
                 values = values.take(rows[place], place[1])
+            whole = self.whole.inputs[position]
+            if marked and values.dtype.kind in "iu" and 3 <= values.size < whole.size:
+                values, found = values.copy(), markers(whole)
+                values.flat[: len(found)] = found
             if self._folded and values.dtype.kind in "iu" and values.size:
                 # Positions must fit the shorter axes, but the commonest one may be a marker.
-                marker = markers(self.whole.inputs[position])[0] if self._folded == 1 else -1
-                return np.where((values < size) | (values == marker), values, values % size)
+                marker = markers(whole)[0]
+                named = [n for n in self.whole.spec.attributes.values() if type(n) is int]
+                kept_too = np.isin(values, [marker, *named] if self._folded == 1 else [])
+                return np.where((values < size) | kept_too, values, values % size)
             return values
 
         return with_inputs(self.whole, itertools.starmap(small, enumerate(self.whole.inputs)))
@@ -144,7 +227,7 @@ class Miniature:
     @cached_property
     def expected(self) -> Expected:
         """Its own answer, which has as many results as the whole one's, of the same types."""
-        if not self.thinned:
+        if self.is_whole:
             what = "the reference, which takes no smaller inputs,"
             require_room(self.made.sum() * PRECISE_BYTES, what, "let it take any batch size")
         small = with_inputs(self.whole, self.problem().inputs, self.whole.differentiable)
@@ -153,34 +236,40 @@ class Miniature:
     @cached_property
     def made(self) -> Array:
         """How many elements the whole problem's inputs have, and then each step would make."""
-        shapes = [values.shape for values in self.whole.inputs]
-        real = [shapes[position][axis] for position, axis in self.thinned]
-        inputs = [math.prod(shape) for shape in shapes]
-        points: list[tuple[float, Array]] = []
-        size = THIN
-        while real and (run := self.run.attempt(self.problem(size))):
-            made = np.array(run.forward.made, float).clip(1)
-            points.append((sum(math.log(min(size, n)) for n in real), made))
-            if size >= max(real) or (len(points) > 1 and made.sum() > _TELLING_WORK):
-                break
-            size *= 2
-        if len(points) < 2:
-            # As for a few elementwise steps.
-            return np.array([*inputs, *[max(inputs)] * 4], float)
-        return np.concatenate([inputs, self._extrapolated(points[-1][1], size)])
+        inputs = [values.size for values in self.whole.inputs]
+        return np.concatenate(
+            [inputs, self._made_by_shapes() if self.is_whole else self._extrapolated()]
+        )
 
-    def _extrapolated(self, made: Array, size: int) -> Array:
+    def _made_by_shapes(self) -> Sequence[int]:
+        outline = self.run.outline(self.whole)
+        # Otherwise, as for a few elementwise steps.
+        return outline.made if outline else [max(values.size for values in self.whole.inputs)] * 4
+
+    def _extrapolated(self) -> Array:
         """Each step grows as some power of each size, which halving that size shows."""
-        shapes, last = [values.shape for values in self.whole.inputs], made
-        for real in {shapes[position][axis] for position, axis in self.thinned}:
-            places = [(i, axis) for i, axis in self.thinned if shapes[i][axis] == real]
-            if real <= size:
-                continue
-            run = self.run.attempt(self.problem(size, dict.fromkeys(places, np.arange(size // 2))))
-            less = np.array(run.forward.made, float).clip(1) if run else last / 2
-            ratio = last / less if less.shape == last.shape else last.sum() / less.sum()
-            made = made * (real / size) ** np.rint(np.log2(ratio)).clip(0, len(places) + 1)
-        return made
+        reals = {place: self.whole.inputs[place[0]].shape[place[1]] for place in self.thinned}
+        size, last = THIN, self.run(self.problem())
+        while size < max(reals.values(), default=0) and sum(last.forward.made) < _TELLING_WORK:
+            if not (larger := self.run.attempt(self.problem(2 * size))):
+                break
+            size, last = 2 * size, larger
+        made = np.array(last.forward.made, float)
+        made = made * (
+            self._left_out if self._left_out.shape == made.shape else self._left_out.max()
+        )
+        for real in {real for real in reals.values() if real > size}:
+            places = [place for place in reals if reals[place] == real]
+            less = self.run.attempt(self.problem(size, dict.fromkeys(places, np.arange(size // 2))))
+            made = made * (real / size) ** (_powers(last, less, 2, len(places) + 1) if less else 1)
+        return np.asarray(made)
+
+
+def _powers(more: Run, less: Run, factor: float, most: int) -> Array:
+    """By step, the power of a size that it goes with, if that size differed by this factor."""
+    first, second = (np.array(run.forward.made, float).clip(1) for run in (more, less))
+    ratio = first / second if first.shape == second.shape else first.sum() / second.sum()
+    return np.asarray(np.rint(np.log(ratio) / np.log(factor)).clip(0, most))
 
 
 def may_be_large(shapes: Sequence[Shape]) -> bool:

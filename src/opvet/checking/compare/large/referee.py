@@ -8,10 +8,11 @@ import numpy as np
 
 from opvet.checking.cases.boxes import Box, common, relative, shape_of, view
 from opvet.checking.compare.assessment import Assessment, Assessor
-from opvet.checking.compare.expected import ComparisonRules, Expected
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import Finding
 from opvet.checking.compare.large.pieces import Cut, Spans, Whole
-from opvet.checking.compare.large.screen import Index
+from opvet.checking.compare.large.probing import PlainRunner
+from opvet.checking.compare.large.screen import RUN, Index
 from opvet.checking.compare.large.slicing import Slicing, crossing, slices
 from opvet.checking.compare.large.stitched import Stitched
 from opvet.dtypes import Array, DType
@@ -19,12 +20,46 @@ from opvet.oracle.sampled import Part
 
 PIECE_WORK, _SAMPLE_WORK, _MOST_WORK = 1 << 18, 1 << 20, 1 << 23
 """What a piece is cut down to; what is spent with no suspect; and what is run in one go."""
-_MOST_ELEMENTS, _MOST_IF_OWN = 1 << 20, 1 << 12
-"""A framework's own kernel is judged only over the whole piece, which must not dwarf a tile."""
+_MOST_ELEMENTS = 1 << 20
+_RUN_FACTOR = 3
+"""On the limits of a whole tensor, for the worst of millions of runs."""
 _SAMPLED_SLICES = 2
-_BEYOND_DOUBT = 16
+_BEYOND_DOUBT, _GROSS = 4, 0.05
+"""So many times its limit, and so large a part of the values' size."""
 _BYTES = 40
 """For each element of a run with imitated rounding: its twin, its noise and their temporaries."""
+
+
+class _Closer(Assessor):
+    """Also pools runs of neighbours. A lost tile's small values vanish in the norm of a long row,
+    and a single element's limit is wide."""
+
+    @np.errstate(all="ignore")
+    def worst_run(self) -> list[Finding]:
+        want, leeway = self.tight.value, self._leeway(excusing=False)
+        leeway = replace(leeway.times(1 if self.own else _RUN_FACTOR), local=False)
+        among = self._comparable & np.isfinite(self.got)
+
+        def by_run(values: Array) -> Array:
+            squares = np.where(among, np.abs(values), 0).astype(float).ravel() ** 2
+            return np.add.reduceat(squares, np.arange(0, want.size, RUN))
+
+        noise = np.fmax(
+            *(by_run(run.tensors[self.part]) for run in self.expected.imitations().smooth(2))
+        )
+        limits = np.fmax(noise * leeway.margin**2, by_run(want) * leeway.floor**2)
+        ratios = np.nan_to_num(by_run(self.got - want) / limits)
+        if ratios.max() <= 1:
+            return []
+        among = among & (np.arange(want.size) // RUN == np.argmax(ratios)).reshape(want.shape)
+        if self.expected.is_special(self.part):
+            among &= ~self._as_native()
+        findings = self._findings(self._sampled(leeway, among))
+        for finding in findings:
+            finding.summary = finding.summary.replace(" throughout", "").replace(
+                "; ", f", over {RUN} neighbours; ", 1
+            )
+        return findings
 
 
 @dataclass
@@ -40,7 +75,7 @@ class Verdict:
 class Referee:
     """Judges pieces of one tensor."""
 
-    rules: ComparisonRules
+    run: PlainRunner
     whole: Whole
     slicing: Slicing
     part: Part
@@ -57,7 +92,7 @@ class Referee:
         if sample and not slicing.is_cheap_to_probe:
             return None
         for cuts in (slicing.finder, ()):
-            usable = (cut for cut in cuts if cut not in slicing.refuted)
+            usable = (cut for cut in cuts if cut not in slicing.refuted and np.ndim(cut.grows))
             apart = crossing(cut for cut in (*slicing.steps, *usable) if self.part in cut.apart)
             spans = self._around(index, apart, within)
             lengths = {cut: len(span) for cut, span in spans.items()}
@@ -68,7 +103,7 @@ class Referee:
             if too_large or slicing.work(lengths) > _MOST_WORK:
                 return self._stitched(index, spans, want, within)
             problem = self.whole.piece(spans, [self.part])
-            expected = Expected(self.rules, problem)
+            expected = Expected(self.run.rules, problem)
             if spans.keys() <= slicing.steps.keys() or self._is_like(expected, box, want, within):
                 break
             # The slices' cuts were tried at full length, and the others were not.
@@ -84,7 +119,7 @@ class Referee:
         while choices := [cut for cut, span in spans.items() if len(span) >= 2 * cut.least]:
             size = math.prod(shape_of(self.whole.box(self.part, spans)))
             lengths = {cut: len(span) for cut, span in spans.items()}
-            if size <= (_MOST_IF_OWN if self.own else _MOST_ELEMENTS):
+            if size <= _MOST_ELEMENTS:
                 worth = (c for c in choices if work(lengths | {c: 1}) < 0.9 * work(lengths))
                 if work(lengths) <= PIECE_WORK or not (choices := list(worth)):
                     break
@@ -118,32 +153,43 @@ class Referee:
                 shared = slicing.work(lengths | steps | {cut: 0})
                 each = max(slicing.work(lengths | steps | {cut: 1}) - shared, 1)
                 steps[cut] = min(max(int(max(_SAMPLE_WORK, shared) / each), 1), cut.length)
-        what = f"estimating the rounding errors of {self.subject} near {list(index)}"
-        slicing.require_room(lengths | steps, _BYTES, part.backward, what)
         every = [{**spans, **each} for each in slices(steps)]
-        total = view(want, relative(box, within)).astype(
-            np.result_type(want, self.rules.arithmetic(False).real)
-        )
-        for chosen in (every[:: max(len(every) // _SAMPLED_SLICES, 1)][:_SAMPLED_SLICES], every):
-            stitched = Stitched(
-                self.rules, self.whole, part, box, chosen, len(every), total, self.tick
-            )
-            verdict = self._assessed(expected := stitched.expected(), stitched.part, box, False)
-            # A few slices may lack the one decision that flipped, or the terms that cancel.
-            clear = all(each.clarity >= _BEYOND_DOUBT for each in verdict.assessment.findings)
-            jumps = (
-                verdict.assessment.findings and expected.imitations().traits(stitched.part).jumps
-            )
-            if len(chosen) == len(every) or (clear and not jumps):
+        few = every[:: max(len(every) // _SAMPLED_SLICES, 1)][:_SAMPLED_SLICES]
+        total = view(want, relative(box, within))
+        total = total.astype(np.result_type(total, float)) if self.dtype.inexact else total
+        # From the cheapest estimate to the best, until one passes it or leaves no doubt.
+        ways = [(self.run.quick, len(few)), (self.run.quick, len(every)), (False, len(every))]
+        for quick, count in dict.fromkeys(ways):
+            what = f"estimating the rounding errors of {self.subject} near {list(index)}"
+            size = 2 * self.run.wide.itemsize if quick else _BYTES
+            slicing.require_room(lengths | steps, size, part.backward, what)
+            run, chosen = replace(self.run, quick=quick), every if count == len(every) else few
+            stitched = Stitched(run, self.whole, part, box, chosen, len(every), total, self.tick)
+            verdict = self._assessed(stitched.expected(), stitched.part, box)
+            if self._is_settled(verdict, sampled=count < len(every)):
                 break
         return verdict
 
-    def _assessed(self, expected: Expected, part: Part, box: Box, sample: bool) -> Verdict:
+    def _is_settled(self, verdict: Verdict, sampled: bool) -> bool:
+        """Whether a rough estimate has passed the piece, or has found an error beyond doubt."""
+        assessor, findings = verdict.assessor, verdict.assessment.findings
+        if not findings:
+            return not verdict.assessment.blind
+        # A few slices may lack the one decision that flipped.
+        if sampled and assessor.expected.imitations().traits(assessor.part).jumps:
+            return False
+        want = assessor.tight.value
+        gross = not np.abs(assessor.got - want).max() <= _GROSS * np.abs(want).mean()
+        return gross and all(each.clarity >= _BEYOND_DOUBT for each in findings)
+
+    def _assessed(self, expected: Expected, part: Part, box: Box, sample: bool = False) -> Verdict:
         subject = self.subject
         if shape_of(box) != self.whole.shapes[self.part]:
             subject += f"[{', '.join(f'{each.start}:{each.stop}' for each in box)}]"
-        assessor = Assessor(expected, part, self.got(box), self.dtype, subject, self.own)
+        assessor = _Closer(expected, part, self.got(box), self.dtype, subject, self.own)
         assessment = assessor.assess(measure=True)
+        if self.dtype.differentiable and not (sample or assessment.findings or assessment.in_norm):
+            assessment.findings = assessor.worst_run()
         assessment.findings = [_placed(each, self.part, box) for each in assessment.findings]
         return Verdict(box, assessor, assessment)
 

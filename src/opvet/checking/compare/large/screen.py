@@ -1,5 +1,6 @@
 """The quick comparison that every element gets. It fails nothing, and only says where to look."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +10,10 @@ import numpy as np
 
 from opvet.checking.cases.boxes import Box, blocks, common, relative, shape_of, view
 from opvet.dtypes import Array
-from opvet.oracle.sampled.pools import least_mean_square
 
 Index = tuple[int, ...]
 
-_RUN, _SHORTEST_ROW = 32, 8
+RUN, _SHORTEST_ROW = 32, 8
 """So many neighbours are pooled. One that is lost among them is an error of 18%."""
 _BLOCK = 1 << 17
 """Elements at a time, which stay in the processor's cache."""
@@ -33,8 +33,10 @@ class Limits:
     """Along the right values, over a slice."""
     least: float
     """The error of an element that underflows."""
+    residue: float = 0
+    """What is left of terms that cancel, as a part of a typical run's size."""
     absolute: float = 0
-    """Over a run, as a part of a typical run's size. A ReLU leaves some nearly empty."""
+    """The same, but only in runs that are mostly right. A ReLU leaves some nearly empty."""
 
 
 class Screen:
@@ -68,8 +70,7 @@ class Screen:
         """An element of a run that is over its limit, if any is left."""
         limits = self._limits
         while self._pending:
-            allowed = limits.absolute**2 * self._typical if limits.absolute else 0
-            if (index := self._pending[0].suspect(allowed)) is not None:
+            if (index := self._pending[0].suspect(lambda: self._typical)) is not None:
                 return index
             del self._pending[0]
         leans = [float(block.along.sum()) for block in self._blocks]
@@ -152,7 +153,7 @@ class _Block:
     def _sums(self, first: Array, second: Array) -> Array:
         first, second = first.reshape(self._rows), second.reshape(self._rows)
         *rows, length = first.shape
-        run = min(length, _RUN)
+        run = min(length, RUN)
 
         def over(part: slice) -> Array:
             a, b = (each[..., part].reshape(*rows, -1, run) for each in (first, second))
@@ -164,22 +165,24 @@ class _Block:
         # A row's last run overlaps the one before it.
         return np.concatenate([whole, over(slice(-run, None))], -1) if length % run else whole
 
-    def suspect(self, absolute: float) -> Index | None:
-        """`absolute` is a squared error that any run may have, unless most of it is far off."""
+    def suspect(self, typical: Callable[[], float]) -> Index | None:
+        """`typical` gives the squared size of such a run."""
         limits = self._limits
 
         def over(squares: Array) -> Array:
             excess = self.errors - np.float64(limits.relative**2) * squares
-            return np.asarray(~(excess <= _RUN * limits.least**2) & (self.errors != 0))
+            return np.asarray(~(excess <= RUN * limits.least**2) & (self.errors != 0))
 
         if not over(self.squares).any():
             return None
-        # A run's values may be small by chance, or by cancellation.
-        sizes = np.fmax(self.squares, least_mean_square(self.squares.astype(float)))
-        if not (wrong := over(sizes)).any():
+        # A run's values may be small by chance, so it may err as those of its quietest line do.
+        axes = (axis for axis, size in enumerate(self.squares.shape) if size > 1)
+        lines = [np.median(self.squares, axis, keepdims=True) for axis in axes]
+        sizes = np.fmax(self.squares, functools.reduce(np.minimum, lines) if lines else 0)
+        if not (wrong := over(sizes) & ~(self.errors <= limits.residue**2 * typical())).any():
             return None
         errors, want = self._carefully()
-        if absolute:
+        if absolute := limits.absolute**2 * typical():
             far = (np.abs(errors) > _GROSS * np.abs(want)) * 1.0
             wrong &= (self.errors > absolute) | (self._sums(far, far) > self._run_length / 2)
         ratios = np.nan_to_num(self.errors / sizes, nan=np.inf)
@@ -191,7 +194,7 @@ class _Block:
 
     @property
     def _run_length(self) -> int:
-        return min(self.want.size // math.prod(self._rows[:-1]), _RUN)
+        return min(self.want.size // math.prod(self._rows[:-1]), RUN)
 
     def _peak(self, by_run: Array, by_element: Array) -> Index:
         """The highest element of the highest run, by its place in the whole tensor."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from opvet import backends
 from opvet.checking.cases.boxes import Box, shape_of, view
-from opvet.checking.cases.case import Case, Problem
+from opvet.checking.cases.case import Case, Problem, Role
 from opvet.checking.cases.room import NoCase
 from opvet.checking.compare.assessment import Assessment
 from opvet.checking.compare.expected import upstream_for
@@ -26,7 +26,7 @@ from opvet.checking.compare.large.slicing import Slicing, slices
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import HostTensor
 from opvet.checking.workers import heartbeat
-from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
+from opvet.dtypes import FLOAT64, Array, DType
 from opvet.oracle.sampled import Part, leeway_for
 
 _QUIET_SECONDS = 10
@@ -43,7 +43,7 @@ class Sliced:
     def __init__(self, miniature: Miniature, repeats: int = 1) -> None:
         self.rules, self.problem, self._run = miniature.run.rules, miniature.whole, miniature.run
         self.like = like = miniature.expected
-        problem, self._wide = self.problem, FLOAT32 if self.rules.dtype.half else FLOAT64
+        problem = self.problem
         self.outputs, self.dtypes, self._takers = (
             like.outputs,
             like.dtypes,
@@ -56,10 +56,10 @@ class Sliced:
         what = (
             "one slice of the reference" if slicing.steps else "the reference, which has no slices,"
         )
-        size = self._wide.itemsize if self._run.quick else PRECISE_BYTES
+        size = self._run.wide.itemsize if self._run.quick else PRECISE_BYTES
         slicing.require_room(slicing.steps, size, parts[-1].backward, what)
         shapes = [output.value.shape for output in like.outputs]
-        self._own_shapes = list(slicing.result_shapes()) if miniature.thinned else shapes
+        self._own_shapes = shapes if miniature.is_whole else list(slicing.result_shapes())
         self._shapes, self._repeated = whole_of(problem, self._own_shapes).shapes, repeats > 1
         for part in slicing.repeat(repeats).axes if self._repeated else ():
             self._shapes[part] = (self._shapes[part][0] * repeats, *self._shapes[part][1:])
@@ -96,7 +96,7 @@ class Sliced:
             dtype = (seen and seen.dtype) or self.problem.dtypes[part.position]
             read = (seen and seen.read) or (lambda box: np.zeros(shape_of(box), np.float32))
             referee = Referee(
-                self.rules,
+                self._run,
                 whole,
                 self._slicing,
                 part,
@@ -135,7 +135,7 @@ class Sliced:
         if there and (run := self._run.attempt(piece, FLOAT64, device)):
             return run.tensors
         try:
-            return self._run(piece, self._wide).tensors
+            return self._run(piece, self._run.wide).tensors
         except Exception as error:
             cause = describe_error(error)
             raise NoCase(f"a large case was not judged: the reference raises {cause}") from error
@@ -147,7 +147,10 @@ class Sliced:
         coarse = rules.has_loose_budget and dtype.precision > rules.dtype.precision
         leeway = leeway_for(rules.dtype if coarse else dtype.real, part.backward, excusing=False)
         least = max(dtype.smallest, rules.arithmetic(loose=False).tiny)
-        return Limits(_RUN_FACTOR * leeway.floor, leeway.lean, 2 * least)
+        # Hard values put rows of any two sizes side by side.
+        working = leeway_for(rules.arithmetic(loose=False).working, False, False).floor
+        residue = 0 if self.problem.role is Role.HARD else working
+        return Limits(_RUN_FACTOR * leeway.floor, leeway.lean, 2 * least, residue)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from opvet.oracle.sampled import Part
 
 SLICE_WORK, _MOST_SLICE_WORK = 1 << 21, 1 << 26
 """Work counts the elements of the inputs and of each forward step. The first stays in the cache."""
-_MOST_CHECKED = 1 << 25
+_ALWAYS_CHECKED, _CHECKED_IN_DOUBT = 1 << 24, 1 << 28
 
 
 class Slicing:
@@ -34,28 +34,45 @@ class Slicing:
 
     def _try(self, cut: Cut) -> None:
         steps = {each: each.least for each in (*self.steps, cut)}
-        if not (self.finder.holds_at_length(cut) and self._holds_at_width(cut, steps)):
-            self.refuted.append(cut)
-            return
         # What all slices share, such as a weight, is read anew for each.
         shared = self.work(steps | {cut: 0})
         budget = min(max(SLICE_WORK, 2 * shared), _MOST_SLICE_WORK)
         each = max(self.work(steps | {cut: 1}) - shared, 1)
-        self.steps = steps | {cut: min(max(int(budget / each), cut.least), cut.length)}
+        chosen = steps | {cut: min(max(int(budget / each), cut.least), cut.length)}
+        if self.finder.holds_at_length(cut) and self._holds_at_size(cut, chosen):
+            self.steps = chosen
+        else:
+            self.refuted.append(cut)
 
     @property
     def _shared(self) -> float:
         return self.work(dict.fromkeys(self.steps, 0))
 
-    def _holds_at_width(self, cut: Cut, steps: Mapping[Cut, int]) -> bool:
-        """A few positions with the real values, and the other axes at their real sizes."""
-        length = min(cut.length, 2 * cut.least + 1)
-        if self.work({**steps, cut: length}) > _MOST_CHECKED + 2 * self.work({cut: 0}):
+    def _holds_at_size(self, cut: Cut, steps: Mapping[Cut, int]) -> bool:
+        """Try it with the real values and the other axes' real sizes, as far as is affordable."""
+        others = {each: range(step) for each, step in steps.items() if each is not cut}
+        whole, run = whole_of(self._miniature.whole, ()), self._miniature.run
+        work, length = self.work({**steps, cut: cut.length}), min(cut.length, 2 * cut.least + 1)
+        if run.operator or steps[cut] == cut.length:
+            pass
+        elif work <= _ALWAYS_CHECKED:
+            length = cut.length
+        elif run.quick:
+            # A reference may take other steps, or other numbers, for so many elements.
+            pieces = (whole.piece(each) for each in (others, {**others, cut: range(steps[cut])}))
+            entire, part = ((found := run.outline(piece)) and found.script for piece in pieces)
+            if work <= _CHECKED_IN_DOUBT and not (entire and entire == part):
+                length = cut.length
+            elif entire and part and entire != part:
+                # A mean divides by the length.
+                alike = [step[0] for step in entire] == [step[0] for step in part]
+                if not (alike and cut.means):
+                    return False
+        if length < cut.length and self.work(
+            {**steps, cut: length}
+        ) > _ALWAYS_CHECKED + 2 * self.work({cut: 0}):
             return True
-        spans = {each: range(step) for each, step in steps.items()}
-        problem = whole_of(self._miniature.whole, ()).piece(
-            {**spans, cut: range(cut.length - length, cut.length)}
-        )
+        problem = whole.piece({**others, cut: range(cut.length - length, cut.length)})
         return self.finder.holds_in(problem, cut, length)
 
     def repeat(self, repeats: int) -> Cut:

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from opvet.checking.cases.boxes import Box, relative, view
-from opvet.checking.compare.expected import ComparisonRules, Expected
+from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.large.pieces import Spans, Whole, with_inputs
+from opvet.checking.compare.large.probing import PlainRunner
 from opvet.dtypes import Array, DType
 from opvet.oracle import NoRadius, Program, Reference
 from opvet.oracle.core.noise import Noise
@@ -28,7 +29,7 @@ class Stitched(Reference):
 
     def __init__(
         self,
-        rules: ComparisonRules,
+        run: PlainRunner,
         whole: Whole,
         part: Part,
         box: Box,
@@ -37,7 +38,7 @@ class Stitched(Reference):
         total: Array,
         tick: Callable[[], None],
     ) -> None:
-        self._rules, self._whole, self._part, self._box = rules, whole, part, box
+        self._imitator, self._whole, self._part, self._box = run, whole, part, box
         self._slices, self._count, self._total, self._tick = slices, count, total, tick
         self._precise: Array | None = None
         self.part = part if part.backward else _RESULT
@@ -48,7 +49,7 @@ class Stitched(Reference):
         problem, part = self._whole.problem, self._part
         ends = (np.array([v.min(), v.max()]) if v.size else v for v in problem.inputs)
         problem = with_inputs(problem, ends, [part.position] * part.backward, [np.zeros(())])
-        rules = replace(self._rules, prepare=lambda *_: self, from_catalogue=False)
+        rules = replace(self._imitator.rules, prepare=lambda *_: self, from_catalogue=False)
         return Expected(rules, problem)
 
     @staticmethod
@@ -88,11 +89,11 @@ class Stitched(Reference):
         for spans in self._slices:
             self._tick()
             problem, noise.backward = whole.piece(spans, [part]), False
-            reference = self._rules.prepare(problem, problem.spec.attributes)
-            runs.append(run := reference.imitate(problem.inputs, problem.given_upstream, noise))
+            runs.append(run := self._imitator(problem, self._imitator.wide, noise=noise))
             values = view(run.tensors[part], relative(self._box, whole.box(part, spans)))
             values, run.tensors = whole.weighted(part, values, spans), {}
-            total = values.copy() if len(runs) == 1 else total + values
+            values = values.astype(np.result_type(values, self._total))
+            total = values if len(runs) == 1 else total + values
         for traits in ([run.forward for run in runs], [run.backward for run in runs]):
             decisions = tuple(each.decisions for each in traits)
             traits[0].decisions = None if None in decisions else hash(decisions)

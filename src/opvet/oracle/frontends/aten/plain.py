@@ -1,21 +1,26 @@
 """Running a PyTorch function once in one wide type, at nearly PyTorch's own speed."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opvet.dtypes import FLOAT32, Array, DType
-from opvet.oracle.core.noise import Traits
+from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.frontends.aten import host, steps
 from opvet.oracle.frontends.aten.arguments import leaves
 from opvet.oracle.frontends.aten.recorder import Guard, QuickMode, results_of
 from opvet.oracle.frontends.aten.reference import _seeded
 from opvet.oracle.frontends.aten.steps import Kind
+from opvet.oracle.frontends.aten.twins import is_real
 from opvet.oracle.reference import Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
+
+_EXACT = (Kind.MOVE, Kind.FACTORY)
 
 
 class _WritesToAnInput(BaseException):
@@ -25,10 +30,19 @@ class _WritesToAnInput(BaseException):
 class _Widened(QuickMode):  # type: ignore[no-untyped-call]
     """Every real tensor has the wide type, whichever the reference asks for, except for float8."""
 
-    def __init__(self, wide: DType, device: str, home: str) -> None:
+    def __init__(self, wide: DType, device: str, home: str, noise: Noise | None = None) -> None:
         super().__init__()
         self._real, self._device, self._home = getattr(torch, wide.name), torch.device(device), home
         self.traits, self.borrowed = Traits(), set[int]()
+        self._noise = noise
+        self.script: list[tuple[Any, ...]] = []
+        """The name and the plain numbers of each step that computes."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # Fused attention would hide its cost, and takes only some shapes.
+        with _seeded(0), sdpa_kernel(SDPBackend.MATH), Guard(lambda _: False, self._home), self:
+            yield
 
     def converted(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -46,15 +60,35 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         targets = [args[i] if i < len(args) else kwargs.get(name) for i, name in profile.written]
         if any(x.untyped_storage().data_ptr() in self.borrowed for x in leaves(targets, Tensor)):
             raise _WritesToAnInput
+        if profile.kind is Kind.COMPOSITE:
+            with self:
+                return func.decompose(*args, **kwargs)
         result = host.call(func, *host.converted(self.converted, args, kwargs), self._home)
-        made = sum(x.numel() for x in leaves(result, Tensor))
-        # The error models unfold a convolution's windows, and fused attention's scores.
+        made = self.traits.made
+        made.append(sum(x.numel() for x in leaves(result, Tensor)))
+        # The error models unfold a convolution's windows.
         if profile.name == "convolution":
-            made += args[0].numel() * args[1].shape[2:].numel()
-        elif "scaled_dot_product" in profile.name and "backward" not in profile.name:
-            made += 3 * args[0].shape[:-1].numel() * args[1].shape[-2]
-        self.traits.made.append(made)
+            made.append(args[0].numel() * args[1].shape[2:].numel())
+        sums = steps.sums(func, args, kwargs)
+        if profile.kind not in _EXACT:
+            self.script.append((profile.name, *(n for n in args if isinstance(n, int | float))))
+        self.traits.sums, self.traits.jumps = (
+            self.traits.sums or sums,
+            self.traits.jumps or profile.jumps,
+        )
+        if self._noise and self._noise.gain and (sums or profile.kind not in _EXACT):
+            self._disturb(self._noise, result, func if sums else None, args, kwargs)
         return result
+
+    def _disturb(self, noise: Noise, result: Any, summing: Any, args: Any, kwargs: Any) -> None:
+        """A rough form of the sampled model's errors, which is several times quicker."""
+        made, arithmetic = list(filter(is_real, leaves(result))), noise.arithmetic
+        size = arithmetic.held.unit * (0.75 if arithmetic.loose else 3)
+        if summing and (reals := list(filter(is_real, leaves([args, kwargs])))):
+            terms = steps.terms(summing, args, kwargs, reals, made)
+            size += 2 * noise.sum_error(terms, arithmetic.working)
+        for x in (x.detach() for x in made if x.itemsize > 1):
+            x.copy_(torch.from_numpy(np.asarray(noise.scaled(x.numpy(force=True), size))))
 
 
 @torch.inference_mode(False)
@@ -65,12 +99,13 @@ def run_plainly(
     upstream: Upstream | None,
     wide: DType,
     device: str = "cpu",
+    noise: Noise | None = None,
 ) -> Run:
     """Run `function` in place of the reference. Its results have no declared types."""
     wanted = () if upstream is None else reference.differentiable
 
     def run(borrow: bool) -> Run:
-        mode = _Widened(wide, device, reference.device)
+        mode = _Widened(wide, device, reference.device, noise)
         tensors = [
             mode.converted(torch.from_numpy(values) if borrow else torch.tensor(values))
             for values in inputs
@@ -84,7 +119,7 @@ def run_plainly(
         with torch.set_grad_enabled(bool(wanted)):
             # Autograd forbids writing to a leaf.
             given = [x.view_as(x) if borrow else x.clone() for x in tensors]
-            with _seeded(0), Guard(lambda _: False, reference.device), mode:
+            with mode.running():
                 results = results_of(function, given, reference.written)
         found = {Part(False, i): result for i, result in enumerate(results)}
         done = Run({}, (), [result.requires_grad for result in results], mode.traits)
@@ -100,6 +135,7 @@ def run_plainly(
                 )  # fmt: skip
             for position, source, gradient in zip(wanted, sources, gradients, strict=True):
                 found[Part(True, position)] = source * 0 if gradient is None else gradient
+        done.forward.decisions = None
         for part, tensor in found.items():
             narrow = tensor.is_floating_point() and tensor.itemsize < 4
             values = (tensor.float() if narrow else tensor).detach().to_dense()
@@ -112,20 +148,25 @@ def run_plainly(
     return run(borrow=False)
 
 
-def takes_shapes(reference: Reference, shapes: Sequence[Sequence[int]]) -> bool | None:
-    """Run it on tensors that have no values, and so cost nothing. None if it needs the values."""
+class Outline(NamedTuple):
+    """What a reference does with inputs of some shapes."""
+
+    made: list[int]
+    script: list[tuple[Any, ...]]
+
+
+def without_values(reference: Reference, shapes: Sequence[Sequence[int]]) -> Outline | None:
+    """Run it on shapes alone, which costs nothing, or raise its error. None if it needs values."""
     mode = _Widened(FLOAT32, "meta", "cpu")
     tensors = [
         mode.converted(torch.empty(shape, dtype=getattr(torch, dtype.name), device="meta"))
         for shape, dtype in zip(shapes, reference.dtypes, strict=True)
     ]
     try:
-        with torch.no_grad(), Guard(lambda _: False, reference.device), mode:
+        with torch.no_grad(), mode.running():
             results_of(reference.function, tensors, reference.written)
     except Exception as error:
-        return (
-            None
-            if isinstance(error, NotImplementedError) or "meta" in str(error).lower()
-            else False
-        )
-    return True
+        if isinstance(error, NotImplementedError) or "meta" in str(error).lower():
+            return None
+        raise
+    return Outline(mode.traits.made, mode.script)
