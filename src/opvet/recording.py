@@ -120,7 +120,7 @@ def read(folder: Path | str) -> Recording:
     hint = "make one with opvet shadow --save DIR SCRIPT.py"
     if not path.is_file():
         raise UsageError(f"{folder}: not a recording: it has no {INDEX}", hint)
-    content = files.read_bytes(path)
+    content = files.read_text(path)
     try:
         head = msgspec.json.decode(content, type=_Head)
         if head.format != FORMAT:
@@ -129,7 +129,7 @@ def read(folder: Path | str) -> Recording:
             message = f"{path}: has schema {head.schema!r}, and this opvet reads schema {SCHEMA}"
             raise UsageError(message, "upgrade opvet, or record again")
         recording = msgspec.json.decode(content, type=Recording)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         cause = re.sub(r"^JSON is malformed: ", "not valid JSON: ", str(error))
         raise UsageError(f"{path}: {cause}", "record again") from error
     if not recording.calls:

@@ -1,5 +1,6 @@
 """`with opvet.shadow()`, on small models with random weights."""
 
+import re
 import runpy
 import threading
 
@@ -216,6 +217,9 @@ def twice(x: torch.Tensor, wrong: bool) -> torch.Tensor:
     return x * (2.01 if wrong else 2)
 
 
+twice.register_fake(lambda x, wrong: torch.empty_like(x))
+
+
 class Fused(nn.Module):
     def __init__(self, wrong):
         super().__init__()
@@ -243,6 +247,15 @@ def test_custom_operators_and_modules_can_be_paired(references, name):
         assert by_name(report)[name].status == status
 
 
+def test_a_compiled_module_stays_compiled_and_can_be_paired():
+    graphs, x = [], torch.randn(3, 8)
+    module = torch.compile(Fused(True), backend=lambda graph, _: graphs.append(graph) or graph)
+    references = {"Fused": lambda module, x: 2 * x * module.weight}
+    with opvet.shadow(references=references) as report, torch.no_grad():
+        module(x)
+    assert (len(graphs), names(report.failures)) == (1, {"module::Fused"})
+
+
 def test_a_reference_that_is_never_used_forbids_a_pass():
     x = torch.ones(3)
     with opvet.shadow(references={"Fussed": abs}) as report:
@@ -266,3 +279,9 @@ def test_shapes_that_never_repeat_take_bounded_room(monkeypatch):
         for size in range(1, 50):
             x[:size].exp()
     assert (report.details["distinct"], report.details["made"]) == (4, 49)
+
+
+def test_the_manual_s_python(root):
+    (code,) = re.findall(r"(?ms)^```python\n(.*?)^```", (root / "docs/shadow.md").read_text())
+    exec(code, names := {})
+    assert names["report"].details["distinct_judged"] > 3

@@ -51,6 +51,34 @@ def test_a_second_device_with_a_forking_loader_and_an_exit(cli, root, tmp_path):
     assert ("mul.Tensor", "backward") in {(call.name, call.pass_) for call in calls}
 
 
+TRITON = """
+import os
+os.environ["TRITON_INTERPRET"] = "1"
+import torch, triton, triton.language as tl
+
+@triton.jit
+def double(x, out, N: tl.constexpr):
+    tl.store(out + tl.arange(0, N), tl.load(x + tl.arange(0, N)) * 2.01)
+
+@triton.jit
+def clear(x):
+    tl.store(x, 0)
+
+double[(1,)](torch.ones(16), out := torch.empty(16), N=16)
+clear[(1,)](out)
+"""
+
+
+def test_triton_kernels_are_named_or_paired(cli, tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "train.py").write_text(TRITON)
+    (tmp_path / "pairs.py").write_text('REFERENCES = {"double": lambda x, y, n: y.copy_(2 * x)}')
+    outcome = cli("shadow", "-q", "--references", "pairs.py", "train.py")
+    assert "first wrong call: triton::double([16], [16])" in outcome.stdout
+    assert "forward, at train.py:14" in outcome.stdout
+    assert "not judged: triton::clear" in outcome.stdout
+
+
 def test_a_crash_keeps_what_was_judged(cli, tmp_path):
     (tmp_path / "train.py").write_text("import os, torch\ntorch.ones(3).exp()\nos.abort()\n")
     outcome = cli("shadow", "--json", "r.json", "train.py")
@@ -72,6 +100,7 @@ def saved(tmp_path):
     x = torch.rand(40, 9).requires_grad_()
     with opvet.shadow(save=tmp_path, save_values=True):
         torch.nn.functional.layer_norm(x.tanh(), (9,)).sin().sum().backward()
+        torch._foreach_norm([x.grad, x.grad[0]])
     return tmp_path
 
 

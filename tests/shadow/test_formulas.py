@@ -22,6 +22,16 @@ def weight(*shape):
     return torch.randn(shape).requires_grad_()
 
 
+def scaled(x):
+    parameters = [x.detach().clone().requires_grad_() for _ in range(2)]
+    scaler, optimizer = torch.amp.GradScaler("cpu"), torch.optim.SGD(parameters, fused=True)
+    scaler.scale(parameters[0].sin().sum() + parameters[1].cos().sum()).backward()
+    parameters[1].grad[0, 0] = torch.inf
+    scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    return x * 1
+
+
 INDEX = torch.tensor([[0, 2, 2], [1, 0, 3]]).expand(2, 4, 2, 3)
 CALLS = {
     "transposed": lambda x: f.conv_transpose2d(x, weight(4, 3, 3, 2), weight(6), 2, 1, 1, 2),
@@ -36,6 +46,7 @@ CALLS = {
     "indexing": lambda x: x[:, INDEX[0, 0], 1:].repeat(2, 1, 1, 1, 1).select(1, 0),
     "sgd": step(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1, fused=True),
     "adam": step(torch.optim.Adam, amsgrad=True, maximize=True, weight_decay=0.1, fused=True),
+    "gradient scaling": scaled,
     "adagrad": step(torch.optim.Adagrad, lr_decay=0.1, fused=True),
 }
 

@@ -1,74 +1,24 @@
-"""`with opvet.shadow() as report:`, and the watching that it shares with the command."""
+"""`with opvet.shadow() as report:`. PyTorch is loaded only as a block begins."""
 
 import os
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
-from opvet.errors import UsageError
+from opvet import backends
 from opvet.results import Report
 from opvet.shadowing.log import Log, require_savable
-from opvet.shadowing.pairs import Function, Pairs
-from opvet.shadowing.session import Session
 from opvet.shadowing.settings import Settings
-from opvet.shadowing.watch import Watch
-
-_running: list[Session] = []
-
-
-def _leave_to_the_parent() -> None:
-    for session in _running:
-        session.active = False
-
-
-os.register_at_fork(after_in_child=_leave_to_the_parent)
-
-
-@contextmanager
-def watching(settings: Settings, references: Mapping[Any, Function], log: Log) -> Iterator[None]:
-    """Judge the calls of this thread, of autograd's, and of those that start meanwhile."""
-    if any(session.active for session in _running):
-        raise UsageError("this program is being shadowed already")
-    session = Session(settings, log)
-    pairs = Pairs(session, references)
-    watch, start = Watch(session, pairs), threading.Thread.start
-
-    def start_watched(thread: threading.Thread) -> None:
-        # A daemon may be stopped in the middle of PyTorch's code as Python exits, which aborts.
-        if not thread.daemon:
-            thread.run = watch.in_this_thread()(thread.run)  # type: ignore[method-assign]
-        start(thread)
-
-    with ExitStack() as stack:
-        _running.append(session)
-        stack.callback(_running.remove, session)
-        stack.enter_context(register_optimizer_step_pre_hook(session.places.before_step))
-        stack.enter_context(register_optimizer_step_post_hook(session.places.after_step))
-        pairs.install(stack)
-        threading.Thread.start = start_watched  # type: ignore[method-assign, assignment]
-        stack.callback(setattr, threading.Thread, "start", start)
-        with watch:
-            try:
-                yield
-            finally:
-                if session.active:
-                    session.tell_progress()
-                session.active = False
 
 
 @contextmanager
 def shadow(
     *,
-    references: Mapping[Any, Function] | None = None,
+    references: Mapping[Any, Callable[..., Any]] | None = None,
     every: int | None = None,
     arithmetic: Sequence[str] = (),
     strict: bool = False,
@@ -81,6 +31,9 @@ def shadow(
 
     The report is filled in as the block ends, even by an exception. docs/shadow.md has the options.
     """
+    backends.load("torch")
+    from opvet.shadowing.watching import watching
+
     settings = Settings(
         every=every,
         arithmetic=(arithmetic,) if isinstance(arithmetic, str) else tuple(arithmetic),

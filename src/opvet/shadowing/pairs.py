@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import runpy
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -102,8 +103,7 @@ class Pairs:
 
             @functools.wraps(usual)
             def wrapped(owner: Any, *args: Any, **kwargs: Any) -> Any:
-                # With no mode on the stack, this is a tracer's call or our own.
-                if torch.compiler.is_compiling() or not torch._C._len_torch_dispatch_stack():
+                if torch.compiler.is_compiling() or self._session.judge == threading.get_ident():
                     return usual(owner, *args, **kwargs)
                 return wrapper(owner, functools.partial(usual, owner), args, kwargs)
 
@@ -168,6 +168,8 @@ class Pairs:
         )
 
     def _module(self, module: nn.Module, run: Function, args: Any, kwargs: Any) -> Any:
+        # What torch.compile returns holds the module that the user wrote.
+        module = getattr(module, "_orig_mod", module)
         names = (kind.__name__ for kind in type(module).__mro__)
         name = next((each for each in names if each in self._references), None)
         if not (name and (reference := self.reference_for(name))):

@@ -30,8 +30,8 @@ class Order(msgspec.Struct):
 
 
 def _watch(order: Order, log: Log, stack: ExitStack) -> None:
-    from opvet.shadowing.block import watching
     from opvet.shadowing.pairs import load_references
+    from opvet.shadowing.watching import watching
 
     try:
         references = load_references(order.references) if order.references else {}

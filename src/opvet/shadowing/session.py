@@ -62,7 +62,9 @@ class Session:
         self.distinct: dict[Hashable, Distinct] = {}
         self.calls = 0
         self.active = True
-        """False after the block, in a forked child, and while a call is being judged."""
+        """False after the block, and in a forked child."""
+        self.judge: int | None = None
+        """The thread that is judging a call."""
         self.lock = threading.RLock()
         self._kinds: Counter[str] = Counter()
         self._measured: set[str] = set()
@@ -124,14 +126,14 @@ class Session:
     def judging(self, entry: Entry) -> Iterator[None]:
         """Whatever goes wrong in here, the program goes on."""
         with self.lock, tensors.apart():
-            start = time.perf_counter()
+            start, self.judge = time.perf_counter(), threading.get_ident()
             try:
                 yield
             except Exception as error:
                 entry.doubt = f"judging it raised {describe_error(error)}"
                 entry.remarks += [entry.doubt] * bool(entry.wrong)
             finally:
-                entry.seconds += time.perf_counter() - start
+                entry.seconds, self.judge = entry.seconds + time.perf_counter() - start, None
 
     def conclude(
         self,

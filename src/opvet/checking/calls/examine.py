@@ -165,12 +165,16 @@ class _Examination:
             yield call
             return
         written = whole.positions(whole.facts.written)
+        flags = "found_inf" in whole.facts.written
+        spoiled = flags and not all(np.isfinite(values).all() for values in call.inputs)
         for index, (template, used) in enumerate(whole.one_by_one()):
             own = [written.index(used[i]) for i in template.positions(whole.facts.written)]
             got = {new: call.got[old] for new, old in enumerate(own or [index])}
             types = {new: call.types[old] for new, old in enumerate(own or [index])}
             inputs, dtypes = [call.inputs[i] for i in used], [call.dtypes[i] for i in used]
-            yield Piece(template, inputs, dtypes, got, types, len(got))
+            part = Piece(template, inputs, dtypes, got, types, len(got))
+            # Gradient scaling has one flag for the whole list, which another tensor may have set.
+            yield part.only(0) if spoiled and np.isfinite(inputs[0]).all() else part
 
     def _judged(self, calls: Sequence[Piece]) -> Verdict:
         first = calls[0]

@@ -236,6 +236,12 @@ def _foreach(operator: str, **given: Any) -> Any:
     return [result] if plain == name else first.copy_(result)
 
 
+@_formula(r"_amp_foreach_non_finite_check_and_unscale_")
+def _unscale(self: list[Tensor], found_inf: Tensor, inv_scale: Tensor, **_: Any) -> None:
+    found_inf.masked_fill_((self[0].isnan() | self[0].isinf()).any(), 1)
+    self[0].copy_(_wide(self[0]) * inv_scale.reshape(()))
+
+
 def _gradient(grads: list[Tensor], given: dict[str, Any]) -> Tensor:
     if (scale := given["grad_scale"]) is not None:
         grads[0].copy_(_wide(grads[0]) / scale.reshape(()))

@@ -109,7 +109,7 @@ class CallRunner(CaseRunner):
         """The CPU goes first, since an invalid index would break the device."""
         if not (self._outputs and self._outputs[0] is problem):
             try:
-                found = evaluate(self._template, cpu_tensors(problem.inputs, problem.dtypes))
+                found = self._evaluated(cpu_tensors(problem.inputs, problem.dtypes))
                 specs = [
                     None if t is None else ResultSpec(tuple(t.shape), [as_dtype(t.dtype)], None)
                     for t in found
@@ -118,6 +118,12 @@ class CallRunner(CaseRunner):
                 raise OutsideReference(error) from error
             self._outputs = problem, specs
         return self._outputs[1]
+
+    def _evaluated(self, tensors: Sequence[Any]) -> list[Any]:
+        whole = self._template
+        if not whole.facts.listwise or whole.facts.written:
+            return evaluate(whole, tensors)
+        return [evaluate(part, [tensors[i] for i in used])[0] for part, used in whole.one_by_one()]
 
     def expect(self, case: Case) -> tuple[list[ResultSpec], dict[int, Expected]]:
         return list(filter(None, self._outputs_for(case.problem))), {}
