@@ -104,7 +104,9 @@ class DType:
 
     def decode(self, raw: Array) -> Array:
         if self is BFLOAT16:
-            return np.asarray(raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+            return np.asarray(np.left_shift(raw.view(np.uint16), 16, dtype=np.uint32)).view(
+                np.float32
+            )
         return raw
 
 

@@ -214,7 +214,9 @@ class Example:
         self.tracked.append(bool(getattr(tensor, "requires_grad", False)))
         if strides := backend.strides_of(tensor):
             self.strides[len(self.values)] = strides
-        self.values.append(np.array(dtype.decode(backend.download(tensor)), order="C"))
+        values = dtype.decode(raw := backend.download(tensor))
+        # Decoding may have copied it already, and a large example takes gigabytes.
+        self.values.append(np.array(values, order="C", copy=values is raw or None))
 
 
 def take_apart(given: Any, what: str, function: Any = None) -> Example:
