@@ -20,8 +20,7 @@ $(BIN)/python:
 	touch $@
 
 demo: .venv/.demo
-	$(BIN)/opvet check --backend torch --device cpu --dtype float32 --dtype bfloat16 \
-		--baseline baselines/torch-cpu.toml --show-known --quiet
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: setup
 	$(BIN)/python -m pytest -n auto

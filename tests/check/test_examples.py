@@ -37,6 +37,15 @@ def test_torchao_mx_quantiser_in_ten_lines(cli, root):
     assert "judged by what they decode to" in result["message"]
 
 
+def test_demo_fits_one_screen(cli, root):
+    outcome = cli(shell="sh examples/demo.sh", cwd=root)
+    assert (outcome.code, outcome.stderr) == (0, "")
+    assert re.findall(r"FAIL .*?\] ([\w:]+)/", outcome.stdout) == [
+        *("swiglu:FusedSwiGLU", "silu_backward", "sgd", "embedding")
+    ]
+    assert len(outcome.stdout.splitlines()) <= 45
+
+
 def test_readme_shows_the_example_and_what_opvet_prints_for_it(cli, root):
     readme = (root / "README.md").read_text()
     code, printed = re.findall(r"```(?:python|text)\n(.*?)```", readme, re.S)[:2]

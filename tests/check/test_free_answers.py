@@ -68,6 +68,15 @@ def test_catalogue_topk_must_point_at_its_values(check):
             )
 
 
+def test_positions_that_are_all_tied_are_still_judged():
+    def reference(x):
+        return x.topk(2).indices
+
+    opvet.assert_matches(reference, torch.ones(1, 4), torch.tensor([[3, 1]]))
+    with pytest.raises(AssertionError, match="names twice"):
+        opvet.assert_matches(reference, torch.ones(1, 4), torch.tensor([[3, 3]]))
+
+
 def test_unsorted_topk_takes_any_order_with_its_gradient(check):
     def reference(x):
         return x.sigmoid().topk(3, sorted=False)

@@ -1,6 +1,6 @@
 """The resolution of each catalogue operator on PyTorch, as last recorded.
 
-usage: resolutions.py REPORT.json    record them anew, from the report of `make demo`'s cells
+usage: resolutions.py REPORT.json    record them anew, from eager PyTorch in float32 and bfloat16
 """
 
 import csv

@@ -225,6 +225,8 @@ class Judge:
         if assessment.findings and not (self.own or part in trial.settled):
             assessment = stochastic.reconsider(trial, part, assessment)
             trial.settled |= {} if assessment.findings else {part: assessment}
+        if part in trial.defined and not assessment.findings:
+            assessment = Assessment(judged=got.size, resolution=0)
         sharpness.add(problem, assessment)
         tally.judged += assessment.judged
         tally.undecided += got.size - assessment.judged

@@ -59,10 +59,10 @@ def result_of(
             flags = bool(target.source) or not target.is_user_kernel
             lines.append(cause.hint(target.options.arithmetic, flags))
             details.explained_by = cause.arithmetic
-        status, message = (
-            Status.FAIL,
-            "\n".join([*filter(None, lines), f"reproduce: {details.reproduce}"]),
-        )
+        # Run alone, the cell would go on, or shrink what it found, and so show another input.
+        if not (found.repeats_earlier or found.unshrunk):
+            lines.append(f"reproduce: {details.reproduce}")
+        status, message = Status.FAIL, "\n".join(filter(None, lines))
     else:
         status, message = _doubt(context, found) or (Status.PASS, _summary(judge, evidence))
     encoded = details.encode()

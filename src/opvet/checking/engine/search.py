@@ -82,6 +82,8 @@ class CellFindings:
     """Why a cell that has failed skipped the rest of its cases."""
     repeats_earlier: bool = False
     """Whether that was because another dtype has shown the same."""
+    unshrunk: bool = False
+    """Whether a baseline accepts all its findings, which were thus left as large as they came."""
     unfinished: str = ""
     """What was asked for and could not be run."""
     device_broke: bool = False
@@ -258,6 +260,7 @@ class CellSearch:
         for case, refused in found.backward.refusals:
             if not self._is_constant(case) if works else self._target.demands_gradients:
                 self._add(case, Finding(Kind.MISSING, True, no_gradient(refused), "True", -1))
+        found.unshrunk = found.groups.keys() <= set(self._skip_shrinking)
         for name, group in found.groups.items():
             if name not in self._skip_shrinking:
                 group.ordinary = group.ordinary or self._diagnosis.shows_on_ordinary_values(

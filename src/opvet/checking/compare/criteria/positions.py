@@ -20,6 +20,8 @@ def judge(trial: Trial) -> None:
         for number, step in enumerate(run.forward.free_steps):
             part = Part(False, position)
             found = step.kind == POSITIONS and step.locate(origins)
+            if found and trial.expected.has_finite_inputs:
+                trial.defined.add(part)
             if found and not np.array_equal(trial.got[part], run.tensors[part]):
                 _judge(trial, part, step, found[1], trial.operand_error(number))
 

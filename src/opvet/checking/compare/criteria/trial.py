@@ -36,6 +36,8 @@ class Trial:
     """What the cell's result must say. Its cases share these."""
     settled: dict[Part, Assessment] = field(default_factory=dict)
     """The tensors that the error models need not judge."""
+    defined: set[Part] = field(default_factory=set)
+    """Those that meet their definition, and so were judged whatever the error models leave open."""
     findings: list[Finding] = field(default_factory=list)
     """Those that do not keep the error models from judging a tensor."""
 
