@@ -1,6 +1,5 @@
 """Turning a family's case set into seeded cases that cover values, layouts and call sequences."""
 
-import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -61,7 +60,7 @@ class Planner:
     edges: int | None = None
     """How many hard shapes to draw, if each costs a compilation."""
     brief: bool = False
-    """Whether another dtype covers the hard shapes of a mode, so that this one draws few."""
+    """Whether another dtype draws those, so that this one draws a single shape."""
     costly: bool = False
     single_backward: bool = False
     example_strides: Mapping[int, Shape] = field(default_factory=dict)
@@ -118,7 +117,7 @@ class Planner:
         for spec in case_set.typical[: 1 if few else None]:
             yield from (case for case in self._values(spec) if not case.layouts)
         edges = list(enumerate(filter(_possible, case_set.edges), self._turn))
-        count, long = self._affordable(len(edges))
+        count, long = self._affordable()
         # A cast to another type is another kernel, which no other shape stands for.
         casts = {i for i, (_, spec) in enumerate(edges) if _names_a_dtype(spec)}
         for position in sorted(casts.union(self._rng.permutation(len(edges))[:count])):
@@ -132,11 +131,11 @@ class Planner:
         for spec in long:
             yield Case(self._problem(spec, spec.plan or case_set.plans[0]))
 
-    def _affordable(self, edges: int) -> tuple[int | None, Sequence[CallSpec]]:
+    def _affordable(self) -> tuple[int | None, Sequence[CallSpec]]:
         """How many of the hard shapes a mode draws, and which long ones it runs."""
         long = self.case_set.long
         if self.edges is None:
-            return (math.ceil(edges / 3) if self.brief else None), long
+            return None, long
         long = [long[self._turn % len(long)]] if long else []
         if not self.brief:
             return self.edges, long
