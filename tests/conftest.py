@@ -11,6 +11,9 @@ from hypothesis import settings
 settings.register_profile("opvet", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("opvet")
 
+# Tests stay out of the user's cache. Those of the cache name a folder of their own.
+os.environ["OPVET_CACHE"] = "off"
+
 ROOT = Path(__file__).parent.parent
 
 

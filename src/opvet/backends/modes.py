@@ -41,6 +41,8 @@ class Job:
     """Whether the kernel is the framework's own. A user's may be impossible to trace."""
     results: Sequence[Sequence[DType]] = ()
     """For each output, the types that it may have."""
+    operator: str | None = None
+    """The catalogue's name for the kernel, if that is the framework's own."""
 
 
 @dataclass
@@ -63,7 +65,6 @@ class Mode(ABC):
     edges: int | None = None
     """Where each new shape costs a compilation, how many hard shapes a cell can afford."""
     cheap = False
-    """Whether a new shape costs so little that every dtype can afford them all."""
     variants: tuple[str, ...] = ("",)
     """Every case runs in each."""
     backward_only: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
+from opvet.backends import cache
 from opvet.backends.errors import NoGradient
 from opvet.backends.jax import devices
 from opvet.backends.jax.devices import SETTINGS
@@ -46,6 +47,7 @@ class _JaxMode(Mode):
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
+        _keep_compilations()
         # JAX keeps thousands of programs, which come to gigabytes over the catalogue.
         if _JaxMode._shapes_met > _MOST_SHAPES_KEPT:
             jax.clear_caches()  # type: ignore[no-untyped-call]
@@ -147,6 +149,16 @@ class Compiled(_Traced):
             raise NotRun("the kernel calls back into Python, which XLA does not compile")
         executable = traced.lower().compile()
         return executable, primitives | _instructions(executable.as_text() or "")
+
+
+def _keep_compilations() -> None:
+    """Turn on JAX's persistent cache, which finds an executable by its program and options."""
+    if SETTINGS.jax_compilation_cache_dir is None and (
+        folder := cache.folder("xla", ("jax", "jaxlib"))
+    ):
+        SETTINGS.update("jax_compilation_cache_dir", str(folder))
+        SETTINGS.update("jax_persistent_cache_min_compile_time_secs", 0)
+        SETTINGS.update("jax_persistent_cache_min_entry_size_bytes", -1)
 
 
 def _widths(job: Job) -> AbstractContextManager[Any]:

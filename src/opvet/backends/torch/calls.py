@@ -1,13 +1,22 @@
 """What PyTorch's modes share: a job's two passes, and telling why one could not be built."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.metadata import entry_points
 
 import torch
 from torch import Tensor
 
 from opvet.backends.errors import NoGradient
 from opvet.backends.modes import Done, Job, NotRun
+
+
+@functools.cache
+def packages() -> tuple[str, ...]:
+    """Those that decide what PyTorch traces: itself, and whatever is imported unasked."""
+    plug_ins = {each.module.partition(".")[0] for each in entry_points(group="torch.backends")}
+    return ("torch", "sitecustomize", "usercustomize", *sorted(plug_ins))
 
 
 def leaves(inputs: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:

@@ -1,7 +1,9 @@
 """The compiled mode: `torch.compile`, through Dynamo, AOTAutograd and Inductor."""
 
 import functools
+import os
 import re
+import shutil
 import types
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -10,12 +12,17 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch._dynamo.exc import FailOnRecompileLimitHit
+from torch._functorch import config as functorch_config
 from torch._inductor.codegen.common import get_scheduling_for_device, init_backend_registration
 from torch._inductor.exc import InductorError, InvalidCxxCompiler, TritonMissing
 from torch._inductor.graph import GraphLowering
+from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
+from torch._inductor.utils import fresh_cache
 
+from opvet.backends import cache
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun
-from opvet.backends.torch.calls import eagerly, gradients, leaves, spare, untraceable
+from opvet.backends.torch.calls import eagerly, gradients, leaves, packages, spare, untraceable
+from opvet.backends.torch.cpp import in_one_library
 
 # Inductor fuses only loops that share data, unless one of these is on.
 _APART = {"aggressive_fusion": False, "combo_kernels": False}
@@ -32,6 +39,7 @@ class Compiled(Mode):
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
+        _keep_compilations()
         # Triton links NVIDIA's libdevice in the form that flushes.
         if device.startswith("cuda") and not torch.version.hip:
             self.arithmetic = ("flush-subnormals",)
@@ -40,6 +48,16 @@ class Compiled(Mode):
         init_backend_registration()
         if get_scheduling_for_device(kind := torch.device(self.device).type) is None:
             raise NotRun(f"Inductor has no code generator for {kind}")
+        try:
+            return self._build(job)
+        except Exception as error:
+            if cache_dir() not in str(error):
+                raise
+        # The error names a file in Inductor's cache, which may have been damaged.
+        with fresh_cache():
+            return self._build(job)
+
+    def _build(self, job: Job) -> Built:
         batch = _Batch([job], {})
         try:
             batch.compile()
@@ -62,7 +80,8 @@ class Compiled(Mode):
         if len(jobs) < 2:
             return {}
         batch = _Batch(jobs, _APART)
-        batch.compile()
+        with in_one_library():
+            batch.compile()
         return {job.signature: functools.partial(batch.run, i) for i, job in enumerate(jobs)}
 
     def remarks(self, ran: Collection[str]) -> list[str]:
@@ -74,6 +93,15 @@ class Compiled(Mode):
         ]:
             remarks.append(f"handed to eager kernels: {', '.join(sorted(names))}")
         return remarks
+
+
+def _keep_compilations() -> None:
+    """Move Inductor's cache to where its key also covers the processor, compiler and headers."""
+    compiler = filter(None, [shutil.which(os.environ.get("CXX", "g++"))])
+    if cache_dir() == default_cache_dir() and (
+        folder := cache.folder("inductor", packages(), *compiler)
+    ):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
 
 
 def _runs_eagerly(job: Job) -> bool:
@@ -104,7 +132,12 @@ class _Batch:
     def compile(self) -> None:
         """Run both passes once, as the backward one is compiled when it is first needed."""
         number = next((i for i, job in enumerate(self._jobs) if job.wanted), 0)
-        with mock.patch.object(GraphLowering, "save_output_code", self.sources.append):
+        # AOTAutograd's cache knows a custom operator by name, and would miss a new derivative.
+        unkept = {} if self._jobs[number].own else {"enable_autograd_cache": False}
+        with (
+            mock.patch.object(GraphLowering, "save_output_code", self.sources.append),
+            functorch_config.patch(unkept),
+        ):
             self.run(number, spare(self._jobs[number]))
         if not self.sources:
             raise NotRun("torch.compile gave Inductor no graph")

@@ -3,18 +3,23 @@
 import functools
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._functorch import config as functorch_config
 from torch._ops import OpOverload
+from torch.fx import GraphModule
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun
 from opvet.backends.torch.calls import eagerly, gradients, leaves, spare, untraceable
+from opvet.backends.torch.records import kept
 
 _COPY_OR_FILL = re.compile(
     r"aten\.(_unsafe_view|clone|(lift_fresh_|_to_)?copy_?|scalar_tensor"
@@ -40,6 +45,16 @@ class Graph(Mode):
         self._decomposed: list[OpOverload] = []
 
     def build(self, job: Job) -> Built:
+        graph, ran = kept(type(self).__name__, job, self._record)
+
+        def run(job: Job) -> Done:
+            with torch.no_grad():
+                outputs, results = graph(*job.inputs, *job.upstream.values())
+            return Done(list(outputs), results and list(results), ran)
+
+        return run
+
+    def _record(self, job: Job) -> tuple[GraphModule, set[str]]:
         # An error that needs no tracer is the kernel's own. This call also fills any caches
         # that it has, which would otherwise keep fake tensors.
         eagerly(job)
@@ -49,16 +64,9 @@ class Graph(Mode):
             if job.own and "data-dependent" not in str(error):
                 raise
             raise untraceable("make_fx", error) from error
-        ran = self._evidence(*passes)
+        return graph, self._evidence(*passes)
 
-        def run(job: Job) -> Done:
-            with torch.no_grad():
-                outputs, results = graph(list(job.inputs), dict(job.upstream))
-            return Done(outputs, results, ran)
-
-        return run
-
-    def _trace(self, job: Job) -> tuple[Callable[..., Any], list[Pass]]:
+    def _trace(self, job: Job) -> tuple[GraphModule, list[Pass]]:
         passes: list[Pass] = []
 
         def close_pass() -> None:
@@ -70,7 +78,9 @@ class Graph(Mode):
             passes.append(Pass(targets[earlier:], self._decomposed[:]))
             self._decomposed.clear()
 
-        def both(inputs: list[Tensor], upstream: dict[int, Tensor]) -> Any:
+        def both(*tensors: Tensor) -> Any:
+            inputs = tensors[: len(job.inputs)]
+            upstream = dict(zip(job.upstream, tensors[len(inputs) :], strict=True))
             outputs = job.function(*inputs)
             close_pass()
             results = gradients(outputs, upstream, inputs, job.wanted)
@@ -82,8 +92,13 @@ class Graph(Mode):
         # or recorded as a constant. Fake ones make it raise, but are slower.
         kind: Any = "real" if job.own else "fake"
         tracer = make_fx(both, self._table, kind, _allow_non_fake_inputs=True)
-        with functorch_config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
-            return tracer(leaves(job.inputs, job.wanted), dict(job.upstream)), passes
+        # On real ones, half of the time would go to a fake twin of each, which nothing here reads.
+        bare = mock.patch.object(proxy_tensor, "set_meta", lambda proxy, _: proxy)
+        with (
+            functorch_config.patch(fake_tensor_allow_unsafe_data_ptr_access=False),
+            bare if job.own else nullcontext(),
+        ):
+            return tracer(*leaves(job.inputs, job.wanted), *job.upstream.values()), passes
 
     def _evidence(self, forward: Pass, backward: Pass) -> set[str]:
         return _names([*forward.recorded, *backward.recorded])
@@ -110,13 +125,15 @@ class Decomposed(Graph):
             raise NotRun("there is no operator to decompose")
         whole: set[str] = set()
         for each in (forward, backward):
-            kept = _names(op for op in filter(_computes, each.recorded) if op.namespace != "prims")
+            intact = _names(
+                op for op in filter(_computes, each.recorded) if op.namespace != "prims"
+            )
             # Taking apart the views around a matrix product does not decompose the product.
-            counted = list(filter(_computes, each.decomposed)) if kept else each.decomposed
-            if not counted and (kept or each is forward):
-                names = ", ".join(sorted(kept or _names(each.recorded)))
+            counted = list(filter(_computes, each.decomposed)) if intact else each.decomposed
+            if not counted and (intact or each is forward):
+                names = ", ".join(sorted(intact or _names(each.recorded)))
                 raise NotRun(f"PyTorch has no decomposition of {names}")
-            whole |= kept
+            whole |= intact
         recorded = super()._evidence(forward, backward) - whole
         return recorded | {_WHOLE + name for name in whole}
 

@@ -62,7 +62,7 @@ class Cell:
     promised: bool = field(default=False, kw_only=True)
     """Whether the dtype is claimed. The kernel is then tried even if there is no form to judge."""
     skip_shrinking: frozenset[str] = field(default=frozenset(), kw_only=True)
-    """Kinds of finding that a baseline accepts. They are not worth a compilation to shrink."""
+    """Kinds of finding that a baseline accepts. They are not worth a trace or a compilation."""
 
     @property
     def _id(self) -> CellId:

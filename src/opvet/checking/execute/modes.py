@@ -1,6 +1,7 @@
 """Putting a case to a kernel through a tracer or a compiler, which makes both passes at once."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from opvet.backends.base import DirectBackend
 from opvet.backends.modes import Job, Mode, Tensor
@@ -108,4 +109,4 @@ class ModeExecutor(Executor):
         )
         function, dtypes = self._function(case, problem), [each.dtypes for each in results]
         job = Job(function, inputs, wanted, upstream, case.variant, signature, self._own, dtypes)
-        return job, buffers
+        return replace(job, operator=self._target.name if self._own else None), buffers
