@@ -199,7 +199,7 @@ def limited(command, options):
                 with suppress(psutil.Error):
                     each.kill()
             process.wait()
-        time.sleep(0.05)
+        time.sleep(0.3)
     stop = "memory" if peak > options.gigabytes else "time" * (sum(cpu.values()) > options.seconds)
     return stop, process.returncode, f"{sum(cpu.values()):.0f} s, {peak:.1f} GB"
 

@@ -8,6 +8,7 @@ from textwrap import dedent, indent
 
 import pytest
 
+from opvet.checking.generated import stream
 from opvet.checking.generated.pairing import pair
 from opvet.errors import UsageError
 
@@ -53,6 +54,11 @@ PROBLEMS = {
         arguments="x, i, s",
         inputs="torch.rand(9), (torch.rand(7) * 9).long(), 2",
     ),
+    "bins": problem(
+        "return torch.bucketize(x, edges)",
+        arguments="x, edges",
+        inputs="torch.rand(50), torch.rand(30).cumsum(0) / 9",
+    ),
     "half": problem(SOFTMAX, inputs="torch.rand(6, 40, dtype=torch.bfloat16)"),
     "inplace": problem("return x.relu_()"),
     "dropout": problem("return self.drop(x.tanh())", DROP),
@@ -97,6 +103,7 @@ RIGHT = {
     "upper_masked": solution("return (x.triu() @ x.triu()).triu()"),
     "scaled_plain": solution("assert (v >= 0).all()\nreturn x.relu() * v**0.5", arguments="x, v"),
     "gather_plain": solution("return x.index_select(0, i) * s", arguments="x, i, s"),
+    "bins_counted": solution("return (x[:, None] > edges).sum(1)", arguments="x, edges"),
     "half_plain": solution("assert x.dtype == torch.bfloat16\n" + SOFTMAX),
     "inplace_plain": solution("return x.clamp_(min=0)"),
     "dropout_own": solution("return nn.functional.dropout(x.tanh(), 0.3, self.training)"),
@@ -173,12 +180,14 @@ WRONG = {
     "softmax_leaving": (solution("sys.exit(0)"), "exception"),
     "softmax_leaving_early": (solution(SOFTMAX, top="sys.exit(0)"), "exception"),
     "softmax_refusing": (solution("raise NotImplementedError('only half')"), "exception"),
+    "softmax_kernel": ("", "exception"),
     "softmax_unfinished": ("class ModelNew(", "exception"),
     "norm_without_weight": (
         solution("return nn.functional.layer_norm(x, [40], None, self.norm.bias)", NORM),
         "value",
     ),
     "mean_without_tail": (solution("return x.view(-1)[:-1].abs().mean()"), "value"),
+    "mean_first_rows": (solution("return x[:150].abs().mean()"), "value"),
     "scaled_without_relu": (solution("return x * v.sqrt()", arguments="x, v"), "value"),
     "dropout_left_out": (solution("return x.tanh()"), "randomness"),
     "dropout_wrong": (solution("return self.drop(x.sin())", DROP), "value"),
@@ -237,6 +246,12 @@ def test_a_problem_with_one_answer_is_reported(results, name):
     assert "cannot tell a right result from a constant" in results[name]["message"]
 
 
+def test_vast_arrays_lie_in_files(monkeypatch):
+    monkeypatch.setattr(stream, "memory", lambda: 1 << 30)
+    assert stream.allocate(1 << 20).flags.owndata
+    assert not stream.allocate(1 << 27).flags.owndata
+
+
 def test_a_broken_problem_is_named(results):
     assert results["broken_any"]["status"] == "error"
     assert "broken.py:10: RuntimeError" in results["broken_any"]["message"]
@@ -265,7 +280,10 @@ def test_a_solution_that_hangs_costs_one_result(cli, tmp_path):
     write(tmp_path, {"softmax": PROBLEMS["softmax"]})
     hanging = solution("open('pid', 'w').write(str(os.getpid()))\ntime.sleep(99)")
     write(tmp_path / "tries", {"one": hanging, "two": solution(SOFTMAX)})
-    outcome = cli("check", "softmax.py", "--kernel", "tries", "-j1", "--timeout", 8, report=True)
+    (scratch := tmp_path / "scratch").mkdir()
+    flags, env = ("-j1", "--timeout", 10), {"TMPDIR": str(scratch)}
+    outcome = cli("check", "softmax.py", "--kernel", "tries", *flags, env=env, report=True)
+    assert not list(scratch.iterdir())
     assert list(outcome.statuses.values()) == ["timeout", "pass"]
     assert not Path("/proc", (tmp_path / "pid").read_text()).exists()
 

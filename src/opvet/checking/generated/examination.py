@@ -70,9 +70,10 @@ class Examination:
                     process, Cases(reference, {}, [SIGNED]), copies | varied, varied
                 )
             if trained.status is Status.FAIL:
-                cause = f"once {', '.join(list(varied)[:3])} had other values than at the start"
-                trained.message = f"{cause}:\n{trained.message}"
-                return trained
+                cause = f"only once {_some(list(varied))} had other values than at the start"
+                return _noting(trained, [cause])
+        if result.status is Status.FAIL:
+            return _noting(result, _notes(reference, cases, gradients=False))
         return self._with_what_the_problem_tells(result, cases)
 
     @contextmanager
@@ -151,7 +152,7 @@ class Examination:
             arrangement=reference.arrangement,
             key_orders=orders,
             source=cases,
-            never_varied=sorted(fixed)[:3] + ["..."] * (len(fixed) > 3),
+            never_varied=[_some(sorted(fixed))] * bool(fixed),
             notes=_notes(reference, cases, cell.target.checks_gradients),
         )
         return Cell(target, device, cell.dtype, "eager", device).run(None, self.earlier_findings)
@@ -224,6 +225,17 @@ def _notes(reference: ReferenceModel, cases: Cases, gradients: bool) -> list[str
         f"{missing} parameters that ModelNew holds in another form got no gradient" * bool(missing),
     ]
     return list(filter(None, notes))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def _noting(result: Result, notes: Sequence[str]) -> Result:
+    """A failure's last line is the command that reproduces it."""
+    *lines, command = result.message.splitlines()
+    result.message = "\n".join([*lines, *notes, command])
+    return result
 
 
 def _severity(result: Result) -> tuple[bool, float]:

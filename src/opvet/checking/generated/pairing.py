@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from opvet.errors import UsageError
 
-_SOLUTION = re.compile(r"^(class ModelNew\b|ModelNew *=)|^from .* import .*\bModelNew\b", re.M)
+_SOLUTION = re.compile(r"^[ \t]*(class ModelNew\b|ModelNew *=|from .* import .*\bModelNew\b)", re.M)
 _LEVEL = re.compile(r" (?:level|l) (\d+) ")
 _NUMBER = re.compile(r" (?:problem|task|p) (\d+) ")
 _FIRST_NUMBER = re.compile(r"^ (?:(?:level|l) \d+ )?(\d+) ")
 _ROLES = {"problem", "reference", "ref", "model", "task", "torch", "pytorch", "original"}
-"""Words that say what a problem's file is, and not which one."""
+_ROLES |= {"kernel", "solution", "new"}
+"""Words that say what a file is, and not of which problem."""
 _MOST_LISTED = 3
 
 
@@ -51,9 +52,9 @@ def pair(
         raise UsageError(f"{path} is given as a problem, but has a ModelNew", hint)
     alone = asked[0] if named == {asked[0]} else None
     # A lone problem's neighbours show which solutions in a folder are meant for another.
-    others = filter(_is_problem, alone.parent.glob("*.py")) if alone else ()
-    known = [_Names(path) for path in dict.fromkeys([*asked, *others])]
-    pairs, elsewhere = [], []
+    beside = filter(_is_problem, alone.parent.glob("*.py")) if alone else ()
+    known = [_Names(path) for path in dict.fromkeys([*asked, *beside])]
+    pairs, elsewhere, others = [], [], []
     for path in _files(solutions):
         given = path in map(Path, solutions)
         if not given and _is_problem(path):
@@ -61,7 +62,11 @@ def pair(
         names = _Names(path)
         found = [alone] if alone and given else names.problems_among(known)
         # A file that is named for a problem gets a result even if it is empty.
-        if not (given or _is_solution(path) or (found and names.is_numbered)):
+        namesake = names.is_numbered or any(
+            _without_role(_words(path.stem)) == p.title for p in known
+        )
+        if not (given or _is_solution(path) or (found and namesake)):
+            others.append(path)
             continue
         if alone and not (found or names.is_numbered):
             found = [alone]
@@ -81,6 +86,7 @@ def pair(
     notes = {
         "problems with no solution": [path for path in asked if path not in answered],
         "solutions to other problems": elsewhere,
+        "files with no ModelNew": others,
     }
     titles, labels = _distinct(answered), _distinct(path for _, path in pairs)
     pairs.sort(key=lambda each: asked.index(each[0]))
@@ -101,7 +107,7 @@ class _Names:
         stated = _first(_NUMBER, self._parts[:3])
         self._number = _first(_FIRST_NUMBER, self._parts[:2]) if stated is None else stated
         self.is_numbered = stated is not None or _first(_FIRST_NUMBER, self._parts[:1]) is not None
-        self._title = next(filter(None, map(_without_role, self._parts)), None)
+        self.title = next(filter(None, map(_without_role, self._parts)), None)
 
     def problems_among(self, problems: Sequence["_Names"]) -> list[Path]:
         """Those with the longest title that its path holds or, failing that, with its number."""
@@ -109,7 +115,7 @@ class _Names:
             problems = [each for each in problems if each._level in (None, self._level)]
         if _first(_NUMBER, self._parts[:1]) is None:
             for part in self._parts[:3]:
-                titles = {p.path: len(p._title) for p in problems if p._title and p._title in part}
+                titles = {p.path: len(p.title) for p in problems if p.title and p.title in part}
                 if titles:
                     return [path for path, size in titles.items() if size == max(titles.values())]
         return [p.path for p in problems if p._number is not None and p._number == self._number]

@@ -17,13 +17,14 @@ from opvet.checking.declare.arguments import Arrangement, flatten, main_dtype, p
 from opvet.checking.declare.errors import describe_error_in
 from opvet.checking.generated import models
 from opvet.checking.generated.values import OWN, Drawing, Values
+from opvet.checking.infer.reals import evident_meaning
 from opvet.dtypes import Array, DType
 from opvet.errors import UsageError
 from opvet.oracle.evaluation import as_outputs
 
 _WHOLE_TRIAL = 1 << 20
 """With more elements than this, inputs are tried on the model by their first rows."""
-_SAMPLE = 4096
+_SAMPLE, _FEW_ROWS = 4096, 8
 _FAR = 8
 """A larger scale that overflows is tried again at its square root."""
 
@@ -118,6 +119,7 @@ class ReferenceModel:
         self._first: Draw | None = first
         self.arrangement, self.names = first.arrangement, list(first.tensors)
         self._discrete = [name for name, tensor in first.tensors.items() if _is_discrete(tensor)]
+        self._forms = {name: _form(tensor) for name, tensor in first.tensors.items()}
         self._cut: Sequence[str] = ()
         with file.running():
             self._choose_rows(first)
@@ -150,19 +152,28 @@ class ReferenceModel:
         for scale in (values.scale, values.scale**0.5)[: 1 + (values.scale > _FAR)]:
             with suppress(UsageError):
                 drawn = self._draw(seed, replace(values, scale=scale))
-                if self._discrete:
+                kept = [name for name in self.names if self._loses_meaning(name, drawn)]
+                if kept == self.names:
+                    continue
+                if kept:
                     own = self._draw(seed).tensors
-                    drawn.tensors.update({name: own[name] for name in self._discrete})
+                    drawn.tensors.update({name: own[name] for name in kept})
                 if (sample := self._valid(drawn)) is not None:
                     return drawn, sample
-                if len(self.names) - len(self._discrete) > 1 and scale <= _FAR:
+                if len(self.names) - len(kept) > 1 and scale <= _FAR:
                     return self._partly(drawn, self._draw(seed))
         return None
+
+    def _loses_meaning(self, name: str, varied: Draw) -> bool:
+        form = self._forms[name]
+        return name in self._discrete or bool(form and form != _form(varied.tensors[name]))
 
     def _partly(self, varied: Draw, drawn: Draw) -> tuple[Draw, Array] | None:
         """Vary those inputs that allow it, such as the values but not their variance."""
         found = None
-        for name in (each for each in self.names if each not in self._discrete):
+        for name in self.names:
+            if torch.equal(drawn.tensors[name], varied.tensors[name]):
+                continue
             mixed = drawn._replace(tensors=drawn.tensors | {name: varied.tensors[name]})
             if (sample := self._valid(mixed)) is not None:
                 drawn, found = mixed, (mixed, sample)
@@ -242,6 +253,14 @@ def _is_discrete(tensor: Tensor) -> bool:
         return not tensor.is_complex()
     sample = _sample([tensor])
     return bool((sample == np.rint(sample)).all())
+
+
+def _form(tensor: Tensor) -> Mapping[str, Any]:
+    """Whether its rows are sorted or are probabilities, say, which no NaN would give away."""
+    if not (tensor.is_floating_point() and tensor.ndim and tensor.numel()):
+        return {}
+    rows, dtype = tensor.reshape(-1, tensor.shape[-1])[:_FEW_ROWS], BACKEND.dtype_of(tensor)
+    return evident_meaning("sorted", rows[:, :_WHOLE_TRIAL].double().numpy(), dtype, ())
 
 
 def _sample(tensors: Sequence[Tensor]) -> Array:

@@ -56,7 +56,9 @@ class Drawing(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        if func in (*UNIFORM, *NORMAL) and result.is_floating_point():
+        uniform = func in (*UNIFORM, Tensor.uniform_)
+        normal = func in (*NORMAL, Tensor.normal_, torch.normal)
+        if (uniform or normal) and result.is_floating_point():
             self.changed = True
-            self._values.change(result.detach(), func in UNIFORM)
+            self._values.change(result.detach(), uniform)
         return result

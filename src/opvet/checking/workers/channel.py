@@ -100,6 +100,10 @@ class WorkerChannel:
         self._timeout, self._first = timeout, first
         self._folder = tempfile.TemporaryDirectory(prefix="opvet-")
         folder = Path(self._folder.name)
+        # A worker that is killed with a solution cannot remove what the two have written.
+        self._scratch = request.submission and tempfile.TemporaryDirectory(
+            prefix="opvet-", ignore_cleanup_errors=True
+        )
 
         def pipe(name: str, flags: int = os.O_NONBLOCK) -> int:
             os.mkfifo(folder / name)
@@ -119,7 +123,7 @@ class WorkerChannel:
         return Launch(
             [sys.executable, "-u", "-c", _PROGRAM, folder, *sys.path],
             os.getcwd(),
-            env,
+            env | ({"TMPDIR": self._scratch.name} if self._scratch else {}),
             log=f"{folder}/stderr",
             stop_signal=signal.SIGUSR1,  # The worker prints its stack first.
             restart_clock=self._restart_clock,
@@ -158,6 +162,8 @@ class WorkerChannel:
         for fd in (self._activity, *self.inputs):
             os.close(fd)
         self._folder.cleanup()
+        if self._scratch:
+            self._scratch.cleanup()
 
     def _output(self, whole: bool) -> list[Event]:
         output: list[Event] = []
