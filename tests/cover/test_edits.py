@@ -103,6 +103,64 @@ def test_python_edited_after_its_tests_is_not_covered(work, data):
     assert work.gate(data).counts == (1, 0, {"a.py": [1]})
 
 
+@pytest.mark.parametrize("form", ["xml", "lcov"])
+@pytest.mark.parametrize("edited", ["x = 1 / 0\ny = 3\n", "x = 1 / 0\n\ny = 3\n"])
+def test_converting_python_data_after_an_edit_does_not_renew_it(work, form, edited):
+    work.start({"a.py": "x = 1\ny = 3\n"})
+    work.run(sys.executable, "-m", "coverage", "run", "a.py")
+    edit(work, {"a.py": edited})
+    work.run(sys.executable, "-m", "coverage", form)
+    answer = work.gate(f"coverage.{form}")
+    assert answer.code == 9 and "edited after" in answer.output and "/.coverage" in answer.output
+
+
+@pytest.mark.parametrize("place", [".tox/.coverage", "../out/.coverage"])
+def test_old_counters_cast_no_doubt_on_a_report_of_newer_ones(work, place):
+    work.start({"a.py": "if 0 > len(''):\n    y = 3\n"})
+    work.run(sys.executable, "-m", "coverage", "run", "a.py")
+    edit(work, {"a.py": "if 1 > len(''):\n    y = 3\n"})
+    for words in (["run", f"--data-file={place}", "a.py"], ["xml", f"--data-file={place}"]):
+        work.run(sys.executable, "-m", "coverage", *words)
+    assert work.gate("coverage.xml").code == 0
+
+
+def test_a_tracefile_that_is_captured_after_an_edit_is_not_fresh(work, build):
+    build()
+    captured = work.export("capture", "build")
+    assert work.gate(work.data(captured)).code == 0
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    answer = work.gate(work.data(captured))
+    assert answer.code == 9 and "/build/a.gc" in answer.output
+
+
+def test_a_build_in_a_container_is_dated_too(work, needs):
+    needs("g++", "gcov")
+    work.start({"a.cc": MAIN, ".gitignore": "build\n"})
+    work.commit({"a.cc": CHANGED})
+    (work.root / "build").mkdir()
+    flags = ["--coverage", f"-fprofile-prefix-map={work.root}=/mounted"]
+    work.run("g++", *flags, work.root / "a.cc", "-o", "build/a")
+    work.run("build/a")
+    assert work.gate("build").code == 0
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    assert work.gate("build").counts == (1, 0, {"a.cc": [2]})
+
+
+def test_data_from_elsewhere_may_precede_a_checkout_but_not_an_edit(work, monkeypatch):
+    work.start({"a.cc": MAIN})
+    work.commit({"a.cc": CHANGED})
+    work.git("checkout", "-q", "main")
+    data = work.trace({"/runner/a.cc": {1: 1, 2: 1}})
+    time.sleep(0.02)
+    work.git("checkout", "-q", "topic")
+    assert work.gate(data).code == 0
+    edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
+    assert work.gate(data).code == 9
+    monkeypatch.setenv("GIT_COMMITTER_DATE", f"{int(time.time()) + 5} +0000")
+    work.commit()
+    assert work.gate(data).code == 9
+
+
 @pytest.mark.parametrize("job", ["merge", "extract"])
 def test_rewriting_stale_data_does_not_renew_it(work, build, job):
     build()

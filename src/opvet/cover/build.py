@@ -125,7 +125,7 @@ class Build:
 def _outdated(unit: Unit, path: str, edits: Edits) -> str:
     """Name a file of the unit's that is older than the source, if one is."""
     # Clang's stamps survive many edits, so counts from before a rebuild may still fit the notes.
-    older = (file for file in unit if file and os.path.isabs(path) and edits.outdate(path, file))
+    older = (file for file in unit if file and edits.outdate(path, file, built=True))
     return next(older, "")
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,23 +9,24 @@ from pathlib import Path
 from opvet import compression, files
 from opvet.cover.edits import Edits
 from opvet.cover.formats import tracefile
+from opvet.cover.originals import PYTHON_DATA, UNIT_FILES, Originals
 from opvet.cover.paths import Repository, Resolver, file_name
 from opvet.cover.record import REMEASURE, Entry, FileCoverage, combine
 from opvet.errors import UsageError
 
-_UNIT_FILES = (".gcno", ".gcda")
 _TRACEFILES = (".info", ".lcov", ".info.gz", ".lcov.gz")
-# .coverage.toml holds coverage.py's settings.
-_PYTHON_DATA = re.compile(r"\.coverage(?!\.toml$)(?:\..*)?")
 _BATCH = 8
 
 
 class Coverage:
     """An index of the inputs. A file's data is parsed and added up only when it is asked for."""
 
-    def __init__(self, repository: Repository, only: Collection[str] | None) -> None:
+    def __init__(
+        self, repository: Repository, only: Collection[str] | None, gcov: str | None
+    ) -> None:
         self.repository = repository
         self.edits = Edits(repository)
+        self._originals = Originals(repository, self.edits, only, gcov) if only else None
         self.files: dict[str, list[Entry]] = {}
         """By path from the root or, for a file from elsewhere, by its path in the data."""
         self.listings: list[Iterable[tuple[str, ...]]] = []
@@ -38,8 +38,8 @@ class Coverage:
     def wanted(self, path: str) -> bool:
         return self.names is None or file_name(path) in self.names
 
-    def add(self, label: str, entries: list[Entry]) -> None:
-        edits = self.edits if self.edits.are_visible_in(label) else None
+    def add(self, label: str, entries: list[Entry], converted: bool = False) -> None:
+        """`converted` is for a report that another tool wrote from the counters."""
         paths = [entry.paths for entry in entries]
         self.listings.append(paths)
         resolver = Resolver(self.repository, label, paths)
@@ -50,8 +50,12 @@ class Coverage:
             if self._only is not None and not any(match.name in self._only for match in found):
                 continue
             name = resolver.accept(entry.paths, found, self.notes) if found else None
-            if edits and name and any(edits.outdate(path, label) for path in entry.paths):
+            if not name:
+                entry.outdated = ""
+            elif any(self.edits.outdate(path, label) for path in entry.paths):
                 entry.outdated = label
+            elif converted and self._originals:
+                entry.outdated = self._originals.outdate(name, entry)
             self.files.setdefault(name or self.repository.mapped(entry.paths[-1]), []).append(entry)
 
     def place(self, name: str) -> str:
@@ -97,23 +101,23 @@ def read(
     None of them may be the `output` that the command will write. Data that is older
     than an edit to its source is marked as outdated.
     """
-    coverage = Coverage(repository, only)
+    coverage = Coverage(repository, only, gcov)
     with ExitStack() as scratch:
         try:
             found = list(_expand(inputs))
             if output:
                 files.require_apart(output, found, "write to another name, outside any DATA folder")
                 files.require_writable(output)
-            if units := [os.path.abspath(path) for path in found if path.endswith(_UNIT_FILES)]:
+            if units := [os.path.abspath(path) for path in found if path.endswith(UNIT_FILES)]:
                 from opvet.cover.build import Build
 
                 build = Build(units, gcov, coverage.notes)
                 entries = build.entries(coverage.names, coverage.wanted, coverage.edits)
                 coverage.add(os.path.commonpath(units), entries)
                 coverage.listings.append(build.sample())
-            others = (path for path in found if not path.endswith(_UNIT_FILES))
+            others = (path for path in found if not path.endswith(UNIT_FILES))
             for path in {os.path.realpath(path): path for path in others}.values():
-                coverage.add(path, _read_file(path, coverage, scratch))
+                coverage.add(path, *_read_file(path, coverage, scratch))
             yield coverage
         except OSError as error:
             place = error.filename or "the coverage data"
@@ -132,15 +136,15 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
             )
         if not given.is_dir():
             yield str(given)
-            if given.suffix in _UNIT_FILES:
-                both = (str(given.with_suffix(end)) for end in _UNIT_FILES)
+            if given.suffix in UNIT_FILES:
+                both = (str(given.with_suffix(end)) for end in UNIT_FILES)
                 yield from filter(os.path.exists, both)
             continue
         found = [
             os.path.join(folder, name)
             for folder, _, names in os.walk(given.resolve(), onerror=refuse)
             for name in names
-            if name.endswith(_UNIT_FILES + _TRACEFILES) or _PYTHON_DATA.fullmatch(name)
+            if name.endswith(UNIT_FILES + _TRACEFILES) or PYTHON_DATA.fullmatch(name)
         ]
         if any(path.endswith(".gcno") for path in found):
             # A tracefile in a build folder is an earlier capture of it.
@@ -153,7 +157,8 @@ def _expand(inputs: Sequence[Path]) -> Iterator[str]:
         yield from sorted(found)
 
 
-def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry]:
+def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> tuple[list[Entry], bool]:
+    """Return a file's entries, and whether it is a converted report."""
     path = Path(label)
     if compression.is_packed(path) or not path.is_file():
         # Records are read in any order.
@@ -169,7 +174,7 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
 
         root = coverage.repository.root
         # A process that ran none of the project leaves a file with no entries.
-        return coveragepy.read(path, label, coverage.wanted, coverage.notes, root)
+        return coveragepy.read(path, label, coverage.wanted, coverage.notes, root), False
     elif head.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n").startswith(b"<"):
         from opvet.cover.formats import cobertura
 
@@ -187,4 +192,4 @@ def _read_file(label: str, coverage: Coverage, scratch: ExitStack) -> list[Entry
         raise UsageError(
             f"{label}: empty: it holds no coverage data", "check the step that wrote it"
         )
-    return entries
+    return entries, True

@@ -19,8 +19,14 @@ Arcs = list[tuple[int, int]]
 
 
 def read(
-    path: Path, label: str, wanted: Callable[[str], bool], notes: list[str], root: Path
+    path: Path,
+    label: str,
+    wanted: Callable[[str], bool],
+    notes: list[str],
+    root: Path,
+    fitted: bool = True,
 ) -> list[Entry]:
+    """With `fitted`, data of lines that now hold no code is an error."""
     hint = "if the file is truncated, run the tests again"
     files.require_whole_database(path, label)
     # coverage.py may write to a database that it opens, so it gets a copy.
@@ -33,7 +39,14 @@ def read(
             return [
                 Entry(
                     (name,),
-                    partial(record_of, data.lines(name) or [], _arcs(data, name), root, notes)
+                    partial(
+                        record_of,
+                        data.lines(name) or [],
+                        _arcs(data, name),
+                        root,
+                        notes,
+                        fitted=fitted,
+                    )
                     if wanted(name)
                     else None,
                 )
@@ -49,7 +62,12 @@ def _arcs(data: coverage.CoverageData, name: str) -> Arcs | None:
 
 
 def record_of(
-    executed: list[int], arcs: Arcs | None, root: Path, notes: list[str], path: Path
+    executed: list[int],
+    arcs: Arcs | None,
+    root: Path,
+    notes: list[str],
+    path: Path,
+    fitted: bool = True,
 ) -> FileCoverage | None:
     source = Source.read(path) if path.suffix in ("", ".py", ".pyw") else None
     if source is None:
@@ -63,7 +81,8 @@ def record_of(
         ) from error
     parser = module.parser
     ran = parser.translate_lines(executed)
-    source.require_lines(ran, str(path), code_only=True)
+    if fitted:
+        source.require_lines(ran, str(path), code_only=True)
     lines = sorted(parser.statements)
     record = FileCoverage(lines, [int(line in ran) for line in lines])
     for function in module.functions:
