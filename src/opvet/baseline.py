@@ -1,5 +1,7 @@
 """Known failures, each with a reason, kept in the user's TOML file."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Self
@@ -15,6 +17,13 @@ from opvet.wildcards import Wildcards
 
 KindsOf = Callable[[Result], Collection[str]]
 """Names the kinds of failure in a result, so that a new kind in a known result still fails."""
+
+_TOKEN = re.compile(
+    r"(?m)^[ \t]*(?:(?P<line>#.*\n)|(?P<blank>\n)|(?P<entry>\[\[\s*known\s*\]\]))|(?P<beside>#.*)"
+    r'|"""(?s:\\.|.)*?"{3,5}|"(?:\\.|[^"\\])*"'
+    r"|'''(?s:.)*?'{3,5}|'[^']*'|\S"
+)
+"""Enough of TOML to tell a comment from a # in a string."""
 
 _Measure = Annotated[float, msgspec.Meta(ge=0)] | None
 
@@ -141,20 +150,45 @@ class Baseline:
     def write(self, path: Path) -> None:
         """Write the baseline that accepts the results applied so far.
 
-        Reasons are kept, and so are entries for results that were not judged.
+        Reasons and comments are kept, and so are entries for results that were not judged.
         """
-        kept = []
+        headings, comments = _comments(files.read_text(path) if path.is_file() else "")
+        kept = [*headings[-1], f"{comments[-1]}schema = 1\n"]
         for index, entry in enumerate(self.entries):
+            kept += headings[index]
             seen = self._seen.get(index)
             if kinds := [kind for kind in entry.kinds if seen is None or kind in seen]:
                 # A pattern may stand for results that did not run, so its sizes stay.
                 sizes = entry.sizes if seen is None or "*" in entry.id else seen
-                kept.append(_table(entry.id, kinds, entry.reason, sizes))
+                kept.append(comments[index] + _table(entry.id, kinds, entry.reason, sizes))
+        kept += headings[len(self.entries)]
         # Results of parallel work come in no fixed order.
         hide = Secrets().hide
         for entry in sorted(self._new, key=lambda entry: entry.id):
             kept.append(_table(hide(entry.id, "*"), entry.kinds, hide(entry.reason), entry.sizes))
-        files.write(path, "schema = 1\n" + "".join(kept))
+        files.write(path, "\n".join(kept))
+
+
+def _comments(text: str) -> tuple[dict[int, list[str]], dict[int, str]]:
+    """Find the comments that stand apart above each entry, and those that go when it does.
+
+    They are by the entry's index, or -1 for the top of the file.
+    """
+    headings: dict[int, list[str]] = defaultdict(list)
+    own: dict[int, str] = defaultdict(str)
+    index, above = -1, ""
+    for token in _TOKEN.finditer(f"{text}\n\n"):
+        if token["line"]:
+            above += token["line"]
+        elif token["beside"]:
+            own[index] += f"{token['beside']}\n"
+        elif token["blank"]:
+            headings[index + 1 if own else -1] += [above] * bool(above)
+            above = ""
+        else:
+            index += bool(token["entry"])
+            own[index], above = own[index] + above, ""
+    return headings, own
 
 
 def _sizes(result: Result, kinds: Collection[str]) -> dict[str, Size]:
@@ -168,7 +202,7 @@ def _sizes(result: Result, kinds: Collection[str]) -> dict[str, Size]:
 
 
 def _table(name: str, kinds: list[str], reason: str, sizes: dict[str, Size]) -> str:
-    text = "\n[[known]]\n" + tomli_w.dumps({"id": name, "kinds": kinds, "reason": reason})
+    text = "[[known]]\n" + tomli_w.dumps({"id": name, "kinds": kinds, "reason": reason})
     for kind in kinds:
         # One line for each kind keeps a diff readable.
         if measures := sizes.get(kind, Size()).measures():

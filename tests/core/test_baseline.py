@@ -155,3 +155,18 @@ def test_an_entry_with_no_size_accepts_any_until_it_is_rewritten(check, tmp_path
 def test_a_size_for_a_kind_that_is_not_listed_is_a_mistake(read):
     with pytest.raises(UsageError, match=r'known.toml:8: .*"vaule" has a size'):
         read(TEXT + "sizes.vaule = { error = 1e-5 }")
+
+
+def test_writing_keeps_comments_but_those_of_dropped_entries(read, tmp_path):
+    text = (
+        "# Ours.\nschema = 1\n\n# The exponentials\n\n"
+        '# Goes.\n[[known]]\nid = "a"\nkinds = ["value"]\nreason = "x"\n\n'
+        '# Stays.\n[[known]]\nid = "b#1"\nkinds = ["value"]\nreason = "see #7"\n\n# The end.\n'
+    )
+    baseline = read(text.replace("# Stays.\n", "").replace('#7"', '#7"  # Stays.'))
+    baseline.apply(Result("a", Status.PASS))
+    baseline.write(path := tmp_path / "known.toml")
+    kept = re.sub(r"(?s)# Goes.*?\n\n", "", text).replace('["value"]', '[\n    "value",\n]')
+    assert path.read_text() == kept
+    read(kept).write(path)
+    assert path.read_text() == kept
