@@ -35,3 +35,10 @@ def test_mistyped_command(cli):
 def test_colour(cli, flags, env, coloured):
     env = {"FORCE_COLOR": "", "NO_COLOR": ""} | env
     assert ("\x1b[" in cli("check", "abs", "--dtype", "int8", *flags, env=env).stdout) == coloured
+
+
+def test_a_report_in_a_folder_that_was_given_to_merge_is_left_alone(cli, tmp_path):
+    (path := tmp_path / "shards" / "a.json").parent.mkdir()
+    path.write_text(text := '{"schema": 1, "results": [{"id": "a", "status": "fail"}]}')
+    assert cli("report", "shards", "--json", path).code == 2
+    assert path.read_text() == text

@@ -98,7 +98,7 @@ class Ending:
 
 
 def _outputs(words: Sequence[str]) -> dict[str, Path]:
-    """Find the file for each form of report, unless another word names it too."""
+    """Find the file for each form of report, unless another word names it too, or may mean to."""
     parts = [
         part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
     ]
@@ -112,11 +112,14 @@ def _outputs(words: Sequence[str]) -> dict[str, Path]:
         for before, part in zip(["", *parts], parts, strict=False)
         if named and "\0" not in part
     ]
+    # Elsewhere a folder is a fine place for a report. Here its reports are meant as inputs.
+    folders = [place for _, place in places[1:] if words[0] == "report" and os.path.isdir(place)]
     return {
         form: path
         for form, path in named.items()
         if "\0" not in str(path)
         and {before for before, place in places if place == os.path.realpath(path)} == {f"--{form}"}
+        and not (form == "json" and any(map(path.resolve().is_relative_to, folders)))
     }
 
 
