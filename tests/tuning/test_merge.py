@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -117,3 +119,19 @@ def test_an_output_that_miopen_would_not_find_gets_a_note(site):
     site.find_db(f"a/{FIND}", {1: {"fft": 1}})
     [file] = merged(f"a/{FIND}", to="merged.ufdb.txt")
     assert "only under names like" in file.notes[0]
+
+
+def test_a_merge_waits_for_miopen_and_keeps_what_it_wrote(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (lock := tmp_path / "miopen-lockfiles" / f"0f3c_{PERF}.lock").parent.mkdir()
+    (output := tmp_path / "user" / PERF).parent.mkdir()
+    (tmp_path / PERF).write_text("ours=Solver:1\n")
+    miopen = (
+        "import fcntl, sys, time; fcntl.lockf(held := open(sys.argv[1], 'w'), fcntl.LOCK_EX);"
+        "print(flush=True); time.sleep(0.3); open(sys.argv[2], 'w').write('theirs=Solver:2\\n')"
+    )
+    command = [sys.executable, "-c", miopen, lock, output]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        merged(tmp_path / PERF, to=output)
+    assert output.read_text() == "ours=Solver:1\ntheirs=Solver:2\n"

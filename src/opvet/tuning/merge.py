@@ -1,7 +1,9 @@
 """Joining the databases of several cards or machines, record by record."""
 
 import fcntl
+import glob
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -133,8 +135,8 @@ def merge(inputs: Sequence[Path], output: Path, to_folder: bool = False) -> list
     """Merge files into a file, or whole folders into a folder. Any error leaves all as it was."""
     try:
         merged = _plan(inputs, output, to_folder)
-        with _locked(Path(os.path.realpath(merged[0].path)).parent):
-            # Another merge may have written since the outputs were read.
+        with _locked([Path(os.path.realpath(file.path)) for file in merged]):
+            # MIOpen or another merge may have written since the outputs were read.
             merged = [
                 file if file.version == files.version(file.path) else Merged(file.inputs, file.path)
                 for file in merged
@@ -158,14 +160,23 @@ def _plan(inputs: Sequence[Path], output: Path, to_folder: bool) -> list[Merged]
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Wait for other merges into this folder. Locking the folder itself leaves no file behind."""
+def _locked(paths: list[Path]) -> Iterator[None]:
+    """Wait for MIOpen, and for other merges. Locking the folder itself leaves no file behind."""
+    folder = paths[0].parent
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         with suppress(OSError):  # Some network file systems lock no folders.
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+        # MIOpen's lock files begin with a digest of the folder, however its user spelt that.
+        for place in dict.fromkeys([Path(tempfile.gettempdir()), folder]):
+            for path in sorted(paths):
+                for lock in sorted(place.glob(f"miopen-lockfiles/*_{glob.escape(path.name)}.lock")):
+                    with suppress(OSError):
+                        descriptor = os.open(lock, os.O_RDWR | os.O_NOFOLLOW)
+                        stack.callback(os.close, descriptor)
+                        fcntl.lockf(descriptor, fcntl.LOCK_EX)
         yield
 
 
