@@ -6,7 +6,7 @@ import html
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -80,14 +80,28 @@ class Secrets:
         return bool(self._needles)
 
     def hide(self, text: str, mark: str = MARK) -> str:
+        return self._replace(text, lambda secret: mark)
+
+    def blank(self, content: bytes) -> bytes:
+        """Hide the secrets in a log, and leave all else at the offsets that verdicts name."""
+
+        def filler(secret: str) -> str:
+            size = len(os.fsencode(secret))
+            return (MARK if size >= len(MARK) else "").ljust(size, "*")
+
+        return os.fsencode(self._replace(os.fsdecode(content), filler))
+
+    def _replace(self, text: str, mark_for: Callable[[str], str]) -> str:
         if not any(needle in text for needle in self._needles):
             return text
         spans = [match.span(match.lastindex or 0) for match in self._pattern.finditer(text)]
-        parts, done = [], 0
+        parts, begun, done = [], 0, 0
         for start, end in sorted([*spans, *self._cut_tokens(text)]):
             if start >= done:
-                parts += [text[done:start], mark]
+                parts += [text[done:start], ""]
+                begun = start
             done = max(done, end)
+            parts[-1] = mark_for(text[begun:done])
         return "".join([*parts, text[done:]])
 
     def hide_bytes(self, content: bytes) -> bytes:

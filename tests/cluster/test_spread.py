@@ -32,7 +32,8 @@ def cluster(new_cluster, private):
     with new_cluster() as cluster:
         for name, cards in CARDS.items():
             wrapper = apart if name == "c" and MAY_MOUNT else ()
-            cluster.add(name, threads=2, env={"OPVET_WORKER_DEVICES": cards}, wrapper=wrapper)
+            env = {"OPVET_WORKER_DEVICES": cards, "NODE_TOKEN": "made-up-0123456789"}
+            cluster.add(name, threads=2, env=env, wrapper=wrapper)
         cluster.wait()
         yield cluster
 
@@ -272,3 +273,16 @@ def test_workers_write_one_map_and_split_a_file_over_their_own_cards(opvet, run,
     (tmp_path / "lib.py").write_text(source.replace("2", "0"))
     reached = run("test_a.py", "--devices", "cuda:0,1", "--base", "HEAD", "--map", "map")
     assert reached.statuses == {"test_a.py::test_f[0]": "fail"}
+
+
+def test_a_secret_that_only_the_workers_know_is_hidden(run, tmp_path):
+    (tmp_path / "test_a.py").write_text(
+        "import os\nT = os.environ['NODE_TOKEN']\n"
+        "def test_raises(): print(T * 9); raise ValueError(T)\n"
+        "def test_warns(): print('leaked memory')\n"
+    )
+    outcome = run("test_a.py", "--fail-on", "leaked memory")
+    assert set(outcome.statuses.values()) == {"fail"}
+    assert "ValueError: [REDACTED]" in outcome.results["test_a.py::test_raises"]["message"]
+    written = [path.read_text() for path in tmp_path.glob(".opvet/run/*/*")]
+    assert "made-up" not in str([outcome.output, outcome.report, written])

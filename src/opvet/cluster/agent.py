@@ -23,6 +23,7 @@ from opvet.devices import discovery
 from opvet.errors import UsageError
 from opvet.processes.executor import Event, Executor, Exited
 from opvet.processes.guest.wire import Wire
+from opvet.redaction import Secrets
 
 _PIECE = 1 << 20
 
@@ -36,6 +37,8 @@ class _Agent:
         self._pinged = threading.Event()
         self._writing = threading.Lock()
         self._executor: Executor[Any] | None = None
+        self._secrets = Secrets()
+        """The worker's own, of which the client's filter knows nothing."""
 
     def run(self) -> NoReturn:
         # Each has a thread, so that neither a slow disk nor a large log looks like a lost worker.
@@ -74,7 +77,7 @@ class _Agent:
         while True:
             for message in self._outbox.get():
                 with self._writing:
-                    self._wire.send(pickle.dumps(message))
+                    self._wire.send(messages.pack(message, self._secrets))
 
     def _work(self) -> None:
         try:
@@ -119,8 +122,11 @@ class _Agent:
         for source, target in event.files.items():
             # One descriptor for all pieces: on a shared disk, the client replaces this very file.
             with suppress(FileNotFoundError), open(source, "rb") as stream:
-                for offset in range(0, os.fstat(stream.fileno()).st_size, _PIECE):
-                    yield messages.FilePiece(target, offset, stream.read(_PIECE))
+                offset, size = 0, os.fstat(stream.fileno()).st_size
+                # To the end of a line, so that no secret is cut in two.
+                while offset < size and (piece := stream.read(_PIECE) + stream.readline(_PIECE)):
+                    yield messages.FilePiece(target, offset, self._secrets.blank(piece))
+                    offset += len(piece)
                 if Path(source).is_relative_to(self._folder):
                     os.unlink(source)
         if isinstance(event, Exited):

@@ -237,7 +237,7 @@ class RemoteExecutor:
             self._lose(member, *value)
         else:
             for (message,) in value:
-                self._take(member, pickle.loads(message))
+                self._take(member, messages.unpack(message))
 
     def _take(self, member: _Member, message: Any) -> None:
         match message:
