@@ -217,6 +217,17 @@ def test_stated_tolerances_are_kept_and_defaults_do_not_excuse_zeros():
     assert run(output(atol=1e-5, rtol=0), **half).status == "fail"
 
 
+def test_a_stated_tolerance_that_zeros_would_meet_passes_nothing_by_itself():
+    x = np.full(5, 1e-3, "float32")
+    zeros = run(output(atol=1e-2), **unary(paddle.zeros_like, x))
+    assert (zeros.status, "zeros would meet" in zeros.text) == ("skip", True)
+    assert run(output(atol=1e-2), **unary(paddle.assign, x, x * 1.000001)).status == "pass"
+    assert run(output(atol=1e-2), **unary(paddle.assign, x, 0 * x)).status == "pass"
+    for slope, status in [(0, "skip"), (1, "pass")]:
+        api = with_backward(paddle.assign, lambda x, upstream, slope=slope: slope * upstream)
+        assert run(gradient(atol=2), **unary(api, x)).status == status
+
+
 def test_shapes_and_nan_are_compared():
     assert "shape" in run(output(), **unary(paddle.assign, np.ones(3), np.ones((1, 3)))).text
     nans = unary(paddle.assign, np.full(2, np.nan))

@@ -1,7 +1,7 @@
 """One call of check_output or check_grad: every mode that it asks for, and an entry for each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -20,6 +20,7 @@ from opvet.optest.runner import LEGACY, CallRunner
 from opvet.optest.tolerances import Stated, compare_output
 
 OPERATOR = Request("op_type", LEGACY)
+_TOO_WIDE = "zeros would meet the stated tolerance of {}, and the result misses the default one"
 
 
 class Wrong(Exception):
@@ -48,6 +49,8 @@ class OpTestCheck(ABC):
         # not fit the operator. There the operator decides whose fault a misfit is.
         self._for_plugin = bool(getattr(test, "use_custom_device", False))
         self._misfits: list[Entry] = []
+        self._hidden: dict[str, None] = {}
+        """The tensors that passed beside others, but only by a tolerance that zeros would meet."""
 
     @abstractmethod
     def judge(self, request: Request) -> str:
@@ -74,6 +77,8 @@ class OpTestCheck(ABC):
             if not (only_prim or self._lacks_kernel) and self.needs_operator():
                 self._attempt_operator()
             self.finish()
+        if self._hidden:
+            self.leave_out("tolerance", _TOO_WIDE.format(", ".join(self._hidden)))
         return self.entries + unmet
 
     def _attempt_operator(self) -> None:
@@ -92,6 +97,13 @@ class OpTestCheck(ABC):
 
     def leave_out(self, what: str, reason: str) -> None:
         self.entries.append(Entry(self.kind, what, "not run", reason, "", self.device))
+
+    def without(self, hidden: Collection[str], names: Sequence[str]) -> str:
+        """List the tensors that were judged: those that no stated tolerance hid."""
+        if not (judged := [name for name in names if name not in hidden]):
+            raise NotRun(_TOO_WIDE.format(", ".join(names)))
+        self._hidden |= dict.fromkeys(hidden)
+        return ", ".join(judged)
 
     def on(self, device: str) -> AbstractContextManager[None]:
         """Work on a device that may not be the check's own."""

@@ -1,8 +1,8 @@
 """check_grad: each mode's gradient against the class's own, or against differences."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,7 @@ class GradientCheck(OpTestCheck):
         if not self._upstreams:
             self._upstreams = self._draw_upstreams()
         said: list[str] = []
+        shown: set[str] = set()
         for kind, upstream in self._upstreams.items():
             if kind == "random" and self._expected and not self._is_true_derivative:
                 continue
@@ -102,9 +103,12 @@ class GradientCheck(OpTestCheck):
                     if against_class:
                         terms = [v.array * outcome.outputs[v.name].array for v in upstream]
                         rounding = dtype.unit * typical(_flat(terms)) / (typical(value.array) or 1)
-                        self._compare(value, got, stated, rounding)
+                        compare = partial(self._compare, value, got, rounding=rounding)
                     else:
-                        self._difference(value, got, stated, kind)
+                        compare = partial(self._difference, value, got, kind=kind)
+                    compare(stated)
+                    if not self._hides_all(got, stated, compare):
+                        shown.add(value.name)
             except NotRun as reason:
                 if not said:
                     raise
@@ -112,7 +116,20 @@ class GradientCheck(OpTestCheck):
                 continue
             source = "user_defined_grads" if against_class else self._describe_differences()
             said.append(f"{kind} upstream against {source}")
-        return f"compared d{', d'.join(wanted)}: {'; '.join(said)}"
+        hidden = [f"d{name}" for name in wanted if name not in shown]
+        return (
+            f"compared {self.without(hidden, [f'd{name}' for name in wanted])}: {'; '.join(said)}"
+        )
+
+    def _hides_all(self, got: Array, stated: Stated, compare: Callable[[Stated], None]) -> bool:
+        """Whether a gradient needs its stated tolerance, though that exceeds all of it."""
+        usual, sizes = Stated(leeway=stated.leeway), np.abs(wide(got))
+        if stated != usual and not np.any(sizes > self._allowance(sizes, stated)(sizes)):
+            try:
+                compare(usual)
+            except Wrong:
+                return True
+        return False
 
     def finish(self) -> None:
         if self._frozen:

@@ -14,7 +14,7 @@ from opvet.optest.checks import OPERATOR, OpTestCheck, Unlike, Wrong
 from opvet.optest.flags import Request
 from opvet.optest.ledger import Entry
 from opvet.optest.runner import LEGACY, CallRunner
-from opvet.optest.tolerances import Stated, compare_output, output_defaults
+from opvet.optest.tolerances import Stated, compare_output, hides_all, output_defaults
 
 
 class OutputCheck(OpTestCheck):
@@ -50,7 +50,7 @@ class OutputCheck(OpTestCheck):
             raise NotRun(
                 f"it returns none of {', '.join(only or (v.name for v in self._expected))}"
             )
-        faults = []
+        faults, hidden = [], []
         for got, want in pairs:
             if got.array.shape != want.array.shape:
                 raise Unlike(f"{want.name} has shape {got.array.shape}, want {want.array.shape}")
@@ -58,11 +58,12 @@ class OutputCheck(OpTestCheck):
             dtype = self.case.coarsest(got.dtype)
             stated = self.for_mode(self._stated, request, output_defaults(dtype))
             faults.append(compare_output(got, want, stated, dtype, self._equal_nan))
+            hidden += [want.name] * hides_all(got, want, stated, dtype)
         if any(faults):
             alike = all(got.dtype.inexact == want.dtype.inexact for got, want in pairs)
             raise (Wrong if alike else Unlike)("; ".join(filter(None, faults)))
         self._unseen -= {want.name for _, want in pairs}
-        return f"compared {', '.join(want.name for _, want in pairs)}"
+        return f"compared {self.without(hidden, [want.name for _, want in pairs])}"
 
     def _vet_dtype(self, got: Value, want: Value) -> None:
         """Paddle compares no dtypes, so a class may state one that its operator never gives."""

@@ -1,6 +1,6 @@
 """Comparing arrays. A tolerance that a class states is used as it stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,19 @@ def compare_output(
     allowed = absolute + relative * np.abs(expected)
     return describe(
         want.name, actual, expected, outside(actual, expected, allowed, equal_nan), allowed
+    )
+
+
+def hides_all(got: Value, want: Value, stated: Stated, coarsest: DType) -> bool:
+    """Whether a result needs its stated tolerance, though that would let zeros pass too."""
+    zeros = replace(want, array=np.where(np.isfinite(want.array), 0, want.array))
+
+    def fails(value: Value, tolerances: Stated) -> bool:
+        return bool(compare_output(value, want, tolerances, coarsest, equal_nan=True))
+
+    usual = Stated(leeway=stated.leeway)
+    return (
+        stated != usual and not fails(zeros, stated) and fails(zeros, usual) and fails(got, usual)
     )
 
 
