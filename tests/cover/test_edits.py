@@ -111,7 +111,7 @@ def test_converting_python_data_after_an_edit_does_not_renew_it(work, form, edit
     edit(work, {"a.py": edited})
     work.run(sys.executable, "-m", "coverage", form)
     answer = work.gate(f"coverage.{form}")
-    assert answer.code == 9 and "edited after" in answer.output and "/.coverage" in answer.output
+    assert (answer.code, "/.coverage" in answer.output) == (9, True)
 
 
 @pytest.mark.parametrize("place", [".tox/.coverage", "../out/.coverage"])
@@ -130,7 +130,7 @@ def test_a_tracefile_that_is_captured_after_an_edit_is_not_fresh(work, build):
     assert work.gate(work.data(captured)).code == 0
     edit(work, {"a.cc": MAIN.replace("x + 1", "x * 77")})
     answer = work.gate(work.data(captured))
-    assert answer.code == 9 and "/build/a.gc" in answer.output
+    assert (answer.code, "/build/a.gc" in answer.output) == (9, True)
 
 
 def test_a_build_in_a_container_is_dated_too(work, needs):

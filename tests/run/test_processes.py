@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import coverage
 import pytest
 
 # Leaves its session, its parent and its environment, and ignores TERM.
@@ -139,3 +140,45 @@ def test_a_terminal_shows_each_card_and_a_log_stays_plain(run, ctests, tmp_path)
     assert all(
         text in screen for text in (b"hip:4 second (0 s)", b"hip:5 idle", b"1/2 done, about")
     )
+
+
+def test_the_logs_of_a_killed_run_lose_their_secrets(ctests, tmp_path):
+    ctests(hangs="echo it is $A_TOKEN; sleep 60")
+    env = {**os.environ, "A_TOKEN": "made-up-0123456789"}
+    process = start(tmp_path, "build", env=env)
+
+    def logged():
+        return "".join(path.read_text() for path in tmp_path.glob(".opvet/run/*/*.log"))
+
+    eventually(logged)
+    process.kill()
+    process.wait()
+    eventually(lambda: logged() == "it is [REDACTED]\n")
+
+
+def test_a_process_that_is_terminated_as_it_exits_keeps_its_coverage(run, write, tmp_path):
+    # This is the race that `with multiprocessing.Pool()` ends in, made certain.
+    write(
+        "test_a.py",
+        """
+        import multiprocessing, os, sqlite3
+        def work():
+            connect, signals = sqlite3.connect, iter([15])
+            sqlite3.connect = lambda *a, **k: signal(next(signals, 0)) or connect(*a, **k)
+        def signal(number): os.kill(os.getpid(), number)
+        def test_a():
+            child = multiprocessing.get_context("fork").Process(target=work)
+            child.start()
+            child.join()
+            assert child.exitcode == -15
+        """,
+    )
+    settings = write(
+        "rc", "[run]\nparallel = true\npatch = _exit\nsigterm = true\ninclude = *_a.py"
+    )
+    assert run("test_a.py", "--timeout=20", env={"COVERAGE_PROCESS_START": str(settings)}).code == 0
+    ran = set()
+    for path in tmp_path.glob(".coverage.*"):
+        (data := coverage.CoverageData(path)).read()
+        ran.update(data.lines(str(tmp_path / "test_a.py")) or ())
+    assert {3, 4} <= ran

@@ -108,3 +108,11 @@ def test_a_function_that_was_inlined_away_still_chooses_its_callers(build, after
     ran = set(after("lib.c", "return 3", "return 2 + 1").results)
     assert "plus" in ran
     assert "reads" not in ran
+
+
+def test_a_shell_that_kills_a_program_runs_for_any_change(build, after, write, run):
+    write("stops.sh", "./main t; sleep 9 & kill $!")
+    build("-O0")
+    write("build/CTestTestfile.cmake", "add_test(stops sh ../stops.sh)\nadd_test(t ./main t)\n")
+    assert run("build", "-j1", "--write-map=build/map").code == 0
+    assert set(after("lib.c", "return 3", "return 2 + 1").results) == {"stops"}

@@ -228,6 +228,9 @@ class File(SimpleNamespace):
     has_cases, after, cleanups, auxiliary = True, (), (), False
     __hash__ = object.__hash__
 
+    def interpreter(self):
+        return None
+
 
 def chosen(base="base", maps=("tests.map",)):
     """Return the mapped cases that run beside ALWAYS, or why everything does."""

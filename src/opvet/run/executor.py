@@ -1,5 +1,6 @@
 """Launching tests on one machine, and judging them where their files and logs are."""
 
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -9,7 +10,7 @@ from opvet.devices.cards import Machine
 from opvet.processes.executor import Event, Exited, LocalExecutor, Spool
 from opvet.processes.logs import Log
 from opvet.processes.ports import NoPorts, Rendezvous
-from opvet.run.model import Attempt, LaunchError, ProcessReport, Test
+from opvet.run.model import Attempt, LaunchError, ProcessReport, Test, with_startup
 from opvet.run.reach.model import Reach
 from opvet.run.splitting import Pace
 
@@ -81,6 +82,8 @@ class LocalTests(LocalExecutor[StartTest]):
 
             self._recorder = self._recorder or Recorder(attempt.project)
             self._recorder.start(number, launch)
+        if os.environ.get("COVERAGE_PROCESS_START"):
+            launch.env = with_startup(launch.env)
         self._launch(number, launch, attempt.keep_coverage)
 
     def wait(self, seconds: float) -> list[tuple[int, Event]]:

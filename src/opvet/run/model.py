@@ -1,5 +1,6 @@
 """What a suite format gives the dispatcher: tests that can be launched and judged."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from opvet.processes.logs import Log, Span
 from opvet.processes.needs import Need
 from opvet.processes.pool import Launch, ProcessExit
 from opvet.results import Status
+from opvet.run import guest
 from opvet.run.reach.model import Project
 
 
@@ -146,6 +148,10 @@ class Test(ABC):
         """Name the files that another machine must have, unchanged, to run the same test."""
         return []
 
+    def interpreter(self) -> str | None:
+        """Name the Python that runs it here, if one does."""
+        return None
+
     def so_far(self, attempt: Attempt, log: Log) -> ProcessReport:
         """While it runs, return those of its verdicts that `judge` will begin with."""
         return ProcessReport([])
@@ -166,3 +172,10 @@ def components(tests: Sequence[Test], links: Callable[[Test], Iterable[Test]]) -
             first, second = sorted((leader(test), leader(other)), key=lambda test: test.id)
             above[second] = first
     return {test: leader(test) for test in tests}
+
+
+def with_startup(env: Changes) -> Changes:
+    """Have each Python process of a test begin with `guest/startup`."""
+    inherited = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    search = os.pathsep.join(filter(None, [f"{guest.FOLDER}/startup", inherited]))
+    return {**env, "PYTHONPATH": search}

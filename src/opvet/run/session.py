@@ -80,7 +80,7 @@ class SuiteRun:
             if path := self._settings.write_map:
                 from opvet.run.reach.writer import MapWriter
 
-                self._writer = MapWriter(Path(path), self._paths)
+                self._writer = MapWriter(Path(path), self._paths, plan.tests)
                 plan.project = self._writer.project
             planned = [test.id for test in plan.tests]
             journal = state.Journal(Path(self._settings.state), self._paths, planned)
@@ -197,7 +197,8 @@ class SuiteRun:
         if base and self._settings.maps:
             from opvet.run.reach.choice import Choice
 
-            self._selection.choice = Choice(self._settings.maps, base, self._terms(), tests)
+            maps = self._settings.maps
+            self._selection.choice = Choice(maps, base, self._terms(), tests, self._paths)
         self._any_tests = bool(tests)
         # One suite's passes must not cover for another that was configured without its tests.
         self.report.missing += [f"{path} holds no tests" for path in empty if tests]

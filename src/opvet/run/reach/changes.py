@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from opvet import git
@@ -12,6 +12,7 @@ from opvet.cover.source.comments import recommented
 from opvet.cover.source.file import Source, language
 from opvet.errors import UsageError
 from opvet.git import diff
+from opvet.run.reach import surroundings
 
 _BUILD_FILES = {
     "cmake": r"CMakeLists\.txt|.*\.cmake",
@@ -64,6 +65,8 @@ class Changes:
         self._ignored = {os.path.relpath(path.resolve(), root) for path in ignored}
         self.untracked = set(git.new_files(root)) - self._ignored
         self.since_fork = self.since(self.fork)
+        self.variables = surroundings.variables()
+        self.readers = cache(partial(surroundings.readers, root))
 
     def since(self, commit: str) -> set[str]:
         return set(git.changed_paths(self.root, commit)) - self._ignored

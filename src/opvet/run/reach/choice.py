@@ -9,9 +9,9 @@ from typing import Any
 
 from opvet import git
 from opvet.errors import UsageError
-from opvet.report.text import plural
+from opvet.report.text import plural, some
 from opvet.run.model import Test
-from opvet.run.reach import mapfile
+from opvet.run.reach import mapfile, surroundings
 from opvet.run.reach.changes import Changes
 from opvet.run.reach.effects import Effects, Unplaced
 from opvet.run.reach.mapfile import Part
@@ -34,7 +34,12 @@ class Choice:
     """Decides for each test and case, and counts those that it leaves out."""
 
     def __init__(
-        self, maps: Sequence[Path], base: str, terms: dict[str, str], tests: Sequence[Test]
+        self,
+        maps: Sequence[Path],
+        base: str,
+        terms: dict[str, str],
+        tests: Sequence[Test],
+        suites: Sequence[str] = (),
     ) -> None:
         self.everything = ""
         """Why no test is left out."""
@@ -46,9 +51,11 @@ class Choice:
         try:
             paths = mapfile.files_in(maps)
             changes = Changes(root, base, paths, all(isinstance(test, CTest) for test in tests))
+            installed = surroundings.installed(tests, suites)
             for path in paths:
                 for part in mapfile.read(path):
                     _require_fit(part, path, root, terms)
+                    _require_alike(part, path, installed)
                     self._add(part, Effects(part, changes, test_files))
         except UsageError as error:
             self.everything = f"the map cannot be used: {error.message}"
@@ -130,3 +137,12 @@ def _require_fit(part: Part, path: Path, root: Path, terms: dict[str, str]) -> N
         git.commit(root, part.commit)
     except UsageError as error:
         raise UsageError(f"{path}: its commit {part.commit[:12]} is not in this clone") from error
+
+
+def _require_alike(part: Part, path: Path, installed: dict[str, list[str]]) -> None:
+    """With other packages or options, the same tests may reach other code."""
+    for title in sorted(installed.keys() & part.installed.keys()):
+        then, now = set(part.installed[title]), set(installed[title])
+        sides = (("no longer has", then - now), ("now has", now - then))
+        if said := [f"{verb} {some(sorted(facts))}" for verb, facts in sides if facts]:
+            raise UsageError(f"{path}: {title} {', and '.join(said)}")

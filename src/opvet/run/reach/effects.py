@@ -30,6 +30,9 @@ class Effects:
         since_map = changes.since(part.commit) | changes.untracked | uncommitted.keys()
         for path in sorted(since_map - self._as_mapped | changes.since_fork):
             self._place(path)
+        differing = {name for name, _ in part.variables.items() ^ changes.variables.items()}
+        for path, name in changes.readers(frozenset(differing)):
+            self._place_variable(path, f"{path} names {name}, which is not as in the map")
         for row, status in part.unfinished.items():
             self.reasons.setdefault(row, f"its status was {status} when the map was made")
         self._choose("", [marks.BLIND], "the map could not follow all that it runs")
@@ -81,6 +84,14 @@ class Effects:
             self._place_source(path)
         elif not file.exists():
             raise Unplaced(f"{path} is gone, and a test may look for it without opening it")
+
+    def _place_variable(self, path: str, reason: str) -> None:
+        if not is_prose(path):
+            self._choose_users(path, reason)
+        if language(path) == "cpp":
+            self._choose(
+                "", _COMPILED if suffix(path) in HEADER_SUFFIXES else [marks.NATIVE], reason
+            )
 
     def _is_unused_function(self, path: str) -> bool:
         """Tell whether only functions changed, in a module that was seen never to be imported.

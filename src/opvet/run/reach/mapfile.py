@@ -46,6 +46,10 @@ class Part(msgspec.Struct, forbid_unknown_fields=True):
     """Sets of rows, as in `0-3,7,`."""
     files: dict[str, dict[int, int]]
     """By path, then by line or mark, the group that reached it."""
+    installed: dict[str, list[str]] = {}
+    """The versions of each interpreter and its packages, and the options of each build."""
+    variables: dict[str, str] = {}
+    """A short digest of each variable."""
 
     def rows(self, group: int) -> Iterator[int]:
         for span in self.groups[group].split(",")[:-1]:

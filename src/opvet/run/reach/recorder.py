@@ -1,6 +1,7 @@
 """Recording what each test reaches, on the machine that runs it."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,14 +12,15 @@ from pathlib import Path
 from opvet import git
 from opvet.errors import UsageError
 from opvet.processes.pool import Launch
-from opvet.run import guest
 from opvet.run.guest import marks
-from opvet.run.model import Test
+from opvet.run.model import Test, with_startup
 from opvet.run.reach.counters import Counters
 from opvet.run.reach.logs import TracerLog
 from opvet.run.reach.model import Item, Project, Reach
 from opvet.run.reach.sources import Sources
 from opvet.run.reach.watcher import Watcher
+
+_KILLS = re.compile(rb"(?<![\w=-])(?:p?kill(?:all)?|timeout)\s+[-$%`\"'\w]")
 
 
 @dataclass
@@ -69,9 +71,7 @@ class Recorder:
         process = self._processes[number] = _Process(launch, f"{self._folder}/{number}.test")
         if self._blind:
             return
-        inherited = launch.env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-        search = os.pathsep.join(filter(None, [f"{guest.FOLDER}/startup", inherited]))
-        launch.env = launch.env | {marks.FOLDER: str(self._folder), "PYTHONPATH": search}
+        launch.env = with_startup(launch.env) | {marks.FOLDER: str(self._folder)}
         launch.env[marks.LOG] = None  # An outer opvet's, which a template would inherit.
         launch.own_env[marks.LOG] = process.log
         if not launch.env.get("GCOV_PREFIX", os.environ.get("GCOV_PREFIX")):
@@ -105,7 +105,7 @@ class Recorder:
         shared = reach.shared | counted | process.seen
         program = shutil.which(process.launch.argv[0]) or ""
         is_python = log.traced and os.path.basename(program).startswith(("python", "pytest"))
-        if not (counted or is_python or test.has_cases):
+        if not (counted or is_python or test.has_cases) or self._may_kill(process, shared):
             shared.add((marks.NATIVE, ""))
         if (test.has_cases and not log.traced) or (test.prepares and _is_in_use(process.log)):
             shared.add((marks.BLIND, ""))
@@ -116,6 +116,15 @@ class Recorder:
             Path(path).unlink(missing_ok=True)
         idle, self._counters.idle = self._counters.idle, set()
         return Reach(shared, reach.cases, tuple(self._counters.notes), frozenset(idle))
+
+    def _may_kill(self, process: _Process, reached: set[Item]) -> bool:
+        """Tell whether a shell may have killed a program, which then left no counters."""
+        texts = [os.fsencode(" ".join(process.launch.argv))]
+        for path in (path for mark, path in reached if mark == marks.READ):
+            with suppress(OSError), open(f"{self._sources.root}/{path}", "rb") as stream:
+                if path.endswith((".sh", ".bash")) or re.match(rb"#!.*sh\b", stream.peek()):
+                    texts.append(stream.read())
+        return any(map(_KILLS.search, texts))
 
     def close(self, restore_counters: bool) -> None:
         if self._watcher:

@@ -13,7 +13,7 @@ from opvet.report.text import plural
 from opvet.results import Status
 from opvet.run.guest import marks
 from opvet.run.model import Test
-from opvet.run.reach import mapfile
+from opvet.run.reach import mapfile, surroundings
 from opvet.run.reach.changes import is_code
 from opvet.run.reach.model import Item, Project, Reach
 from opvet.run.settings import Settings
@@ -30,14 +30,16 @@ def terms(settings: Settings, hosts: Iterable[Host]) -> dict[str, str]:
 
 
 class MapWriter:
-    def __init__(self, path: Path, suites: Sequence[str]) -> None:
+    def __init__(self, path: Path, suites: Sequence[str], tests: Sequence[Test]) -> None:
         if not git.find_top_level(Path.cwd()):
             raise UsageError(f"{Path.cwd()}: not a git repository, which --write-map needs")
         if path.is_dir():
             raise UsageError(f"{path}: is a folder", "name the file of the map")
         files.require_writable(path)
         self._path, self.root = path, git.top_level(Path())
-        self.project = Project(str(self.root), git.commit(self.root, "HEAD"), _builds(suites))
+        commit = git.commit(self.root, "HEAD")
+        self.project = Project(str(self.root), commit, surroundings.builds(suites))
+        self._installed = surroundings.installed(tests, suites)
         self._tracked = set(git.tracked_files(self.root))
         if not mapfile.may_replace(path):
             raise UsageError(f"{path}: would replace a file that is not a map", "name another")
@@ -94,6 +96,7 @@ class MapWriter:
         part = mapfile.Part(
             mapfile.SCHEMA, commit, uncommitted, run_terms, tests, unfinished, groups, by_path
         )
+        part.installed, part.variables = self._installed, surroundings.variables()
         mapfile.write(self._path, part)
         count = sum(len(test.cases) or 1 for test in tests)
         notes = [f"wrote the map of {plural(count, 'test')} to {self._path}", *self._notes]
@@ -116,11 +119,3 @@ _GAPS = {
 def _is_text(path: str) -> bool:
     """A name that is not UTF-8 is left out, so a change to its file runs everything."""
     return path.isascii() or path == path.encode(errors="replace").decode()
-
-
-def _builds(suites: Sequence[str]) -> tuple[str, ...]:
-    found = []
-    for path in (Path(suite).resolve() for suite in suites if ".py" not in Path(suite).name):
-        above = [up for up in (path, *path.parents) if (up / "CMakeCache.txt").is_file()]
-        found += above[:1] or [path] * (path / "CTestTestfile.cmake").is_file()
-    return tuple(dict.fromkeys(map(str, found)))

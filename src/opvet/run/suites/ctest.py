@@ -85,6 +85,10 @@ class CTest(Test):
         own = [program[0]] if program[0].startswith(project) and not _is_python(program[0]) else []
         return [f"{self.folder}/CTestTestfile.cmake", *own, *scripts]
 
+    def interpreter(self) -> str | None:
+        program = ctest_environment.unwrap(self.command or [""])[0][0]
+        return program if _is_python(program) else None
+
     def resolved(self) -> tuple[list[str], Changes]:
         """Return the command without `cmake -E env`, and all that the test sets."""
         get = self.properties.get

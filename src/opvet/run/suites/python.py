@@ -32,8 +32,11 @@ class PythonFile(Test):
     only_doctests: bool = False
     has_cases: bool = True
 
+    def interpreter(self) -> str | None:
+        return _interpreter(self.settings)
+
     def launch(self, attempt: Attempt) -> Launch:
-        if not (python := _interpreter(self.settings)):  # Each machine has its own.
+        if not (python := self.interpreter()):  # Each machine has its own.
             raise LaunchError(_no_interpreter(self.settings))
         history = attempt.history
         runner, needs_pytest = ("pytest", True) if history.needs_pytest else self._choose_runner()
