@@ -70,7 +70,7 @@ def generated(context: CellContext, seed: int) -> Iterator[Case]:
         context.target.options,
     )
     direct = target.backend if isinstance(target.backend, DirectBackend) else None
-    thorough = target.is_user_kernel or options.exhaustive or (mode and mode.cheap)
+    thorough = target.is_user_kernel or options.exhaustive
     for spec in context.case_set.long:
         require_room_for(spec, dtype)
     cases = Planner(

@@ -51,7 +51,8 @@ class CaseRunner:
         self._latest: dict[Problem, Answer] = {}
         self._sliced = WeakSet[Problem]()
         """The problems that were too large to judge whole."""
-        self._confirmed: set[str] = set()
+        self.confirmed: set[str] = set()
+        """The kinds of finding that are known to show in a case that is compiled alone."""
         self._broke_in_batch = False
         self.failures = Failures(context.rules, self.judge)
 
@@ -132,9 +133,9 @@ class CaseRunner:
             finding.order = case.problem.order
         if names := {finding.name for finding in findings}:
             # Each confirmation costs a compilation, so the search confirms each kind only once.
-            if not (counted and names <= self._confirmed) and self.executor.isolate(case, results):
+            if not (counted and names <= self.confirmed) and self.executor.isolate(case, results):
                 return self.run(case)
-            self._confirmed |= names
+            self.confirmed |= names
             if sliced:
                 note_failures(self.failures, sliced, context.device)
             elif not (shrinking or self._is_random(answers)):

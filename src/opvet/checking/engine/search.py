@@ -113,7 +113,8 @@ class CellSearch:
         """See `Cell.run` and `Cell.skip_shrinking`."""
         self._runner, self._earlier, self._diagnosis = runner, earlier_findings, Diagnosis(runner)
         self._context, self._target = context, target = runner.context, runner.context.target
-        self._skip_shrinking = skip_shrinking if context.compiles else ()
+        self._skip_shrinking = skip_shrinking if context.mode else ()
+        runner.confirmed.update(self._skip_shrinking)
         self._may_narrow = bool(target.guess)
         left_out = {"strided inputs"} if target.options.domain.contiguous else set()
         self._found = CellFindings(runner.judge, runner.executor.ran, target.options.seed, left_out)
@@ -135,7 +136,8 @@ class CellSearch:
             found.groups.pop(broken.finding.name, None)
             found.runs, found.device_broke = found.runs + 1, True
             self._add(broken.case, broken.finding)
-        found.likely_cause = self._runner.failures.likely_cause(found.groups)
+        if any(name not in self._skip_shrinking for name in found.groups):
+            found.likely_cause = self._runner.failures.likely_cause(found.groups)
         return found
 
     def _cases(self, source: CaseSource) -> Iterator[Case]:

@@ -28,12 +28,17 @@ class CellWorker:
     """
 
     def __init__(self, request: Request) -> None:
+        from opvet.backends import cache
         from opvet.checking.workers.selection import select_cells
 
         # A file of checks, or a kernel, may change the folder.
         request = replace(request, scripts=request.scripts and request.scripts.absolute())
         self._folder = os.getcwd()
         cells, notes = select_cells(request)
+        # A user's file may change a framework, and a device's compiler may change, unseen.
+        catalogue = not request.files and all(cell.device == "cpu" for cell in cells)
+        if catalogue and any(cell.target.backend.modes.get(cell.mode) for cell in cells):
+            notes = [*notes, *filter(None, [cache.turn_on()])]
         if known := request.skip_shrinking:
             cells = [replace(cell, skip_shrinking=known.listed(cell.id)) for cell in cells]
         self._request, self._cells = request, {cell.id: cell for cell in cells}
