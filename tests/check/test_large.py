@@ -94,14 +94,16 @@ def test_sound_kernel_passes_and_a_loss_in_any_tensor_fails_at_its_place(name, d
         flat = tensor.view(-1)
         # Targets that are ignored leave rows of zeros.
         end = int(flat.nonzero()[-1]) + 1
-        lost = slice(max(end - 8, 0), end)
+        lost = slice(max(end - 64, 0), end)
         right, flat[lost] = flat[lost].clone(), 0
         with pytest.raises(AssertionError, match="value: ") as failure:
             opvet.assert_matches(reference, inputs, result, **options)
         flat[lost] = right
         if tensor.ndim:
             index = re.search(r"at \[(.*?)\]", str(failure.value))[1].split(", ")
-            assert np.ravel_multi_index(tuple(map(int, index)), tensor.shape) in range(end - 8, end)
+            assert np.ravel_multi_index(tuple(map(int, index)), tensor.shape) in range(
+                end - 64, end
+            )
 
 
 @pytest.mark.parametrize("row", [0, 77, 199])

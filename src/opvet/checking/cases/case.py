@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from opvet.checking.cases.layouts import PLAIN, Layout
-from opvet.checking.cases.room import NoCase, require_room
+from opvet.checking.cases.room import NoCase as NoCase
+from opvet.checking.cases.room import require_room
 from opvet.dtypes import BOOL, Array, DType, Minifloat
 from opvet.inputs.axes import Shape
 from opvet.inputs.patterns import MEETINGS, generate
@@ -24,8 +25,6 @@ RESULT = -2
 LARGE = 1 << 21
 """A problem with more elements in its inputs is always judged in slices."""
 _DRAWN_AT_ONCE = 1 << 21
-
-__all__ = ["NoCase"]
 
 
 class Scenario(StrEnum):

@@ -111,8 +111,8 @@ class CutFinder:
 
     def _probe(self, cut: Cut, length: int, wide: DType) -> Problem:
         """The miniature, with so many positions of this axis: its markers, and others evenly."""
-        marked = []
-        for part, (axis, unit) in cut.axes.items():
+        marked, axes = [], {part: each for part, each in cut.axes.items() if part.backward}
+        for part, (axis, unit) in axes.items():
             if (values := self._inputs[part.position]).dtype.kind in "biu" and length < cut.length:
                 flat = [np.argmax(values == marker) for marker in self._markers[part.position]]
                 marked += list(np.unravel_index(flat, values.shape)[axis] // unit)
@@ -121,7 +121,7 @@ class CutFinder:
         steps = np.sort(list(dict.fromkeys([*marked[:3], *even]))[:length]) if marked else even
         rows: dict[Place, Array] = {
             (part.position, axis): (steps[:, None] * unit + np.arange(unit)).ravel()
-            for part, (axis, unit) in cut.axes.items()
+            for part, (axis, unit) in axes.items()
         }
         problem = self._miniature.problem(rows=rows)
         return replace(problem, inputs=[self._stirred(v, wide) for v in problem.inputs])
@@ -150,6 +150,9 @@ class CutFinder:
         length = min(length, cut.length)
         trial = replace(cut, length=length, axes=dict(cut.axes), means={})
         if not (run := self._run.attempt(probe, wide)):
+            return False
+        if any(each.size and np.isnan(each).all() for each in run.tensors.values()):
+            # Any pieces would agree with that.
             return False
         whole = whole_of(probe, _shapes(run))
         for trial.least in range(cut.least, 3):

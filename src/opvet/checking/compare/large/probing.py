@@ -121,6 +121,8 @@ class Miniature:
         if found and sum(found.forward.made) > _TELLING_WORK:
             for axis in (0, 1):
                 found = self._shorten(axis, found)
+        self.work = self.problem().elements + (sum(found.forward.made) if found else 0)
+        """Its own."""
 
     def _search(self) -> Run | None:
         choices = sorted(
@@ -190,10 +192,6 @@ class Miniature:
             math.prod(THIN if (i, axis) in thinned else n for axis, n in enumerate(values.shape))
             for i, values in enumerate(self.whole.inputs)
         )
-
-    @property
-    def elements(self) -> float:
-        return self.problem().elements
 
     def problem(
         self, size: int = THIN, rows: Mapping[Place, Array] = {}, marked: bool = False

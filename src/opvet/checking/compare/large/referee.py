@@ -92,7 +92,7 @@ class Referee:
         if sample and not slicing.is_cheap_to_probe:
             return None
         for cuts in (slicing.finder, ()):
-            usable = (cut for cut in cuts if cut not in slicing.refuted and np.ndim(cut.grows))
+            usable = (cut for cut in cuts if slicing.may_use(cut))
             apart = crossing(cut for cut in (*slicing.steps, *usable) if self.part in cut.apart)
             spans = self._around(index, apart, within)
             lengths = {cut: len(span) for cut, span in spans.items()}

@@ -13,6 +13,7 @@ from opvet.oracle.sampled import Part
 
 SLICE_WORK, _MOST_SLICE_WORK = 1 << 21, 1 << 26
 """Work counts the elements of the inputs and of each forward step. The first stays in the cache."""
+_MOST_TO_PROBE = 1 << 21
 _ALWAYS_CHECKED, _CHECKED_IN_DOUBT = 1 << 24, 1 << 28
 
 
@@ -86,7 +87,11 @@ class Slicing:
 
     @property
     def is_cheap_to_probe(self) -> bool:
-        return self._miniature.elements <= SLICE_WORK
+        return self._miniature.work <= _MOST_TO_PROBE
+
+    def may_use(self, cut: Cut) -> bool:
+        """Whether a further cut still stands, and it is known which steps it makes cheaper."""
+        return cut not in self.refuted and np.shape(cut.grows) == self._miniature.made.shape
 
     def work(self, lengths: Mapping[Cut, int]) -> float:
         return float(self._made(lengths).sum())

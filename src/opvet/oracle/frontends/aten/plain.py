@@ -66,6 +66,9 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         result = host.call(func, *host.converted(self.converted, args, kwargs), self._home)
         made = self.traits.made
         made.append(sum(x.numel() for x in leaves(result, Tensor)))
+        if profile.kind is Kind.PRODUCT:
+            # A module's own weights are no inputs, and may be far larger than those.
+            made += (x.numel() for x in leaves(args[1:], Tensor)[-1:])
         # The error models unfold a convolution's windows.
         if profile.name == "convolution":
             made.append(args[0].numel() * args[1].shape[2:].numel())
