@@ -189,6 +189,13 @@ def test_an_overflow_is_named_in_a_first_call_in_place():
     assert report.notes[0].startswith("first made an infinity from finite inputs: mul_.Tensor(")
 
 
+def test_a_harmless_infinity_does_not_hide_a_later_nan():
+    x = torch.arange(3.0)
+    with opvet.shadow() as report:
+        x.log(), (1 - x).sqrt()
+    assert [each["made"] for each in report.details["non_finite"]] == ["an infinity", "NaN"]
+
+
 @pytest.mark.parametrize("biased", [False, True])
 def test_random_operators_are_held_to_their_distributions(planted, biased):
     x = torch.empty(4000)

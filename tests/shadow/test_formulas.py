@@ -32,6 +32,15 @@ def scaled(x):
     return x * 1
 
 
+def into(x):
+    rows, ends = x.detach()[0, 0], (torch.empty(0), torch.empty(7, dtype=torch.long))
+    torch.mm(rows, rows.T, out=torch.full((7, 7), torch.nan))
+    torch.add(rows, 1, out=torch.empty(0, dtype=torch.float16))
+    torch.max(rows, 1, out=ends)
+    torch.arange(5, out=torch.empty(0))
+    return x * 1
+
+
 INDEX = torch.tensor([[0, 2, 2], [1, 0, 3]]).expand(2, 4, 2, 3)
 CALLS = {
     "transposed": lambda x: f.conv_transpose2d(x, weight(4, 3, 3, 2), weight(6), 2, 1, 1, 2),
@@ -39,6 +48,13 @@ CALLS = {
     "average": lambda x: f.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
     "adaptive": lambda x: f.adaptive_avg_pool2d(x, (3, 4)),
     "nearest": lambda x: f.interpolate(x, scale_factor=2),
+    "bilinear": lambda x: f.interpolate(x, (11, 5), mode="bilinear"),
+    "corners": lambda x: f.interpolate(x[0], scale_factor=1.7, mode="linear", align_corners=True),
+    "powers in two steps": lambda x: x.bfloat16().abs()[0, 0, :5].rsqrt() ** -2,
+    "index_copy": lambda x: x.index_copy(1, torch.tensor([3, 0]), x[:, 1:3] * 2),
+    "experts": lambda x: torch._grouped_mm(
+        x.view(-1, 8), weight(3, 8, 4), torch.tensor([9, 9, 42], dtype=torch.int32)
+    ),
     "grouped attention": lambda x: f.scaled_dot_product_attention(
         x, x[:, :2], x[:, 2:], torch.ones(7, 7).tril(-1).bool(), enable_gqa=True
     ),
@@ -47,6 +63,7 @@ CALLS = {
     "sgd": step(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1, fused=True),
     "adam": step(torch.optim.Adam, amsgrad=True, maximize=True, weight_decay=0.1, fused=True),
     "gradient scaling": scaled,
+    "out=": into,
     "adagrad": step(torch.optim.Adagrad, lr_decay=0.1, fused=True),
 }
 

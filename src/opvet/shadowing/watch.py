@@ -32,6 +32,7 @@ from opvet.shadowing.tensors import FINITE, NAN, finiteness
 
 _TRACERS = (_TorchDispatchModeKey.FAKE, _TorchDispatchModeKey.PROXY)
 _LAZY_BITS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
+_FROM_FINITE = "finite inputs"
 _other_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -144,14 +145,16 @@ class Watch(QuickMode):  # type: ignore[no-untyped-call]
         read = [v for k, v in named.items() if k not in facts.unread and k not in facts.written]
         before = max(before, *map(finiteness, leaves(read)), FINITE)
         known = session.log.progress.non_finite
-        if after <= before or (known and before != FINITE):
-            return
         made = "NaN" if after == NAN else "an infinity"
-        inputs = "finite inputs" if before == FINITE else "infinities"
+        inputs = _FROM_FINITE if before == FINITE else "infinities"
+        if after <= before or any((each.made, each.inputs) == (made, inputs) for each in known):
+            return
         known.append(
             NonFinite(made, inputs, signature(entry.call), session.places.where(session.calls))
         )
-        self._watching = before != FINITE
+        # An infinity may be harmless, as a masked logarithm is, so NaN is still sought.
+        seen = {each.made for each in known} | {each.inputs for each in known}
+        self._watching = not seen >= {"NaN", _FROM_FINITE}
         session.tell_progress()
         if not facts.written and entry.call.count < distinct.due < math.inf:
             # Its inputs are still there, so the judge can say whose fault this is.

@@ -98,7 +98,9 @@ def weigh(answer: Answer, got: Sequence[HostTensor], own: bool, measures: bool) 
         kinds = dict.fromkeys(each.name for each in findings)
         return Verdict(findings, cause=lambda: failures.likely_cause(kinds))
     if judge.blindness():
-        return Verdict(doubt="rounding can change a result by as much as its size", settled=False)
+        return Verdict(
+            doubt="rounding or ties leave a result so open that zeros would pass", settled=False
+        )
     if judge.forward.undecided and not judge.forward.judged:
         return Verdict(doubt="the reference decides no element", settled=False)
     seen = [each.resolution for each in judge.forward.sharpness.values()]

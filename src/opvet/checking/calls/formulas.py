@@ -6,6 +6,7 @@ forward kernel is not blamed on the backward one.
 """
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -13,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
 Formula = Callable[..., Any]
 
@@ -98,11 +98,11 @@ def _max_pool_backward(
     return summed.reshape(self.shape).to(self.dtype)
 
 
-def _spread(gradient: Tensor, matrices: Sequence[Sequence[Sequence[float]]]) -> Tensor:
+def _spread(gradient: Tensor, matrices: Sequence[Any]) -> Tensor:
     """Apply one matrix along each of the last axes."""
     out = _wide(gradient)
     for axis, matrix in enumerate(matrices, -len(matrices)):
-        out = (out.movedim(axis, -1) @ torch.tensor(matrix, dtype=out.dtype)).movedim(-1, axis)
+        out = (out.movedim(axis, -1) @ torch.as_tensor(matrix, dtype=out.dtype)).movedim(-1, axis)
     return out.to(gradient.dtype)
 
 
@@ -147,6 +147,43 @@ def _nearest_backward(grad_output: Tensor, input_size: Sequence[int], **given: A
     blocks = [size for m, n in pairs for size in (n, m // n)]
     split = grad_output.reshape(*grad_output.shape[:2], *blocks)
     return split.sum(list(range(3, split.ndim, 2)))
+
+
+@_formula(r"upsample_(bi|tri)?linear\dd_backward")
+def _linear_backward(
+    grad_output: Tensor, input_size: Sequence[int], align_corners: bool, **given: Any
+) -> Tensor:
+    def matrix(made: int, size: int, scale: float | None) -> Tensor:
+        places = torch.arange(made, dtype=_wide(grad_output).dtype)
+        if align_corners:
+            places = places * ((size - 1) / max(made - 1, 1))
+        elif made != size:
+            places = (places + 0.5) * (1 / scale if scale else size / made) - 0.5
+        return (1 - (places.clamp(0, size - 1)[:, None] - torch.arange(size)).abs()).clamp_min(0)
+
+    scales = [value for name, value in given.items() if name.startswith("scales")]
+    return _spread(grad_output, list(map(matrix, grad_output.shape[2:], input_size[2:], scales)))
+
+
+@_formula(r"_grouped_mm")
+def _grouped_product(self: Tensor, mat2: Tensor, offs: Tensor | None, **given: Any) -> Tensor:
+    """A matrix is split into groups at the offsets. What lies past the last is left unwritten."""
+    if offs is None or given["bias"] is not None or self.ndim != 2:
+        raise NotImplementedError
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *_plainly(offs)])]
+    if mat2.ndim == 2:
+        out = torch.stack([self[:, group] @ mat2[group] for group in groups])
+    else:
+        out = self.new_empty(len(self), mat2.shape[-1])
+        for group, matrix in zip(groups, mat2, strict=True):
+            out[group] = self[group] @ matrix
+    return out.to(given["out_dtype"] or self.dtype)
+
+
+def _plainly(x: Tensor) -> list[Any]:
+    """The values of an input that decides which steps are taken, past the oracle's tracer."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return x.reshape(-1).tolist()
 
 
 @_formula(r"_index_put_impl_")
@@ -253,11 +290,8 @@ def _optimiser(pattern: str) -> Callable[[Formula], Formula]:
 
     def register(step: Formula) -> Formula:
         def formula(self: list[Tensor], grads: list[Tensor], **given: Any) -> None:
-            found = given["found_inf"]
-            # NumPy reads the flag, as the oracle lets no real number decide a branch.
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                if found is not None and found.numpy().any():
-                    return
+            if given["found_inf"] is not None and any(_plainly(given["found_inf"])):
+                return
             for target, values in step(self[0], _gradient(grads, given), **given):
                 target.copy_(values)
 
@@ -303,8 +337,3 @@ def _adagrad(parameter: Tensor, gradient: Tensor, lr: Any, **o: Any) -> Any:
     rate = lr / (1 + (o["state_steps"][0].reshape(()) - 1) * o["lr_decay"])
     values = _wide(parameter) - rate * gradient / (total.sqrt() + o["eps"])
     return [(o["state_sums"][0], total), (parameter, values)]
-
-
-def decomposition_of(func: Any) -> Formula | None:
-    found: Formula | None = decomposition_table.get(func)
-    return found

@@ -20,7 +20,7 @@ _OVERWRITING = re.compile(
 )
 _LISTWISE = re.compile(r"_foreach_\w+|_fused_(adamw?|sgd|adagrad)_|_amp_foreach_\w+")
 _CATALOGUE_NAMES = {
-    "matmul": r"(add|b|badd|addb)?mm|(add)?mv|dot",
+    "matmul": r"(add|b|badd|addb|_grouped_)?mm|(add)?mv|dot",
     "conv2d": r"\w*convolution\w*",
     "attention": r"\w*attention\w*",
     "scatter_add": r"(scatter_(add|reduce)|index_add|_?index_put|\w*(pool|sample)\w*_back)\w*",

@@ -7,13 +7,16 @@ rules, in NumPy. An overridden CPU kernel is therefore in no reference, in any p
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
-from opvet.checking.calls.formulas import decomposition_of, formula_for
+from opvet.backends.torch.dispatcher import functional_form, name_of, operator_named
+from opvet.checking.calls.formulas import NoFormula, formula_for
 from opvet.checking.calls.template import Template
 from opvet.dtypes import Array, DType, as_dtype
 from opvet.oracle import Program, Reference
@@ -43,25 +46,44 @@ def has_rule(func: Any) -> bool:
 
 def evaluate(template: Template, tensors: Sequence[Tensor]) -> list[Any]:
     """The call's results by other operators where that is possible, on the CPU's tensors."""
+    if outs := [each.name for each in template.func._schema.arguments if each.is_out]:
+        return _into(template, tensors, outs)
     func, named = template.func, template.named(tensors, on_cpu=True)
     if template.facts.name.endswith("norm_backward"):
         # A saved mean has been rounded once, so a kernel may scale it before it subtracts it.
         named |= {k: v * _NEARLY_ONE for k, v in named.items() if k in _MEANS and v is not None}
     positional, keywords = template.split(named)
     returned: Any = NotImplemented
-    in_place = template.facts.name.endswith("_") or bool(template.facts.unread - {"self"})
+    in_place = template.facts.name.endswith("_")
     if form := portable_form(func):
         returned = form(*positional, **keywords)
-    elif (formula := formula_for(template.facts.name)) and not template.facts.unread - {"self"}:
+    elif formula := formula_for(template.facts.name):
         try:
             returned = formula(**named)
         except NotImplementedError:
             returned = NotImplemented
-    elif (parts := decomposition_of(func)) and not (has_rule(func) or in_place):
+    elif (parts := decomposition_table.get(func)) and not (has_rule(func) or in_place):
         returned = parts(*positional, **keywords)
     if returned is NotImplemented:
         returned = func(*positional, **keywords)
     return template.results(returned, tensors)
+
+
+def _into(template: Template, tensors: Sequence[Tensor], outs: Sequence[str]) -> list[Any]:
+    """An out= form gives what the plain one does, in the types of its destinations."""
+    func = operator_named(functional_form(name_of(template.func)))
+    targets = [tensors[position] for position in template.positions(outs)]
+    if func is template.func:
+        # A factory's plain form takes the type as an option, where this one has its destination.
+        named = template.named(tensors, on_cpu=True)
+        positional, keywords = template.split({k: v for k, v in named.items() if k not in outs})
+        results = leaves(func.overloadpacket(*positional, **keywords, dtype=targets[0].dtype))
+    else:
+        arguments = {name: value for name, value in template.arguments.items() if name not in outs}
+        results = evaluate(replace(template, func=func, arguments=arguments), tensors)
+    if len(results) != len(template.positions(template.facts.written)) or len(results) > len(outs):
+        raise NoFormula("its out= form writes other tensors than its plain form returns")
+    return [r if r is None else r.to(t.dtype) for r, t in zip(results, targets, strict=True)]
 
 
 def function_for(template: Template, wanted: Mapping[int, DType]) -> Callable[..., list[Tensor]]:
@@ -205,10 +227,25 @@ def _arange(*ends: Any, **options: Any) -> Any:
     return indexing.factory(torch.ops.aten.arange.default, values, dtype)()
 
 
+def _power(x: Any, exponent: Any) -> Any:
+    """Kernels take these powers in two steps, and may round in between."""
+    if isinstance(exponent, Traced) or x.ball.discrete or exponent not in (-0.5, -2, 3):
+        return np.power(x, exponent)
+    return 1 / np.sqrt(x) if exponent == -0.5 else 1 / (x * x) if exponent == -2 else x * x * x
+
+
+def _index_copy(x: Any, dim: int, index: Any, source: Any) -> Traced:
+    targets = np.take(np.atleast_1d(positions(x.shape)), np.atleast_1d(np.asarray(index)), dim)
+    return _put(x, targets, source.reshape(targets.shape))
+
+
 _NAMED: dict[str, Callable[..., Any]] = {
     "zero zeros zeros_like new_zeros": lambda *_, **__: 0,
     "ones ones_like new_ones": lambda *_, **__: 1,
     "arange": _arange,
+    "pow.Tensor_Scalar": _power,
+    "rsqrt": lambda x: _power(x + 0.0 if x.ball.discrete else x, -0.5),
+    "index_copy": _index_copy,
     "cat": _cat,
     "stack": lambda tensors, dim=0: np.stack(tensors, dim),
     "index _unsafe_index": lambda x, indices: x[_index(indices)],
