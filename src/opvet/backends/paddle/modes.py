@@ -144,13 +144,14 @@ class Graph(Mode):
         ran = self._transform(trace)
         if (count := trace.program.num_ops()) > _MOST_OPERATORS:
             raise NotRun(f"the graph is unrolled into {count} operators, which would take minutes")
-        execute = _Execution(trace, self.device)
+        execute, first = _Execution(trace, self.device), []
         with self._lowering():
-            kernels = evidence.lowered(lambda: execute(job))
+            kernels = evidence.lowered(lambda: first.append(execute(job)))
         evidence.demand_device(kernels, self.device)
         self._vet(job, kernels)
         ran += [str(kernel) for kernel in kernels if kernel.name not in evidence.BOOKKEEPING]
-        return lambda job: Done(*execute(job), ran)
+        # The job that it is built for comes first, and a second run would lower the program again.
+        return lambda job: Done(*(first.pop() if first else execute(job)), ran)
 
     def _transform(self, trace: Trace) -> list[str]:
         """Add the backward pass and rewrite the program. Give the evidence of that."""
