@@ -64,7 +64,6 @@ class Mode(ABC):
 
     edges: int | None = None
     """Where each new shape costs a compilation, how many hard shapes a cell can afford."""
-    cheap = False
     variants: tuple[str, ...] = ("",)
     """Every case runs in each."""
     backward_only: tuple[str, ...] = ()

@@ -23,7 +23,7 @@ _WEIGHTS = "constant weights"
 
 
 class Unoptimised(Mode):
-    cheap, optimise = True, False
+    optimise = False
 
     def build(self, job: Job) -> Built:
         graph = Graph(job.function, job.inputs)
