@@ -30,6 +30,35 @@ class CellId(NamedTuple):
         return "/".join(self)
 
 
+class AxisErrors(Struct):
+    """The wrong elements along one axis, in at most 64 boxes of `step` positions."""
+
+    start: int
+    """Not 0 if only a piece of a large tensor is mapped."""
+    size: int
+    step: int
+    shades: str
+    """A digit for each box: 0 if no element in it is wrong, and up to 9 if all are."""
+    where: str
+    """The positions that hold any, such as `all`, `32:48` or `7:64:8`."""
+
+
+class ErrorMap(Struct, omit_defaults=True):
+    """Where the wrong elements of one tensor lie."""
+
+    tensor: str
+    wrong: int
+    axes: list[AxisErrors]
+    plane: list[int]
+    """The last two axes that are longer than one, or the only one."""
+    rows: list[str]
+    """At most 32, of shades over that plane. The other axes are summed."""
+    call: str = ""
+    """The case that is mapped. The finding's own example is often too small to show a pattern."""
+    in_norm: bool = False
+    """Whether the verdict was on a norm. Wrong is then what exceeds its share of the limit."""
+
+
 class FindingDetails(Struct):
     kind: str
     summary: str
@@ -40,6 +69,7 @@ class FindingDetails(Struct):
     script: str | UnsetType = UNSET
     ordinary: bool | UnsetType = UNSET
     """Whether it shows on ordinary values and layouts, and not only at extremes."""
+    map: ErrorMap | UnsetType = UNSET
 
 
 class PassEvidence(Struct, omit_defaults=True):

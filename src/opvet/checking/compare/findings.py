@@ -13,6 +13,7 @@ from opvet.backends.errors import unwrapped
 from opvet.cells import BACKWARD
 from opvet.checking.cases.case import UPSTREAM, Case
 from opvet.checking.cases.layouts import PLAIN, Layout
+from opvet.checking.compare.error_map import WrongElements
 from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Bounds
@@ -78,6 +79,7 @@ class Finding:
     error_type: type | None = None
     order: int = 1
     """2 if the case judged the gradient's own gradient."""
+    elements: WrongElements | None = None
 
     @property
     def name(self) -> str:
@@ -97,7 +99,8 @@ class Finding:
         if "index" in worst:
             worst["index"] = [i + by for i, by in zip(worst["index"], corner, strict=True)]
         summary = re.sub(r"( at | in )\[([\d:, ]+)\]", shifted, self.summary)
-        return replace(self, summary=summary, worst=worst)
+        elements = self.elements and replace(self.elements, corner=corner)
+        return replace(self, summary=summary, worst=worst, elements=elements)
 
 
 def describe_error(error: BaseException) -> str:
@@ -161,6 +164,7 @@ def wrong_elements(
             graded = kind is Kind.VALUE and bounds.dtype.inexact
             clarity = int(min(excess[index], _BEYOND_DOUBT)) if graded else _BEYOND_DOUBT
             finding = Finding(kind, part.backward, summary, test, part.position, worst, clarity)
+            finding.elements = WrongElements(np.asarray(mask), subject)
             if graded:
                 errors = np.where(mask, bounds.error(got), 0)
                 finding.size = _size(errors, bounds.value, excess[index], bounds.dtype)
@@ -191,7 +195,7 @@ def _worst(
         return text, f"np.isnan({element})", worst
     if kind is Kind.VALUE and dtype.inexact:
         ulp = float(bounds.spacing[index])
-        off = float(bounds.error(got)[index]) / ulp
+        worst["ulp"] = off = float(bounds.error(got)[index]) / ulp
         if off < 1e6:
             text += f" ({off:.3g} ulp off, {max(allowed / ulp, 0.5):.3g} allowed)"
         else:
@@ -238,7 +242,13 @@ def beyond_rounding(got: Array, dtype: DType, ruling: Ruling, subject: str, part
     value = f"got {number(got[*index], dtype)}, want {number(want[at], dtype)}"
     summary += f"; {f'worst at {index}: ' * (got.size > 1)}{value}"
     worst = {"index": index, "got": _plain(got[*index]), "want": _plain(want[at])}
-    worst["allowed"] = excess.limit / want.size**0.5
+    worst["allowed"] = share = excess.limit / want.size**0.5
+    if dtype.inexact:
+        worst["ulp"] = float(errors[at] / dtype.spacing(np.abs(np.asarray(want[at]))))
+    # Values outside the region may be larger, and their rounding errors with them.
+    scaled = np.nan_to_num(limit, posinf=0) * np.abs(ruling.want)
+    wrong = np.asarray(np.abs(got - ruling.want) > np.maximum(share, scaled))
+    wrong[*index] = True
     clarity = int(min(excess.ratio, _BEYOND_DOUBT))
     size = _size(errors, want, excess.ratio, dtype)
     return Finding(
@@ -251,6 +261,7 @@ def beyond_rounding(got: Array, dtype: DType, ruling: Ruling, subject: str, part
         clarity,
         want=want,
         size=size,
+        elements=WrongElements(wrong, subject, in_norm=True),
     )
 
 
