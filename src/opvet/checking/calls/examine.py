@@ -280,6 +280,9 @@ def _relocated(finding: Finding, piece: Piece, call: Piece) -> Finding:
         subject = f"the result for {piece.template.names[0]}"
     summary = re.sub(r"the result|result \d+", lambda _: subject, finding.summary, count=1)
     finding = replace(finding, summary=summary, tensor=list(call.got).index(position))
+    # A map of some scattered rows would show a pattern that the tensor does not have.
+    whole = None if piece.kept else finding.elements
+    finding.elements = whole and replace(whole, tensor=subject)
     if not (piece.kept and (index := finding.worst.get("index"))):
         return finding
     true = [int(piece.kept[a][i]) if a in piece.kept else i for a, i in enumerate(index)]

@@ -15,7 +15,7 @@ from opvet import backends
 from opvet.cells import CellId, FindingDetails
 from opvet.checking.calls.examine import Standard, Verdict, computing_dtype, cpu_tensors, examine
 from opvet.checking.calls.examine import problem_of as given_problem
-from opvet.checking.calls.ledger import Entry, Where
+from opvet.checking.calls.ledger import Entry, Where, signature
 from opvet.checking.calls.operators import registered_at
 from opvet.checking.calls.template import Template
 from opvet.checking.calls.truth import evaluate
@@ -199,6 +199,8 @@ def note(entry: Entry, verdict: Verdict, where: Where) -> None:
             if known is None:
                 entry.findings.append(FindingDetails(each.name, each.summary, 1, each.worst, {}))
                 known = entry.findings[-1]
+                if each.elements:
+                    known.map = each.elements.drawn(signature(entry.call))
             else:
                 known.cases = (known.cases or 0) + 1
             old = known.size or {}

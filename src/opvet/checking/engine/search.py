@@ -37,6 +37,8 @@ class Group:
     """The largest in any of the cases. The example is chosen for being small, not bad."""
     ordinary: bool = False
     """Whether it shows on ordinary values and layouts, and not only at extremes."""
+    mapped: tuple[Case, Finding] | None = None
+    """The case in which the pattern of wrong elements is best seen."""
 
 
 @dataclass
@@ -248,6 +250,8 @@ class CellSearch:
         group.size |= {name: max(v, group.size.get(name, 0)) for name, v in finding.size.items()}
         if _awkwardness(case, finding) < _awkwardness(group.case, group.finding):
             group.case, group.finding = case, finding
+        if not group.mapped or _legibility(case, finding) > _legibility(*group.mapped):
+            group.mapped = case, finding
 
     def _conclude(self) -> None:
         """Add what only the cases together show, and shrink the examples."""
@@ -293,6 +297,12 @@ def _cause_of(refused: Refused) -> str:
 def no_gradient(refused: Refused) -> str:
     cause = _cause_of(refused)
     return "the kernel has no gradient" + f" ({cause})" * bool(cause)
+
+
+def _legibility(case: Case, finding: Finding) -> tuple[bool, int]:
+    """Extreme values make a pattern of their own, so an ordinary case is best unless it is tiny."""
+    detail = finding.elements.detail if finding.elements else 0
+    return case.is_ordinary and detail >= 64, detail
 
 
 def _awkwardness(case: Case, finding: Finding) -> tuple[float, bool, bool, int]:
