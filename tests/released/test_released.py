@@ -16,6 +16,8 @@ from opvet.run.state import History
 WRITTEN = Path(__file__).parent / "written"
 RELEASE = runpy.run_path(str(WRITTEN.parent / "write.py"))
 CODES = json.loads((WRITTEN / "codes.json").read_text())
+CHANGED = {"gate-failed": {"abs/claims/float32": "skipped"}}
+"""The changelog has the reason: lists that only agree with each other no longer pass."""
 
 
 def load(path):
@@ -78,7 +80,7 @@ def test_results_keep_every_field_and_their_verdict(name, tmp_path, monkeypatch)
 def test_commands_act_on_the_files_as_the_release_did(name, project):
     done = RELEASE["call"](f"{RELEASE['COMMANDS'][name]} --json now.json", project)
     assert done.returncode == CODES[name], done.stdout + done.stderr
-    assert statuses("now.json") == statuses(f"{name}.json")
+    assert statuses("now.json") == statuses(f"{name}.json") | CHANGED.get(name, {})
     assert "stale" not in done.stdout + done.stderr
 
 

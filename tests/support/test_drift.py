@@ -143,11 +143,11 @@ def test_chips_and_revisions(op_list, opvet_here):
     op_list("old/xpu2_op_list.cc", abs="float32 int8")
     op_list("new/xpu2_op_list.cc", abs="float32 bool")
     op_list("xpu3_op_list.cc", abs="float32 bool", exp="float32")
-    assert mismatches(opvet_here("support --claims new xpu3_op_list.cc")) == {
+    assert mismatches(opvet_here("support --claims new xpu3_op_list.cc --fail-on differs")) == {
         "exp/xpu2/float32": ["differs"],
         "exp/xpu3/float32": ["unchecked"],
     }
-    assert mismatches(opvet_here("support --claims old new")) == {
+    assert mismatches(opvet_here("support --claims old new --fail-on differs")) == {
         "abs/xpu2@old/bool": ["differs"],
         "abs/xpu2@old/int8": ["unchecked"],
         "abs/xpu2@new/int8": ["differs"],
@@ -159,6 +159,14 @@ def test_chips_and_revisions(op_list, opvet_here):
         "abs/xpu2/bool": ["added", "unchecked"],
     }
     assert outcome.code == 1
+
+
+@pytest.mark.parametrize(("other", "kind"), [("--against old", "removed"), ("old", "differs")])
+def test_lists_alone_pass_only_if_they_could_have_failed(op_list, opvet_here, other, kind):
+    for folder in ("old", "new"):
+        op_list(f"{folder}/xpu2_op_list.cc", abs="float32")
+    assert opvet_here(f"support --claims new {other}").code == 5
+    assert opvet_here(f"support --claims new {other} --fail-on {kind}").code == 0
 
 
 @pytest.mark.parametrize("other", ["stray.cc", "stray.cc everywhere.cc", "--against old.cc"])
@@ -201,7 +209,9 @@ def test_toml_is_held_to_a_plug_ins_kernels(here, kernels, opvet_here):
 
 def test_toml_is_compared_with_a_list(here, op_list, opvet_here):
     here("npu.toml", '[ops]\nless = ["float32", "int8"]\n')
-    outcome = opvet_here(f"support --claims npu.toml {op_list(less_than='float32')}")
+    outcome = opvet_here(
+        f"support --claims npu.toml {op_list(less_than='float32')} --fail-on differs"
+    )
     assert mismatches(outcome) == {
         "less_than/xpu2/int8": ["differs"],
         "less_than/npu/int8": ["unchecked"],
@@ -242,15 +252,16 @@ def test_no_pass_without_a_judgement(drifted, opvet_here, line, code):
 def test_matrix(here, opvet_here):
     here("a.toml", '[ops]\n"=a|b" = ["float32", "int8"]\n')
     here("b.toml", '[ops]\n"=a|b" = ["float32"]\n')
-    outcome = opvet_here("support --claims a.toml b.toml --csv m.csv --markdown m.md")
+    claims = "support --claims a.toml b.toml --fail-on differs"
+    outcome = opvet_here(f"{claims} --csv m.csv --markdown m.md")
     assert list(csv.reader(Path("m.csv").read_text().splitlines())) == [
         ["op", "chip", "float32", "int8"],
         ["'=a|b", "a", "ok", "?"],
-        ["'=a|b", "b", "ok", "other"],
+        ["'=a|b", "b", "ok", "OTHER"],
     ]
-    assert r"| \=a\|b | b | ok | other |" in Path("m.md").read_text()
-    assert "\n'=a|b,b,ok,other" in opvet_here("support --claims a.toml b.toml --csv -").text
-    assert ["=a|b", "b", "ok", "other"] in [line.split() for line in outcome.text.splitlines()]
+    assert r"| \=a\|b | b | ok | OTHER |" in Path("m.md").read_text()
+    assert "\n'=a|b,b,ok,OTHER" in opvet_here(f"{claims} --csv -").text
+    assert ["=a|b", "b", "ok", "OTHER"] in [line.split() for line in outcome.text.splitlines()]
 
 
 def test_settings(drifted, here, opvet_here):

@@ -186,6 +186,7 @@ def test_forms_of_list(here):
         ('XPUOpMap m{{"a", {BOOL}},\nENTRY("b")};', 2, "not an entry"),
         ('XPUOpMap m{\n{"a", {BOOL}},', 1, "never closed"),
         ('XPUOpMap m{{"a", {BOOL}}};\nm.erase("a");', 2, "cannot follow"),
+        ('XPUOpMap m{{"a", {BOOL}}};\nadd_more(&m);', 2, "cannot follow"),
         ("XPUOpMap m;\nfor (auto n : names) m[n] = {BOOL};", 2, "cannot follow"),
         ("PD_REGISTER_KERNEL" + "(" * 5000, 1, "nested"),
         ("#if A\n" * 5000 + "PD_REGISTER_KERNEL", 65, "nested"),

@@ -19,6 +19,9 @@ FILES = {
     "k/exp.cc": kernel("exp", "step(1);"),
     "k/softmax.cc": kernel("softmax", "Exponent(x);"),
     "k/abs.cc": kernel("abs", "step(2);"),
+    "k/sqrt.cc": kernel("sqrt", "step(4);"),
+    "k/norm.cc": kernel("norm", "paddle::experimental::sqrt(x);"),
+    "k/unit.cc": kernel("unit", 'KernelFactory::Instance().SelectKernel("norm", key);'),
     "k/wrap.h": "inline void Exponent(float* x) { ExpKernel<float>(x); }\n",
     "xpu2.cc": 'XPUOpMap m{{"abs", XPUKernelSet({FLOAT32})},\n{"exp", XPUKernelSet({FLOAT32})}};\n'
     "int limit() { return 1; }\n",
@@ -48,17 +51,18 @@ def edit(tmp_path, monkeypatch):
     [
         (("k/abs.cc", "2", "3"), "abs"),
         (("k/exp.cc", "1", "3"), "exp softmax"),
+        (("k/sqrt.cc", "4", "3"), "unit"),
         (("xpu2.cc", "FLOAT32})}}", "FLOAT32, INT8})}}"), "exp"),
         (("claims.toml", 'abs = ["float32"]\n', ""), "abs"),
         (("README.md", "About", "On"), ""),
-        (("k/wrap.h", "inline", "static"), "abs exp softmax other"),
-        (("xpu2.cc", "return 1", "return 2"), "abs exp softmax other"),
+        (("k/wrap.h", "inline", "static"), "abs exp softmax unit other"),
+        (("xpu2.cc", "return 1", "return 2"), "abs exp softmax unit other"),
     ],
 )
 def test_what_a_change_touches(edit, change, expected):
     edit(*change)
     touched = Touched("HEAD", ["k", "xpu2.cc", "claims.toml"], [])
-    names = ("abs", "exp", "softmax", "other")
+    names = ("abs", "exp", "softmax", "unit", "other")
     assert [name for name in names if touched.has([f"{name}_grad"])] == expected.split()
 
 

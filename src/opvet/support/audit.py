@@ -66,6 +66,11 @@ class Audit:
         if not settings.backends:
             self._add(drift.results())
             report.missing += drift.gaps()
+            if report.results and not any(result.status.judged for result in report.results):
+                report.notes.append(
+                    "to judge these claims, give their kernels or --backend,"
+                    " or --fail-on a kind of mismatch, such as removed or differs"
+                )
         else:
             if before or any(chip.source and chip.kernels.ported for chip in all_chips.chips):
                 agreed = (["right"], ["unchecked"])

@@ -186,14 +186,21 @@ class _Comparison:
         chip = self._chip
         # One registration for every device is no witness for itself.
         own = bool(chip.source) or kernel not in chip.kernels.borrowed
-        if own and (agreeing := [p.name for p in self._peers if p.claimed.claims(kernel, dtype)]):
+
+        def counts(*kinds: str) -> bool:
+            """Lists that agree bear nothing out, unless the run would fail if they did not."""
+            return not chip.source or any(kind in fail_on for kind in kinds)
+
+        agreeing = [peer.name for peer in self._peers if peer.claimed.claims(kernel, dtype)]
+        if own and agreeing and counts("differs"):
             return f"as on {' and '.join(agreeing)}"
-        if self._earlier and self._earlier.claimed.claims(kernel, dtype):
+        earlier = self._earlier and self._earlier.claimed.claims(kernel, dtype)
+        if earlier and counts("removed", "added"):
             return "as before"
         if own and not chip.source and self._cpu.claims(kernel, dtype):
             return "as on the CPU"
         twin = _forward(kernel) or kernel + names.GRAD
-        if (not chip.source or "gradient" in fail_on) and self._claimed.claims(twin, dtype):
+        if counts("gradient") and self._claimed.claims(twin, dtype):
             return "forward and gradient agree"
         return None
 

@@ -46,7 +46,7 @@ class _Reader:
                 index = self._entry(index)
             elif word == "[" and following[0][:1] == '"' and following[1] == "]":
                 index = self._assignment(index)
-            elif word in self._maps and _is_opaque_change(following):
+            elif word in self._maps and (_is_opaque_change(following) or self._is_lent(index)):
                 self._unread(self._tokens[index].line, f"cannot follow this change to {word}")
                 index += 1
             else:
@@ -56,6 +56,13 @@ class _Reader:
         if len(lists) == 1 and (chip := _chip_in(Path(self._path).name)):
             lists[0].chip = chip
         return self._found
+
+    def _is_lent(self, index: int) -> bool:
+        """Whether a map is an argument of a call, which may add to it."""
+        start = index - (self._words[index - 1] == "&")
+        earlier, before, after = (self._words[i] for i in (start - 2, start - 1, index + 1))
+        called = before == "," or (before == "(" and earlier not in ("return", "move", "="))
+        return called and after in (",", ")")
 
     def _initialiser(self, name: int) -> int | None:
         """Where the braces of a map's entries open, if this declares one."""

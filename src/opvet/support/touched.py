@@ -25,6 +25,8 @@ _ENTRY = re.compile(r'"[^"]*"|[\w:]*DataType::\w+|\b\w*KernelSet\b|\b[A-Z][A-Z\d
 _DEFINES = re.compile(r"\b(?:struct|class)\s+(\w+)")
 _CALLED = re.compile(r"(\w+)\s*(?:<[^()]*>\s*)?\(")
 _MACRO = re.compile(r"#\s*define\s+(\w+)((?:.*\\\n)*.*)")
+_DISPATCH = r"SelectKernel|PD_VISIT_KERNEL|experimental::[a-z]"
+_ASKED = re.compile(r'"(\w+)"|experimental::([a-z]\w*)\s*\(')
 _MOST_SYMBOLS = 500
 
 
@@ -54,6 +56,7 @@ class Touched:
                 raise Unplaced("in modes other than eager, an operator may run others' kernels")
             for path in sorted(path for path in changed if not is_prose(path)):
                 self._place(path)
+            self._follow_dispatch()
         except Unplaced as error:
             self.everything = str(error)
 
@@ -97,6 +100,25 @@ class Touched:
             raise Unplaced(f"{path} changed outside its entries")
         self._kernels.update(*map(_stems, touched))
 
+    def _follow_dispatch(self) -> None:
+        """Add the kernels that ask Paddle for a touched one by name, not by its symbol."""
+        folders = {os.path.dirname(path) or "." for path in self._registered if path[:3] != "../"}
+        asking = {}
+        for path in self._grep("-E", _DISPATCH, "--", *folders) if self._kernels else ():
+            source = self._changes.content(path) or b""
+            asked = (a or b for a, b in _ASKED.findall(source.decode("latin-1")))
+            if language(path) == "cpp":
+                asking[path] = source, set().union(*(_stems(name.rstrip("_")) for name in asked))
+        while reached := [path for path, (_, asked) in asking.items() if asked & self._kernels]:
+            for path in reached:
+                self._kernels.update(*map(_stems, self._users(path, asking.pop(path)[0])))
+
+    def _grep(self, *words: str) -> list[str]:
+        with suppress(UsageError):  # git grep fails when nothing matches.
+            listing = git.run(self._changes.root, "grep", "--no-color", "-lzI", *words)
+            return os.fsdecode(listing).split("\0")[:-1]
+        return []
+
     def _read(self, path: str, content: bytes | None) -> Sources:
         if content is None:
             return Sources()
@@ -109,17 +131,14 @@ class Touched:
 
     def _users(self, path: str, source: bytes) -> set[str]:
         """Name a file's kernels, and those that call into it, however indirectly."""
-        kernels = set(self._registered[path])
+        kernels = set(self._registered.get(path, ()))
         symbols = fresh = _symbols(source, None)
         while fresh:
             if len(symbols) > _MOST_SYMBOLS:
                 raise Unplaced(f"{path} changed, and much of the code may call it")
             words = [word for symbol in fresh for word in ("-e", symbol)]
-            listing = b""
-            with suppress(UsageError):  # git grep fails when nothing matches.
-                listing = git.run(self._changes.root, "grep", "--no-color", "-lzwFI", *words)
             callers: set[str] = set()
-            for other in os.fsdecode(listing).split("\0")[:-1]:
+            for other in self._grep("-wF", *words):
                 if other != path and (language(other) == "cpp" or other in self._registered):
                     kernels |= self._registered.get(other, set())
                     callers |= _symbols(self._changes.content(other) or b"", fresh)
