@@ -196,6 +196,14 @@ def test_a_harmless_infinity_does_not_hide_a_later_nan():
     assert [each["made"] for each in report.details["non_finite"]] == ["an infinity", "NaN"]
 
 
+def test_a_mask_may_not_turn_into_nan_and_later_calls_are_not_blamed(planted, tmp_path):
+    x, mask = torch.randn(2, 4, 4), torch.eye(4, dtype=bool)
+    fault = lambda out, *_: out.nan_to_num_(neginf=torch.nan)  # noqa: E731
+    with planted(aten.masked_fill.Scalar, fault), opvet.shadow(scripts=tmp_path) as report:
+        functional.max_pool2d(x.masked_fill(mask, -torch.inf), 2).sgn().softmax(-1)
+    assert names(report.failures) == {"masked_fill"}
+
+
 @pytest.mark.parametrize("biased", [False, True])
 def test_random_operators_are_held_to_their_distributions(planted, biased):
     x = torch.empty(4000)

@@ -125,3 +125,8 @@ def test_damaged_values_are_refused(saved):
         path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(UsageError, match="not the values of tanh"):
         replayed(saved, "tanh")
+
+
+def test_check_takes_a_recording(cli, saved):
+    outcome = cli("check", saved, "tanh", "--mode", "graph", "-j", 0, report=True)
+    assert outcome.statuses == {"tanh/torch/cpu/float32/graph": "pass"}

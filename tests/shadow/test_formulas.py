@@ -1,4 +1,4 @@
-"""Each formula and rule agrees with PyTorch's CPU kernel, and can tell that kernel from zeros."""
+"""Each formula and rule agrees with PyTorch's CPU kernel."""
 
 import pytest
 import torch
@@ -34,7 +34,7 @@ def scaled(x):
 
 def into(x):
     rows, ends = x.detach()[0, 0], (torch.empty(0), torch.empty(7, dtype=torch.long))
-    torch.mm(rows, rows.T, out=torch.full((7, 7), torch.nan))
+    torch.mm(rows, rows.T, out=torch.full((7, 7), -torch.inf))
     torch.add(rows, 1, out=torch.empty(0, dtype=torch.float16))
     torch.max(rows, 1, out=ends)
     torch.arange(5, out=torch.empty(0))

@@ -25,7 +25,7 @@ from opvet.checking.engine.likely_cause import Failures, LikelyCause
 from opvet.checking.execute.outcome import WHOLE, HostTensor, KernelRun, Ran
 from opvet.dtypes import FLOAT32, Array, DType
 from opvet.inputs.specs import CallSpec, TensorSpec
-from opvet.oracle import NoRadius, Reference, arithmetic_for
+from opvet.oracle import Demands, NoRadius, Reference, arithmetic_for
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.core.properties import FAST_EXP, FLUSH, bears_on
 from opvet.oracle.frontends.aten import TorchReference
@@ -264,7 +264,11 @@ class _Examination:
             HostTensor(kind, kind.name, template.device, values.shape, {WHOLE: values})
             for kind, values in zip(piece.types.values(), piece.got.values(), strict=True)
         ]
-        verdict = weigh(Expected(rules, problem), got, True, standard.measures)
+        expected = Expected(rules, problem)
+        if self._by_rules and template.facts.elementary and dtype.kind == "f":
+            # In a longer formula, whether a result is NaN or an infinity depends on the algebra.
+            expected.demands = Demands()
+        verdict = weigh(expected, got, True, standard.measures)
         verdict.findings = [_relocated(each, piece, call) for each in verdict.findings]
         verdict.culprit = call if verdict.findings else None
         return verdict

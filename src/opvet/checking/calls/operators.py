@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opvet.oracle.frontends.aten.steps import profile_of
+from opvet.oracle.frontends.aten.steps import Kind, profile_of
 
 _IDLE = re.compile(
     r"_unsafe_view|unsafe_split\w*|lift(_fresh)?|(new_)?empty\w*|_pin_memory|_efficientzerotensor"
@@ -38,6 +38,8 @@ class Facts:
     random: bool
     listwise: bool
     """Whether it does the same to each tensor of its lists, as foreach and fused optimisers do."""
+    elementary: bool
+    """Whether it only fills, moves or takes one IEEE step, which fixes its infinities too."""
     names: tuple[str, ...]
     """Of its arguments."""
     keywords: frozenset[str]
@@ -63,6 +65,7 @@ def facts_of(func: Any) -> Facts:
         custom=custom,
         random=torch.Tag.nondeterministic_seeded in func.tags and "attention" not in plain,
         listwise=not custom and bool(_LISTWISE.fullmatch(plain)),
+        elementary=profile_of(func).kind in (Kind.MOVE, Kind.BASIC, Kind.FACTORY),
         names=names,
         keywords=frozenset(each.name for each in schema.arguments if each.kwarg_only),
         written=written,
