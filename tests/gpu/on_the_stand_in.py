@@ -197,3 +197,21 @@ def test_a_kernel_that_faults_on_a_misaligned_address():
 
     assert verdict("relu", relu, domain=opvet.Domain(aligned=16)) == ["pass"]
     assert verdict("relu", relu, domain=opvet.Domain(contiguous=True)) == ["fail", "exception"]
+
+
+@pytest.mark.parametrize("traits", [{"h100"}, {"h100", "no-float64"}])
+def test_large_reference_runs_on_a_device_that_has_float64(traits, monkeypatch):
+    monkeypatch.setattr(toy_device, "TRAITS", traits)
+    places = set()
+
+    def reference(x):
+        places.add((x.device.type, x.dtype))
+        return x.sigmoid() * x
+
+    x = torch.randn(1100, 2000).to("toy")
+    result = reference(x)
+    opvet.assert_matches(reference, x, result)
+    assert (("toy", torch.float64) in places) == ("no-float64" not in traits)
+    result[1090:, 64:128] = 0
+    with pytest.raises(AssertionError, match=r"worst at \[109\d, "):
+        opvet.assert_matches(reference, x, result)

@@ -9,7 +9,7 @@ import numpy as np
 from opvet.checking.cases.boxes import Box, common, relative, shape_of, view
 from opvet.checking.compare.assessment import Assessment, Assessor
 from opvet.checking.compare.expected import Expected
-from opvet.checking.compare.findings import Finding
+from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.compare.large.pieces import Cut, Spans, Whole
 from opvet.checking.compare.large.probing import PlainRunner
 from opvet.checking.compare.large.screen import RUN, Index
@@ -55,10 +55,11 @@ class _Closer(Assessor):
         if self.expected.is_special(self.part):
             among &= ~self._as_native()
         findings = self._findings(self._sampled(leeway, among))
-        for finding in findings:
-            finding.summary = finding.summary.replace(" throughout", "").replace(
-                "; ", f", over {RUN} neighbours; ", 1
-            )
+        for finding in (each for each in findings if each.kind is Kind.VALUE):
+            # Its limit was wider than a tile's.
+            finding.clarity *= 1 if self.own else _RUN_FACTOR
+            said, _, rest = finding.summary.replace(" throughout", "").partition("; ")
+            finding.summary = f"{said}, over {RUN} neighbours; {rest}"
         return findings
 
 
@@ -188,8 +189,9 @@ class Referee:
             subject += f"[{', '.join(f'{each.start}:{each.stop}' for each in box)}]"
         assessor = _Closer(expected, part, self.got(box), self.dtype, subject, self.own)
         assessment = assessor.assess(measure=True)
-        if self.dtype.differentiable and not (sample or assessment.findings or assessment.in_norm):
-            assessment.findings = assessor.worst_run()
+        clear = any(each.clarity >= _BEYOND_DOUBT for each in assessment.findings)
+        if self.dtype.differentiable and not (sample or clear or assessment.in_norm):
+            assessment.findings = assessor.worst_run() or assessment.findings
         assessment.findings = [_placed(each, self.part, box) for each in assessment.findings]
         return Verdict(box, assessor, assessment)
 

@@ -17,6 +17,7 @@ from opvet.oracle.sampled import Part, Run
 from opvet.oracle.sampled.run import Upstream
 
 _RESULT = Part(False, 0)
+_MOST_ROUGH_RUNS = 8
 
 
 class Stitched(Reference):
@@ -50,7 +51,8 @@ class Stitched(Reference):
         ends = (np.array([v.min(), v.max()]) if v.size else v for v in problem.inputs)
         problem = with_inputs(problem, ends, [part.position] * part.backward, [np.zeros(())])
         rules = replace(self._imitator.rules, prepare=lambda *_: self, from_catalogue=False)
-        return Expected(rules, problem)
+        rough = self._imitator.quick or len(self._slices) < self._count
+        return Expected(replace(rules, most_runs=_MOST_ROUGH_RUNS) if rough else rules, problem)
 
     @staticmethod
     def add_rule(call: object, rule: object) -> None:
