@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from opvet.checking.calls.examine import Standard, Verdict, examine
 from opvet.checking.calls.template import Template
-from opvet.checking.compare.criteria.masks import _mask_findings as mask_findings
+from opvet.checking.compare.criteria.masks import mask_findings
 from opvet.checking.compare.findings import Finding, Kind, percent
 from opvet.checking.declare.arguments import TensorAt
 from opvet.checking.execute.outcome import WHOLE, HostTensor

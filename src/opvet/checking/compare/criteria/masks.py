@@ -31,13 +31,13 @@ def judge(trial: Trial) -> None:
 
     keep, chance = np.asarray(trial.results[0] != 0), rules.chance(**problem.spec.attributes)
     trial.expected = Expected(rules, problem, keep=keep)
-    trial.findings += _mask_findings(keep, chance, rules.dtype)
+    trial.findings += mask_findings(keep, chance, rules.dtype)
     trial.findings += _repeat_findings(keep, mask(False), chance)
     if trial.measure:
         trial.findings += _seed_findings(mask(True), mask(True))
 
 
-def _mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
+def mask_findings(keep: Array, chance: float, dtype: DType) -> list[Finding]:
     flat, n = keep.reshape(-1), keep.size
     variance = chance * (1 - chance)
     if n * variance < 30:
