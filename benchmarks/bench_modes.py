@@ -1,8 +1,10 @@
-"""PyTorch's compiled mode beside one Inductor compilation for each case.
+"""The traced and compiled modes with an empty cache and with a full one, and PyTorch's compiled
+mode beside one Inductor compilation for each case.
 
 usage: bench_modes.py [OPERATOR...]
 
-Both sides start from an empty cache, and neither is charged for Inductor's first compilation.
+The first part times the whole command, start-up included. In the second, both sides start from an
+empty cache, and neither is charged for Inductor's first compilation.
 """
 
 import os
@@ -10,9 +12,14 @@ import sys
 import tempfile
 from unittest import mock
 
-from measure import compare
+from measure import OPVET, compare, measure
 
 OPERATORS = ["multiply", "tanh", "softmax", "var", "layer_norm"]
+MODES = [
+    ("torch", ["graph", "decomposed"]),
+    ("torch", ["compiled"]),
+    ("jax", ["eager", "graph", "compiled"]),
+]
 # Compiling every case of the peer would take minutes, and each costs about the same.
 SAMPLED = 4
 
@@ -24,7 +31,22 @@ def cpu_seconds(action):
     return sum(os.times()[:4]) - start, result
 
 
-def main(operators):
+def cold_and_warm(operators):
+    for backend, modes in MODES:
+        command = [OPVET, "check", *operators, "--backend", backend, "--device", "cpu", "-j", "0"]
+        command += [word for mode in modes for word in ("--mode", mode)]
+        with tempfile.TemporaryDirectory() as cache:
+            # A known defect fails the command, and is timed like any other cell.
+            options = {"codes": (0, 1), "env": os.environ | {"OPVET_CACHE": cache}}
+            cold, warm = (measure(command, **options).cpu for _ in range(2))
+        print(
+            f"{backend} {', '.join(modes)}: {cold:.1f} s cold, {warm:.1f} s again,"
+            f" {cold / warm:.1f}x",
+            flush=True,
+        )
+
+
+def beside_one_compilation_per_case(operators):
     import torch
 
     import opvet
@@ -60,6 +82,7 @@ def main(operators):
 
 
 if __name__ == "__main__":
+    cold_and_warm(sys.argv[1:] or OPERATORS)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        main(sys.argv[1:] or OPERATORS)
+        beside_one_compilation_per_case(sys.argv[1:] or OPERATORS)

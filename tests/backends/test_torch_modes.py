@@ -266,3 +266,29 @@ def test_a_suppressed_compiler_error_is_no_pass():
     with torch._dynamo.config.patch(suppress_errors=True):
         result = check("sin", "eager", kernel, domain=opvet.Domain(ranks=(0,)), gradients=False)
     assert result.status == "fail"
+
+
+def test_every_dtype_meets_a_traced_modes_hard_shapes(monkeypatch):
+    table, operator = torch._decomp.decomposition_table, torch.ops.aten.sin.default
+    monkeypatch.setitem(table, operator, lambda x: torch._prims.sin(x) * (1 + (x.ndim == 0)))
+    dtypes = ["float64", "complex64", "complex128"]
+    report = opvet.check("sin", backend="torch", dtypes=dtypes, modes="decomposed")
+    assert [result.status for result in report.results] == ["fail"] * 3
+
+
+def test_new_derivative_of_a_custom_operator_is_not_taken_from_a_cache():
+    @torch.library.custom_op("opvet_tests::exp", mutates_args=())
+    def exp(x: torch.Tensor) -> torch.Tensor:
+        return x.exp()
+
+    def keep(ctx, inputs, output):
+        ctx.save_for_backward(output)
+
+    exp.register_fake(torch.empty_like)
+    for scale, status in (1, "pass"), (2, "fail"):
+        exp.register_autograd(
+            lambda ctx, upstream, scale=scale: scale * upstream * ctx.saved_tensors[0],
+            setup_context=keep,
+        )
+        domain = opvet.Domain(contiguous=True, ranks=(2,), max_size=64)
+        assert check("exp", "compiled", exp, domain=domain).status == status

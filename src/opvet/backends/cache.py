@@ -27,6 +27,7 @@ _SETTINGS = re.compile(r"(PY)?TORCH|ATEN|JAX|XLA|LD_|CXX|CPATH|CPLUS")
 _PROCESSOR = re.compile(r"^(?:model|flags|Features|CPU part|cpu family|isa)\b.*", re.M)
 
 _root: Path | None = None
+_surroundings: list[str] = []
 
 
 def turn_on() -> str | None:
@@ -45,6 +46,8 @@ def turn_on() -> str | None:
         if exposed := next(filter(_others_can_replace_entries, (root, *root.parents)), None):
             return f"nothing is kept in {root}, as other users can write to {exposed}"
         _prune(root)
+        # Frameworks add to the environment as they work, and no two workers do the same work.
+        _surroundings[:] = _machine()
     except OSError as error:
         return f"nothing is kept in {root}: {error.strerror}"
     _root = root
@@ -57,7 +60,7 @@ def folder(name: str, packages: tuple[str, ...], *files: str) -> Path | None:
     if _root is None:
         return None
     try:
-        facts = [*_machine(), *(fact for each in packages for fact in _package(each))]
+        facts = [*_surroundings, *(fact for each in packages for fact in _package(each))]
         facts += map(_version, files)
         path = _root / f"{name}-{digest(map(os.fsencode, facts)).hex()}"
         path.mkdir(0o700, exist_ok=True)
