@@ -186,6 +186,11 @@ def test_shapes_and_examples_state_resolution_and_place(check, slices):
         assert 32 <= column < 48
 
 
+def test_second_derivatives_are_judged_whole(check):
+    result = check(torch.tanh, torch.tanh, example=randn(300, 20), order=2)
+    assert result.status == "pass", result.message
+
+
 def test_case_that_cannot_fit_is_refused_with_its_size(check, monkeypatch):
     result = check("softmax", lambda x: x.softmax(-1), shapes=[(2**20, 2**20)])
     assert result.status == "error"

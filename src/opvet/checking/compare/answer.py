@@ -46,10 +46,10 @@ def sliced_if_large(
     sampled = miniature.run.reference(problem).runs_without_rules
     if problem.elements <= LARGE and miniature.made.sum() <= MOST_WORK[sampled]:
         return None
-    if not criteria_for(miniature.expected):
+    if problem.order == 1 and not criteria_for(miniature.expected):
         return Sliced(miniature)
     # What defines such an answer is known only of the whole.
-    what = "an answer that is random or not unique, which has no slices,"
+    what = "an answer that is random, not unique or a second derivative, and so has no slices,"
     require_room(miniature.made.sum() * _WHOLE_BYTES, what, "give a smaller case")
     return None
 
