@@ -70,8 +70,6 @@ class Finding:
     worst: dict[str, Any] = field(default_factory=dict)
     clarity: float = _BEYOND_DOUBT
     """How many times over its allowance the error is. A marginal example convinces nobody."""
-    where: str = ""
-    """Which excerpt of a large case it lies in."""
     want: Array | None = None
     """The right values of a part of the tensor, if `test` needs them."""
     size: dict[str, float] = field(default_factory=dict)

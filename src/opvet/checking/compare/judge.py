@@ -69,7 +69,7 @@ class Judge:
         run: KernelRun,
         again: Rerun | None = None,
     ) -> list[Finding]:
-        """`answers` has the WHOLE case's, or else each excerpt's by its number."""
+        """`answers` has the case's under WHOLE, or is empty if the kernel was only to be called."""
         if not isinstance(run.forward, Ran):
             return [exception_finding(run.error)] if run.error else []
         findings = self._tensors(case, results, answers, run, again) if answers else []
@@ -93,7 +93,7 @@ class Judge:
             return [Finding(Kind.SHAPE, False, summary, f"len(results) == {len(results)}", -1)]
         subjects, dtypes, mismatches = {}, {}, {}
         for part, got in _by_part(run).items():
-            subjects[part] = subject = self._subject(case, part, len(results))
+            subjects[part] = subject = self.subject(case, part, len(results))
             if part.backward:
                 shape, allowed = case.shape(part.position), [case.problem.dtypes[part.position]]
             else:
@@ -125,7 +125,7 @@ class Judge:
             findings += self._gradients(case, trial)
         return list(mismatches.values())[:1] or findings
 
-    def _subject(self, case: Case, part: Part, results: int) -> str:
+    def subject(self, case: Case, part: Part, results: int) -> str:
         if case.problem.order == 2:
             name = self.names[part.position if part.backward else case.wanted[part.position]]
             return f"the {'second derivative' if part.backward else 'gradient'} of {name}"

@@ -201,7 +201,7 @@ def _report(
     shapes, *values = describe_input(case, context.target.input_names)
     if case.abridged:
         config = (f"{name}={value!r}" for name, value in case.config.items())
-        place = [case.abridged.title, *config, finding.where]
+        place = [case.abridged.title, *config]
         summary = f"{', '.join(filter(None, place))}: {summary}"
     lines = [f"{finding.name}: {summary}"]
     if case.scenario:

@@ -58,11 +58,11 @@ class EagerExecutor(Executor):
             for result in () if case.repeats(UPSTREAM) > 1 else results:
                 self._backend.dirty(result.size, self._device)
             outputs = self._forward(case, case.problem, inputs, copied)
-            forward = self._read(case, results, outputs)
+            forward = self._read(case, outputs)
             run = KernelRun(forward, writes=writes_to(case, enumerate(inputs), False))
             if case.scenario is Scenario.INTERLEAVED:
                 self._aside(case, other, None, wanted, results)
-                run.forward = forward = self._read(case, results, outputs)
+                run.forward = forward = self._read(case, outputs)
         except Exception as error:
             return KernelRun(self._stopped(case, error, False))
         if not (wanted and are_as_specified(forward, results)):
@@ -81,8 +81,8 @@ class EagerExecutor(Executor):
             if case.scenario is Scenario.INTERLEAVED:
                 self._aside(case, other, None, wanted, results)
             by_input = dict(zip(wanted, gradients, strict=True))
-            run.backward = self._read(case, results, by_input, backward=True)
-            if not case.scenario and _bits(self._read(case, results, outputs)) != before:
+            run.backward = self._read(case, by_input)
+            if not case.scenario and _bits(self._read(case, outputs)) != before:
                 run.writes.append(Write(True, RESULT, False))
         except Exception as error:
             run.backward = self._stopped(case, error, True)

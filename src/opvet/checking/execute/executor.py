@@ -98,13 +98,7 @@ class Executor(ABC):
             return Refused(error, backend.missing_kernel(error))
         return Raised(error, cause)
 
-    def _read(
-        self,
-        case: Case,
-        results: Sequence[ResultSpec],
-        tensors: Mapping[int, Tensor | None],
-        backward: bool = False,
-    ) -> Ran:
+    def _read(self, case: Case, tensors: Mapping[int, Tensor | None]) -> Ran:
         backend = self._target.backend
         return Ran(
             {i: t if t is None else read(backend, t, case.sliced) for i, t in tensors.items()}

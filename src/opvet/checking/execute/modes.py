@@ -73,12 +73,12 @@ class ModeExecutor(Executor):
     def _run(self, case: Case, results: Sequence[ResultSpec], backward: bool) -> KernelRun:
         job, buffers = self._job(case, results, backward)
         done = contained(lambda: self._mode.run(job))
-        run = KernelRun(self._read(case, results, dict(enumerate(done.outputs))))
+        run = KernelRun(self._read(case, dict(enumerate(done.outputs))))
         if done.plain:
-            run.plain = self._read(case, results, dict(enumerate(done.plain)))
+            run.plain = self._read(case, dict(enumerate(done.plain)))
         if job.wanted and done.gradients is not None:
             gradients = dict(zip(job.wanted, done.gradients, strict=True))
-            run.backward = self._read(case, results, gradients, backward=True)
+            run.backward = self._read(case, gradients)
         self.ran.update(done.ran)
         run.writes = writes_to(case, buffers, backward=False)
         return run

@@ -92,7 +92,7 @@ class Sliced:
         whole = Whole(replace(self.problem, given_upstream=self.upstream), self._shapes)
         progress, tensors, latest = _Progress(), {}, None
         for part, seen in got.items():
-            subject = judge._subject(Case(self.problem), part, len(self.shapes))
+            subject = judge.subject(Case(self.problem), part, len(self.shapes))
             dtype = (seen and seen.dtype) or self.problem.dtypes[part.position]
             read = (seen and seen.read) or (lambda box: np.zeros(shape_of(box), np.float32))
             referee = Referee(

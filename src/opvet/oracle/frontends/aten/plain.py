@@ -14,7 +14,7 @@ from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.frontends.aten import host, steps
 from opvet.oracle.frontends.aten.arguments import leaves
 from opvet.oracle.frontends.aten.recorder import Guard, QuickMode, results_of
-from opvet.oracle.frontends.aten.reference import _seeded
+from opvet.oracle.frontends.aten.reference import seeded
 from opvet.oracle.frontends.aten.steps import Kind
 from opvet.oracle.frontends.aten.twins import is_real
 from opvet.oracle.reference import Reference
@@ -41,7 +41,7 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
     @contextmanager
     def running(self) -> Iterator[None]:
         # Fused attention would hide its cost, and takes only some shapes.
-        with _seeded(0), sdpa_kernel(SDPBackend.MATH), Guard(lambda _: False, self._home), self:
+        with seeded(0), sdpa_kernel(SDPBackend.MATH), Guard(lambda _: False, self._home), self:
             yield
 
     def converted(self, value: Any) -> Any:

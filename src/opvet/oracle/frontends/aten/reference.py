@@ -24,7 +24,7 @@ from opvet.oracle.sampled.run import Part, Run, Upstream
 
 
 @contextmanager
-def _seeded(draw: int) -> Iterator[None]:
+def seeded(draw: int) -> Iterator[None]:
     """A reference's random numbers repeat, and take none away from the kernel or its caller."""
     generator = torch.default_generator
     state = generator.get_state()
@@ -124,7 +124,7 @@ class TorchReference(Reference):
         leaves = self._tracked(list(map(mode.tensor, inputs, self.dtypes)))
         for position in self.float8:
             mode.holds_float8(leaves[position])
-        with _seeded(draw), Guard(mode.varies, self.device), mode.running():
+        with seeded(draw), Guard(mode.varies, self.device), mode.running():
             results = results_of(self.function, self._copies(leaves), self.written)
         origins = mode.returned(results)
         declared = [as_dtype(result.dtype) for result in results]
