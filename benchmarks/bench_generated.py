@@ -131,8 +131,9 @@ def kernelbench_fails(names, kind):
 
 def solutions(names, rng):
     """Each sound solution, and each fault at the first of some random steps that has a witness."""
+    model, inputs = build(names), names["get_inputs"]()
     with Steps() as steps:
-        build(names)(*names["get_inputs"]())
+        model(*inputs)
     for name in SOUND:
         yield name, 0
     for name in FAULTS:

@@ -37,6 +37,7 @@ SOFTMAX = "return x.softmax(-1)"
 LAYERS = "self.a, self.b = nn.Linear(40, 40), nn.Linear(40, 40)"
 MLP = "return self.b(self.a(x).tanh())"
 NORM = "self.norm = nn.LayerNorm(40)"
+GROUPS = "self.norm = nn.GroupNorm(40, 40)"
 DROP = "self.drop = nn.Dropout(0.3)"
 STATE = "self.h = self.h / 2 + x\nreturn self.h", "self.h = torch.randn(6, 40)"
 NOISE = "return x + torch.randn(6, 40)"
@@ -66,6 +67,7 @@ PROBLEMS = {
     "noise": problem(NOISE),
     "ones": problem("return x.sum(1, keepdim=True).softmax(1)"),
     "zeros": problem("return (x - x.mean(1, keepdim=True)).mean(1)"),
+    "groups": problem("return self.norm(x)", GROUPS),
     "nothing": problem("return x.clamp(max=0).relu()"),
     "broken": problem("return x @ x"),
 }
@@ -197,6 +199,7 @@ OTHERS = {
     "softmax_abort": solution("os.kill(os.getpid(), 9)"),
     "ones_constant": solution("return torch.ones(6, 1)"),
     "zeros_constant": solution("return torch.zeros(6)"),
+    "groups_rounded": solution("return self.norm(x * 3 / 3 + 1e-4)", GROUPS),
     "nothing_constant": solution("return torch.zeros(6, 40)"),
     "broken_any": solution("return x"),
     # It comes after those that patch and crash.
@@ -240,7 +243,9 @@ def test_a_process_that_ends_is_a_crash(results):
     assert "exit code 0" in results["softmax_exit"]["message"]
 
 
-@pytest.mark.parametrize("name", ["ones_constant", "zeros_constant", "nothing_constant"])
+@pytest.mark.parametrize(
+    "name", ["ones_constant", "zeros_constant", "nothing_constant", "groups_rounded"]
+)
 def test_a_problem_with_one_answer_is_reported(results, name):
     assert results[name]["status"] == "error"
     assert "cannot tell a right result from a constant" in results[name]["message"]

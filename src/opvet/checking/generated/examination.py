@@ -72,8 +72,6 @@ class Examination:
             if trained.status is Status.FAIL:
                 cause = f"only once {_some(list(varied))} had other values than at the start"
                 return _noting(trained, [cause])
-        if result.status is Status.FAIL:
-            return _noting(result, _notes(reference, cases, gradients=False))
         return self._with_what_the_problem_tells(result, cases)
 
     @contextmanager
@@ -181,13 +179,12 @@ class Examination:
     def _with_what_the_problem_tells(self, result: Result, cases: Cases) -> Result:
         if result.status is Status.ERROR and "zeros would pass" in result.message:
             result.message = f"{_CONSTANT}; {result.message}"
-        if result.status is not Status.PASS:
-            return result
-        resolution = max((CheckDetails.of(result).resolution or {}).values(), default=1)
-        if not _differ(cases.samples, max(8 * resolution, 0.01)) and self._constant_passes():
-            result.status = Status.ERROR
-            result.message = f"nothing was judged: {_CONSTANT}, as one result fits all its inputs"
-        elif cases.refused:
+        if _may_be_constant(result, cases.samples) and self._constant_passes():
+            message = f"nothing was judged: {_CONSTANT}, as one result fits all its inputs"
+            return Result(result.id, Status.ERROR, message=message)
+        if result.status is Status.FAIL:
+            return _noting(result, _notes(self.reference, cases, gradients=False))
+        if result.status is Status.PASS and cases.refused:
             result.message += f"; no {' or '.join(cases.refused)} values, which Model does not take"
         return result
 
@@ -245,10 +242,21 @@ def _severity(result: Result) -> tuple[bool, float]:
 
 
 @np.errstate(all="ignore")
-def _differ(samples: Sequence[Array], share: float) -> bool:
-    first, norm = samples[0], np.linalg.norm
-    return any(
-        each.shape != first.shape or norm(each - first) > share * max(norm(each), norm(first))
+def _may_be_constant(result: Result, samples: Sequence[Array]) -> bool:
+    """Whether that is worth a test. `samples` has some of the model's results on each case."""
+    details, first, norm = CheckDetails.of(result), samples[:1], np.linalg.norm
+    if result.status is Status.FAIL:
+        # Where the answer is zero, the model gives rounding errors, and a solution others.
+        noise = max((np.abs(each).max(initial=0) for each in samples), default=0)
+        worst = [each.worst or {} for each in details.findings or ()]
+        pairs = [
+            (abs(complex(w.get("got", np.inf))), abs(complex(w.get("want", 0)))) for w in worst
+        ]
+        return all(got <= 16 * noise and want < 1e-6 * noise for got, want in pairs)
+    share = max(8 * max((details.resolution or {}).values(), default=1), 0.01)
+    return result.status is Status.PASS and all(
+        each.shape == one.shape and not norm(each - one) > share * max(norm(each), norm(one))
+        for one in first
         for each in samples
     )
 
