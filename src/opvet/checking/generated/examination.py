@@ -253,11 +253,12 @@ def _may_be_constant(result: Result, samples: Sequence[Array]) -> bool:
             (abs(complex(w.get("got", np.inf))), abs(complex(w.get("want", 0)))) for w in worst
         ]
         return all(got <= 16 * noise and want < 1e-6 * noise for got, want in pairs)
-    share = max(8 * max((details.resolution or {}).values(), default=1), 0.01)
+    # The resolution is that of the ordinary cases, which come first.
+    share = 32 * max((details.resolution or {}).values(), default=1)
     return result.status is Status.PASS and all(
         each.shape == one.shape and not norm(each - one) > share * max(norm(each), norm(one))
         for one in first
-        for each in samples
+        for each in samples[1:2]
     )
 
 
