@@ -179,8 +179,7 @@ class Watch(QuickMode):  # type: ignore[no-untyped-call]
                 inputs = [
                     None if i in unread else tensors.values_of(t) for i, t in enumerate(given)
                 ]
-        # A collective's tensors may still be on their way.
-        elif obstacle is UNPAIRED and "c10d" not in func.namespace:
+        elif obstacle is UNPAIRED:
             distinct.watched = not any(map(tensors.unreadable, given))
         if heartbeat.watched and entry.computes:
             heartbeat.note(f"in {signature(entry.call)}, {session.places.where(0)}")
@@ -218,6 +217,9 @@ class Watch(QuickMode):  # type: ignore[no-untyped-call]
 
     def _obstacle(self, template: Template, given: Sequence[Tensor]) -> str:
         facts = template.facts
+        if "c10d" in template.func.namespace:
+            # Its tensors may still be on their way, so they are not even read.
+            return "its result depends on other processes"
         if facts.custom and not (has_rule(template.func) or self._pairs.reference_for(facts.name)):
             return UNPAIRED
         return next(filter(None, map(tensors.unreadable, given)), "")
