@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opvet import files
+from opvet.processes import causes
 from opvet.redaction import Secrets
+from opvet.report.text import uncoloured
 
 Span = tuple[int, int]
 
 WINDOW = 4 << 20
 OVERLAP = 256 << 10
 """A match is sure to be found if it is no longer than this."""
+_SEARCHED = 16 << 20
+"""Of each end of a failure's output. A test that loops may print gigabytes."""
 
 
 class Log:
@@ -67,11 +71,24 @@ class Log:
 
     def tail(self, span: Span | None = None, lines: int = 40, size: int = 8000) -> str:
         start, end = span or (0, self.size)
-        kept = (
-            self.read(max(start, end - size), end).decode(errors="replace").strip("\n").split("\n")
-        )
+        text = uncoloured(self.read(max(start, end - size), end).decode(errors="replace"))
+        kept = text.strip("\n").split("\n")
         cut = len(kept) > lines or end - start > size
         return "\n".join(["...", *kept[-lines:]] if cut else kept).rstrip()
+
+    def explain(self, span: Span | None = None) -> tuple[str, str]:
+        """The line that names a failure's cause, if any does, and the output that is worth quoting.
+
+        That is its last lines, after the passages that tell of a failure and came earlier.
+        """
+        start, end = span or (0, self.size)
+        middle = min(start + _SEARCHED, end)
+        halves = (start, middle), (max(middle - OVERLAP, end - _SEARCHED), end)
+        spans = halves if middle < end else halves[:1]
+        pieces = (text for each in spans for _, text, _ in self.windows(each))
+        cause, quotes = causes.explain(pieces, tail := self.tail(span))
+        earlier = "\n...\n".join(quotes) if tail.startswith("...\n") else ""
+        return cause, f"{earlier}\n{tail}" if earlier else tail
 
 
 def _may_rely_on_the_cut(match: re.Match[bytes]) -> bool:

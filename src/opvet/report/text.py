@@ -12,6 +12,9 @@ _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 
+# Colours, the erasing that GCC and grep send with them, and the links in GCC's diagnostics.
+_COLOUR = re.compile(r"\x1b(?:\[[\d;:]*[mK]|\(B|\]8;[^\x07\x1b\n]*(?:\x07|\x1b\\))")
+
 # What GitHub Actions, Azure Pipelines and TeamCity obey when they see it in a log.
 _LOG_COMMAND = re.compile(r"^[^\S\n]*(?=::)|##(?:vso|teamcity)?(?=\[)", re.MULTILINE)
 
@@ -30,6 +33,11 @@ _COUNTED_AS = {
 def printable(text: str) -> str:
     """Spell out control characters, keeping tabs and line breaks."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def uncoloured(text: str) -> str:
+    """Drop colour codes. Do so before hiding secrets, since a code may stand within one."""
+    return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
 def one_line(text: str) -> str:

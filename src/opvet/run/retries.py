@@ -1,17 +1,20 @@
 """Retries: when to run a test again, and the result that its attempts add up to."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opvet.devices.cards import Card
 from opvet.processes.logs import Log
-from opvet.report.text import some
+from opvet.report.text import some, uncoloured
 from opvet.results import Result, Status
 from opvet.run.health import Health
 from opvet.run.model import ProcessReport, Test, Verdict
 from opvet.run.settings import Settings, output_pattern
+
+_BARE_ENDING = re.compile(r"exit code \d+|killed by signal \d+ \(.*\)")
 
 
 class AttemptRecord(NamedTuple):
@@ -61,7 +64,7 @@ class RetryLedger:
             )
 
     def read_output(self, report: ProcessReport, log: Log) -> None:
-        """Fail the tests that printed what is forbidden, and quote each failure's last lines."""
+        """Fail the tests that printed what is forbidden, and quote each failure's output."""
         find = functools.cache(lambda p, span: log.search([p], span)) if self._forbidden else None
         for verdict in report.verdicts:
             if find and verdict.status is Status.PASS:
@@ -71,8 +74,12 @@ class RetryLedger:
                     found = match[0][:200].decode(errors="replace")
                     verdict.status = Status.FAIL
                     verdict.message = f'its output has "{found}", which fail-on forbids'
-            if verdict.status.fails and (tail := log.tail(verdict.span)):
-                verdict.message += f"\n{tail}"
+            if verdict.status.fails:
+                cause, output = log.explain(verdict.span)
+                # Lists show only the first line, and an exit code alone says little.
+                if cause and _BARE_ENDING.fullmatch(verdict.message):
+                    verdict.message += f": {cause}"
+                verdict.message = "\n".join(filter(None, [uncoloured(verdict.message), output]))
 
     def note(self, attempt: AttemptRecord) -> list[AttemptRecord]:
         """Record an attempt, and return all at its id."""
