@@ -59,6 +59,17 @@ class Result(Struct):
     details: dict[str, Any] = {}
 
 
+class Revision(Struct, omit_defaults=True):
+    """What was judged, as a report's `details["revision"]`."""
+
+    commit: str
+    subject: str = ""
+    edited: bool = False
+    """Whether tracked files differed from the commit."""
+    base: str = ""
+    merge_base: str = ""
+
+
 class Report(Struct, kw_only=True):
     """The results of one command."""
 

@@ -13,7 +13,8 @@ def pages(work, *arguments):
     index = (folder / "index.html").read_text()
     links = re.findall(r'<a href="(files/[^"]+)">([^<]+)</a>', index)
     found = {name: (folder / link).read_text() for link, name in links}
-    assert not any(re.search("<script|https?:", page) for page in [index, *found.values()])
+    assert not any(re.search("<script|https?:", page) for page in found.values())
+    assert (index.count("<script"), "http:" in index) == (1, False)
     return index, found
 
 
@@ -29,13 +30,14 @@ def test_full_report_has_every_component_and_annotates_the_source(work):
     )
     index, found = pages(work, work.data(record + "end_of_record\n"), others)
     assert list(found) == ["core/&lt;a&gt;.cc", "b.py", "tests/t.py"]
-    assert re.findall(r'"#group\d">([^<]+)</a></td><td[^>]*>([^<]+)', index) == [
+    assert "2 of 3 lines in 2 files, without tests" in index
+    assert re.findall(r'(?s)"#component=[^"]+">([^<]+)</a>.*?>([\d.]+%)', index) == [
         ("core/cpp", "50%"),
         ("default/python", "100%"),
         ("tests and excluded files", "100%"),
     ]
     page = found["core/&lt;a&gt;.cc"]
-    assert 'L2 class=hit><th>2<td>7<td>1/2<td>  g("&lt;/table&gt;&lt;script&gt;é");' in page
+    assert 'L2 class=partial><th>2<td>7<td>  g("&lt;/table&gt;&lt;script&gt;é");<em>1 of 2' in page
     assert "L3 class=missed>" in page
     assert "L4>" in page
     assert "left out 1 files" in index
@@ -48,8 +50,8 @@ def test_changed_lines_report_shows_what_the_gate_judges(work):
     )
     data = work.trace({"a.cc": {2: 0, 30: 0, 31: 1}, "same.cc": {2: 0}})
     index, found = pages(work, data, "--base", "main")
-    assert list(found) == ["a.cc", "k.cu", "new.cc"]
-    assert re.search(r'1 of 3</td>\s*<td class="figure">90%</td><td class="fail">fail', index)
+    assert list(found) == ["new.cc", "a.cc", "k.cu"]
+    assert re.search(r"(?s)1 of 3</small>.*90% <small>fail", index)
     assert re.findall(r"id=L(\d+)( class=\w+)?", found["a.cc"]) == [
         *((str(line), "") for line in (28, 29, 30)),
         ("31", " class=hit"),
@@ -57,6 +59,22 @@ def test_changed_lines_report_shows_what_the_gate_judges(work):
     ]
     assert "no coverage data" in found["new.cc"]
     assert "not measurable" in found["k.cu"]
+
+
+def test_the_gate_quotes_missed_lines_within_a_limit_and_without_secrets(work, monkeypatch):
+    key = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0"
+    monkeypatch.setenv("SIGNING_KEY", key)
+    work.start({"README": ""})
+    work.commit({"a.cc": f"/*\n{key}\n*/ void f() {{\n  g();\n}}\n", "b.cc": work.code(3000)})
+    data = work.trace({"a.cc": {5: 0}, "b.cc": dict.fromkeys(range(2, 3001), 0)})
+    report = work.gate(data, "--html", page := work.out / "r.html").report
+    excerpts = report["results"][0]["details"]["excerpts"]
+    assert len(excerpts["b.cc"]["lines"]) == 500
+    lines = {line["number"]: line for line in excerpts["a.cc"]["lines"]}
+    assert (lines[3]["text"], lines[5]["text"], lines[5]["runs"]) == ("[REDACTED]", "  g();", 0)
+    assert "Also missed: 501-300" in page.read_text()
+    assert "MIIE" not in page.read_text() + "".join(pages(work, data)[1].values())
+    assert report["details"]["revision"]["base"] == "main"
 
 
 def test_paths_in_the_data_neither_escape_nor_publish_other_files(work):

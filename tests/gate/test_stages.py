@@ -30,7 +30,7 @@ def test_stages_that_could_not_run_fail_and_the_rest_still_run(repo):
     repo.start({"opvet.toml": f'[run]\npaths = ["gone"]\n[cover]\n{tuning}'})
     done = repo.gate()
     assert done.code == 1
-    assert done.statuses == {"run": "error", "cover": "error", "tuning": "error"}
+    assert done.statuses == {"run": "error", "cover": "skipped", "tuning": "error"}
     assert done.results["run"]["message"] == "could not run: gone: no such file or folder"
     assert "absent" in done.results["tuning"]["message"]
 
@@ -49,7 +49,9 @@ def test_a_failed_build_stops_what_depends_on_it(repo):
     build = r"""build = ["printf '::error::x \\033[2J\\n'; false; true", "touch second"]"""
     repo.start({"opvet.toml": f"[gate]\n{build}\n{RUN}", "suite.sh": suite("touch ran")})
     done = repo.gate()
-    assert (done.code, done.statuses) == (1, {"build": "error", "run": "error"})
+    assert (done.code, done.statuses) == (1, {"build": "error", "run": "skipped"})
+    assert done.report["missing"] == ["run did not run: the build failed"]
+    assert "not run [  0.00s] run: the build failed" in done.stdout
     assert not (repo.path / "ran").exists()
     assert not (repo.path / "second").exists()
     assert "\x1b" not in done.stdout

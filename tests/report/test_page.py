@@ -1,6 +1,8 @@
 """The page in a real browser."""
 
+import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -10,6 +12,18 @@ expect = sync_api.expect
 QUIET = "disable-gpu disable-quic no-first-run disable-background-networking"
 QUIET += " disable-component-update disable-sync"
 ODD = "</script><img src=x onerror=alert(1)><!--"
+TILED = """
+import numpy as np, opvet
+
+def kernel(x):
+    y = 2 * x
+    if x.shape == (16, 40):
+        y[:, 32:] = 0
+    return y
+
+x = np.random.default_rng(0).random((16, 40), np.float32)
+opvet.Check(lambda x: 2 * x, kernel, example=(x,), backend="numpy", dtypes=["float32"])
+"""
 
 
 def result(name, status, message="", seconds=0, **details):
@@ -110,6 +124,18 @@ def page(tab, address):
     assert tab.troubles == []
 
 
+@pytest.fixture
+def show(page, opvet, tmp_path):
+    """Open the page of a stored report."""
+
+    def show(path, width=1280):
+        opvet("report", path, "--html", "r.html")
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto((tmp_path / "r.html").as_uri())
+
+    return show
+
+
 def texts(page, selector):
     return page.locator(selector).all_inner_texts()
 
@@ -117,7 +143,7 @@ def texts(page, selector):
 def test_every_view_shows_its_results(page):
     assert texts(page, "h1") == ["Failed"]
     assert " ".join(texts(page, "nav a")) == (
-        "Failures Changes Operators Support Accuracy Timeline Coverage Tuning Results Notes"
+        "Failures Changes Operators Support Coverage Tuning Timeline Accuracy Results Notes"
     )
     assert texts(page, "#failures .id")[0] == "slow"
     assert texts(page, "#support td[data-result]") == ["✕"]
@@ -227,6 +253,171 @@ def test_an_empty_report_says_so(page, opvet, store, tmp_path):
     opvet("report", store("a.json"), "--html", "r.html")
     page.goto((tmp_path / "r.html").as_uri())
     assert texts(page, "h1") == ["Nothing judged"]
+
+
+def test_the_address_holds_the_filters_and_the_open_result(page):
+    def state():
+        opened = texts(page, "#evidence[open] h2")
+        dtype = page.input_value("#matrix [aria-label=Dtype]")
+        return page.input_value("#search"), texts(page, "#matches")[0], dtype, opened
+
+    states = [state()]
+    for step in (
+        lambda: page.keyboard.type("/add"),
+        lambda: page.click(".chip[data-status=fail]"),
+        lambda: page.select_option("#matrix [aria-label=Dtype]", "float16"),
+        lambda: page.click("#matrix td.fail"),
+    ):
+        step()
+        states.append(state())
+    assert states[-1] == ("add", "1 of 12 results", "float16", ["add/torch/cpu/float16/eager"])
+    page.reload()
+    assert state() == states[-1]
+    for earlier in states[-2::-1]:
+        page.go_back()
+        assert state() == earlier
+    for later in states[1:]:
+        page.go_forward()
+        assert state() == later
+    page.click("#evidence .close")
+    page.click("nav a:text('Results')")
+    page.reload()
+    assert state() == states[-2]
+
+
+@pytest.mark.parametrize("place", ["check/slow", "run/gone%", f"run/{ODD}"])
+def test_a_link_to_a_missing_result_says_so(page, address, place):
+    page.goto(f"{address}#{place}?status=bogus&stage=bogus")
+    expect(page.locator("#evidence")).to_contain_text("No such result")
+    assert texts(page, "#evidence .id") == ["slow"] * place.endswith("slow")
+    assert texts(page, "#matches") == ["12 results"]
+
+
+def test_the_matrix_counts_and_orders_what_its_filters_leave(page, show, store):
+    cells = ["a/t/cpu/float16/eager fail", "a/t/cpu/float64/eager fail", "a/t/cpu/int8/eager pass"]
+    show(store("a.json", *cells, "b/t/cpu/int8/eager fail", command="check"))
+    assert texts(page, "#matrix tbody th") == ["a\n✕2", "b\n✕1"]
+    page.select_option("#matrix [aria-label=Dtype]", "int8")
+    assert texts(page, "#matrix tbody th") == ["b\n✕1", "a"]
+
+
+def test_a_failing_cell_is_plotted_at_its_error_and_not_at_its_passing_cases(page, show, store):
+    def cell(name, **finding):
+        details = {"findings": [{"summary": "", **finding}], "evidence": {"forward": {"ulp": 0.5}}}
+        return result(f"{name}/t/cpu/float32/eager", "fail", **details)
+
+    cells = [
+        cell("new", kind="value", worst={"ulp": 9}),
+        cell("old", kind="value", summary="got 1, want 2 (8 ulp off, 1 allowed)"),
+        cell("nan", kind="non-finite"),
+        cell("raises", kind="exception"),
+    ]
+    show(store("a.json", *cells, command="check"))
+    lanes = texts(page, "#accuracy .lane:not(.axis) > span")
+    assert " ".join(lanes) == "nan ∞ new 9 old 8"
+
+
+def test_a_finding_shows_its_values_and_where_the_errors_lie(page, opvet, show, tmp_path):
+    (tmp_path / "k.py").write_text(TILED)
+    opvet("check", "k.py", "-j0", "--json", "k.json")
+    show("k.json", width=360)
+    page.click("#failures .row")
+    assert texts(page, "#evidence .finding dt")[:3] == ["got", "want", "error"]
+    assert texts(page, "#evidence .finding dd")[0] == "0.0"
+    assert texts(page, "#evidence .axes code") == ["all", "32:40"]
+    row = page.eval_on_selector(
+        "#evidence .plane canvas",
+        "c => [...c.getContext('2d').getImageData(0, 5, c.width, 1).data]",
+    )
+    opacities = row[3::4]
+    assert opacities.index(255) / len(opacities) == pytest.approx(32 / 40, abs=0.01)
+    assert "Resolution" in texts(page, "#evidence h3")
+    assert page.eval_on_selector("#evidence", "d => d.scrollWidth <= d.clientWidth")
+
+
+def test_details_of_another_shape_are_shown_raw(page, show, store):
+    odd = {"findings": [{"summary": "s", "map": {"rows": [1]}}], "runs": 3, "calls": [1]}
+    show(store("a.json", result("a", "fail", "m", **odd), details={"revision": 1}))
+    page.click("#failures .row")
+    assert texts(page, "#evidence pre") == ["m"]
+    assert "findings" in texts(page, "#evidence dt")
+
+
+def test_a_models_calls_are_in_order_around_the_first_wrong_one(page, show, store):
+    def call(number, status="pass", step=1):
+        return {"number": number, "operator": ODD, "status": status, "step": step, "module": ODD}
+
+    mm = result("mm/torch/cpu/float32/eager", "pass", calls=[call(n) for n in range(0, 80, 2)])
+    wrong = [call(3, "fail", step=2), call(41, "fail")]
+    show(store("a.json", mm, result("a/torch/cpu/float32/eager", "fail", calls=wrong)), width=360)
+    assert texts(page, "#calls .wrong .ordinal") == ["23"]
+    assert texts(page, "#calls .why b") == ["First wrong call"]
+    page.click("#calls .more")
+    assert texts(page, "#calls .wrong .ordinal") == ["3", "23"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.click(".chip[data-status=fail]")
+    assert texts(page, "#calls .ordinal") == ["3", "23"]
+
+
+@pytest.fixture
+def change(tmp_path):
+    """A repository with one change, and a tracefile. Returns the two commits."""
+
+    def git(*words):
+        who = ["-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *who, *words], text=True).strip()
+
+    git("init", "-qb", "main")
+    git("commit", "-qm", "Start", "--allow-empty")
+    (tmp_path / "a.cc").write_text(f"void f() {{\n  if (x)\n    g({json.dumps(ODD * 3)});\n}}\n")
+    (tmp_path / "b.cc").write_text("void h() {\n  g();\n}\n")
+    git("add", ".")
+    git("commit", "-qm", ODD)
+    records = ["a.cc\nBRDA:2,0,0,0\nBRDA:2,0,1,5\nDA:2,5\nDA:3,0", "b.cc\nDA:2,1"]
+    (tmp_path / "a.info").write_text("".join(f"SF:{each}\nend_of_record\n" for each in records))
+    return git("rev-parse", "HEAD", "HEAD~").split()
+
+
+def test_a_failed_gate_shows_its_commit_and_the_missed_source(page, opvet, show, change):
+    opvet("cover", "gate", "a.info", "--base=HEAD~", "--json=a.json")
+    show("a.json", width=360)
+    assert texts(page, ".revision code") == [commit[:9] for commit in change]
+    assert texts(page, ".revision b") == [ODD]
+    assert texts(page, "#coverage tr.partial em") == ["1 of 2 branches taken"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.click("#failures .row")
+    assert ODD in texts(page, "#evidence tr.missed")[0]
+    assert page.locator("img").count() == 0
+
+
+def test_a_stage_that_never_ran_is_no_failure(page, opvet, tmp_path, change):
+    settings = '[gate]\nbuild = ["false"]\n[run]\npaths = ["."]\n[cover]\n'
+    (tmp_path / "opvet.toml").write_text(settings)
+    assert opvet("gate", "--base=HEAD~", "--html=r.html").exit_code == 1
+    page.goto((tmp_path / "r.html").as_uri())
+    assert texts(page, "#failures .id") == ["build"]
+    assert texts(page, ".parts .word") == ["✕ failed", "· not run", "· not run"]
+    assert texts(page, ".revision code") == [commit[:9] for commit in change]
+
+
+def test_the_coverage_pages_sort_search_and_fit_a_phone(page, opvet, tmp_path, change):
+    opvet("cover", "html", "a.info", "-o", "site")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto((tmp_path / "site/index.html").as_uri())
+    assert texts(page, "#files tbody a") == ["a.cc", "b.cc"]
+    page.click("#files button:text('Missed')")
+    page.reload()
+    assert texts(page, "#files tbody a") == ["b.cc", "a.cc"]
+    page.fill("#search", "A.")
+    assert texts(page, "#files tbody a") == ["a.cc"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.click("#files tbody a")
+    page.click(".jumps a.missed")
+    assert ODD in page.inner_text("tr:target")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.go_back()
+    page.go_back()
+    assert (page.input_value("#search"), texts(page, "#files tbody a")) == ("A.", ["a.cc"])
 
 
 def test_without_scripts_the_verdict_and_failures_remain(browser, address):

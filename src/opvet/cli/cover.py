@@ -128,6 +128,8 @@ def gate(
     if options["base"] is None and not options["diff"]:
         raise UsageError("no change to judge", "give --base origin/main, or --diff FILE")
     project = _project(**options)
+    if project.tip:
+        output.name_revision(project.root, options["base"])
     approvers = {name for names in approved_by for name in names.split(",")}
     if reviews:
         approvers |= approval.approvers(reviews, commit, project.root, project.notes)

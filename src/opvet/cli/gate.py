@@ -64,7 +64,9 @@ def gate(
         terminal.echo(click.style(f"\n== {one_line(text)}", bold=True))
 
     view = View(heading, terminal.echo, output.checkpoint, terminal.colour, terminal.verbose)
-    session = GateRun(plan.make(asked), view)
+    planned = plan.make(asked)
+    output.name_revision(planned.root or Path(), planned.base)
+    session = GateRun(planned, view)
     report = session.run()
     heading("gate")
     output.finish(report, session.failure(report))

@@ -57,6 +57,17 @@ class Output:
         self._paths, self._github, self._ending = paths, github, ending
         self._start = time.perf_counter()
         self._next_checkpoint, self._checkpointed = 0.0, -1
+        self._revision: dict[str, Any] = {}
+
+    def name_revision(self, folder: Path, base: str | None) -> None:
+        """Have the reports say which commit was judged, and against which base."""
+        if self._paths.keys() & {"json", "html"}:
+            import msgspec
+
+            from opvet.git import revision
+
+            if found := revision.describe(folder, base):
+                self._revision = {"revision": msgspec.to_builtins(found)}
 
     def checkpoint(self, report: Report) -> None:
         """Now and then write the results so far, as interrupted, in case the command is killed."""
@@ -90,6 +101,11 @@ class Output:
         raise click.exceptions.Exit(report.exit_code(failure) if failure else report.exit_code())
 
     def _prepare(self, report: Report) -> Report:
+        from opvet.report.text import uncoloured
+
+        for result in report.results:
+            result.message = uncoloured(result.message)
+        report.details |= self._revision
         if self.timed:
             report.seconds = time.perf_counter() - self._start
         return self.terminal.secrets.hide_in(report)
@@ -148,7 +164,11 @@ def output_options(command: Command) -> Command:
         _for_each(paths, require_usable)
         if not options.get("only_list"):
             context.obj.begin()
-        return command(output=Output(paths, color, verbose, github, context.obj), **options)
+        output = Output(paths, color, verbose, github, context.obj)
+        # Both gates find their own repository and base, and a merged report has its parts'.
+        if context.command.name not in ("gate", "report"):
+            output.name_revision(Path(), options.get("base"))
+        return command(output=output, **options)
 
     return option_group(
         *(

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection
 
+import msgspec
+
+from opvet.cover import listing
 from opvet.cover.approval import same_person
 from opvet.cover.owed import DEVICE_CODE, Owed
 from opvet.cover.project import Project
@@ -10,8 +13,13 @@ from opvet.cover.review import Review
 from opvet.cover.settings import DEFAULT, Component
 from opvet.cover.source.file import language
 from opvet.report.facts import spans
-from opvet.report.text import percent, some
+from opvet.report.source import Excerpt
+from opvet.report.text import clip, percent, some
 from opvet.results import Report, Result, Status
+
+_MOST_QUOTED = 1000
+"""Lines of source in one result. One file may take a quarter, unless there are fewer."""
+_WIDEST = 400
 
 
 def verdict(project: Project, found: Review, approvers: Collection[str] = ()) -> Report:
@@ -24,7 +32,9 @@ def verdict(project: Project, found: Review, approvers: Collection[str] = ()) ->
     components = {component.name: component for component in project.settings.components}
     approved = set(map(same_person, approvers))
     for (name, kind), files in sorted(groups.items()):
-        report.results.append(_result(components[name], kind, files, approved))
+        report.results.append(result := _result(components[name], kind, files, approved))
+        if excerpts := _excerpts(project, found, result.details["missing"]):
+            result.details["excerpts"] = msgspec.to_builtins(excerpts)
     reasons: dict[str, list[str]] = {}
     for path, reason in found.exempt.items():
         reasons.setdefault(reason, []).append(path)
@@ -46,6 +56,23 @@ def is_device_only(report: Report) -> bool:
     """Whether nothing was judged for a reason that no further build or test could remove."""
     due = [result for result in report.results if result.status is not Status.SKIPPED]
     return bool(due) and all(result.details.get("device_only") for result in due)
+
+
+def _excerpts(project: Project, found: Review, missing: dict[str, list[int]]) -> dict[str, Excerpt]:
+    """Quote the missed lines, so that a report needs no checkout. The worst files come first."""
+    excerpts: dict[str, Excerpt] = {}
+    room = _MOST_QUOTED
+    for path in sorted(missing, key=lambda path: -len(missing[path])):
+        if room <= 0:
+            break
+        change, owed, most = project.changes[path], found.owed[path], _MOST_QUOTED
+        most = min(room, most // min(len(missing), 4))
+        source, taken = project.source(change), found.taken.get(path, {})
+        lines = listing.around(missing[path][:most], change, source, owed, taken)[:most]
+        for line in lines:
+            line.text = clip(line.text, _WIDEST)
+        excerpts[path], room = Excerpt(lines, listing.remark(owed)), room - len(lines)
+    return excerpts
 
 
 def _only_device_code(owed: Owed) -> bool:

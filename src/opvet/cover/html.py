@@ -3,38 +3,45 @@
 import hashlib
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from opvet import files
-from opvet.cover import data, whole
+from opvet.cover import data, listing, whole
 from opvet.cover.export import Written
 from opvet.cover.gate import verdict
-from opvet.cover.owed import DEVICE_CODE, Owed, judge, may_hold_device_code
+from opvet.cover.owed import DEVICE_CODE, judge, may_hold_device_code
 from opvet.cover.paths import is_absolute, is_system
 from opvet.cover.project import Project
 from opvet.cover.record import FileCoverage
 from opvet.cover.review import review
 from opvet.cover.source.file import Source, language
 from opvet.errors import UsageError
+from opvet.git import revision
 from opvet.redaction import Secrets
 from opvet.report import templates
+from opvet.report.source import Line
 from opvet.report.text import printable
-from opvet.results import Result
+from opvet.results import Report
 
-_CONTEXT = 3
 _SIGNATURE = '<meta name="generator" content="opvet cover">'
 _OUTSIDE = "tests and excluded files"
 
 
 class Totals(NamedTuple):
-    """Each is a pair: how many were hit, of how many."""
+    """Each pair is how many were hit, of how many."""
 
     lines: tuple[int, int]
-    functions: tuple[int, int] = (0, 0)
-    branches: tuple[int, int] = (0, 0)
+    functions: tuple[int, int]
+    branches: tuple[int, int]
+    partial: int = 0
+    """The lines that ran, but have a branch that was not taken."""
+
+    @property
+    def missed(self) -> int:
+        return self.lines[1] - self.lines[0]
 
 
 class Page(NamedTuple):
@@ -42,6 +49,7 @@ class Page(NamedTuple):
     link: str
     totals: Totals
     remark: str
+    groups: list[str]
 
 
 class Pages:
@@ -51,39 +59,55 @@ class Pages:
         self._project, self._folder = project, folder
         self._templates = templates.environment("opvet.cover", "templates")
         self.written: list[Page] = []
-        self._secrets = Secrets()
+        self.secrets = Secrets()
 
-    def add(self, path: str, totals: Totals, rows: str, missed: list[int], remark: str) -> None:
+    def add(
+        self, path: str, lines: list[Line], counted: Totals, remark: str, changes: bool = False
+    ) -> None:
         # A flat name, so that no path in the data can lead out of the folder.
         digest = hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:12]
         name = re.sub(r"[^A-Za-z0-9.-]", "_", path.rpartition("/")[2])[:80]
-        page = Page(path, f"files/{name}-{digest}.html", totals, remark)
-        self.written.append(page)
-        self._write(page.link, "file.html", page=page, rows=rows, missed=min(missed, default=0))
-
-    def finish(self, title: str, notes: list[str], results: Iterable[Result] = ()) -> Written:
         settings = self._project.settings
+        gated = [] if settings.is_test(path) else settings.components_of(path)
+        groups = [f"{one.name}/{language(path)}" for one in gated] or [_OUTSIDE]
+        missed = [line.number for line in lines if line.runs == 0]
+        partial = [line.number for line in lines if line.branches and line.state == "partial"]
+        totals = counted._replace(partial=len(partial))
+        page = Page(printable(path), f"files/{name}-{digest}.html", totals, remark, groups)
+        self.written.append(page)
+        values = {"lines": lines, "missed": missed, "partial": partial, "changes": changes}
+        self._write(page.link, "file.html", page=page, **values)
+
+    def finish(self, notes: list[str], report: Report | None = None) -> Written:
+        """The report is the gate's, if the pages are of the changed lines."""
         groups: dict[str, list[Page]] = {}
         for page in self.written:
-            gated = [] if settings.is_test(page.path) else settings.components_of(page.path)
-            for name in [f"{one.name}/{language(page.path)}" for one in gated] or [_OUTSIDE]:
+            for name in page.groups:
                 groups.setdefault(name, []).append(page)
+        results = {result.id: result for result in report.results} if report is not None else {}
+        failed = {result.id for result in results.values() if result.status.fails}
+        order = sorted(groups, key=lambda name: (name not in failed, name == _OUTSIDE, name))
+        options = self._project.options
+        counted = [page for page in self.written if page.groups != [_OUTSIDE]] or self.written
         self._write(
             "index.html",
             "index.html",
-            title=title,
-            notes=notes,
-            results={result.id: result for result in results},
-            groups=[
-                (name, _sum(groups[name]), groups[name])
-                for name in sorted(groups, key=lambda name: (name == _OUTSIDE, name))
-            ],
+            title="Coverage of changed lines" if report is not None else "Coverage",
+            verdict=report.verdict if report is not None else "",
+            revision=not options.diff and revision.describe(self._project.root, options.base),
+            notes=list(map(printable, notes)),
+            results=results,
+            everything=_sum(self.written),
+            total=_sum(counted),
+            counted=len(counted),
+            groups=[(name, _sum(groups[name])) for name in order],
+            pages=sorted(self.written, key=lambda page: -page.totals.missed),
         )
         return Written(len(self.written), notes)
 
     def _write(self, link: str, template: str, **values: object) -> None:
         page = self._templates.get_template(template).render(values)
-        files.write(self._folder / link, self._secrets.hide(page))
+        files.write(self._folder / link, self.secrets.hide(page))
 
 
 def withdraw(folder: Path, cause: str) -> None:
@@ -125,7 +149,7 @@ def write_all(project: Project, folder: Path) -> Written:
         )
     if project.settings.has_patterns:
         notes += project.settings.unmatched(repository.files)
-    return pages.finish("Coverage", notes)
+    return pages.finish(notes)
 
 
 def _device_lines(project: Project, path: str, source: Source, record: FileCoverage) -> set[int]:
@@ -141,84 +165,45 @@ def _add_whole(
     counts = {line: count for line, count in record.by_line().items() if line not in unseen}
     if unseen:
         record.branches = record.branches.where(lambda branch: branch[0] not in unseen)
-    branches: dict[int, list[int]] = {}
-    for line, taken in zip(record.branches.lines, record.branches.counts, strict=True):
-        branches.setdefault(line, []).append(taken > 0)
     totals = Totals(
         (sum(map(bool, counts.values())), len(counts)),
         (sum(record.calls.get(name, 0) > 0 for name in record.starts), len(record.starts)),
         (record.branches.taken, len(record.branches)),
     )
-    text = _escaped(source) if source else []
-    numbers = range(1, len(text) + 1) if source else record.lines
-    remarks = {line: f"{sum(taken)}/{len(taken)}" for line, taken in branches.items()}
-    remarks |= dict.fromkeys(unseen, "not measurable")
-    rows = "".join(_rows(numbers, text, counts, remarks, dict.fromkeys(unseen, " class=unseen")))
-    missed = [line for line, count in counts.items() if not count]
-    pages.add(path, totals, rows, missed, "" if source else "source not found")
+    taken = listing.taken_by_line(record.branches)
+    texts = enumerate(listing.texts(source, pages.secrets), 1) if source else None
+    lines = [
+        Line(n, text, counts.get(n), taken.get(n), False, listing.UNMEASURABLE * (n in unseen))
+        for n, text in texts or ((n, "") for n in record.lines)
+    ]
+    pages.add(path, lines, totals, "" if source else "source not found")
 
 
 def write_changes(project: Project, folder: Path) -> Written:
     """Show the changed lines that the gate judges, with a few lines around them."""
     pages, found = Pages(project, folder), review(project)
     for path, owed in sorted(found.owed.items()):
-        _add_changed(pages, project, path, owed)
+        change, taken = project.changes[path], found.taken.get(path, {})
+        source = project.source(change)
+        lines = listing.around({*change.added, *owed.counts}, change, source, owed, taken)
+        branches = _add_up(line.branches for line in lines if line.branches)
+        covered = len(owed.counts) - len(owed.missing), len(owed.counts)
+        totals = Totals(covered, (0, 0), branches)
+        pages.add(path, lines, totals, listing.remark(owed), changes=True)
     report = verdict(project, found)
-    return pages.finish("Coverage of changed lines", report.notes, report.results)
+    return pages.finish(report.notes, report)
 
 
-def _add_changed(pages: Pages, project: Project, path: str, owed: Owed) -> None:
-    change = project.changes[path]
-    source = project.source(change)
-    text = _escaped(source)
-    near = {
-        line + step
-        for line in {*change.added, *owed.counts}
-        for step in range(-_CONTEXT, _CONTEXT + 1)
-    }
-    numbers = sorted(near.intersection(range(1, len(text) + 1) if source.whole else change.shown))
-    remarks = {
-        **dict.fromkeys(change.added, "+"),
-        **dict.fromkeys(owed.excluded, "+ excluded"),
-        **dict.fromkeys(owed.uncompiled, "+ never compiled"),
-        **dict.fromkeys(owed.unmeasurable, "+ not measurable"),
-    }
-    styles = dict.fromkeys(owed.unmeasurable, " class=unseen")
-    missed = owed.missing
-    totals = Totals((len(owed.counts) - len(missed), len(owed.counts)))
-    reasons = ["no coverage data"] * owed.no_data
-    reasons += sorted({f"some lines not measurable: {why}" for why in owed.unmeasurable.values()})
-    rows = "".join(_rows(numbers, text, owed.counts, remarks, styles))
-    pages.add(path, totals, rows, missed, "; ".join(reasons))
-
-
-def _escaped(source: Source) -> list[str]:
-    text = printable(source.text.decode(errors="replace"))
-    return html.escape(text, quote=False).removesuffix("\n").split("\n")
-
-
-def _rows(
-    numbers: Iterable[int],
-    text: list[str],
-    counts: dict[int, int],
-    remarks: dict[int, str],
-    styles: dict[int, str],
-) -> Iterator[str]:
-    expected = 1
-    for number in numbers:
-        if number != expected:
-            yield "<tr class=gap><th>…<td><td><td>\n"
-        expected = number + 1
-        count = counts.get(number)
-        style = (
-            styles.get(number, "") if count is None else " class=hit" if count else " class=missed"
-        )
-        yield (
-            f"<tr id=L{number}{style}><th>{number}<td>{'' if count is None else count}"
-            f"<td>{remarks.get(number, '')}<td>{text[number - 1] if text else ''}\n"
-        )
+def _add_up(pairs: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    hit, total = map(sum, zip((0, 0), *pairs, strict=True))
+    return hit, total
 
 
 def _sum(pages: list[Page]) -> Totals:
-    columns = zip(*(page.totals for page in pages), strict=True)
-    return Totals(*((sum(hit for hit, _ in one), sum(all for _, all in one)) for one in columns))
+    each = [page.totals for page in pages]
+    return Totals(
+        _add_up(one.lines for one in each),
+        _add_up(one.functions for one in each),
+        _add_up(one.branches for one in each),
+        sum(one.partial for one in each),
+    )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opvet import git
 from opvet.cover import data
+from opvet.cover.listing import Taken, taken_by_line
 from opvet.cover.owed import Owed, judge
 from opvet.cover.paths import MAP_HINT, file_name, is_absolute
 from opvet.cover.project import Project
@@ -24,6 +25,7 @@ class Review(NamedTuple):
     exempt: dict[str, str]
     """Why each other file owes nothing."""
     notes: list[str]
+    taken: dict[str, Taken]
 
 
 def review(project: Project) -> Review:
@@ -33,7 +35,7 @@ def review(project: Project) -> Review:
         if (reason := _exemption(project, change))
     }
     changes = {path: change for path, change in project.changes.items() if path not in exempt}
-    options, judged = project.options, {}
+    options, judged, taken = project.options, {}, {}
     with data.read(options.data, project.repository, changes, options.gcov) as coverage:
         for path, change in changes.items():
             record = coverage.load(path, even_outdated=language(path) != "other")
@@ -53,6 +55,9 @@ def review(project: Project) -> Review:
             owed.outdated = coverage.outdated(path)
             if owed.counts or owed.unmeasurable:
                 judged[path] = owed
+                if record and record.branches:
+                    source.apply_markers(record, path)
+                    taken[path] = taken_by_line(record.branches)
             else:
                 exempt[path] = (
                     "excluded by markers" if owed.excluded else "no executable line changed"
@@ -64,7 +69,7 @@ def review(project: Project) -> Review:
             _require_a_match(project, chain(*coverage.listings), changes)
     if not judged:
         _require_the_changes_tree(project)
-    return Review(judged, exempt, [*project.notes, *coverage.remarks(), *_doubts(project)])
+    return Review(judged, exempt, [*project.notes, *coverage.remarks(), *_doubts(project)], taken)
 
 
 def _exemption(project: Project, change: Change) -> str | None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from opvet.processes.logs import Log
 from opvet.processes.pool import Launch, Pool, ProcessExit, interrupts
 from opvet.redaction import Secrets
+from opvet.report.text import printable, uncoloured
 
 _TAIL = 16_384
 """The characters of output that are kept for a message."""
@@ -23,12 +24,17 @@ class Children:
         self._pool.wake()
 
     def run(
-        self, launch: Launch, before_stop: Callable[[], None] = lambda: None
+        self, launch: Launch, before_stop: Callable[[], None] = lambda: None, ours: bool = True
     ) -> tuple[ProcessExit, str]:
         """Run a process to its end. Return how it ended, and its last output."""
         self._pool.start(None, launch)
         # The gate's settings may give it secrets that this process lacks.
         secrets = Secrets({**os.environ, **{k: v for k, v in launch.env.items() if v}})
+
+        def echo(text: str) -> None:
+            # Our own commands have made their text harmless already, and may colour it.
+            self._echo(secrets.hide(text) if ours else printable(secrets.hide(uncoloured(text))))
+
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         read, pending, tail, stopping = 0, "", "", False
         while True:
@@ -48,10 +54,10 @@ class Children:
                     if len(pending) > _TAIL:
                         lines, newline, pending = lines + newline + pending, "\n", ""
                     if newline:
-                        self._echo(secrets.hide(lines))
+                        echo(lines)
             if ended:
                 if pending:
-                    self._echo(secrets.hide(pending))
+                    echo(pending)
                 Log(launch.log).redact(secrets)
                 return ended[0][1], secrets.hide(tail)
 

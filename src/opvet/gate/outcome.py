@@ -33,7 +33,18 @@ def not_run(stage: str, cause: str, seconds: float = 0.0) -> StageResult:
     )
 
 
-def last_lines(output: str) -> str:
+def blocked(stage: str, cause: str) -> StageResult:
+    """A stage that an earlier failure kept from starting. It is missing, and no second failure."""
+    report = Report(
+        command=command_of(stage),
+        results=[Result(stage, Status.SKIPPED, message=f"did not run: {cause}")],
+        missing=[f"{stage} did not run: {cause}"],
+        details={"blocked": cause},
+    )
+    return StageResult(report, ran=False)
+
+
+def _last_lines(output: str) -> str:
     return "\n".join(output.splitlines()[-_LAST_LINES:])
 
 
@@ -60,7 +71,7 @@ def judge(stage: str, report: Report | None, ended: ProcessExit, output: str) ->
     if refused and ended.code == Exit.BAD_INPUT:
         return not_run(stage, cause.strip(), ended.seconds)._replace(refused=True)
     how = describe(ended)[1] or "it wrote no report"
-    outcome = not_run(stage, f"{how}\n{last_lines(output)}".strip(), ended.seconds)
+    outcome = not_run(stage, f"{how}\n{_last_lines(output)}".strip(), ended.seconds)
     outcome.report.results[:0] = [] if report is None else report.results
     return outcome
 

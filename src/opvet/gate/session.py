@@ -21,11 +21,11 @@ from opvet.gate.children import Children, children
 from opvet.gate.counters import Counters, cmake_folders, without_pytest_cov
 from opvet.gate.outcome import StageResult
 from opvet.gate.plan import GateConfig, GatePlan, StagePlan
+from opvet.processes.logs import Log
 from opvet.processes.pool import Launch, describe
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
-from opvet.report.text import printable
 from opvet.results import Exit, Report, Result, Status
 from opvet.run import settings as run_settings
 
@@ -49,7 +49,6 @@ class GateRun:
         self._work = plan.folder / ".opvet" / "gate"
         self._outcomes: dict[str, StageResult] = {}
         self._counters: Counters | None = None
-        self._printable = False
         self._maps: dict[str, Path] = {}
         """The copies of the maps that may be used, by the revision of their settings."""
 
@@ -59,7 +58,7 @@ class GateRun:
         return failure_code(report) if all_ran else Exit.FAILED
 
     def run(self) -> Report:
-        with chdir(self._plan.folder), _fresh(self._work), children(self._echo) as running:
+        with chdir(self._plan.folder), _fresh(self._work), children(self._view.echo) as running:
             self._secure_maps()
             self._build(running)
             for step in self._plan.steps:
@@ -96,10 +95,6 @@ class GateRun:
         }
         return report
 
-    def _echo(self, lines: str) -> None:
-        # Our own commands have made their text harmless already, and may colour it.
-        self._view.echo(printable(lines) if self._printable else lines)
-
     def _secure_maps(self) -> None:
         plan, step = self._plan, self._plan.step("run")
         for terms in filter(None, (step.terms, step.also) if step else ()):
@@ -126,30 +121,31 @@ class GateRun:
                 shlex.join(["cmake", "--build", os.path.relpath(folder), *choice])
                 for folder in cmake_folders(run.paths)
             ]
-        self._printable = True
         for number, command in enumerate([commands] if isinstance(commands, str) else commands):
             self._view.heading(f"build: {command}")
             log = self._work / f"build-{number + 1}.log"
-            ended, output = running.run(self._launch(["/bin/sh", "-ec", command], plan.terms, log))
+            launch = self._launch(["/bin/sh", "-ec", command], plan.terms, log)
+            ended, _ = running.run(launch, ours=False)
             if running.interrupted:
                 break
             status, cause = describe(ended)
             if status.fails:
-                message = f"{command}: {cause}\n{outcome.last_lines(output)}".strip()
+                line, output = Log(str(log)).explain()
+                headline = ": ".join(filter(None, [command, cause, line]))
+                message = f"{headline}\n{output}".strip()
                 result = Result("build", Status.ERROR, ended.seconds, message)
                 if log.exists():
                     result.message += f"\nlog: {log}"
                 report = Report(command="build", seconds=ended.seconds, results=[result])
                 self._outcomes["build"] = StageResult(report, ran=False)
                 break
-        self._printable = False
 
     def _step(self, running: Children, step: StagePlan) -> StageResult:
         stage = step.stage
         if "build" in self._outcomes and stage != "tuning":
-            return outcome.not_run(stage, "the build failed")
+            return outcome.blocked(stage, "the build failed")
         if stage == "cover" and "run" in self._outcomes and not self._outcomes["run"].ran:
-            return outcome.not_run(stage, "the run stage did not finish, so its data is incomplete")
+            return outcome.blocked(stage, "the run stage did not finish, so its data is incomplete")
         # The base's settings run first, so that only the change's own leave coverage data.
         earlier = self._stage(running, stage, step.also, measure=False) if step.also else None
         if earlier and running.interrupted:

@@ -27,6 +27,15 @@ class Part(msgspec.Struct):
         return f"{self.command} ({file})" if file else self.command
 
     @property
+    def blocked(self) -> str:
+        """Why a gate never started this stage."""
+        return str(self.details.get("blocked", ""))
+
+    @property
+    def outcome(self) -> str:
+        return "not run" if self.blocked else self.verdict
+
+    @property
     def judged_nothing(self) -> str:
         """The line that the combined report lists under `missing` if this part judged nothing."""
         file = self.details.get("file")

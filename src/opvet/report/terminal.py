@@ -9,7 +9,7 @@ import click
 from opvet.redaction import Secrets
 from opvet.report.combine import by_stage, notes_of, parts_of
 from opvet.report.facts import badness
-from opvet.report.text import inert, one_line, printable, summary, tally
+from opvet.report.text import inert, one_line, printable, summary, tally, uncoloured
 from opvet.results import Report, Result, Status
 
 _WIDTH = max(map(len, Status))
@@ -43,7 +43,7 @@ class Terminal:
         status = click.style(f"{result.status.upper():>{_WIDTH}}", fg=colour, bold=True)
         name = one_line(self.secrets.hide(result.id))
         head = f"{status} [{result.seconds:6.2f}s] {name}"
-        lines = printable(self.secrets.hide(result.message)).splitlines()
+        lines = printable(self.secrets.hide(uncoloured(result.message))).splitlines()
         if whole:
             return "\n".join([head, *(f"{'':{_WIDTH}} {line}".rstrip() for line in lines)])
         return f"{head}  {lines[0]}" if lines else head
@@ -66,17 +66,18 @@ class Terminal:
             self._labelled("note", note)
         if "parts" in report.details:
             for part in parts_of(report):
-                passed, word = part.verdict == "passed", _VERDICTS.get(part.verdict, part.verdict)
-                counts = tally(part.counts) or "no results"
-                self._verdict(word, passed, part.seconds, f"{one_line(part.label)}: {counts}")
+                word = _VERDICTS.get(part.outcome, part.outcome)
+                colour = {"passed": "green", "failed": "red"}.get(part.outcome, "yellow")
+                counts = part.blocked or tally(part.counts) or "no results"
+                self._verdict(word, colour, part.seconds, one_line(f"{part.label}: {counts}"))
         for what in report.missing:
             self._labelled("missing", what)
-        self._verdict("Summary", report.ok, report.seconds, summary(report))
+        self._verdict("Summary", "green" if report.ok else "red", report.seconds, summary(report))
 
     def _labelled(self, label: str, text: str) -> None:
         indented = printable(self.secrets.hide(text)).replace("\n", f"\n{'':{_WIDTH}} ")
         self.echo(f"{label:>{_WIDTH}} {indented}")
 
-    def _verdict(self, word: str, passed: bool, seconds: float, text: str) -> None:
-        label = click.style(f"{one_line(word):>{_WIDTH}}", "green" if passed else "red", bold=True)
+    def _verdict(self, word: str, colour: str, seconds: float, text: str) -> None:
+        label = click.style(f"{one_line(word):>{_WIDTH}}", colour, bold=True)
         self.echo(f"{label} [{seconds:6.2f}s] {text}")

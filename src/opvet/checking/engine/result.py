@@ -10,6 +10,7 @@ from opvet.backends.errors import Cause
 from opvet.cells import CheckDetails, Evidence, FindingDetails, PassEvidence, Refusal
 from opvet.checking.compare.findings import (
     MAYBE_OF_THE_INPUTS,
+    describe_call,
     describe_error,
     describe_input,
     percent,
@@ -229,6 +230,9 @@ def _report(
         str(script) if isinstance(script, Path) else UNSET,
         group.ordinary,
     )
+    case, finding = group.mapped or (case, finding)
+    if finding.elements:
+        entry.map = finding.elements.drawn(describe_call(case, context.target.input_names))
     return entry, "\n  ".join(lines)
 
 

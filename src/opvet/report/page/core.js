@@ -9,8 +9,8 @@ const STATUSES = Object.fromEntries(
   data.statuses.map(([name, sign, word, fails], rank) => [name, { name, sign, word, fails, rank }]),
 );
 
-const results = data.results.map(([id, status, seconds, message, stage, kind, forward, backward], number) => ({
-  number, id, status: STATUSES[status], seconds: Number(seconds), message, stage, kind, forward, backward,
+const results = data.results.map(([id, status, seconds, message, stage, kind, errors = [], onlyAtExtremes = 0], number) => ({
+  number, id, status: STATUSES[status], seconds: Number(seconds), message, stage, kind, errors, onlyAtExtremes,
   shown: true, // Whether it passes the filters.
 }));
 
@@ -33,6 +33,7 @@ const NUMBERS = new Intl.NumberFormat("en");
 const plural = (count, noun) => `${NUMBERS.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 const headline = (message) => message.trimStart().split("\n", 1)[0].slice(0, 300);
 const worstFirst = (a, b) => a.status.rank - b.status.rank;
+const mostTellingFirst = (a, b) => worstFirst(a, b) || a.onlyAtExtremes - b.onlyAtExtremes;
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 function duration(seconds) {
@@ -48,12 +49,6 @@ function groupBy(items, keyOf) {
     else groups.set(key, [item]);
   }
   return groups;
-}
-
-/** A labelled menu of [value, text] pairs. */
-function menu(label, options, change) {
-  const select = el("select", { change, "aria-label": label }, options.map(([value, text]) => el("option", { value }, text)));
-  return { select, node: el("label", {}, label, select) };
 }
 
 /** Put controls or a remark on the line of a section's heading. */
@@ -79,7 +74,7 @@ function paged(container, items, draw, first, step = first) {
   more.addEventListener("click", () => {
     const last = container.lastElementChild;
     extend(step);
-    last.nextElementSibling.querySelector("button, [tabindex]")?.focus({ preventScroll: true });
+    last?.nextElementSibling.querySelector("button, [tabindex]")?.focus({ preventScroll: true });
   });
   more.extend = () => extend(step);
   extend(first);
@@ -126,7 +121,7 @@ function cellOf(result) {
   if (result.cell !== undefined) return result.cell;
   const words = result.id.split("/");
   result.cell = null;
-  if (result.kind === "check" && words.length >= 5) {
+  if (["check", "shadow"].includes(result.kind) && words.length >= 5) {
     const [backend, device, dtype, mode] = words.splice(-4);
     result.cell = { operator: words.join("/"), backend, device, dtype, mode, target: `${backend} ${device} ${mode}` };
   } else if (result.kind === "support") {

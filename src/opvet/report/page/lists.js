@@ -26,7 +26,7 @@ function failuresView(section) {
   heading(section, count);
   section.append(body);
   return (shown) => {
-    const failures = shown.filter((result) => result.status.fails).sort(worstFirst);
+    const failures = shown.filter((result) => result.status.fails).sort(mostTellingFirst);
     count.textContent = NUMBERS.format(failures.length);
     body.replaceChildren(...list(inTurns(failures), failures.length > 8 ? 6 : 8));
     return failures.length;
@@ -35,20 +35,18 @@ function failuresView(section) {
 
 function resultsView(section) {
   const orders = {
-    "worst first": worstFirst,
+    "worst first": mostTellingFirst,
     "slowest first": (a, b) => b.seconds - a.seconds,
     "by name": (a, b) => (a.id < b.id ? -1 : +(a.id > b.id)),
     "as they came": () => 0,
   };
   const [count, body] = [el("span", { class: "quiet" }), el("div")];
-  let current = [];
   const draw = (shown) => {
-    current = shown;
     count.textContent = shown.length ? NUMBERS.format(shown.length) : results.length ? "None match the filters." : "There are none.";
     body.replaceChildren(...(shown.length ? list([...shown].sort(orders[order.select.value]), 25) : []));
     return true;
   };
-  const order = menu("Order", Object.keys(orders).map((name) => [name, name]), () => draw(current));
+  const order = menu(section, "Order", Object.keys(orders).map((name) => [name, name]));
   heading(section, count, order.node);
   section.append(body);
   return draw;
@@ -72,7 +70,7 @@ function changesView(section, filters) {
     return shown.length || kind.select.value || !changes.length;
   };
   const kinds = [...groupBy(changes, (change) => change.kind)].map(([name, group]) => [name, `${NUMBERS.format(group.length)} ${name}`]);
-  const kind = menu("Show", [["", "all"], ...kinds], draw);
+  const kind = menu(section, "Show", [["", "all"], ...kinds]);
   const remark = `since the earlier run: ${kinds.map(([, text]) => text).join(", ") || "none"}`;
   heading(section, el("span", { class: "quiet" }, remark), kinds.length > 1 && kind.node);
   section.append(body);
@@ -83,7 +81,10 @@ function changesView(section, filters) {
 
 function coverageView(section) {
   const names = [...section.querySelectorAll("[data-result]")];
-  return () => names.filter((name) => !(name.closest("tr").hidden = !results[name.dataset.result].shown)).length;
+  return () => {
+    for (const lines of section.querySelectorAll("[data-of]")) lines.hidden = !results[lines.dataset.of].shown;
+    return names.filter((name) => !(name.closest("tr").hidden = !results[name.dataset.result].shown)).length;
+  };
 }
 
 function tuningView(section) {

@@ -7,13 +7,11 @@ const FAMILY_LETTERS = { float: "f", bfloat: "bf", complex: "c", int: "i", uint:
 
 const shortDtype = (name) => name.replace(/^[a-z]+/, (family) => (DTYPE.test(name) ? FAMILY_LETTERS[family] : family));
 
-function matrixView(section, kind) {
-  const cells = results.filter((result) => result.kind === kind && cellOf(result));
+function matrixView(section, kinds) {
+  const cells = results.filter((result) => kinds.includes(result.kind) && cellOf(result));
   if (!cells.length) return null;
   const columns = matrixColumns(cells);
-  const rows = [...groupBy(cells, (result) => result.cell.operator)]
-    .map(([operator, members]) => ({ operator, members, failures: members.filter((result) => result.status.fails).length }))
-    .sort((a, b) => b.failures - a.failures || naturally(a.operator, b.operator));
+  const rows = [...groupBy(cells, (result) => result.cell.operator)].sort(([a], [b]) => naturally(a, b));
 
   const [remark, frame, footer] = [el("span", { class: "quiet" }), el("div", { class: "scroll matrix" }), el("div")];
   const enter = arrowKeys(frame, "tr");
@@ -24,9 +22,13 @@ function matrixView(section, kind) {
     const wanted = (result) => result.shown && chosen.every(({ name, select }) => result.cell[name] === select.value);
     const used = new Set(cells.filter(wanted).map((result) => result.cell.column));
     const across = columns.filter((column) => used.has(column)).slice(0, MOST_COLUMNS);
-    const down = rows.filter((row) => row.members.some(wanted));
+    const down = rows
+      .filter(([, members]) => members.some(wanted))
+      .map(([operator, members]) => ({ operator, members, failures: members.filter((result) => result.status.fails && wanted(result)).length }))
+      .sort((a, b) => b.failures - a.failures);
+    const failures = down.reduce((sum, row) => sum + row.failures, 0);
     const cut = used.size > across.length ? `; the first ${across.length} are drawn, so filter to see others` : "";
-    remark.textContent = `${plural(down.length, "operator")} on ${plural(used.size, "target")}${cut}`;
+    remark.textContent = `${plural(down.length, "operator")} on ${plural(used.size, "target")}${failures ? `, ${plural(failures, "failure")}` : ""}${cut}`;
     const body = el("tbody");
     const count = Math.max(25, Math.min(250, Math.floor(CELLS_AT_ONCE / across.length)));
     const more = paged(body, down, (row) => matrixRow(row, across), count);
@@ -43,7 +45,7 @@ function matrixView(section, kind) {
   const facets = ["backend", "device", "dtype", "mode"].flatMap((name) => {
     const values = [...new Set(columns.map((column) => column[name]))].sort(name === "dtype" ? dtypeOrder : naturally);
     const label = name[0].toUpperCase() + name.slice(1);
-    return values.length > 1 ? [{ name, ...menu(label, [["", "all"], ...values.map((value) => [value, value])], draw) }] : [];
+    return values.length > 1 ? [{ name, ...menu(section, label, [["", "all"], ...values.map((value) => [value, value])]) }] : [];
   });
   heading(section, remark, ...facets.map((facet) => facet.node));
   section.append(frame, matrixKey(cells), footer);

@@ -4,7 +4,7 @@ const BARS_AT_ONCE = 4000;
 const MOST_ROWS = 32; // Of one card. Further rows are drawn over the first ones.
 
 function timelineView(section) {
-  const tests = results.filter((result) => result.kind === "run");
+  const tests = results.filter((result) => result.kind === "run" && !result.message.startsWith("did not run: "));
   if (!tests.length) return null;
   const end = data.machines.reduce((latest, [, seconds]) => Math.max(latest, seconds), 0.001);
   const rowCount = data.machines.flatMap(([, , lanes]) => lanes).reduce((sum, [, , rows]) => sum + rows.length, 0);
