@@ -14,7 +14,7 @@ from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
 from opvet.processes.logs import Log
 from opvet.processes.needs import Unmet
 from opvet.processes.scheduler import Lease, Scheduler, Task
-from opvet.processes.sweeper import sweep, swept_if_killed
+from opvet.processes.sweeper import sweep
 from opvet.redaction import Secrets
 from opvet.results import Result, Status
 from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
@@ -102,13 +102,12 @@ class RunDispatcher:
         jobs = (step for step in self.plan.first.values() if isinstance(step, Job))
         self.scheduler.expect((job.need, self.plan.seconds(job.test)) for job in jobs)
         self._order.prepare()
-        with swept_if_killed(Path(self._logs)):
-            try:
-                self._work()
-            finally:
-                if self._processes:  # An error cut the run short.
-                    self._executor.close()
-                    sweep(Path(self._logs), self._secrets)
+        try:
+            self._work()
+        finally:
+            if self._processes:  # An error cut the run short.
+                self._executor.close()
+                sweep(Path(self._logs), self._secrets)
 
     def _work(self) -> None:
         while self.unfinished and not self.interrupted:

@@ -18,6 +18,7 @@ from opvet.devices.cards import Host
 from opvet.errors import UsageError
 from opvet.processes.executor import Executor
 from opvet.processes.pool import interrupts
+from opvet.processes.sweeper import swept_if_killed
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
@@ -208,7 +209,7 @@ class SuiteRun:
     def _run(self, plan: Plan, logs: Path) -> None:
         self._executor.require(path for test in plan.tests for path in test.inputs())
         dispatcher = RunDispatcher(plan, self._executor, self._hosts, logs, self)
-        with interrupts(dispatcher.interrupt), closing(self._executor):
+        with swept_if_killed(logs), interrupts(dispatcher.interrupt), closing(self._executor):
             dispatcher.run()
         self._take_notes()
         self.report.notes += dispatcher.notes
