@@ -23,6 +23,7 @@ from opvet.gate.outcome import StageResult
 from opvet.gate.plan import GateConfig, GatePlan, StagePlan
 from opvet.processes.logs import Log
 from opvet.processes.pool import Launch, describe
+from opvet.processes.sweeper import swept_if_killed
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
@@ -58,7 +59,12 @@ class GateRun:
         return failure_code(report) if all_ran else Exit.FAILED
 
     def run(self) -> Report:
-        with chdir(self._plan.folder), _fresh(self._work), children(self._view.echo) as running:
+        with (
+            chdir(self._plan.folder),
+            _fresh(self._work),
+            swept_if_killed(self._work, {**os.environ, **self._plan.terms.settings.env}),
+            children(self._view.echo) as running,
+        ):
             self._secure_maps()
             self._build(running)
             for step in self._plan.steps:
