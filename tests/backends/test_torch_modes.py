@@ -247,13 +247,18 @@ def test_a_few_special_cases_that_decompose_make_no_pass():
 SMALL = {"domain": opvet.Domain(contiguous=True, ranks=(1, 2), max_size=64), "gradients": False}
 
 
-def test_a_kernel_that_compiles_itself_does_not_fall_back_to_python():
+@pytest.mark.parametrize(
+    "earlier", [[(2, 3)], [(2, 3), (2, 3, 4)]], ids=["at the limit", "past it"]
+)
+def test_a_kernel_that_compiles_itself_does_not_fall_back_to_python(earlier):
     def wrong_in_one_rank(graph, inputs):
         return lambda *given: [out * 1.01 ** (out.ndim == 1) for out in graph(*given)]
 
+    torch.compiler.reset()
     kernel = torch.compile(lambda x: x.sin(), backend=wrong_in_one_rank, dynamic=True)
     with torch._dynamo.config.patch(recompile_limit=1):
-        kernel(torch.ones(2, 3))
+        for shape in earlier:
+            kernel(torch.ones(shape))
         assert "value" in kinds(check("sin", "eager", kernel, **SMALL))
         assert torch._dynamo.config.recompile_limit == 1
 

@@ -135,6 +135,11 @@ class Torch(DirectBackend):
     ) -> list[Tensor]:
         if own or not (dynamo := sys.modules.get("torch._dynamo")):
             return call()
+        gave_up = dynamo.utils.counters["unimplemented"]
+        if any("recompile limit" in reason for reason in gave_up):
+            # A function that reached the limit earlier would stay plain Python.
+            dynamo.reset()
+            gave_up.clear()
         try:
             with dynamo.config.patch(_KEEP_COMPILING):
                 return call()
