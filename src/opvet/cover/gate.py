@@ -65,8 +65,8 @@ def _excerpts(project: Project, found: Review, missing: dict[str, list[int]]) ->
     for path in sorted(missing, key=lambda path: -len(missing[path])):
         if room <= 0:
             break
-        change, owed, most = project.changes[path], found.owed[path], _MOST_QUOTED
-        most = min(room, most // min(len(missing), 4))
+        change, owed = project.changes[path], found.owed[path]
+        most = min(room, _MOST_QUOTED // min(len(missing), 4))
         source, taken = project.source(change), found.taken.get(path, {})
         lines = listing.around(missing[path][:most], change, source, owed, taken)[:most]
         for line in lines:

@@ -73,7 +73,7 @@ class Pages:
         missed = [line.number for line in lines if line.runs == 0]
         partial = [line.number for line in lines if line.branches and line.state == "partial"]
         totals = counted._replace(partial=len(partial))
-        page = Page(printable(path), f"files/{name}-{digest}.html", totals, remark, groups)
+        page = Page(path, f"files/{name}-{digest}.html", totals, remark, groups)
         self.written.append(page)
         values = {"lines": lines, "missed": missed, "partial": partial, "changes": changes}
         self._write(page.link, "file.html", page=page, **values)
@@ -95,7 +95,7 @@ class Pages:
             title="Coverage of changed lines" if report is not None else "Coverage",
             verdict=report.verdict if report is not None else "",
             revision=not options.diff and revision.describe(self._project.root, options.base),
-            notes=list(map(printable, notes)),
+            notes=notes,
             results=results,
             everything=_sum(self.written),
             total=_sum(counted),
@@ -107,7 +107,7 @@ class Pages:
 
     def _write(self, link: str, template: str, **values: object) -> None:
         page = self._templates.get_template(template).render(values)
-        files.write(self._folder / link, self.secrets.hide(page))
+        files.write(self._folder / link, printable(self.secrets.hide(page)))
 
 
 def withdraw(folder: Path, cause: str) -> None:

@@ -1,6 +1,5 @@
 """The commit that a report is about."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,8 @@ def describe(folder: Path, base: str | None) -> Revision | None:
     with suppress(UsageError):
         if git.find_top_level(folder):
             head = git.run(folder, "rev-list", "-1", "--format=%s", "HEAD", "--")
-            commit, _, subject = os.fsdecode(head).removeprefix("commit ").partition("\n")
+            text = head.decode(errors="replace")
+            commit, _, subject = text.removeprefix("commit ").partition("\n")
             edits = git.run(folder, "--no-optional-locks", "status", "--porcelain", "-uno")
             found = Revision(commit, subject.strip()[:200], edited=bool(edits))
             if base:

@@ -121,7 +121,7 @@ def _blocks(report: Report) -> Iterator[str]:
         yield _table(["Missing"], [[what] for what in report.missing])
     if "parts" in report.details:
         rows = [
-            [part.label, f"{_mark(part.verdict)} {part.verdict}", tally(part.counts)]
+            [part.label, f"{_mark(part.outcome)} {part.outcome}", tally(part.counts)]
             for part in parts_of(report)
         ]
         yield _table(["Stage", "Verdict", "Results"], rows)
@@ -148,7 +148,8 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _mark(verdict: str) -> str:
-    return "\N{WHITE HEAVY CHECK MARK}" if verdict == "passed" else "\N{CROSS MARK}"
+    marks = {"passed": "\N{WHITE HEAVY CHECK MARK}", "not run": "\N{HEAVY MINUS SIGN}"}
+    return marks.get(verdict, "\N{CROSS MARK}")
 
 
 def _cell(text: str) -> str:

@@ -7,7 +7,6 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from opvet.report.facts import Count
-from opvet.report.text import printable
 
 
 class Line(Struct, omit_defaults=True, gc=False):
@@ -37,10 +36,13 @@ class Excerpt(Struct, omit_defaults=True):
 
 
 def rows(lines: Sequence[Line], anchors: bool = False) -> Markup:
-    """The rows of a table. A template would take many times as long over a large project."""
+    """The rows of a table. A template would take many times as long over a large project.
+
+    Control characters are spelt out later, with those of the whole page.
+    """
     # One pass over all the text, which is much quicker than one for each line.
     joined = "\n".join([line.text.replace("\n", " ") for line in lines])
-    texts = html.escape(printable(f"{joined}\n"), quote=False).split("\n")
+    texts = html.escape(joined, quote=False).split("\n")
     parts, expected = [], lines[0].number if lines else 0
     for line, text in zip(lines, texts, strict=False):
         number, state, remark = line.number, line.state, line.remark
@@ -53,7 +55,7 @@ def rows(lines: Sequence[Line], anchors: bool = False) -> Markup:
             f"<tr{f' id=L{number}' if anchors else ''}{f' class={state}' if state else ''}>"
             f"<th>{number}<td>{'' if line.runs is None else _short(line.runs)}"
             f"<td{' class=added' if line.changed else ''}>{text}"
-            f"{f'<em>{html.escape(printable(remark))}</em>' if remark else ''}\n"
+            f"{f'<em>{html.escape(remark)}</em>' if remark else ''}\n"
         )
     return Markup("".join(parts))
 
