@@ -1,9 +1,11 @@
 """Paddle's static graph: as it is traced, decomposed, and compiled by CINN."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 import paddle
 from paddle.autograd import ir_backward
@@ -127,7 +129,9 @@ class Graph(Mode):
 
     def build(self, job: Job) -> Built:
         try:
-            return self._build(job)
+            # Paddle formats the whole Python stack for each operator, a fifth of a cell's time.
+            with mock.patch.object(sys, "tracebacklimit", 1, create=True):
+                return self._build(job)
         except Exception as error:
             if (job.own or self.device != "cpu") and (
                 reason := evidence.missing_kernel(error, self.device)
