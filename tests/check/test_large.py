@@ -127,6 +127,14 @@ def test_small_lean_and_small_row_show():
         opvet.assert_matches(torch.sinh, x, result)
 
 
+def test_small_values_lost_in_one_long_row_show():
+    x, target = randn(4, 20_000), torch.randint(20_000, (4,))
+    inputs, loss, options = both_passes(functional.cross_entropy, [x, target], torch.bfloat16)
+    options["gradients"][0][2, 640:704] = 0
+    with pytest.raises(AssertionError, match=r"at \[2, "):
+        opvet.assert_matches(functional.cross_entropy, inputs, loss, **options)
+
+
 def rows(x):
     return torch.arange(len(x))[:, None]
 

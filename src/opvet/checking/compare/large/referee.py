@@ -21,6 +21,7 @@ from opvet.oracle.sampled import Part
 PIECE_WORK, _SAMPLE_WORK, _MOST_WORK = 1 << 18, 1 << 20, 1 << 23
 """What a piece is cut down to; what is spent with no suspect; and what is run in one go."""
 _MOST_ELEMENTS = 1 << 20
+_RESIDUE = 1e-4
 _RUN_FACTOR = 3
 """On the limits of a whole tensor, for the worst of millions of runs."""
 _SAMPLED_SLICES = 2
@@ -35,9 +36,9 @@ class _Closer(Assessor):
     and a single element's limit is wide."""
 
     @np.errstate(all="ignore")
-    def worst_run(self) -> list[Finding]:
+    def worst_run(self, in_norm: bool) -> list[Finding]:
+        """A kernel that is accurate only `in_norm` may reach small values through large ones."""
         want, leeway = self.tight.value, self._leeway(excusing=False)
-        leeway = replace(leeway.times(1 if self.own else _RUN_FACTOR), local=False)
         among = self._comparable & np.isfinite(self.got)
 
         def by_run(values: Array) -> Array:
@@ -48,16 +49,21 @@ class _Closer(Assessor):
             *(by_run(run.tensors[self.part]) for run in self.expected.imitations().smooth(2))
         )
         limits = np.fmax(noise * leeway.margin**2, by_run(want) * leeway.floor**2)
-        ratios = np.nan_to_num(by_run(self.got - want) / limits)
-        if ratios.max() <= 1:
+        errors, sizes = by_run(self.got - want), by_run(want)
+        if in_norm:
+            errors *= (errors > sizes / 4) & (errors > _RESIDUE**2 * sizes.mean())
+        worst = np.argmax(ratios := np.nan_to_num(errors / limits))
+        # Chance seldom makes a whole run half wrong, so such a one gets no more room than a tensor.
+        factor = 1 if self.own or errors[worst] > sizes[worst] / 4 else _RUN_FACTOR
+        if ratios[worst] <= (1 if self.own else _RUN_FACTOR**2):
             return []
-        among = among & (np.arange(want.size) // RUN == np.argmax(ratios)).reshape(want.shape)
+        leeway = replace(leeway.times(factor), local=False)
+        among = among & (np.arange(want.size) // RUN == worst).reshape(want.shape)
         if self.expected.is_special(self.part):
             among &= ~self._as_native()
         findings = self._findings(self._sampled(leeway, among))
         for finding in (each for each in findings if each.kind is Kind.VALUE):
-            # Its limit was wider than a tile's.
-            finding.clarity *= 1 if self.own else _RUN_FACTOR
+            finding.clarity *= factor
             said, _, rest = finding.summary.replace(" throughout", "").partition("; ")
             finding.summary = f"{said}, over {RUN} neighbours; {rest}"
         return findings
@@ -190,8 +196,8 @@ class Referee:
         assessor = _Closer(expected, part, self.got(box), self.dtype, subject, self.own)
         assessment = assessor.assess(measure=True)
         clear = any(each.clarity >= _BEYOND_DOUBT for each in assessment.findings)
-        if self.dtype.differentiable and not (sample or clear or assessment.in_norm):
-            assessment.findings = assessor.worst_run() or assessment.findings
+        if self.dtype.differentiable and not (sample or clear):
+            assessment.findings = assessor.worst_run(assessment.in_norm) or assessment.findings
         assessment.findings = [_placed(each, self.part, box) for each in assessment.findings]
         return Verdict(box, assessor, assessment)
 
