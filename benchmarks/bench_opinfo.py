@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 import opvet
 from opvet.oracle import CannotFollow, as_outputs
 
-TARGET = 400
+TARGET = 600
 
 
 class Mismatch(Exception):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -70,7 +69,12 @@ def shadow(
 
     settings = Settings(**options)
     baseline, written = open_baselines(list(map(str, baselines)), write_baseline, kinds_of)
-    reproduce = shlex.join(["opvet", *sys.argv[1:]])
+    # Running it must not replace this run's reports, recording or baseline.
+    flags = [f"--arithmetic={name}" for name in options["arithmetic"]]
+    flags += ["--strict"] * options["strict"]
+    named = {"every": options["every"], "references": references}
+    flags += [f"--{name}={value}" for name, value in named.items() if value]
+    reproduce = shlex.join(["opvet", "shadow", *flags, script, *arguments])
     references = references and os.path.abspath(references)
     # Only where there are secrets to hide does the script's output pass through a filter.
     with relayed() if output.terminal.secrets else nullcontext():
