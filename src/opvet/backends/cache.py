@@ -133,7 +133,8 @@ def _machine() -> Iterator[str]:
     for name, value in sorted(os.environ.items()):
         if _SETTINGS.match(name) and not name.endswith("CACHE_DIR"):
             yield f"{name}={value}"
-    for place in filter(os.path.isdir, sys.path):
+    # Importing setuptools, as Paddle does, adds its own copies of some packages to the path.
+    for place in (p for p in sys.path if os.path.isdir(p) and not p.endswith("_vendor")):
         yield from sorted(name for name in os.listdir(place) if name.endswith(".dist-info"))
 
 

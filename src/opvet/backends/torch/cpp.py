@@ -71,8 +71,8 @@ class _Library:
             )
             for number, (source, types) in enumerate(kernels)
         )
-        # Debugging tables, and GCC's collection of its own garbage, change no instruction.
-        flags = ("-g0", *["--param=ggc-min-heapsize=1048576"] * is_gcc())
+        # Debugging tables, warnings and GCC's collection of its garbage change no instruction.
+        flags = ("-g0", "-w", *["--param=ggc-min-heapsize=1048576"] * is_gcc())
         library = _PlainLibrary.load(code, extra_flags=flags)
         for number, kernel in enumerate(kernels):
             self._entries[kernel] = entry = getattr(library, f"call_{number}")
