@@ -1,7 +1,7 @@
 """The cases of a problem: its own sizes throughout, with several kinds of values."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -38,6 +38,8 @@ class Cases:
     """Some of the model's results on each case."""
     refused: dict[str, None] = field(default_factory=dict)
     """The kinds of values that no input may take."""
+    release: Callable[[], object] = lambda: None
+    """Frees what the solution's process still holds of the cases so far."""
 
     def family(self, dtype: DType) -> CaseSet:
         return CaseSet([ValuePlan("normal")], [CallSpec(())])
@@ -50,6 +52,7 @@ class Cases:
             if elements > _CHEAP:
                 # The slices of an earlier case refer to each other, and to all of its inputs.
                 gc.collect()
+                self.release()
             heartbeat.note("while its inputs were drawn")
             case = self._case(context, values, (seed * len(_KINDS) + number) % 2**32)
             elements = case.problem.elements

@@ -118,7 +118,7 @@ class Examination:
             [self.matched[name].name for name in cases.passed],
             *self.reference.behaviour,
         )
-        repeated = False
+        repeated, cases.release = False, lambda: process.order("release")
 
         def kernel(*arguments: Any, values: str = "", further_calls: int = 0) -> Any:
             nonlocal repeated

@@ -157,6 +157,10 @@ class Host:
         self._restore = models.restorer(model) if stateful else lambda: None
         self._draws, self._passed = draws, passed
 
+    def release(self) -> None:
+        self._tensors.clear()
+        self._frozen.clear()
+
     def train(self) -> None:
         self._restore()
         self._model.train()
