@@ -56,7 +56,9 @@ class Cases:
             heartbeat.note("while its inputs were drawn")
             case = self._case(context, values, (seed * len(_KINDS) + number) % 2**32)
             elements = case.problem.elements
-            if scenario := _SCENARIOS[number]:
+            scenario, size = _SCENARIOS[number], sum(each.nbytes for each in case.problem.inputs)
+            # That would hold two calls' inputs and results at once.
+            if scenario and not (scenario is Scenario.INTERLEAVED and is_vast(size)):
                 case = replace(case, scenario=scenario, other=_other(case.problem))
             if scenario is Scenario.REFILLED:
                 case = replace(case, config={**case.config, "further_calls": _CALLS})

@@ -125,6 +125,9 @@ class Examination:
             if further_calls and not repeated:
                 repeated = True
                 process.order("repeat", arguments, further_calls)
+                if not cell.target.checks_gradients:
+                    # This is the scenario's earlier call, whose result would only fill memory.
+                    return None
             return process.order("forward", arguments)
 
         return self._run(backend, cell.device, kernel, cases, varied)
