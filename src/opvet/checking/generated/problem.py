@@ -70,7 +70,8 @@ class ProblemFile:
         arrangement, tensors = flatten(dict(zip(names, given, strict=True)), BACKEND.owns)
         if not tensors:
             raise UsageError(f"{self.path}: get_inputs gives no tensor")
-        return arrangement, tensors
+        # A cycle holds that dict, and would keep gigabytes until the next collection.
+        return arrangement, {name: tensors.pop(name) for name in list(tensors)}
 
     def dtype(self) -> DType:
         """The type that it computes in. Most problems can tell without making any values."""
