@@ -73,6 +73,11 @@ PROBLEMS = {
 }
 RIGHT = {
     "softmax_plain": solution("e = (x - x.amax(1, True)).exp()\nreturn e / e.sum(1, True)"),
+    # The tensors of earlier calls must go without a collection, as they may fill the memory.
+    "softmax_counting": solution(
+        "assert len(self.alive) < 9\ny = self.alive[object()] = x.softmax(-1)\nreturn y",
+        "import gc, weakref\ngc.disable()\nself.alive = weakref.WeakValueDictionary()",
+    ),
     "softmax_borrowing": solution("return x.view(rows, -1).softmax(-1)"),
     "softmax_tile": solution(
         "y = torch.empty_like(x)\nkernel[(len(x),)](x, y)\nreturn y",

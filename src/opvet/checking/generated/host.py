@@ -186,10 +186,12 @@ class Host:
         return result
 
     def _refuse_busy_threads(self) -> None:
-        for thread, frame in sys._current_frames().items():
+        frames = sys._current_frames()
+        # This thread's frame would refer to itself, and so keep the call's tensors.
+        del frames[threading.get_ident()]
+        for frame in frames.values():
             files = [each.f_code.co_filename for each, _ in traceback.walk_stack(frame)]
-            waits = files[0] == threading.__file__ or thread == threading.get_ident()
-            if not waits and str(self._path.absolute()) in files:
+            if files[0] != threading.__file__ and str(self._path.absolute()) in files:
                 raise RuntimeError("it returned while one of its threads was still at work")
 
     def repeat(self, arguments: Sequence[Any], most: int) -> None:
