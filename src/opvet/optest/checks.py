@@ -1,4 +1,9 @@
-"""One call of check_output or check_grad: every mode that it asks for, and an entry for each."""
+"""One call of check_output or check_grad: every mode that it asks for, and an entry for each.
+
+The legacy graph runs where no other mode judged anything, where python_api leaves out an expected
+output, and for use_mkldnn. It never takes the place of a PyLayer, or of a function that cannot be
+traced.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence

@@ -1,6 +1,9 @@
 """The names that Paddle's test/xpu files import from `op_test_xpu` and `get_test_cover_info`.
 
 A file holds wrappers of test classes, and makes a class for each dtype that the chip claims.
+
+Gradients are skipped for integers, and where the chip does not claim the _grad operator in that
+dtype.
 """
 
 import inspect

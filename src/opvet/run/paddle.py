@@ -1,4 +1,7 @@
-"""The summary lines that Paddle's CI reads."""
+"""The summary lines that Paddle's CI reads.
+
+They give the count and the time of one-card, two-card and all-card tests, and the time of reruns.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

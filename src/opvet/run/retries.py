@@ -1,4 +1,9 @@
-"""Retries: when to run a test again, and the result that its attempts add up to."""
+"""Retries: when to run a test again, and the result that its attempts add up to.
+
+A retry runs at once and cold. If a later process has no case with a test's parameters, a failure
+stands. A new test's repeat then runs the case of that id on its new values. Output from importing a
+Python file counts against all its tests for --fail-on.
+"""
 
 import functools
 import re

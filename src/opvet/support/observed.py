@@ -1,4 +1,8 @@
-"""Comparing a device's claims with the results of checks."""
+"""Comparing a device's claims with the results of checks.
+
+Gradients of integers are not judged. A dtype in which the catalogue has no form, such as int64
+softmax, is tried once on ones: it is refused, or else unchecked.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""Holding a model's recorded calls to a chip's claims. Nothing runs on the chip."""
+"""Holding a model's recorded calls to a chip's claims. Nothing runs on the chip.
+
+With no --chip or --device, every chip is judged, and the CPU only if it is alone. TOML files and
+Paddle's lists are held to the dtypes too. There a call is claimed by a catalogue operator that
+makes it, such as matmul for mm, or in TOML by its own name.
+"""
 
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""The convolutions of a PyTorch module, found by following shapes with no arithmetic."""
+"""The convolutions of a PyTorch module, found by following shapes with no arithmetic.
+
+They are the passes of one training step, with no gradient for a frozen weight or for the network's
+input. Autocast is not followed, so its precision must be given.
+"""
 
 import contextlib
 import importlib

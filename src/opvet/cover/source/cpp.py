@@ -3,6 +3,10 @@
 It finds function bodies by their braces, without the preprocessor or types. It never overrules
 a count from gcov, except in GPU code. tree-sitter's grammar is no substitute: it cannot parse the
 macros around declarations that most libraries have.
+
+A device lambda is not measurable unless it ran on the host, or is marked for the host too and its
+function calls it by name or gives it to a std:: algorithm. A macro such as GPU_LAMBDA marks one
+only in .cu, .cuh and .hip files.
 """
 
 import re

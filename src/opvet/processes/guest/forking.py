@@ -1,4 +1,8 @@
-"""When a fork is safe."""
+"""When a fork is safe.
+
+It is not if the imports opened a file or a device, mapped shared memory, started a thread or made a
+temporary folder. A gcov build may be forked, and gives equal counts.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The rows of a map that each changed file reaches. What cannot be placed reaches them all."""
+"""The rows of a map that each changed file reaches. What cannot be placed reaches them all.
+
+A function's docstring also reaches doctests, and tests that read `__doc__`. A new or deleted data
+file, deleted prose, a link, a submodule and a file that a build script names all reach everything.
+"""
 
 import os
 import re

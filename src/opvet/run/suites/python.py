@@ -1,4 +1,9 @@
-"""pytest and unittest files: a process for each file, a result for each test in it."""
+"""pytest and unittest files: a process for each file, a result for each test in it.
+
+A file runs under unittest if it holds only unittest tests, and no conftest.py or pytest
+configuration applies. If importing it shows other tests, such as generated functions or an
+`opvet.Check`, it starts again under pytest.
+"""
 
 import ast
 import json

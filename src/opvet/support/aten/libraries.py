@@ -1,4 +1,7 @@
-"""The `m.impl` and `m.fallback` calls in TORCH_LIBRARY_IMPL blocks and their relatives."""
+"""The `m.impl` and `m.fallback` calls in TORCH_LIBRARY_IMPL blocks and their relatives.
+
+A function with "fallback" in its name is a fallback, as is a boxed one for ATen.
+"""
 
 import re
 from collections.abc import Sequence
