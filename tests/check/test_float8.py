@@ -106,3 +106,12 @@ def test_an_input_may_be_float8():
     example = torch.ones(4, 32).to(E4M3), torch.ones(4, 1)
     assert passes(restore, restore, *example)
     assert not passes(restore, lambda codes, scale: codes.float().abs() * scale, *example)
+
+
+def test_a_kernel_of_float8_inputs_alone_has_one_cell():
+    def product(a, b):
+        return (a.float() * b.float()).sum(-1).bfloat16()
+
+    example = tuple(torch.randn(4, 16).to(torch.float8_e4m3fn) for _ in range(2))
+    (result,) = opvet.check(product, product, example=example).results
+    assert result.status == "pass"

@@ -220,3 +220,54 @@ def test_a_users_function_says_what_all_right_answers_agree_on(check):
     assert check(basis, other_basis, **options | {"judge_by": None}).status == "fail"
     with pytest.raises(opvet.UsageError, match="judge_by raises on the reference's own results"):
         check(basis, other_basis, **options | {"judge_by": lambda q: q.missing})
+
+
+def first_of_equals(values, k):
+    return [each[..., :k] for each in values.sort(dim=-1, descending=True, stable=True)]
+
+
+def within_the_best_groups(logits, top=torch.topk):
+    scores = logits.softmax(-1).unflatten(-1, (4, -1))
+    chosen = torch.zeros_like(scores[..., 0]).scatter(1, top(scores.max(-1).values, 2)[1], 1)
+    return tuple(top(scores.masked_fill(chosen[..., None] == 0, 0).flatten(1), 3))
+
+
+def in_the_order_of_the_experts(logits, top=torch.topk):
+    weights, experts = top(logits.softmax(-1), 2)
+    experts, order = experts.sort(-1)
+    return weights.gather(-1, order), experts
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("top", [first_of_equals, last_of_equals])
+@pytest.mark.parametrize("route", [within_the_best_groups, in_the_order_of_the_experts])
+def test_a_router_of_two_steps_may_break_ties_in_either(route, top, dtype):
+    logits = torch.randn(12, 400, generator=torch.Generator().manual_seed(0))
+    # Many equal scores, few distinct ones, and scores that underflow.
+    logits[0], logits[1], logits[2] = 1.5, logits[1].round().clamp(max=1), logits[2] * 3000
+    logits = logits.to(dtype).requires_grad_()
+
+    def judge(kernel):
+        results, upstream = kernel(logits), torch.linspace(1, 2, 36, dtype=dtype).view(12, 3)
+        upstream = upstream[:, : results[0].shape[-1]]
+        gradients = torch.autograd.grad(results[0], logits, upstream)
+        opvet.assert_matches(
+            route, (logits,), results, upstream=(upstream, None), gradients=gradients
+        )
+
+    def runners_up(values, k):
+        return top(values, k)[0], top(values, k + 1)[1][..., 1:]
+
+    judge(lambda x: route(x, top))
+    with pytest.raises(AssertionError, match="result"):
+        judge(lambda x: route(x, runners_up))
+    with pytest.raises(AssertionError, match="gradient"):
+        judge(lambda x: route(x + (x - x.detach()) / 4, top))
+
+
+def test_a_reference_of_integers_alone_runs_without_autograd(check):
+    def median_position(weights):
+        totals = torch.cumsum(weights.abs(), -1, out=torch.empty_like(weights))
+        return (totals < totals[..., -1:] / 2).sum(-1)
+
+    assert check(median_position, median_position, example=torch.rand(6, 16)).status == "pass"

@@ -209,3 +209,64 @@ def test_ties_that_no_noise_breaks_stay_open_after_further_steps():
     x, weight = randn(8, 32), randn(32, 32).T / 5
     other = 31 - deep(x, weight).relu().flip(-1).sort(descending=True, stable=True).indices
     opvet.assert_matches(reference, (x, weight), other[:, :24] * 2)
+
+
+def asymmetric(w, clamp=True, rounder=torch.round, early=False):
+    """Four-bit codes with a zero point for each group of 32."""
+    groups = w.float().unflatten(-1, (-1, 32))
+    low, high = groups.amin(-1, True).clamp(max=0), groups.amax(-1, True).clamp(min=0)
+    scale = ((high - low) / 15).clamp(min=1e-6)
+    zero = (-low / scale).round().clamp(0, 15)
+    codes = rounder(groups / scale + zero) if early else rounder(groups / scale) + zero
+    return (codes.clamp(0, 15) if clamp else codes).flatten(-2).to(torch.uint8)
+
+
+def by_or(codes):
+    words = codes[..., ::8].int()
+    for place in range(1, 8):
+        words |= codes[..., place::8].int() << 4 * place
+    return words
+
+
+def by_sum(codes):
+    return (codes.unflatten(-1, (-1, 8)).int() << torch.arange(0, 32, 4)).sum(-1).int()
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [lambda codes: codes, by_or, by_sum, lambda codes: codes[..., ::2] + codes[..., 1::2] * 16],
+    ids=["plain", "or", "sum", "product"],
+)
+def test_codes_with_a_zero_point_are_exact_and_keep_to_their_clamp(check, pack):
+    def status(**changes):
+        def kernel(w):
+            return pack(asymmetric(w, **changes))
+
+        return check(lambda w: pack(asymmetric(w)), kernel, example=randn(8, 64), domain=BLOCKS)
+
+    assert status(early=True).status == "pass"
+    assert status(rounder=lambda x: (x - 0.05).round()).status == "fail"
+    # Only two ties together, at the ends of a group, make a 16.
+    assert status(clamp=False).status == "fail"
+
+
+def test_a_zero_point_loses_no_code_at_the_end_of_a_deep_reference():
+    def reference(x, weight, **changes):
+        return asymmetric(deep(x, weight), **changes)
+
+    inputs = randn(64, 32), randn(32, 32).T / 5
+    opvet.assert_matches(reference, inputs, reference(*inputs, early=True))
+    with pytest.raises(AssertionError, match="elements of the result wrong"):
+        opvet.assert_matches(reference, inputs, reference(*inputs, rounder=torch.floor))
+
+
+def test_a_zero_point_may_be_added_before_rounding():
+    def reference(x):
+        return (np.round(x * 30) + 128).clip(0, 255).astype(np.uint8)
+
+    x = randn(400, 1000).numpy()
+    early = np.round(x * 30 + 128).clip(0, 255).astype(np.uint8)
+    assert (early != reference(x)).any()
+    opvet.assert_matches(reference, (x,), early)
+    with pytest.raises(AssertionError, match="wrong"):
+        opvet.assert_matches(reference, (x,), reference(x - 0.001))

@@ -9,8 +9,9 @@ import numpy as np
 
 from opvet.dtypes import FLOAT64, Array, DType
 from opvet.oracle.core.arithmetic import Arithmetic
-from opvet.oracle.core.ball import SWEEP, Ball, Sweep, radius_or_zero, some, widen
+from opvet.oracle.core.ball import SWEEP, UNLIMITED, Ball, Sweep, radius_or_zero, some, widen
 from opvet.oracle.core.noise import Noise, Traits
+from opvet.oracle.core.open_bits import spanned
 from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import undecided_where
 from opvet.oracle.rules.basic import real
@@ -28,6 +29,8 @@ class Estimate:
     radius: Array | None
     declared: DType | None = None
     """The type that the reference gave it, if it gave one."""
+    open_bits: Array | None = None
+    """Of integers in doubt, the only bits that may differ."""
 
 
 @dataclass
@@ -90,7 +93,7 @@ class Evaluation:
             for position in float8:
                 self._inputs[position].float8_factors = 1
             self._outputs = program(self._inputs)
-            self.outputs = [Estimate(o.value, o.radius, o.declared) for o in self._outputs]
+            self.outputs = list(map(_estimate, self._outputs))
         self.traits = self._sweep.traits
         self.origins = {i: o.origins for i, o in enumerate(self._outputs) if o.origins is not None}
         self.differentiable = [
@@ -185,6 +188,13 @@ class Evaluation:
             return [None] * len(inputs)
         with sweeping(Sweep(backward=True)):
             return beside._backward(upstream)
+
+
+def _estimate(ball: Ball) -> Estimate:
+    mask = ball.open_bits
+    if mask is None and ball.discrete and ball.limits != UNLIMITED and ball.radius is not None:
+        mask = spanned(ball.value, ball.radius, ball.limits)
+    return Estimate(ball.value, ball.radius, ball.declared, mask)
 
 
 def _hull(at: Estimate, *sides: Estimate | None) -> Estimate:

@@ -198,6 +198,10 @@ def _worst(
             text += f" ({off:.3g} ulp off, {max(allowed / ulp, 0.5):.3g} allowed)"
         else:
             text += f" (allowed error {allowed:.2g})"
+    if bounds.sure_bits is not None and (sure := int(bounds.sure_bits[index])) != -1:
+        test = f"(int({element}) ^ {value}) & {sure} == 0"
+        if (int(got[index]) ^ int(value)) & sure and not bounds.error(got)[index] > allowed:
+            return f"{text}, and no tie explains that", test, worst | {"allowed": 0.0}
     if dtype.kind == "c":
         return text, f"abs({element} - {complex(value)!r}) <= {allowed!r}", worst
     return text, f"{low.item()!r} <= {element} <= {high.item()!r}", worst

@@ -7,7 +7,7 @@ import numpy as np
 
 from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Role
 from opvet.checking.compare.assessment import Assessment, Assessor
-from opvet.checking.compare.criteria import Trial, criteria_for, stochastic
+from opvet.checking.compare.criteria import Trial, choices, criteria_for, stochastic
 from opvet.checking.compare.expected import Expected
 from opvet.checking.compare.findings import (
     Finding,
@@ -224,6 +224,8 @@ class Judge:
         assessment = trial.settled.get(part) or self._assess(assessor, measure)
         if assessment.findings and not (self.own or part in trial.settled):
             assessment = stochastic.reconsider(trial, part, assessment)
+            if assessment.findings and trial.expected.has_free_steps:
+                assessment = choices.reconsider(trial, assessor, assessment)
             trial.settled |= {} if assessment.findings else {part: assessment}
         if part in trial.defined and not assessment.findings:
             assessment = Assessment(judged=got.size, resolution=0)

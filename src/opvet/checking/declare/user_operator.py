@@ -84,8 +84,12 @@ class _UserCheck:
     def target(self) -> Target:
         options, example, dtype, family = self._options, self._example, self._dtype, self._family()
         kinds = ANY if options.dtypes else "iu" if dtype.kind in "iu" else dtype.kind
-        if not (options.dtypes or dtype.inexact):
+        # If every input has a type of its own, as in a float8 product, all cells would be alike.
+        varies = dtype.inexact and not (example and all(t.dtype for t in family.spec.tensors))
+        if not (options.dtypes or varies):
             options = replace(options, dtypes=[dtype])
+        if options.gradients is None and not self._has_real_results:
+            options = replace(options, gradients=False)
         tracked = bool(example and any(example.tracked[: self._passed]))
         wide = ", ".join(self._names[position] for position in family.in_half_types)
         notes = [
@@ -122,6 +126,16 @@ class _UserCheck:
             problem = self._probe.problem(described.middling(family.spec, self._options.domain))
         first, second = (self._probe.results(problem, {}) for _ in range(2))
         return first is not None and not same(first, second)
+
+    @cached_property
+    def _has_real_results(self) -> bool:
+        """Without one, autograd could only get in the way, as it does of `out=`."""
+        if self._example:
+            spec = self._probe.small(self._as_given)
+        else:
+            spec = described.middling(self._build(self._inputs, 1), self._options.domain)
+        run = self._probe.run(spec)
+        return not (run and run.tensors) or any(v.dtype.kind in "fc" for v in run.tensors.values())
 
     @cached_property
     def _names(self) -> list[str]:
@@ -199,6 +213,7 @@ class _UserCheck:
         }
         spec, *variants = (each.with_tensors(changes) for each in specs)
         gradients = self._backend.differentiates and self._options.gradients is not False
+        gradients &= self._has_real_results
         numbers = self._arrangement.numbers
         family = Family(
             spec, variants, self._choices, numbers, self._constants, self._probe, gradients

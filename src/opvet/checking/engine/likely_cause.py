@@ -101,7 +101,11 @@ class Failures:
             kept = self._kept.get(kind)
             return bool(names and kept and all(f.passes_with(names, self._judge) for f in kept))
 
-        if not (kinds := [kind for kind in kinds if explained(kind, names)]):
+        def is_marginal(kind: str) -> bool:
+            """Whether a second judgement passes it anyway, and so would bear out any cause."""
+            return all(failure.passes_with((), self._judge) for failure in self._kept[kind])
+
+        if not (kinds := [k for k in kinds if explained(k, names) and not is_marginal(k)]):
             return None
         needed: list[str] = []
         while names:

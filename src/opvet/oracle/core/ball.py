@@ -20,6 +20,9 @@ Radius = Array | None
 Vjp = Callable[["Ball", "Ball"], "Ball"]
 """A vector-Jacobian product: from a result's gradient and the result to one operand's gradient."""
 
+Limits = tuple[float, float]
+UNLIMITED: Limits = (-np.inf, np.inf)
+
 PRIMITIVES: dict[str, Callable[..., Ball]] = {}
 """The elementwise rules, by the name of their NumPy or SciPy ufunc."""
 
@@ -113,7 +116,7 @@ class Ball:
     __slots__ = (
         *("_carried", "_carry", "_finish", "_ordinary", "_radius", "_size"),
         *("arithmetic", "declared", "depth", "parents", "serial", "tracked", "value", "verbatim"),
-        *("float8_factors", "origins"),
+        *("float8_factors", "limits", "open_bits", "origins", "unrounded", "whole"),
     )
     __array_ufunc__ = None
 
@@ -152,6 +155,14 @@ class Ball:
         """1 if it comes from float8 values by elementwise steps, and 2 for a product of two."""
         self.origins: Array | None = None
         """If it holds a `FreeStep`'s results, moved but not computed with, their serial numbers."""
+        self.whole = False
+        """Whether these reals come from rounding, and so are whole numbers in any kernel."""
+        self.unrounded: Ball | None = None
+        """If it is itself the result of that rounding, the operand."""
+        self.limits = UNLIMITED
+        """The whole numbers that it was clamped between, which no error but NaN gets past."""
+        self.open_bits: Array | None = None
+        """For integers in doubt, the bits that may differ, if that says more than the radius."""
         self.depth = 0
         """How many moves lie between it and radii that are already worked out."""
 

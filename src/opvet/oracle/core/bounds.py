@@ -42,6 +42,10 @@ class Bounds:
         self.radius: Any = 0.0 if estimate.radius is None else estimate.radius
         self._size = magnitude(self.value) if dtype.inexact else self.value
         decided = np.isfinite(self.radius)
+        self.sure_bits: Array | None = None
+        """Of integers in doubt, the bits that must be the reference's whatever the radius."""
+        if estimate.open_bits is not None and dtype.kind in "iu":
+            self.sure_bits = ~estimate.open_bits.astype(dtype.holder)
         if dtype.kind == "c":
             # Libraries disagree on which part of a complex infinity is NaN.
             decided = decided & (np.abs(self.value) < dtype.largest)
@@ -68,9 +72,12 @@ class Bounds:
                 right = self._inside(got)
             if self.demands.signed_zeros:
                 right = right & ~self.wrong_signs(got)
-        if every(right):
+        if every(right) and self.sure_bits is None:
             return None
-        return wrong if some(wrong := np.asarray(self.decided & ~right)) else None
+        wrong = self.decided & ~right
+        if self.sure_bits is not None:
+            wrong = wrong | ((got.astype(self.value.dtype) ^ self.value) & self.sure_bits != 0)
+        return np.asarray(wrong) if some(wrong) else None
 
     def _inside(self, got: Array) -> Any:
         right = ((got >= self.low) & (got <= self.high)) | (np.isnan(self.value) & np.isnan(got))

@@ -35,4 +35,5 @@ def _within_range(ball: Ball, dtype: DType) -> Ball:
 def returned_as(ball: Ball, dtype: DType) -> Ball:
     out = Ball(ball.value, ball.arithmetic, finish=lambda _: ball.radius)
     out.declared, out.origins = dtype, ball.origins
+    out.limits, out.open_bits = ball.limits, ball.open_bits
     return out.depends((ball, lambda gradient, _: gradient))

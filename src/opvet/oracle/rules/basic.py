@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opvet.dtypes import E8M0, FLOAT32, FLOAT64, Array, DType, Minifloat
+from opvet.oracle.core import open_bits
 from opvet.oracle.core.arithmetic import BASIC_COST, DIVISION_COST, LIBRARY_COST
 from opvet.oracle.core.ball import (
     PRIMITIVES,
@@ -57,9 +58,15 @@ def discrete(function: Callable[..., Any], *operands: Ball) -> Ball:
     """Compute on integers or booleans, which is exact unless an operand is in doubt."""
     value = np.asarray(function(*(operand.value for operand in operands)))
     doubt = reduce(plus, (operand.carried for operand in operands))
-    if doubt is not None:
-        doubt = np.where(doubt == 0, 0.0, 1.0 if value.dtype == bool else np.inf)
-    return Ball(value, coarsest(operands), doubt)
+    if doubt is None:
+        return Ball(value, coarsest(operands))
+    doubt = np.where(doubt == 0, 0.0, 1.0 if value.dtype == bool else np.inf)
+    out = Ball(value, coarsest(operands), doubt)
+    if function in (np.maximum, np.minimum):
+        return open_bits.with_limits(out, function, *operands)
+    if value.dtype.kind in "iu":
+        out.open_bits = open_bits.after(function.__name__, value, *operands)
+    return out
 
 
 def _sum_of_two(value: Array, x: Ball, y: Ball, regroups: bool = True) -> Ball:
@@ -86,12 +93,27 @@ def add(x: Ball, y: Ball) -> Ball:
     if not (x.arithmetic.from_catalogue or out.complex or (x.ordinary and y.ordinary)):
         # A kernel may select where the formula adds a mask, and so never see the NaN behind it.
         out = undecided_where(np.isnan(out.value) & (np.fmin(x.value, y.value) <= _MASK), out)
+    if x.whole or y.whole:
+        for code, shift in ((x, y), (y, x)) if open_bits.stays_whole(x, y) else ():
+            if code.unrounded:
+                # A kernel may add a zero point before it rounds, which puts more ties in doubt.
+                doubt = call("rint", code.unrounded + shift).carried
+                out = _at_least(out, doubt)
+                break
+        open_bits.with_limits(out, np.add, x, y)
     return out.depends((x, lambda g, _: g), (y, lambda g, _: g))
+
+
+def _at_least(x: Ball, radius: Radius) -> Ball:
+    if radius is None:
+        return x
+    return widened(x, np.where(radius > radius_or_zero(x.carried, x), radius, 0))
 
 
 @primitive("subtract", integers=True)
 def subtract(x: Ball, y: Ball, regroups: bool = True) -> Ball:
     out = _sum_of_two(x.value - y.value, x, y, regroups)
+    out.whole = (x.whole or y.whole) and open_bits.stays_whole(x, y)
     return out.depends((x, lambda g, _: g), (y, lambda g, _: -g))
 
 
@@ -118,6 +140,7 @@ def multiply(x: Ball, y: Ball) -> Ball:
 
     out = rounded(value, (x, y), inherited, BASIC_COST, correctly=True)
     out.depends((x, times(y)), (y, times(x)))
+    out.whole = (x.whole or y.whole) and open_bits.stays_whole(x, y)
     if x.float8_factors and y.float8_factors and x is not y:
         out.float8_factors = 2
     return out
@@ -210,14 +233,22 @@ def cast(x: Ball, dtype: DType) -> Ball:
         out = _to_float(x if dtype.kind == "c" else real(x), dtype)
     elif x.discrete:
         out = discrete(dtype.round, x)
+        if x.carried is not None and x.value.dtype != bool:
+            out.open_bits = dtype.round(open_bits.open_bits(x))
     else:
         whole = call("trunc", real(x))
+        if x.whole:
+            # An error below one cannot take a whole number to another.
+            whole = Ball(np.rint(x.value), x.arithmetic, np.floor(radius_or_zero(x.carried, x)))
         least, most = dtype.limits
         # C leaves the result undefined outside the range, and chips differ there.
         inside = (whole.value >= least) & (whole.value < most + 1.0)
         radius = np.where(inside, radius_or_zero(whole.carried, whole), np.inf)
         value = np.where(inside, whole.value, 0).astype(dtype.holder)
         out = Ball(value, x.arithmetic, radius if some(radius != 0) else None)
+        if out.carried is not None:
+            mask = open_bits.spanned(value, radius, x.limits)
+            out.open_bits = np.where(np.isfinite(radius), mask, ~np.zeros_like(mask))
     out.declared = dtype
     if out.discrete == x.discrete and dtype.kind != "b":
         out.origins = x.origins
@@ -291,6 +322,7 @@ def _to_float(x: Ball, dtype: DType) -> Ball:
     complex_value = value + 0j if dtype.kind == "c" and not x.complex else value
     out = Ball(complex_value, arithmetic, finish=finish, carry=carry)
     out.verbatim = x.verbatim and arithmetic is x.arithmetic
+    out.whole, out.limits = x.whole and not out.complex, x.limits
     return out.depends((x, vjp))
 
 

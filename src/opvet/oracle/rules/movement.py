@@ -9,6 +9,7 @@ import numpy as np
 from opvet.dtypes import Array
 from opvet.oracle.core.accumulation import accumulate
 from opvet.oracle.core.ball import Ball, Radius, Vjp, coarsest, inexact, radius_or_zero, some
+from opvet.oracle.core.open_bits import open_bits
 
 _MOST_PENDING_MOVES = 40
 
@@ -28,6 +29,10 @@ def _moved(mover: Callable[..., Any], sources: Sequence[Ball]) -> Ball:
     out.declared, out.float8_factors = sources[0].declared, sources[0].float8_factors
     if len(sources) == 1 and sources[0].origins is not None:
         out.origins = np.asarray(mover(sources[0].origins))
+    if len(sources) == 1:
+        out.limits, out.whole = sources[0].limits, sources[0].whole
+    if out.value.dtype.kind in "iu" and any(each.open_bits is not None for each in sources):
+        out.open_bits = np.asarray(mover(*map(open_bits, sources)))
     # Padding with -inf, as pooling does, cannot tie with a finite input.
     out.verbatim = all(
         source.verbatim or not (source.tracked or some(np.isfinite(source.value)))

@@ -19,6 +19,7 @@ from opvet.oracle.core.ball import (
     some,
 )
 from opvet.oracle.core.freedom import POSITIONS, FreeStep
+from opvet.oracle.core.open_bits import with_limits
 from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.core.rounding import undecided_where, widened
 from opvet.oracle.rules.basic import note_boundary, primitive
@@ -94,7 +95,7 @@ def _extreme_of_two(function: np.ufunc, sign: int) -> None:
             finish=lambda _: reach(x.radius, y.radius),
             carry=lambda _: reach(x.carried, y.carried),
         )
-        return out.depends((x, vjp(x)), (y, vjp(y)))
+        return with_limits(out, function, x, y).depends((x, vjp(x)), (y, vjp(y)))
 
 
 def _reach(candidate: Ball, radius: Radius, best: Array, sign: int) -> Array:

@@ -31,7 +31,14 @@ def _step(function: Callable[..., Any], *operands: Ball) -> Ball:
 
 
 def _rounder(function: np.ufunc) -> Callable[[Ball], Ball]:
-    return lambda x: x if x.discrete else _step(function, x)
+    def rule(x: Ball) -> Ball:
+        if x.discrete:
+            return x
+        out = _step(function, x)
+        out.limits, out.whole, out.unrounded = x.limits, True, x if function is np.rint else None
+        return out
+
+    return rule
 
 
 PRIMITIVES.update({f.__name__: _rounder(f) for f in (np.floor, np.ceil, np.trunc, np.rint)})

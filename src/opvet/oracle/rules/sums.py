@@ -9,6 +9,7 @@ from opvet.dtypes import Array
 from opvet.oracle.core.accumulation import accumulate, contract, growth
 from opvet.oracle.core.arithmetic import LIBRARY_COST
 from opvet.oracle.core.ball import Ball, call, inexact, lift
+from opvet.oracle.core.open_bits import after_sum
 from opvet.oracle.core.rounding import chain, rounded, widened
 from opvet.oracle.rules.basic import conjugate, subtract
 from opvet.oracle.rules.movement import broadcast, detach, move, reshape, transpose, zero_where
@@ -21,6 +22,8 @@ def total(x: Ball, axes: tuple[int, ...]) -> Ball:
     if count == 1 and not x.discrete:
         return x
     out = accumulate(lambda values: np.add.reduce(values, axes, keepdims=True), x, count)
+    if x.open_bits is not None:
+        out.open_bits = after_sum(out.value, x, axes)
     return out.depends((x, lambda gradient, _: broadcast(gradient, x.shape))).summed()
 
 

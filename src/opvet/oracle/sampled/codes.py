@@ -6,11 +6,12 @@ import numpy as np
 
 from opvet.dtypes import Array, DType
 from opvet.oracle.core.bounds import Bounds, Demands
+from opvet.oracle.core.freedom import POSITIONS
 from opvet.oracle.evaluation import Estimate
 from opvet.oracle.sampled.imitations import Imitations
 from opvet.oracle.sampled.run import Part
 
-_MOST_PAIRS = 16
+_MOST_PAIRS = _MOST_CHOSEN = 16
 
 
 def is_settled(counts: Sequence[int]) -> bool:
@@ -20,6 +21,15 @@ def is_settled(counts: Sequence[int]) -> bool:
     """
     stalled = counts.count(counts[-1]) - 1
     return len(counts) >= _MOST_PAIRS or (stalled >= 3 and stalled * counts[-1] >= 3 * _MOST_PAIRS)
+
+
+def _is_a_choice(imitations: Imitations, want: Array) -> bool:
+    """Whether these may be a top-k's positions in another order, where one tie can move them all
+    and few runs would show it."""
+    sorts = sum(step.kind == POSITIONS for step in imitations.precise.forward.free_steps)
+    return (
+        sorts > 1 and want.dtype.kind in "iu" and want.ndim > 0 and want.shape[-1] <= _MOST_CHOSEN
+    )
 
 
 @np.errstate(all="ignore")
@@ -41,6 +51,8 @@ def code_bounds(
             radius = np.where(
                 ties, radius + dtype.spacing(want) if dtype.inexact else np.inf, radius
             )
+        if counts and _is_a_choice(imitations, want):
+            radius = np.where(np.isinf(radius).any(-1, keepdims=True), np.inf, radius)
         bounds = Bounds(Estimate(want, radius), dtype, demands)
         if (wrong := bounds.violations(got)) is None:
             return bounds

@@ -23,7 +23,12 @@ def judge(trial: Trial) -> None:
             if found and trial.expected.has_finite_inputs:
                 trial.defined.add(part)
             if found and not np.array_equal(trial.got[part], run.tensors[part]):
-                _judge(trial, part, step, found[1], trial.operand_error(number))
+                _judge(trial, part, step, found[1], error := trial.operand_error(number))
+                if number and part in trial.settled:
+                    # An earlier choice, as of a group of experts, may have gone another way.
+                    del trial.settled[part]
+                    error = np.maximum(error, trial.operand_jumps(number) / _MARGIN * 2)
+                    _judge(trial, part, step, found[1], error)
 
 
 def _judge(trial: Trial, part: Part, step: FreeStep, slots: Array, error: Array) -> None:

@@ -13,6 +13,9 @@ from opvet.dtypes import Array, DType
 from opvet.oracle.core.noise import Noise
 from opvet.oracle.core.properties import FLUSH
 from opvet.oracle.sampled import Part
+from opvet.oracle.sampled.imitations import JUMP_GAIN
+
+_MOST_TRIES = 16
 
 
 class Redraw(Protocol):
@@ -82,6 +85,26 @@ class Trial:
         least = np.nan_to_num(np.abs(want), posinf=0) * arithmetic.working.unit * error.any()
         flushed = arithmetic.tiny * (FLUSH in arithmetic.properties)
         return np.asarray(np.maximum(error, least) + flushed)
+
+    def operand_jumps(self, number: int) -> Array:
+        """How far the earlier decisions that are in doubt take each element of it."""
+        expected = self.expected
+        want = expected.forward_run.forward.free_steps[number].operand
+        arithmetic, jumps = expected.rules.arithmetic(expected.rules.has_loose_budget), []
+        for seed in range(_MOST_TRIES):
+            try:
+                up, down = (
+                    expected.reference.imitate(expected.problem.inputs, None, noise)
+                    .forward.free_steps[number]
+                    .operand.reshape(want.shape)
+                    for noise in (Noise(arithmetic, seed, g) for g in (JUMP_GAIN, -JUMP_GAIN))
+                )
+            except Exception:
+                return np.full(want.shape, np.inf)
+            # What is linear in the noise cancels.
+            same = (up == want) & (down == want)
+            jumps.append(np.where(same, 0, np.abs(up + 0.0 + down - 2 * want)))
+        return np.asarray(np.max(jumps, 0))
 
     def leave_out_everything(self) -> None:
         self.settled = {part: Assessment() for part in self.got}

@@ -22,6 +22,7 @@ from opvet.oracle.frontends.aten.origins import Origins
 from opvet.oracle.frontends.aten.recorder import is_random
 from opvet.oracle.frontends.aten.steps import Kind, Profile
 from opvet.oracle.frontends.aten.twins import Twins, is_real, wide_type
+from opvet.oracle.frontends.aten.wholes import Wholes
 
 _MOST_SHAKEN = 1 << 14
 """In a product, shaking the other operands is enough if the largest has more elements."""
@@ -77,6 +78,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         self._log_softmaxes: set[int] = set()
         self._latest_sum: tuple[Tensor, Tensor] | None = None
         self._hardware, self._origins = Hardware(noise), Origins(self.values)
+        self._wholes = Wholes()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -134,8 +136,9 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
                 return func.decompose(*args, **kwargs)
         self.traits.random |= is_random(func)
         if profile.name in steps.SORTS and abs(self._noise.gain) > 1 and not profile.written:
-            return self._sort_with_other_ties(func, profile, args, kwargs)
-        result = self._step(func, profile, args, kwargs)
+            result = self._sort_with_other_ties(func, profile, args, kwargs)
+        else:
+            result = self._step(func, profile, args, kwargs)
         self._origins.follow(func, profile, args, kwargs, result, self.traits)
         return result
 
@@ -175,6 +178,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         )
         result = self._run(step)
         self._note(step, given, result)
+        if self._noise.gain:
+            self._wholes.follow(profile.name, given, result)
         self._hardware.follow(profile, reals, _reals([result, written]))
         return result
 
@@ -321,6 +326,8 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
 
     def _operand(self, step: _Step, tensor: Tensor, terms: int) -> Tensor:
         wide, noise, profile = self._twins.wide(tensor), self._noise, step.profile
+        if noise.gain and profile.name == "_to_copy" and tensor in self._wholes:
+            return wide.round()
         if not noise.gain or not (step.sums or profile.kind is Kind.FUNCTION):
             return wide
         # On the way to a loss, log_softmax may be x - logsumexp(x), as fused kernels have it.
@@ -353,7 +360,7 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         held, working = self._held(dtype, step), self._working(dtype)
         if profile.kind is Kind.MOVE and not step.sums:
             declared = as_dtype(dtype)
-            if all(x.dtype is dtype or _fits(as_dtype(x.dtype), declared) for x in step.reals):
+            if all(x.dtype is dtype or steps.fits(as_dtype(x.dtype), declared) for x in step.reals):
                 return wide
 
         def change(values: Array) -> Array:
@@ -390,7 +397,3 @@ class Imitation(OnTheCpu):  # type: ignore[no-untyped-call]
         size = size * np.sqrt(np.square(weights).sum(axis if weights.ndim else None, keepdims=True))
         unit = held.unit if held.half else self._noise.sum_error(_WIDEST_HEAD, held)
         return np.asarray(weights * self._noise.moved(np.zeros_like(size), size * unit))
-
-
-def _fits(narrow: DType, wide: DType) -> bool:
-    return narrow.precision <= wide.precision and narrow.max_exponent <= wide.max_exponent

@@ -22,7 +22,9 @@ _RENAMED = (
     "acos:arccos atan:arctan asinh:arcsinh acosh:arccosh atanh:arctanh atan2:arctan2 eq:equal "
     "ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal lgamma:gammaln digamma:psi "
     "bitwise_not:invert special_erfcx:erfcx special_ndtri:ndtri special_i0e:i0e special_i1:i1 "
-    "special_i1e:i1e max.other:maximum min.other:minimum _conj_physical:conjugate"
+    "special_i1e:i1e max.other:maximum min.other:minimum _conj_physical:conjugate "
+    "__lshift__:left_shift __rshift__:right_shift bitwise_left_shift:left_shift "
+    "bitwise_right_shift:right_shift"
 )
 
 

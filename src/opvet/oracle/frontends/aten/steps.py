@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opvet.dtypes import DType
 from opvet.oracle.frontends.aten import indexing
 from opvet.oracle.frontends.aten.twins import is_real
 
@@ -202,3 +203,7 @@ def checksum(so_far: int | None, results: Sequence[Tensor], profile: Profile) ->
     if so_far is None or not decided or decided[0].is_quantized or decided[0].is_sparse:
         return None
     return zlib.crc32(b"".join(x.numpy(force=True).tobytes() for x in decided), so_far)
+
+
+def fits(narrow: DType, wide: DType) -> bool:
+    return narrow.precision <= wide.precision and narrow.max_exponent <= wide.max_exponent

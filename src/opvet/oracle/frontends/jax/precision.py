@@ -34,6 +34,7 @@ def _relabelled(ball: Ball, arithmetic: Arithmetic, dtype: DType) -> Ball:
     """Only for runs with noise, whose balls have no radii."""
     out = Ball(ball.value, arithmetic)
     out.verbatim, out.declared, out.origins = ball.verbatim, dtype, ball.origins
+    out.whole = ball.whole
     return out.depends((ball, lambda gradient, _: gradient))
 
 
