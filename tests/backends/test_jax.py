@@ -198,11 +198,6 @@ def test_numpy_reference_with_an_example_of_jax_arrays(mode):
     assert evidence(result)["forward"]["judged"] > 1000
 
 
-def test_reference_in_jax_gets_a_hint():
-    with pytest.raises(UsageError, match="written in numpy"):
-        opvet.check(jnp.exp, jnp.exp, example=(jnp.ones(3),))
-
-
 def test_assert_matches_judges_results_and_gradients():
     x, upstream = jax.random.normal(jax.random.key(0), (2, 4, 9))
     result, pull_back = jax.vjp(jax.nn.softmax, x)

@@ -42,12 +42,12 @@ def parsed(text):
 
 
 def test_the_default_mode_is_graph_and_there_is_no_eager_one():
-    result = cell("softmax")
-    assert result.id == "softmax/onnx/cpu/float32/graph"
-    assert ran(result) == ["Softmax"]
+    result = cell("sqrt")
+    assert result.id == "sqrt/onnx/cpu/float32/graph"
+    assert ran(result) == ["Sqrt"]
     assert result.details["evidence"]["provider"] == "CPUExecutionProvider"
     assert "backward" not in result.details["evidence"]
-    assert "no eager mode" in why_not(cell("softmax", mode="eager"))
+    assert "no eager mode" in why_not(cell("sqrt", mode="eager"))
     assert cell("exp", gradients=True).status == "error"
 
 

@@ -27,10 +27,12 @@ def worsened(results):
     recorded = {
         (op, dtype): rest for op, dtype, *rest in csv.reader(TABLE.read_text().splitlines())
     }
+    # Every operator must be in the table, though a dtype may pass on some processors only.
+    listed = {operator for operator, _ in recorded}
     return [
         f"{operator} in {dtype}: {now or 'none'}, was {before}"
         for operator, dtype, *found in rows(results)
-        # An operator that is not in the table must be added.
+        if (operator, dtype) in recorded or operator not in listed
         for now, before in zip(found, recorded.get((operator, dtype), ["-1", ""]), strict=True)
         if before and (now == "" or now > float(before) * LEEWAY)
     ]

@@ -88,8 +88,8 @@ def test_value_and_gradient_agree_with_plain_numpy(evaluate, call):
 @pytest.mark.parametrize(
     ("call", "named"),
     [
-        (np.fft.fft, "np.fft.fft"),
-        (np.linalg.inv, "np.linalg.inv"),
+        (np.unwrap, "np.unwrap"),
+        (np.linalg.matrix_rank, "np.linalg.matrix_rank"),
         (np.median, "np.median"),
         (scipy.special.j0, "j0"),
         (np.subtract.reduce, "np.subtract.reduce"),
