@@ -197,6 +197,14 @@ WRONG = {
     "mean_first_rows": (solution("return x[:150].abs().mean()"), "value"),
     "scaled_without_relu": (solution("return x * v.sqrt()", arguments="x, v"), "value"),
     "dropout_left_out": (solution("return x.tanh()"), "randomness"),
+    "dropout_rate": (
+        solution("return self.drop(x.tanh())", "self.drop = nn.Dropout()"),
+        "randomness",
+    ),
+    "dropout_unscaled": (
+        solution("return self.drop(x.tanh()) * (0.7 if self.training else 1)", DROP),
+        "randomness",
+    ),
     "dropout_wrong": (solution("return self.drop(x.sin())", DROP), "value"),
 }
 OTHERS = {

@@ -19,9 +19,9 @@ from opvet.checking.compare.findings import Kind
 from opvet.checking.declare.arguments import KeyOrders
 from opvet.checking.declare.references import prepared
 from opvet.checking.engine.cell import Cell
-from opvet.checking.generated import weights
+from opvet.checking.generated import dropout, weights
 from opvet.checking.generated.cases import Cases
-from opvet.checking.generated.problem import ReferenceModel
+from opvet.checking.generated.problem import ReferenceModel, sample_of
 from opvet.checking.generated.remote import (
     ProcessEnded,
     RemoteTorch,
@@ -57,7 +57,7 @@ class Examination:
             cases = self._cases(copies)
             result = self._judge(process, cases, copies)
             if result.status is Status.PASS and not reference.behaviour.training:
-                result = self._without_dropout(process) or result
+                result = self._wrong_dropout(process) or result
         if copies and result.status is Status.FAIL:
             # What looked like other weights may be the same ones, transposed or scaled.
             with self._loaded() as process:
@@ -158,26 +158,24 @@ class Examination:
         )
         return Cell(target, device, cell.dtype, "eager", device).run(None, self.earlier_findings)
 
-    def _without_dropout(self, process: SolutionProcess) -> Result | None:
-        """No two kernels drop the same elements, but each must drop others in every call."""
-        backend, drawn = RemoteTorch(process), self.reference.own(1)
+    def _wrong_dropout(self, process: SolutionProcess) -> Result | None:
         if not self.reference.drops:
             return None
+        backend, drawn = RemoteTorch(process), self.reference.own(1)
 
-        def call() -> list[bytes]:
+        def call() -> Array:
+            heartbeat.note("in training mode")
             tensors = [_uploaded(backend, t, self.cell.device) for t in drawn.tensors.values()]
             results = process.order("forward", drawn.arrangement.arrange(tensors, {})[0])
-            return [backend.download(t).tobytes() for t in as_outputs(results) if backend.owns(t)]
+            arrays = (backend.download(t) for t in as_outputs(results) if backend.owns(t))
+            return sample_of([torch.tensor(each) for each in arrays] or [torch.zeros(1)])
 
         try:
             process.order("train")
-            first = call()
-            if any(call() != first for _ in range(3)):
-                return None
+            summary = dropout.mismatch(call, lambda: self.reference.in_training(drawn))
         except SolutionError as error:
             return failure(self.cell, Kind.EXCEPTION, f"in training mode: {error}")
-        summary = "Model's dropout changes its result in training mode, and ModelNew's never does"
-        return failure(self.cell, Kind.RANDOMNESS, summary)
+        return failure(self.cell, Kind.RANDOMNESS, summary) if summary else None
 
     def _with_what_the_problem_tells(self, result: Result, cases: Cases) -> Result:
         if result.status is Status.ERROR and "zeros would pass" in result.message:

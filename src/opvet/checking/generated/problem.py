@@ -138,6 +138,16 @@ class ReferenceModel:
 
         return call
 
+    def in_training(self, drawn: Draw) -> Array:
+        """A sample of one call's results, with dropout on."""
+        self._restore()
+        model = drawn.arrangement.bound(self.model.train())
+        try:
+            with torch.no_grad(), self.file.running():
+                return sample_of(as_outputs(model(*map(Tensor.clone, drawn.tensors.values()))))
+        finally:
+            self._restore()
+
     def own(self, seed: int) -> Draw:
         """The draw that was observed serves once, since a large one takes seconds."""
         first, self._first = self._first, None
@@ -148,7 +158,7 @@ class ReferenceModel:
         if values is OWN:
             drawn = self.own(seed)
             with self.file.running():
-                return drawn, _sample(self._try(drawn))
+                return drawn, sample_of(self._try(drawn))
         self._first = None
         for scale in (values.scale, values.scale**0.5)[: 1 + (values.scale > _FAR)]:
             with suppress(UsageError):
@@ -204,7 +214,7 @@ class ReferenceModel:
         with suppress(Exception):
             results = self._try(drawn)
             if _non_finite(results) <= self._usually_non_finite:
-                return _sample(results)
+                return sample_of(results)
         return None
 
     def _choose_rows(self, drawn: Draw) -> None:
@@ -252,7 +262,7 @@ def _is_discrete(tensor: Tensor) -> bool:
     """Indices, labels and masks have no other sign or scale, even if they are held as reals."""
     if not tensor.is_floating_point():
         return not tensor.is_complex()
-    sample = _sample([tensor])
+    sample = sample_of([tensor])
     return bool((sample == np.rint(sample)).all())
 
 
@@ -264,7 +274,7 @@ def _form(tensor: Tensor) -> Mapping[str, Any]:
     return evident_meaning("sorted", rows[:, :_WHOLE_TRIAL].double().numpy(), dtype, ())
 
 
-def _sample(tensors: Sequence[Tensor]) -> Array:
+def sample_of(tensors: Sequence[Tensor]) -> Array:
     def some(tensor: Tensor) -> Array:
         step = tensor.numel() // _SAMPLE | 1
         return tensor.reshape(-1)[::step].to(torch.complex128).numpy(force=True)
