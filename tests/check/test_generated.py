@@ -37,6 +37,7 @@ SOFTMAX = "return x.softmax(-1)"
 LAYERS = "self.a, self.b = nn.Linear(40, 40), nn.Linear(40, 40)"
 MLP = "return self.b(self.a(x).tanh())"
 NORM = "self.norm = nn.LayerNorm(40)"
+RENAMED = "self.g, self.b = nn.Parameter(torch.ones(40)), nn.Parameter(torch.zeros(40))"
 GROUPS = "self.norm = nn.GroupNorm(40, 40)"
 DROP = "self.drop = nn.Dropout(0.3)"
 STATE = "self.h = self.h / 2 + x\nreturn self.h", "self.h = torch.randn(6, 40)"
@@ -102,6 +103,7 @@ RIGHT = {
         "self.w = torch.stack([torch.cat([m.weight, m.bias[:, None]], 1) for m in both])",
     ),
     "norm_plain": solution("return self.norm(x)", NORM),
+    "norm_renamed": solution("return nn.functional.layer_norm(x, [40]) * self.g + self.b", RENAMED),
     "norm_folded": solution(
         "return nn.functional.layer_norm(x, [40]) * self.w + self.norm.bias",
         f"{NORM}\nself.w = self.norm.weight * 1",
@@ -189,6 +191,10 @@ WRONG = {
     "softmax_refusing": (solution("raise NotImplementedError('only half')"), "exception"),
     "softmax_kernel": ("", "exception"),
     "softmax_unfinished": ("class ModelNew(", "exception"),
+    "norm_renamed_and_unused": (
+        solution("return nn.functional.layer_norm(x, [40])", RENAMED),
+        "value",
+    ),
     "norm_without_weight": (
         solution("return nn.functional.layer_norm(x, [40], None, self.norm.bias)", NORM),
         "value",

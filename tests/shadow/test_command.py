@@ -130,3 +130,31 @@ def test_damaged_values_are_refused(saved):
 def test_check_takes_a_recording(cli, saved):
     outcome = cli("check", saved, "tanh", "--mode", "graph", "-j", 0, report=True)
     assert outcome.statuses == {"tanh/torch/cpu/float32/graph": "pass"}
+
+
+def test_stock_layers_with_rules_of_their_own_replay_without_an_alarm(tmp_path):
+    import torch
+
+    import opvet
+
+    with opvet.shadow(save=tmp_path) as report:
+        x = torch.randn(2, 8, 4, 4).bfloat16().requires_grad_()
+        torch.nn.GroupNorm(4, 8)(x).square().sum().backward()
+        torch.nn.LSTM(8, 8)(torch.randn(3, 2, 8))[0].sum().backward()
+        p = torch.rand(16, requires_grad=True)
+        torch.nn.functional.binary_cross_entropy(p, torch.rand(16).round()).backward()
+        torch.nn.EmbeddingBag(5, 4, sparse=True)(torch.tensor([[0, 1], [2, 1]])).sum().backward()
+    results = [*report.results, *replayed(tmp_path).values()]
+    assert [(each.id, each.message) for each in results if each.status.fails] == []
+    passed = [each.id.partition("/")[0] for each in results if each.status == "pass"]
+    assert passed.count("native_group_norm_backward") == passed.count("binary_cross_entropy") == 2
+
+
+def test_a_failure_shows_the_options_of_its_call(planted):
+    import torch
+
+    import opvet
+
+    with planted(torch.ops.aten.gelu.default, lambda out, x: out.mul_(2)), opvet.shadow() as report:
+        torch.nn.functional.gelu(torch.ones(8), approximate="tanh")
+    assert "with: approximate='tanh'" in report.failures[0].message

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from opvet.cells import CellId, FindingDetails, Refusal
-from opvet.recording import Call, Pass
+from opvet.recording import Call, Constant, Pass, Tensor
 from opvet.results import Result, Status
 
 
@@ -104,6 +104,22 @@ def signature(call: Call) -> str:
     return f"{call.name}({', '.join(parts + ['...'] * (len(tensors) > len(parts)))})"
 
 
+def _options(call: Call) -> str:
+    """The arguments that are not tensors, which may be all that sets the wrong call apart."""
+
+    def spelt(value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(spelt, value[:8]))}{', ...' * (len(value) > 8)}]"
+        return value.text if isinstance(value, Constant) else repr(value)
+
+    return ", ".join(
+        f"{name}={spelt(value)}"
+        for name, value in call.arguments.items()
+        if value is not None
+        and not any(isinstance(v, Tensor) for v in (value if isinstance(value, list) else [value]))
+    )
+
+
 def first_wrong(entries: Sequence[Entry]) -> Entry | None:
     wrong = [(each.wrong_at.order, each.number, each) for each in entries if each.wrong_at]
     return min(wrong)[2] if wrong else None
@@ -157,6 +173,7 @@ def _failure(first: Entry, entries: Sequence[Entry], details: OperatorDetails) -
     lines = [
         head,
         f"  call: {signature(first.call)}",
+        *(f"  with: {text}" for text in [_options(first.call)] if text),
         f"  {first.wrong_at}",
         *(f"  {line}" for remark in first.remarks for line in remark.splitlines()),
         *others,

@@ -42,6 +42,7 @@ _SAVED = re.compile(
 )
 """Tensors that an earlier call computed from the others. They keep to their recorded range."""
 _ALWAYS_WIDE = re.compile(r"logsumexp|state_steps|found_inf|\w+_scale")
+_TAKES_PROBABILITIES = re.compile(r"binary_cross_entropy(_backward)?")
 _LARGEST = 1 << 29
 """The most elements of a call that is replayed."""
 
@@ -139,10 +140,13 @@ class RecordedCell(Cell):
             yield Role.GIVEN, [dtype.round(v) for dtype, v in zip(dtypes, saved, strict=True)]
         label = zlib.crc32(call.name.encode())
         rng = np.random.default_rng([self.target.options.seed, label, number])
-        related = any(name == "logsumexp" for name in names)
+        related = "logsumexp" in names
         for role in [Role.ORDINARY, Role.HARD][: 1 if related or not names else 2]:
             given = zip(names, call.tensors(), dtypes, strict=True)
-            yield role, [_drawn(name, tensor, dtype, role, rng) for name, tensor, dtype in given]
+            inputs = [_drawn(name, tensor, dtype, role, rng) for name, tensor, dtype in given]
+            if _TAKES_PROBABILITIES.fullmatch(template.facts.name):
+                inputs = [np.array(np.clip(values, 0, 1)) for values in inputs]
+            yield role, inputs
 
 
 _VALUES = {Role.GIVEN: "the recorded", Role.ORDINARY: "ordinary", Role.HARD: "hard"}

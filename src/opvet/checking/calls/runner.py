@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from msgspec import UNSET
 
 from opvet import backends
@@ -17,6 +18,7 @@ from opvet.checking.calls.examine import Standard, Verdict, computing_dtype, cpu
 from opvet.checking.calls.examine import problem_of as given_problem
 from opvet.checking.calls.ledger import Entry, Where, signature
 from opvet.checking.calls.operators import registered_at
+from opvet.checking.calls.stored import CannotReplay
 from opvet.checking.calls.template import Template
 from opvet.checking.calls.truth import evaluate
 from opvet.checking.cases.case import Case, Problem
@@ -42,6 +44,8 @@ from opvet.recording import Tensor
 
 _ROUNDS = 4
 _MOST_IN_A_SCRIPT = 1 << 21
+_SCRATCH = {"workspace", "reserve"}
+"""What a recurrent layer's backward pass may write to, though its schema does not say so."""
 
 
 @dataclass(frozen=True)
@@ -110,10 +114,14 @@ class CallRunner(CaseRunner):
         if not (self._outputs and self._outputs[0] is problem):
             try:
                 found = self._evaluated(cpu_tensors(problem.inputs, problem.dtypes))
+                if any(t is not None and t.layout is not torch.strided for t in found):
+                    raise CannotReplay("it gives a sparse tensor")
                 specs = [
                     None if t is None else ResultSpec(tuple(t.shape), [as_dtype(t.dtype)], None)
                     for t in found
                 ]
+            except CannotReplay:
+                raise
             except Exception as error:
                 raise OutsideReference(error) from error
             self._outputs = problem, specs
@@ -163,7 +171,8 @@ def case_for(
     problem = given_problem(inputs, dtypes, standard.role)
     named = {each for each in template.options if each > 4}
     sizes = sorted({size for values in inputs for size in values.shape} - named - {0, 1})
-    written = template.positions(template.facts.written)
+    scratch = _SCRATCH.intersection(template.arguments)
+    written = template.positions([*template.facts.written, *scratch])
 
     def spec(position: int, values: Array) -> TensorSpec:
         axes = tuple(Axis(f"n{size}") if size in sizes else None for size in values.shape)

@@ -63,6 +63,10 @@ def evaluate(template: Template, tensors: Sequence[Tensor]) -> list[Any]:
         returned = parts(*positional, **keywords)
     if returned is NotImplemented:
         returned = func(*positional, **keywords)
+    if template.facts.name.endswith("norm_backward") and "input" in named:
+        # Beside wider parameters, a decomposition may leave the input's gradient in their type.
+        first, *others = returned
+        returned = [first if first is None else first.to(named["input"].dtype), *others]
     return template.results(returned, tensors)
 
 

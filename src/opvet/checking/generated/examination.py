@@ -66,9 +66,8 @@ class Examination:
                 result, cases, copies = again, drawn, {}
         if result.status is Status.PASS and (varied := self._trained()):
             with self._loaded() as process:
-                trained = self._judge(
-                    process, Cases(reference, {}, [SIGNED]), copies | varied, varied
-                )
+                given = copies | {self.matched[name].name: each for name, each in varied.items()}
+                trained = self._judge(process, Cases(reference, {}, [SIGNED]), given, varied)
             if trained.status is Status.FAIL:
                 cause = f"only once {_some(list(varied))} had other values than at the start"
                 return _noting(trained, [cause])

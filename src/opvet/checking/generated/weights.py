@@ -53,11 +53,26 @@ def uniform_parameters(reference: ReferenceModel) -> list[str]:
 
 
 def as_if_trained(reference: ReferenceModel, matched: Mapping[str, Weight]) -> dict[str, Tensor]:
-    """Other values for those uniform parameters that are sure to reach the solution's forward."""
-    generator, ours, values = torch.Generator(), models.weights_of(reference.model), {}
+    """Other values for those uniform parameters that are sure to reach the solution's forward.
+
+    Renamed weights that begin alike cannot be told apart, so they all get the same values.
+    """
+    generator, ours = torch.Generator(), models.weights_of(reference.model)
+    values: dict[str, Tensor] = {}
+
+    def reaches(name: str) -> bool:
+        weight = matched.get(name)
+        return bool(weight and not weight.read and weight.checksum == reference.checksums[name])
+
+    def is_renamed(name: str) -> bool:
+        return name not in matched or matched[name].name != name
+
     for name in uniform_parameters(reference):
-        weight, usual = matched.get(name), ours[name]
-        if weight and not weight.read and weight[::2] == (name, reference.checksums[name]):
+        usual, group = ours[name], [name]
+        if is_renamed(name):
+            alike = (n for n in ours if reference.checksums[n] == reference.checksums[name])
+            group = [n for n in alike if ours[n].shape == usual.shape and is_renamed(n)]
+        if name not in values and all(map(reaches, group)):
             change = torch.rand(usual.shape, generator=generator).to(usual) - 0.5
-            values[name] = usual + change * (usual.abs().max() or 1)
+            values |= dict.fromkeys(group, usual + change * (usual.abs().max() or 1))
     return values
