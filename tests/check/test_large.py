@@ -213,3 +213,10 @@ def test_long_work_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(sliced, "_QUIET_SECONDS", 0)
     opvet.assert_matches("exp", x := randn(200, 70), x.exp())
     assert re.search(r"judging a large case, slice 2 of \d+", capsys.readouterr().err)
+
+
+def test_a_product_with_a_batch_is_not_cut_into_its_terms(slices, monkeypatch):
+    monkeypatch.setattr(slicing, "SLICE_WORK", 1 << 21)
+    x, y = torch.rand(16, 256, 512), torch.rand(512, 384)
+    opvet.assert_matches(lambda x, y: x @ y, (x, y), x @ y)
+    assert max(slices) <= 16

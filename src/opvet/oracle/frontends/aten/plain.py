@@ -109,8 +109,9 @@ def run_plainly(
 
     def run(borrow: bool) -> Run:
         mode = _Widened(wide, device, reference.device, noise)
+        # For other strides matmul takes other steps, so two runs' work could not be compared.
         tensors = [
-            mode.converted(torch.from_numpy(values) if borrow else torch.tensor(values))
+            mode.converted((torch.from_numpy if borrow else torch.tensor)(values)).contiguous()
             for values in inputs
         ]
         tensors = [
