@@ -217,6 +217,6 @@ def test_long_work_shows_progress(monkeypatch, capsys):
 
 def test_a_product_with_a_batch_is_not_cut_into_its_terms(slices, monkeypatch):
     monkeypatch.setattr(slicing, "SLICE_WORK", 1 << 21)
-    x, y = torch.rand(16, 256, 512), torch.rand(512, 384)
+    x, y = torch.rand(16, 256, 1024), torch.rand(1024, 256)
     opvet.assert_matches(lambda x, y: x @ y, (x, y), x @ y)
     assert max(slices) <= 16
