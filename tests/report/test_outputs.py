@@ -72,6 +72,11 @@ PROJECT = {
     "t/test_a.py": "def test_a(): pass",
     "t/cases.json": '{"shapes": [1, 2]}',
     "coverage.xml": '<?xml version="1.0"?>\n<coverage></coverage>',
+    "index.html": "<!doctype html>\n<title>Our site</title>",
+    "README.md": "# Our kernels",
+    "sizes.csv": "m,n\n8,8",
+    "build.sh": "make",
+    "notes.txt": "keep me",
     "c.info": "SF:src/k.cc\nDA:1,1\nend_of_record\n",
 }
 
@@ -92,6 +97,11 @@ PROJECT = {
         "tuning audit --json db/gfx906_60.HIP.fdb.txt",
         "tuning audit --script helper.py",
         "gate --junit coverage.xml",
+        "check --html index.html",
+        "support --markdown README.md",
+        "support --csv sizes.csv",
+        "tuning audit --script build.sh",
+        "cover capture c.info -o notes.txt",
         "cover capture c.info -o src/k.cc",
     ],
 )
@@ -113,7 +123,7 @@ def test_no_output_replaces_what_may_be_read(opvet, arguments):
         ("json", "out", '{\n "schema": 1,\n "command": "ru'),
         ("json", "r.json", '{"results": [], "schema": 1}'),
         ("junit", "r.xml", '<?xml version="1.0"?>\n<testsuite name="ctest"/>'),
-        ("html", "r.html", "<html>another tool's page</html>"),
+        ("html", "r.html", '<!doctype html>\n<meta name="generator" content="opvet">'),
     ],
 )
 def test_an_output_replaces_its_like(opvet, store, form, name, text):

@@ -37,12 +37,12 @@ class _FileFormat(NamedTuple):
 _FORMS = {
     "json": _FileFormat("a JSON report", rb'\{\s*"schema": ?1,\s*"command"', "json", rb"[{\[]"),
     "junit": _FileFormat("a JUnit report", rb"(<[?!][^>]*>\s*)*<testsuite", "xml", b"<"),
-    "html": _FileFormat("a page", rb"(?i)<!doctype html", "html?"),
-    "markdown": _FileFormat("a matrix", rb"\| op \| chip \||opvet support: ", "md"),
-    "csv": _FileFormat("a matrix", rb"op,chip|opvet support: ", "csv"),
+    "html": _FileFormat("a page", rb'(?s)<!doctype html.*"generator" content="opvet"'),
+    "markdown": _FileFormat("a matrix", rb"\| op \| chip \||opvet support: "),
+    "csv": _FileFormat("a matrix", rb"op,chip|opvet support: "),
     "claims": _FileFormat("a file of claims", rb"(?s)(.*\n)?\[ops\]"),
-    "script": _FileFormat("a tuning script", rb"#!.*\n# opvet: .*\n# Tunes ", "sh"),
-    "tracefile": _FileFormat("a tracefile", rb"TN:|SF:", r"info|lcov|gz|bz2|(?<!Lists\.)txt"),
+    "script": _FileFormat("a tuning script", rb"#!.*\n# opvet: .*\n# Tunes "),
+    "tracefile": _FileFormat("a tracefile", rb"TN:|SF:", "info|lcov|gz|bz2"),
 }
 
 
