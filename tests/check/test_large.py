@@ -127,6 +127,39 @@ def test_small_lean_and_small_row_show():
         opvet.assert_matches(torch.sinh, x, result)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("scale", [1e-3, 1e-8, 1e-25])
+@pytest.mark.parametrize("reference", ["sinh", torch.sinh])
+def test_an_element_that_its_neighbours_dwarf_shows(reference, scale, dtype):
+    x = randn(200, 70).to(dtype)
+    x[:, 67] *= scale
+    opvet.assert_matches(reference, x, result := x.sinh())
+    result[171, 67] = 0
+    with pytest.raises(AssertionError, match=r"at \[171, 67\]"):
+        opvet.assert_matches(reference, x, result)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("reference", ["sinh", torch.sinh])
+def test_a_run_that_the_other_runs_dwarf_shows(reference, dtype):
+    x = randn(200, 64).to(dtype)
+    x[171, :32] *= 1e-9
+    opvet.assert_matches(reference, x, result := x.sinh())
+    result[171, :32] = 0
+    with pytest.raises(AssertionError, match=r"at \[171, "):
+        opvet.assert_matches(reference, x, result)
+
+
+def test_a_small_column_of_a_product_shows():
+    x, y = randn(200, 40), randn(40, 48)
+    y[:, 5] *= 1e-3
+    inputs, result, _ = both_passes(torch.matmul, [x, y], torch.bfloat16)
+    opvet.assert_matches(torch.matmul, inputs, result)
+    result[10:20, 5] = 0
+    with pytest.raises(AssertionError, match=r"at \[1\d, 5\]"):
+        opvet.assert_matches(torch.matmul, inputs, result)
+
+
 def test_small_values_lost_in_one_long_row_show():
     x, target = randn(4, 20_000), torch.randint(20_000, (4,))
     inputs, loss, options = both_passes(functional.cross_entropy, [x, target], torch.bfloat16)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,8 @@ RUN, _SHORTEST_ROW = 32, 8
 _BLOCK = 1 << 17
 """Elements at a time, which stay in the processor's cache."""
 _GROSS = 0.25
+_ELEMENT_FACTOR = 4
+"""On a run's limit, for one of its elements."""
 _LEAST_SQUARE, _MOST_SQUARE = 1e-24, 1e30
 """Beyond these, float32 may have lost the squares of values or of their errors."""
 
@@ -33,10 +36,15 @@ class Limits:
     """Along the right values, over a slice."""
     least: float
     """The error of an element that underflows."""
+    faint: float = 0
+    """The rounding of the type that kernels add up in, as a part of a run's size."""
     residue: float = 0
     """What is left of terms that cancel, as a part of a typical run's size."""
     absolute: float = 0
     """The same, but only in runs that are mostly right. A ReLU leaves some nearly empty."""
+    dwarfed: float = 0
+    """The error of an element that is wrong for its own size, as a part of its run's size or a
+    typical one's. It stays zero unless the reference reaches small values through large ones."""
 
 
 class Screen:
@@ -80,6 +88,17 @@ class Screen:
             return None
         return self._blocks[np.argmax(np.sign(lean) * np.array(leans))].leaning(np.sign(lean))
 
+    def dwarfed(self) -> tuple[Index, float] | None:
+        """The worst element whose error hides among larger values, if it is over the limit, and
+        that error as a part of their size. To be asked when no suspect is left."""
+        found = [(*block.in_run, block) for block in self._blocks]
+        for block in self._blocks:
+            if block.in_slice.error and self._typical:
+                error, place = block.in_slice
+                found.append((error / self._typical**0.5, place, block))
+        error, place, block = max(found, key=lambda each: each[0])
+        return (block.index_of(place), error) if error > self._limits.dwarfed else None
+
     @np.errstate(all="ignore")
     def clear(self, box: Box, resolution: float | None) -> None:
         """The error models have passed these elements, so errors like theirs pass elsewhere too."""
@@ -96,6 +115,12 @@ class Screen:
                     worst = 2 * (float(errors[over].max()) / self._typical) ** 0.5
                     limits.absolute = max(limits.absolute, min(worst, limits.relative))
                 limits.lean = max(limits.lean, min(resolution, _GROSS))
+
+
+class _Worst(NamedTuple):
+    error: float
+    place: int
+    """In the flattened block."""
 
 
 class _Block:
@@ -123,11 +148,33 @@ class _Block:
     def _add_up(self) -> None:
         self.undecided = 0
         if self.want.dtype.kind == "f" and not self._left_out:
-            self._take_sums(self._got(self.box) - self.want, self.want)
+            self._take_sums(errors := self._got(self.box) - self.want, self.want)
             in_range = self.squares.min() > _LEAST_SQUARE and self.squares.max() < _MOST_SQUARE
             if in_range and self.errors.max() < np.inf:
+                self._find_dwarfed(errors, self.want)
                 return
-        self._take_sums(*self._carefully())
+        errors, want = self._carefully()
+        self._take_sums(errors, want)
+        self._find_dwarfed(errors, want)
+
+    def _find_dwarfed(self, errors: Array, want: Array) -> None:
+        """Of the elements that are wrong for their own size, keep the worst in runs that are
+        right, by its part of the run's size, and the worst in the other runs, by its error."""
+        limits, errors = self._limits, np.abs(errors)
+        self.in_run = self.in_slice = _Worst(0, 0)
+        if limits.dwarfed >= limits.relative:
+            return
+        allowed = np.abs(want) * (_ELEMENT_FACTOR * limits.relative) + limits.least
+        if not (places := np.flatnonzero(errors > allowed)).size:
+            return
+        runs, errors = self.squares.reshape(-1, self.squares.shape[-1]), errors.ravel()[places]
+        row, column = np.divmod(places, want.size // len(runs))
+        parts = errors / np.sqrt(runs[row, column // self._run_length], dtype=float)
+        right = parts <= limits.relative
+        self.in_run, self.in_slice = (
+            _Worst(float(each.max()), int(places[np.argmax(each)]))
+            for each in (np.where(right, parts, 0), np.where(right, 0, errors))
+        )
 
     def _take_sums(self, errors: Array, want: Array) -> None:
         self.errors, self.squares = self._sums(errors, errors), self._sums(want, want)
@@ -202,5 +249,9 @@ class _Block:
         rows = by_element.reshape(self._rows)
         start = min(run * self._run_length, rows.shape[-1] - self._run_length)
         at = start + np.argmax(rows[tuple(row)][start : start + self._run_length])
-        index = np.unravel_index(np.ravel_multi_index((*row, at), rows.shape), self.want.shape)
+        return self.index_of(int(np.ravel_multi_index((*row, at), rows.shape)))
+
+    def index_of(self, place: int) -> Index:
+        """Where in the whole tensor an element of the flattened block lies."""
+        index = np.unravel_index(place, self.want.shape)
         return tuple(int(i) + each.start for i, each in zip(index, self.box, strict=True))

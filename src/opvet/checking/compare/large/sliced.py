@@ -21,7 +21,7 @@ from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.large.pieces import Spans, Whole, whole_of
 from opvet.checking.compare.large.probing import PRECISE_BYTES, Miniature
 from opvet.checking.compare.large.referee import Referee, Verdict
-from opvet.checking.compare.large.screen import Limits, Screen
+from opvet.checking.compare.large.screen import Index, Limits, Screen
 from opvet.checking.compare.large.slicing import Slicing, slices
 from opvet.checking.execute.buffers import ResultSpec
 from opvet.checking.execute.outcome import HostTensor
@@ -32,6 +32,8 @@ from opvet.oracle.sampled import Part, leeway_for
 _QUIET_SECONDS = 10
 _RUN_FACTOR = 2
 """As for the sampled model's rows and tiles."""
+_CLEARED_FACTOR = 4
+"""On the worst error of a slice that proved harmless, for the worst of all slices."""
 
 
 class Sliced:
@@ -150,7 +152,7 @@ class Sliced:
         # Hard values put rows of any two sizes side by side.
         working = leeway_for(rules.arithmetic(loose=False).working, False, False).floor
         residue = 0 if self.problem.role is Role.HARD else working
-        return Limits(_RUN_FACTOR * leeway.floor, leeway.lean, 2 * least, residue)
+        return Limits(_RUN_FACTOR * leeway.floor, leeway.lean, 2 * least, working, residue)
 
 
 @dataclass
@@ -193,14 +195,12 @@ class _Tensor:
         screen = Screen(self.referee.got, want, box, self.limits)
         self._undecided += screen.undecided
         self._nonzero = self._nonzero or not screen.is_zero
-        while want.size:
-            sample = (index := screen.suspect()) is None
-            if sample and (self._sampled or not self._nonzero):
-                return
+        while want.size and (look := self._next_look(screen, box)):
+            index, sample = look
             self._sampled = True
             self.referee.tick()
-            index = tuple((each.start + each.stop) // 2 for each in box) if index is None else index
             if not (verdict := self.referee.judge(index, want, box, sample)):
+                self.limits.dwarfed = max(self.limits.dwarfed, self.limits.faint)
                 return
             if (assessment := verdict.assessment).findings:
                 self.failure = verdict
@@ -212,6 +212,19 @@ class _Tensor:
                 self._undecided += verdict.assessor.got.size - assessment.judged
             if assessment.resolution is not None and not (sample and assessment.blind):
                 self._resolutions.append(assessment.resolution)
+
+    def _next_look(self, screen: Screen, box: Box) -> tuple[Index, bool] | None:
+        """An element for the error models, and whether it is a sample that they may decline."""
+        if (index := screen.suspect()) is not None:
+            return index, False
+        if dwarfed := screen.dwarfed():
+            index, error = dwarfed
+            # Either the tensor now fails, or such errors are the reference's own.
+            self.limits.dwarfed = _CLEARED_FACTOR * error
+            return index, error <= self.limits.faint
+        if self._sampled or not self._nonzero:
+            return None
+        return tuple((each.start + each.stop) // 2 for each in box), True
 
     def count(self, judge: Judge, problem: Problem) -> None:
         referee = self.referee
