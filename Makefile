@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
 TESTS ?= -n auto
+BASELINES = $(wildcard baselines/*-cpu.toml src/opvet/backends/*/known.toml) \
+	$(if $(shell grep -sm1 avx512f /proc/cpuinfo),,baselines/without-avx512.toml)
 
 .PHONY: setup demo test gpu matrix lint bench installed lowest
 
@@ -32,7 +34,7 @@ gpu: .venv/.demo
 
 matrix: setup
 	$(BIN)/opvet check --backend all --mode all --dtype all --device cpu \
-		$(addprefix --baseline ,$(wildcard baselines/*.toml src/opvet/backends/*/known.toml))
+		$(addprefix --baseline ,$(BASELINES))
 
 lint: setup
 	$(BIN)/ruff check .

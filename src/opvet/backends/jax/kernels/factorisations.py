@@ -14,4 +14,8 @@ def svd(x: Array) -> Any:
 
 
 def lu(x: Array) -> Any:
-    return jax.vmap(lu)(x) if x.ndim > 2 else jax.scipy.linalg.lu(x)
+    if x.ndim > 2:
+        return jax.vmap(lu)(x)
+    # As in SciPy, the permutation of a complex matrix is real.
+    permutation, lower, upper = jax.scipy.linalg.lu(x)
+    return permutation.astype(x.dtype), lower, upper

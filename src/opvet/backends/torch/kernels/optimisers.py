@@ -27,7 +27,10 @@ def _results(*lists: Any) -> list[Tensor]:
 
 
 def _counters(params: Any, step: int) -> list[Tensor]:
-    return [torch.full((), step - 1.0, device=each.device) for each in params]
+    """Fused kernels want float32. A compiled step finds its bias corrections in this type."""
+    wide = not _eager() and params[0].dtype == torch.float64
+    dtype = torch.float64 if wide else torch.float32
+    return [torch.full((), step - 1.0, dtype=dtype, device=each.device) for each in params]
 
 
 def _descend(tensors: Any, mu: float, **settings: Any) -> Any:
