@@ -124,7 +124,7 @@ def test_forks_change_neither_records_nor_notes_nor_errors(work, forking, monkey
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_full_disk_or_kill_while_writing_keeps_the_earlier_output(work, killed):
-    earlier = work.data("earlier", "out.txt")
+    earlier = work.data("TN:earlier", "out.txt")
     data = work.trace({"a.cc": dict.fromkeys(range(1, 2000), 1)})
     # Past the limit, a write fails or the signal ends the process.
     program = f"""if True:
@@ -137,7 +137,9 @@ def test_full_disk_or_kill_while_writing_keeps_the_earlier_output(work, killed):
         main()"""
     command = [sys.executable, "-c", program, "cover", "merge", data, "-o", earlier]
     done = subprocess.run(command, capture_output=True)
-    assert (done.returncode, earlier.read_text()) == (-signal.SIGXFSZ if killed else 2, "earlier")
+    assert done.returncode == (-signal.SIGXFSZ if killed else 2)
+    assert killed or b"File too large" in done.stderr
+    assert earlier.read_text() == "TN:earlier"
 
 
 @pytest.mark.parametrize("context", ["-U0", "-U3"])

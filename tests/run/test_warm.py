@@ -274,3 +274,10 @@ def test_real_frameworks(run, scripts, instrumented):
     columns = zip(*(output(result).split() for result in results), strict=True)
     assert [len(set(column)) for column in columns] == [3, 3, 3, 1]
     assert instrumented() == 1
+
+
+@pytest.mark.parametrize("start", ["--warm", "--cold"])
+def test_a_test_can_be_interrupted_though_opvet_runs_in_the_background(cli, tmp_path, start):
+    test = "import numpy, signal\ndef test(): assert signal.getsignal(2) != signal.SIG_IGN"
+    (tmp_path / "test_a.py").write_text(test)
+    assert cli(shell=f"trap '' INT; opvet run test_a.py --devices=cpu {start}").code == 0

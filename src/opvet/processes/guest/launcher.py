@@ -175,7 +175,8 @@ def spawn(request: Request, output: int, environ: dict[str, str]) -> int:
     options: dict[str, Any] = {
         "file_actions": [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)],
         "setpgroup": 0,
-        "setsigdef": (signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
+        # Python ignores the first two, and a shell's background job the third.
+        "setsigdef": (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT),
     }
     try:
         return os.posix_spawn(program, argv, env, **options)
