@@ -20,9 +20,11 @@ CORPUS = Path(__file__).parent.parent / "tests/corpus"
 
 def last_line(script, *arguments):
     command = [sys.executable, CORPUS / script, *map(str, arguments)]
-    line = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[
-        -1
-    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    # A scorer may exit 1 for a miss, as the peer's does, and still has a score to print.
+    if done.returncode not in (0, 1) or "Traceback" in done.stderr:
+        sys.exit(f"{script} exited with {done.returncode}:\n{done.stderr}")
+    line = done.stdout.splitlines()[-1]
     print(f"  {script} {' '.join(map(str, arguments))}: {line}", flush=True)
     return float(re.search(r"([\d.]+) s\b", line)[1])
 

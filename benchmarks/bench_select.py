@@ -65,9 +65,9 @@ class Project:
             return {result["id"] for result in self.full(*options)}
         return set(done.stdout.splitlines())
 
-    def testmon(self, *options):
-        command = sys.executable, "-m", "pytest", "-q", "-p", "testmon.pytest_testmon", self.suite
-        return self.call(*command, *options).stdout
+    def testmon(self, *options, check=False):
+        command = sys.executable, "-m", "pytest", "-q", self.suite
+        return self.call(*command, *options, check=check).stdout
 
 
 def score(results, chosen):
@@ -134,7 +134,8 @@ def plant(project, pattern, count, sound):
     peer = not project.build and importlib.util.find_spec("testmon")
     if peer:
         (project.root / ".git/info/exclude").write_text(".testmondata*\n")
-        project.testmon("--testmon")
+        # A peer that cannot start would seem to miss every failure.
+        project.testmon("--testmon", check=True)
     ours, theirs = [], []
     for _, place in zip(range(count), faults(project, pattern), strict=False):
         results, chosen = project.full(), project.chosen("HEAD")
