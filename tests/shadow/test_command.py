@@ -150,6 +150,29 @@ def test_stock_layers_with_rules_of_their_own_replay_without_an_alarm(tmp_path):
     assert passed.count("native_group_norm_backward") == passed.count("binary_cross_entropy") == 2
 
 
+@pytest.mark.parametrize(("spoiled", "fails"), [(3, False), (0, True)], ids=["workspace", "output"])
+def test_a_recurrent_layer_may_leave_anything_in_its_workspace(spoiled, fails):
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    import opvet
+
+    class Spoil(TorchDispatchMode):
+        armed = True
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            results = func(*args, **kwargs or {})
+            if self.armed and func is torch.ops.aten.mkldnn_rnn_layer.default:
+                self.armed = False
+                results[spoiled].add_(1)
+            return results
+
+    with Spoil() as mode, opvet.shadow() as report:
+        torch.nn.LSTM(8, 8)(torch.randn(3, 2, 8))
+    assert not mode.armed
+    assert [each.id.partition("/")[0] for each in report.failures] == ["mkldnn_rnn_layer"] * fails
+
+
 def test_a_failure_shows_the_options_of_its_call(planted):
     import torch
 

@@ -29,6 +29,8 @@ from opvet.oracle.frontends.aten.vendors import portable_form
 from opvet.oracle.sampled.run import Run, Upstream
 
 _MEANS, _NEARLY_ONE = ("mean", "save_mean"), 1 + 2.0**-52
+_WORKSPACES = {"mkldnn_rnn_layer": 3}
+"""Which result is a library's private memory: partly unwritten, so it has no right answer."""
 
 
 class Absent(Exception):
@@ -67,7 +69,9 @@ def evaluate(template: Template, tensors: Sequence[Tensor]) -> list[Any]:
         # Beside wider parameters, a decomposition may leave the input's gradient in their type.
         first, *others = returned
         returned = [first if first is None else first.to(named["input"].dtype), *others]
-    return template.results(returned, tensors)
+    results = template.results(returned, tensors)
+    workspace = _WORKSPACES.get(template.facts.name)
+    return [None if position == workspace else each for position, each in enumerate(results)]
 
 
 def _into(template: Template, tensors: Sequence[Tensor], outs: Sequence[str]) -> list[Any]:
