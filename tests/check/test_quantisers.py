@@ -260,6 +260,39 @@ def test_a_zero_point_loses_no_code_at_the_end_of_a_deep_reference():
         opvet.assert_matches(reference, inputs, reference(*inputs, rounder=torch.floor))
 
 
+@pytest.mark.parametrize(
+    ("last", "dtype"),
+    [
+        (lambda y: by_or(asymmetric(y)), torch.bfloat16),
+        (lambda y: (y > 0).sum(-1), torch.bfloat16),
+        (lambda y: (y * 2**20).int(), torch.float32),
+    ],
+    ids=["packed", "counts", "fixed-point"],
+)
+@pytest.mark.parametrize("layers", [4, 6], ids=["wide-radius", "no-radius"])
+def test_an_integer_that_rounding_moves_may_not_be_just_anything(last, dtype, layers):
+    def reference(x, weight, inside=dtype):
+        x, weight = x.to(inside), weight.to(inside)
+        for _ in range(layers):
+            x = (x @ weight).tanh()
+        return last(x.to(dtype))
+
+    inputs = randn(64, 32).to(dtype), randn(32, 32).T.to(dtype) / 5
+    opvet.assert_matches(reference, inputs, result := reference(*inputs, torch.float64))
+    result[-8:] = 0
+    with pytest.raises(AssertionError, match="elements of the result wrong"):
+        opvet.assert_matches(reference, inputs, result)
+
+
+def test_a_position_among_many_near_ties_may_be_any_of_them():
+    def reference(x, weight):
+        return (deep(x, weight) * 40).tanh().argmax(-1) * 3
+
+    x, weight = randn(512, 32).bfloat16(), randn(32, 32).T.bfloat16() / 5
+    last = 31 - (deep(x, weight) * 40).tanh().flip(-1).argmax(-1)
+    opvet.assert_matches(reference, (x, weight), last * 3)
+
+
 def test_a_zero_point_may_be_added_before_rounding():
     def reference(x):
         return (np.round(x * 30) + 128).clip(0, 255).astype(np.uint8)

@@ -12,7 +12,7 @@ from opvet.dtypes import Array, DType
 from opvet.inputs.patterns import is_finite
 from opvet.oracle import Bounds, Estimate
 from opvet.oracle.sampled import Leeway, Part, Ruling, SampledTest, leeway_for, plainly_close
-from opvet.oracle.sampled.codes import code_bounds
+from opvet.oracle.sampled.codes import are_few, code_bounds
 
 _LONG = 20_000
 _BLUNT = 0.05
@@ -106,10 +106,21 @@ class Assessor:
             return Assessment(judged=by_radius.judged)
         bounds = code_bounds(expected.imitations(), self.part, got, self.dtype, expected.demands)
         wrong = bounds.violations(got)
-        if wrong is not None and (wrong := wrong & ~by_radius.decided & ~self._as_native()).any():
-            return Assessment(wrong_elements(got, bounds, wrong, self.subject, self.part))
+        if wrong is not None:
+            wrong = wrong & ~self._as_native()
+            if not self._overrules(by_radius, wrong):
+                wrong = wrong & ~by_radius.decided
+            if wrong.any():
+                return Assessment(wrong_elements(got, bounds, wrong, self.subject, self.part))
         sharper = max(bounds, by_radius, key=lambda each: each.judged)
         return Assessment([], sharper.judged, sharper.resolution())
+
+    def _overrules(self, by_radius: Bounds, suspect: Array) -> bool:
+        """Whether these codes are too many to take the radius's word for. After a sum, the worst
+        case leaves far more of them in doubt than rounding moves."""
+        if are_few(suspect & by_radius.decided, self.got.size):
+            return False
+        return self.expected.imitations().traits(self.part).sums
 
     def _by_radius(self, met: Bounds) -> float | None:
         """The resolution of the loose budget or, if that is blind, of the one that was met."""
@@ -122,8 +133,10 @@ class Assessor:
             return True
         if not self.dtype.differentiable:
             # No noise moves a NaN or an infinity, so the samples would take their ties for settled.
-            open_ties = not self.expected.has_finite_inputs
-            return rules.from_catalogue or open_ties or bounds.judged == self.got.size
+            if rules.from_catalogue or not self.expected.has_finite_inputs:
+                return True
+            differs = self.got != self.dtype.round(bounds.value)
+            return bounds.judged == self.got.size and not self._overrules(bounds, differs)
         if not (rules.from_catalogue and self.expected.has_radius) or bounds is not self.tight:
             return False
         if measure and (self._widest.resolution() or 0) > _BLUNT:

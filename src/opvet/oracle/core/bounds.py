@@ -137,7 +137,10 @@ class Bounds:
     def resolution(self) -> float | None:
         """The relative error that half of the decided elements would show. None if all are zero."""
         if not self.dtype.inexact or self.dtype is E8M0:
-            return None if not self.value.size else 0.0 if some(self.decided) else np.inf
+            if not self.value.size:
+                return None
+            zeros_pass = some(self.value) and self.violations(np.zeros_like(self.value)) is None
+            return 0.0 if some(self.decided) and not zeros_pass else np.inf
         telling = np.isfinite(self.value) & (np.abs(self.value) > 4 * self.dtype.smallest)
         if not some(telling):
             return None

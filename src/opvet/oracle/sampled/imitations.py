@@ -1,7 +1,7 @@
 """The runs of one reference on one problem, drawn as a verdict needs them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ class Deviation:
     overflowed: bool = False
     underflowed: bool = False
     decisions: tuple[int | None, ...] = ()
+    integers: dict[Part, list[Array]] = field(default_factory=dict)
+    """The integer results themselves, from each run behind this. A lost one is left out."""
 
 
 class Imitations:
@@ -72,7 +74,12 @@ class Imitations:
 
         tensors = {p: error(run.tensors.get(p), want) for p, want in self.precise.tensors.items()}
         decisions = run.forward.decisions, run.backward.decisions
-        return Deviation(tensors, noise.overflowed, noise.underflowed, decisions)
+        integers = {
+            part: [got]
+            for part, got in run.tensors.items()
+            if got.dtype.kind in "iu" and part in tensors and got.shape == tensors[part].shape
+        }
+        return Deviation(tensors, noise.overflowed, noise.underflowed, decisions, integers)
 
     def smooth(self, count: int) -> list[Deviation]:
         """Runs that err as much as a kernel does."""
@@ -95,7 +102,9 @@ class Imitations:
             )
             tensors = {part: up.tensors[part] + down.tensors[part] for part in up.tensors}
             flipped = up.decisions != down.decisions or None in up.decisions
-            self._jumps.append((Deviation(tensors, up.overflowed), flipped))
+            both = up.integers.keys() & down.integers
+            integers = {part: up.integers[part] + down.integers[part] for part in both}
+            self._jumps.append((Deviation(tensors, up.overflowed, integers=integers), flipped))
         return [each for each, flipped in self._jumps[:count] if flipped or steep]
 
     @np.errstate(all="ignore")
