@@ -42,7 +42,8 @@ class CaseFacts:
     def of(cls, case: Case, run: KernelRun) -> Self:
         problem = case.problem
         hard = problem.inputs if problem.role is Role.HARD else ()
-        tops = [float(abs(each).max()) for each in hard if each.dtype.kind == "f" and each.size]
+        reals = [each for each in hard if each.dtype.kind == "f" and each.size]
+        tops = [abs(float(end)) for each in reals for end in (each.min(), each.max())]
         largest = max(tops, default=0) if all(map(math.isfinite, tops)) else math.inf
         layouts = {layout for position, layout in case.layouts.items() if position != UPSTREAM}
         return cls(
