@@ -4,8 +4,9 @@ import sys
 import time
 
 
-def test_the_build_log_of_a_killed_gate_loses_its_secrets(tmp_path):
-    settings = '[gate]\nbuild = ["echo it is $A_TOKEN; sleep 60"]\n[check]\ntargets = ["abs"]\n'
+def test_the_build_log_never_holds_a_secret_even_if_the_gate_is_killed(tmp_path):
+    build = "echo it is $A_TOKEN; printf $A_TOKEN.; sleep 60"
+    settings = f'[gate]\nbuild = ["{build}"]\n[check]\ntargets = ["abs"]\n'
     (tmp_path / "opvet.toml").write_text(settings)
     env = {**os.environ, "A_TOKEN": "made-up-0123456789"}
     command = [sys.executable, "-m", "opvet", "gate"]
@@ -18,7 +19,7 @@ def test_the_build_log_of_a_killed_gate_loses_its_secrets(tmp_path):
 
     with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.DEVNULL) as gate:
         try:
-            await_in_log("it is made-up")
+            await_in_log("it is [REDACTED]")
         finally:
             gate.kill()
-    await_in_log("it is [REDACTED]")
+    await_in_log("[REDACTED].")

@@ -138,6 +138,9 @@ def test_random_regexes_match_as_in_ctest(run, ctests):
         ("(none|x$)", False),
         ("xmiddlex|none", True),
         ("firstx+", True),
+        ("firstx+middle", True),
+        ("(first.*last)", True),
+        ("first[^m]*last", False),
     ],
 )
 def test_a_large_log_is_searched_in_pieces(tmp_path, monkeypatch, regex, expected):

@@ -10,6 +10,7 @@ from opvet.devices.cards import Card, Host, Machine
 from opvet.processes.executor import HostChanges
 from opvet.processes.needs import Need
 from opvet.processes.pool import ProcessExit
+from opvet.processes.quarantine import quarantine
 from opvet.results import Status
 from opvet.run import model
 from opvet.run.dispatcher import RunDispatcher
@@ -95,7 +96,8 @@ def test_each_test_gets_one_result_and_runs_beside_its_setups(tmp_path, failures
         tests = suite(draw)
         executor = Stormy(draw, failures, tests)
         plan = Plan(tests, Selection(), Rules([], ()), Settings(), {})
-        RunDispatcher(plan, executor, list(map(host, "abc")), tmp_path, executor).run()
+        with quarantine(tmp_path) as logs:
+            RunDispatcher(plan, executor, list(map(host, "abc")), logs, executor).run()
         assert sorted(result.id for result in executor.results) == sorted(test.id for test in tests)
         for result in executor.results:
             assert (

@@ -142,18 +142,22 @@ def test_a_terminal_shows_each_card_and_a_log_stays_plain(run, ctests, tmp_path)
     )
 
 
-def test_the_logs_of_a_killed_run_lose_their_secrets(ctests, tmp_path):
-    ctests(hangs="echo it is $A_TOKEN; sleep 60")
-    env = {**os.environ, "A_TOKEN": "made-up-0123456789"}
+def test_the_kept_logs_never_hold_a_secret_even_if_the_run_is_killed(ctests, tmp_path):
+    ctests(hangs="printf 'it is %s\\nand %s' $A_TOKEN $A_TOKEN; sleep 60")
+    (private := tmp_path / "private").mkdir()
+    env = {**os.environ, "A_TOKEN": "made-up-0123456789", "TMPDIR": str(private)}
     process = start(tmp_path, "build", env=env)
 
     def logged():
         return "".join(path.read_text() for path in tmp_path.glob(".opvet/run/*/*.log"))
 
     eventually(logged)
+    while_running = logged()
     process.kill()
     process.wait()
-    eventually(lambda: logged() == "it is [REDACTED]\n")
+    assert while_running == "it is [REDACTED]\n"
+    eventually(lambda: logged() == "it is [REDACTED]\nand [REDACTED]")
+    eventually(lambda: not any(private.glob(".opvet-*")))
 
 
 def test_a_process_that_is_terminated_as_it_exits_keeps_its_coverage(run, write, tmp_path):

@@ -4,9 +4,11 @@ import codecs
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
-from opvet.processes.logs import Log
 from opvet.processes.pool import Launch, Pool, ProcessExit, interrupts
+from opvet.processes.quarantine import Quarantine, quarantine
 from opvet.redaction import Secrets
 from opvet.report.text import printable, uncoloured
 
@@ -27,9 +29,21 @@ class Children:
         self, launch: Launch, before_stop: Callable[[], None] = lambda: None, ours: bool = True
     ) -> tuple[ProcessExit, str]:
         """Run a process to its end. Return how it ended, and its last output."""
-        self._pool.start(None, launch)
         # The gate's settings may give it secrets that this process lacks.
-        secrets = Secrets({**os.environ, **{k: v for k, v in launch.env.items() if v}})
+        environment, log = os.environ | {k: v for k, v in launch.env.items() if v}, Path(launch.log)
+        with quarantine(log.parent, environment) as logs:
+            launch = replace(launch, log=str(logs.raw / log.name))
+            return self._follow(launch, logs, Secrets(environment), before_stop, ours)
+
+    def _follow(
+        self,
+        launch: Launch,
+        logs: Quarantine,
+        secrets: Secrets,
+        before_stop: Callable[[], None],
+        ours: bool,
+    ) -> tuple[ProcessExit, str]:
+        self._pool.start(None, launch)
 
         def echo(text: str) -> None:
             # Our own commands have made their text harmless already, and may colour it.
@@ -43,6 +57,7 @@ class Children:
                 before_stop()
                 self._pool.stop_all()
             ended = self._pool.wait(0.1)
+            logs.show(launch.log)
             # The log is made only once there is output.
             with suppress(FileNotFoundError), open(launch.log, "rb") as log:
                 log.seek(read)
@@ -58,7 +73,6 @@ class Children:
             if ended:
                 if pending:
                     echo(pending)
-                Log(launch.log).redact(secrets)
                 return ended[0][1], secrets.hide(tail)
 
 

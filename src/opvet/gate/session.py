@@ -23,7 +23,6 @@ from opvet.gate.outcome import StageResult
 from opvet.gate.plan import GateConfig, GatePlan, StagePlan
 from opvet.processes.logs import Log
 from opvet.processes.pool import Launch, describe
-from opvet.processes.sweeper import swept_if_killed
 from opvet.report.combine import Part, combine
 from opvet.report.facts import command_of
 from opvet.report.merge import failure_code
@@ -62,7 +61,6 @@ class GateRun:
         with (
             chdir(self._plan.folder),
             _fresh(self._work),
-            swept_if_killed(self._work, {**os.environ, **self._plan.terms.settings.env}),
             children(self._view.echo) as running,
         ):
             self._secure_maps()

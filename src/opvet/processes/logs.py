@@ -1,7 +1,10 @@
 """Reading a process's output, which may be far too large to hold."""
 
+import itertools
+import mmap
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,7 +17,8 @@ Span = tuple[int, int]
 
 WINDOW = 4 << 20
 OVERLAP = 256 << 10
-"""A match is sure to be found if it is no longer than this."""
+"""Windows find any match that is no longer than this."""
+_UNBOUNDED = re.compile(rb"(?<!\\)(?:\\\\)*(?:[*+]|{\d*,})")
 _SEARCHED = 16 << 20
 """Of each end of a failure's output. A test that loops may print gigabytes."""
 
@@ -46,6 +50,9 @@ class Log:
         clean: Callable[[bytes, bool], bytes] = lambda text, last: text,
     ) -> re.Match[bytes] | None:
         """Find the patterns one after another, and return the match of the last."""
+        span = span or (0, self.size)
+        if span[1] - span[0] > WINDOW and any(_UNBOUNDED.search(p.pattern) for p in patterns):
+            return self._search_whole(patterns, span, clean)
         found, behind = 0, 0
         for index, (_, raw, last) in enumerate(self.windows(span)):
             text = clean(raw, last)
@@ -60,14 +67,36 @@ class Log:
             behind = len(text) - position
         return None
 
+    def _search_whole(
+        self, patterns: list[re.Pattern[bytes]], span: Span, clean: Callable[[bytes, bool], bytes]
+    ) -> re.Match[bytes] | None:
+        """For a match of any length. The system takes back a mapped file's pages when it must."""
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(itertools.starmap(clean, self._pieces(span)))
+            copy.flush()
+            text, match = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ), None
+        for pattern in patterns:
+            if not (match := pattern.search(text, match.end() if match else 0)):
+                break
+        return match
+
     def redact(self, secrets: Secrets) -> None:
         """Take the secrets out of the file, once nothing more is to be judged by it."""
-        if not secrets or not any(secrets.hide_bytes(t) != t for _, t, _ in self.windows()):
-            return
-        with open(self.path, "rb") as source, files.writing(Path(self.path)) as copy:
-            # To the end of a line, so that no secret is cut in two.
-            while piece := source.read(WINDOW) + source.readline(WINDOW):
-                copy.write(secrets.hide_bytes(piece))
+        if secrets and any(secrets.hide_bytes(t) != t for _, t, _ in self.windows()):
+            self.copy_filtered(Path(self.path), secrets)
+
+    def copy_filtered(self, target: Path, secrets: Secrets) -> None:
+        with files.writing(target) as copy:
+            copy.writelines(secrets.hide_bytes(text) for text, _ in self._pieces((0, self.size)))
+
+    def _pieces(self, span: Span) -> Iterator[tuple[bytes, bool]]:
+        """Each ends with a line, so that nothing is cut in two. Also tells if it is the last."""
+        with open(self.path, "rb") as source:
+            source.seek(span[0])
+            while (left := span[1] - source.tell()) and (
+                piece := (source.read(WINDOW) + source.readline(WINDOW))[: max(left, 0)]
+            ):
+                yield piece, len(piece) == left
 
     def tail(self, span: Span | None = None, lines: int = 40, size: int = 8000) -> str:
         start, end = span or (0, self.size)
@@ -92,7 +121,5 @@ class Log:
 
 
 def _may_rely_on_the_cut(match: re.Match[bytes]) -> bool:
-    """A match that touches a window's end may owe that to $. The next window has it, if short."""
-    size = len(match.string)
-    short = match.start() >= size - OVERLAP
-    return match.end() >= size - 1 and (short or match.re.pattern.endswith(b"\\Z"))
+    """A match that touches a window's end may owe that to $. The next window has it too."""
+    return match.end() >= len(match.string) - 1

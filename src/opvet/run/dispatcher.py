@@ -6,16 +6,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 from opvet.devices.cards import Host
 from opvet.processes.executor import MOST_LOSSES, Executor, HostChanges
 from opvet.processes.logs import Log
 from opvet.processes.needs import Unmet
+from opvet.processes.quarantine import Quarantine
 from opvet.processes.scheduler import Lease, Scheduler, Task
-from opvet.processes.sweeper import sweep
-from opvet.redaction import Secrets
 from opvet.results import Result, Status
 from opvet.run.executor import Judged, NotStarted, PartlyJudged, StartTest
 from opvet.run.host_groups import HostGroup, HostGroups
@@ -59,12 +57,12 @@ class RunDispatcher:
         plan: Plan,
         executor: Executor[StartTest],
         hosts: Sequence[Host],
-        logs: Path,
+        logs: Quarantine,
         listener: Listener,
     ) -> None:
         self.plan, self._executor = plan, executor
         self.hosts = {host.name: host for host in hosts}
-        self._settings, self._logs, self._listener = plan.settings, str(logs), listener
+        self._settings, self._logs, self._listener = plan.settings, logs, listener
         cards = [card for host in hosts for card in host.machine.cards]
         self.scheduler = Scheduler[Job](cards, self._settings.jobs_on(hosts), self._settings.slots)
         self._intact = Scheduler[Job](cards, self._settings.jobs_on(hosts))
@@ -84,7 +82,7 @@ class RunDispatcher:
         """The seconds that the finished tests should have taken, and did."""
         self._numbers = itertools.count(1)
         self._started = time.monotonic()
-        self._secrets = Secrets()
+        self._next_showing = 0.0
         self._groups: HostGroups | None = None
         if "" not in self.hosts:
             self._groups = HostGroups(plan, self.scheduler, self.hosts, self._failed, self._losses)
@@ -102,14 +100,6 @@ class RunDispatcher:
         jobs = (step for step in self.plan.first.values() if isinstance(step, Job))
         self.scheduler.expect((job.need, self.plan.seconds(job.test)) for job in jobs)
         self._order.prepare()
-        try:
-            self._work()
-        finally:
-            if self._processes:  # An error cut the run short.
-                self._executor.close()
-                sweep(Path(self._logs), self._secrets)
-
-    def _work(self) -> None:
         while self.unfinished and not self.interrupted:
             self._start_all()
             self._start_helpers()
@@ -134,7 +124,11 @@ class RunDispatcher:
                     self._note_backlog(process, event)
                 case Judged() | NotStarted():
                     self._finish(process, event)
-                    Log(self._processes.pop(number).attempt.log).redact(self._secrets)
+                    self._logs.release(self._processes.pop(number).attempt.log)
+        if self.clock >= self._next_showing:
+            for process in self._processes.values():
+                self._logs.show(process.attempt.log)
+            self._next_showing = self.clock + 0.5
         if host_changes := self._executor.host_changes():
             self._change_hosts(host_changes)
 
@@ -146,7 +140,8 @@ class RunDispatcher:
                 self._release(test)
         for lease in self.scheduler.start(self.clock):
             job, number = lease.task.work, next(self._numbers)
-            attempt = self.plan.attempt(lease, self.hosts[lease.host], f"{self._logs}/{number:04}")
+            log_prefix = f"{self._logs.raw}/{number:04}"
+            attempt = self.plan.attempt(lease, self.hosts[lease.host], log_prefix)
             self._processes[number] = _Running(lease, attempt, split=job.helps)
             test = job.test.unlinked() if lease.host else job.test
             self._executor.send(lease.host, number, StartTest(test, attempt))
@@ -301,7 +296,7 @@ class RunDispatcher:
         note_failures(process.split, report.verdicts[process.settled :])
         for verdict in report.verdicts[process.settled :]:
             process.settled += 1
-            path = log.path if log.size else None
+            path = self._logs.place_of(log.path) if log.size else None
             run = AttemptRecord(verdict, lease.cards, lease.started, path, warm, host=lease.host)
             # Running a file again for its own fault would give its cases second results.
             alone = len(report.verdicts) == 1 and not report.found

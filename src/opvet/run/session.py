@@ -18,7 +18,7 @@ from opvet.devices.cards import Host
 from opvet.errors import UsageError
 from opvet.processes.executor import Executor
 from opvet.processes.pool import interrupts
-from opvet.processes.sweeper import swept_if_killed
+from opvet.processes.quarantine import quarantine
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
@@ -206,11 +206,12 @@ class SuiteRun:
         seconds = self._history.seconds
         return Plan(tests, self._selection, self._rules, self._settings, seconds, is_new, only_list)
 
-    def _run(self, plan: Plan, logs: Path) -> None:
+    def _run(self, plan: Plan, folder: Path) -> None:
         self._executor.require(path for test in plan.tests for path in test.inputs())
-        dispatcher = RunDispatcher(plan, self._executor, self._hosts, logs, self)
-        with swept_if_killed(logs), interrupts(dispatcher.interrupt), closing(self._executor):
-            dispatcher.run()
+        with quarantine(folder) as logs:
+            dispatcher = RunDispatcher(plan, self._executor, self._hosts, logs, self)
+            with interrupts(dispatcher.interrupt), closing(self._executor):
+                dispatcher.run()
         self._take_notes()
         self.report.notes += dispatcher.notes
         self.report.interrupted = dispatcher.interrupted

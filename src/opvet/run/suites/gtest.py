@@ -17,16 +17,17 @@ from opvet.run.model import Attempt, ProcessReport, Test, Verdict
 _PLAIN: Changes = dict.fromkeys(
     f"GTEST_{name}" for name in ("TOTAL_SHARDS", "SHARD_INDEX", "BRIEF", "COLOR", "OUTPUT")
 )
-_FAILURE = re.compile(rb"(?m)^(.{1,500}): Failure\n(.*(?:\n  .*){0,4})")
+# Patterns of bounded length need only a window of the log at a time.
+_FAILURE = re.compile(rb"(?m)^(.{1,500}): Failure\n(.{0,9999}(?:\n  .{0,9999}){0,4})")
 _LISTING_SECONDS = 120
 # A program's closing lines, in colour or not, and what shows that a case was judged.
 _PASSED = rb"\[  PASSED  \] (?:\x1b\[m)?"
-_SUMMARY, _SOME_PASSED = re.compile(_PASSED + rb"\d+ tests?\."), re.compile(_PASSED + rb"[1-9]")
+_SUMMARY, _SOME_PASSED = re.compile(_PASSED + rb"\d{1,9} tests?\."), re.compile(_PASSED + rb"[1-9]")
 _FAILED, _SKIPPED = re.compile(rb"\[  FAILED  \] "), re.compile(rb"\[  SKIPPED \] |: Skipped\n")
 _USAGE = re.compile(rb"This program contains tests written using Google Test")
 _NO_RUN = re.compile(r"(?i)\bgtest_(?:list_tests(?!=[0f])|repeat=0)\b")
 _STARTED = re.compile(rb"\[ RUN      \] ")
-_SET_UP_SKIPPED = re.compile(rb"Global test environment set-up\.\n.*: Skipped\n")
+_SET_UP_SKIPPED = re.compile(rb"Global test environment set-up\.\n.{0,9999}: Skipped\n")
 
 
 @dataclass(eq=False, kw_only=True)
