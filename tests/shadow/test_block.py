@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import opvet
 from opvet import recording
+from opvet.checking.calls import pieces
 from opvet.checking.calls.ledger import OperatorDetails
 
 aten = torch.ops.aten
@@ -141,6 +142,20 @@ def test_one_wrong_element_in_a_large_call_is_located(planted, tmp_path):
     with planted(aten.mm.default, fault), opvet.shadow(scripts=tmp_path) as report:
         x @ y
     assert report.failures[0].details["findings"][0]["worst"]["index"] == [1234, 567]
+
+
+@pytest.mark.parametrize("row", [101, 102, 103])
+def test_no_slab_of_a_vast_call_is_left_out(planted, tmp_path, monkeypatch, row):
+    monkeypatch.setattr(pieces, "_SLAB", 64)
+
+    def fault(out, x):
+        if out.shape == (400, 64):
+            out[row, 7] *= 1.01
+
+    x = torch.rand(400, 64)
+    with planted(aten.tanh.default, fault), opvet.shadow(scripts=tmp_path) as report:
+        x.tanh()
+    assert report.failures[0].details["findings"][0]["worst"]["index"] == [row, 7]
 
 
 def test_strides_and_offsets_make_calls_distinct(planted, tmp_path):

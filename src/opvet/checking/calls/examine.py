@@ -184,16 +184,13 @@ class _Examination:
         if len(calls) == 1 and (first.elements <= pieces.SMALL or not cuttable):
             return self._weighed(first, first)
         worst: dict[tuple[int, ...], tuple[Piece, Screened]] = {}
-        compared = 0
         for call in calls:
             for screened in self._screened(call):
-                compared += screened.piece.result.size
                 for measure, suspicion in enumerate(screened.suspicions):
                     key = *screened.piece.got, measure
                     if key not in worst or suspicion > worst[key][1].suspicions[measure]:
                         worst[key] = call, screened
-        total = sum(values.size for call in calls for values in call.got.values())
-        verdict = Verdict(share=compared / total, settled=False)
+        verdict = Verdict(settled=False)
         for call, screened in dict.fromkeys(worst.values()):
             piece = screened.narrowed(self._precise) if self._may_cut else screened.piece
             found = self._weighed(piece, call)

@@ -22,7 +22,6 @@ SMALL = 1 << 14
 """A call with no more elements is judged whole."""
 _SLAB = 1 << 21
 """About how many elements get their precise values at once."""
-_MOST_SLABS = 128
 _FEWEST_KEPT, _MOST_CUTS = 6, 16
 
 Cut = tuple[int | None, ...]
@@ -174,16 +173,14 @@ class Screened:
 
 
 def slabs(piece: Piece, precise: Precise) -> list[Piece]:
-    """Split a piece with one result, so that memory stays bounded. The largest get a sample."""
+    """Split a piece with one result, so that memory stays bounded."""
     for axis in piece.axes if piece.elements > 2 * _SLAB else ():
         if (cut := _free_cut(piece, axis, precise)) is None:
             continue
         shared = sum(v.size for v, a in zip(piece.inputs, cut, strict=True) if a is None)
         size = piece.result.shape[axis]
         step = math.ceil(size * max(_SLAB, shared) / (piece.elements - shared))
-        count = math.ceil(size / step)
-        numbers = np.linspace(0, count - 1, min(count, _MOST_SLABS)).round().astype(int)
-        return [piece.part(axis, cut, slice(n * step, (n + 1) * step)) for n in numbers]
+        return [piece.part(axis, cut, slice(n, n + step)) for n in range(0, size, step)]
     return [piece]
 
 
