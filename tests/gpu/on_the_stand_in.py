@@ -56,6 +56,17 @@ def test_modes_and_a_result_left_on_the_host():
     assert verdict("abs", lambda x: x.cpu().abs())[:2] == ["fail", "device"]
 
 
+def test_a_kernel_that_only_copies_its_result_to_the_device_does_not_pass():
+    (result,) = results("tanh", lambda x: x.cpu().tanh().to(x.device))
+    assert (result.status, "computes on the host" in result.message) == ("unsupported", True)
+    assert verdict("tanh", lambda x: torch.empty_like(x).copy_(x.cpu().tanh())) == ["unsupported"]
+
+    def with_a_buffer_from_the_host(x):
+        return x.cpu().detach().to(x.device).copy_(x.tanh())
+
+    assert verdict("tanh", with_a_buffer_from_the_host) == ["pass"]
+
+
 def test_the_backend_declares_the_chip_and_the_switches():
     def declared(*arguments):
         (result,) = results(*arguments, gradients=False)

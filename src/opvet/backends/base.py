@@ -154,6 +154,10 @@ class DirectBackend(Backend):
         """Make an eager call, and add what it ran to `ran`. Raise NotRun for a fallback."""
         return call()
 
+    def computes_on_host(self, call: Callable[[], list[Tensor]]) -> bool:
+        """Whether a user's kernel only copies its result to the accelerator. May make the call."""
+        return False
+
     def track(self, tensor: Tensor) -> Tensor:
         """Mark an input as one that needs a gradient."""
         raise NoGradient

@@ -146,6 +146,11 @@ class Torch(DirectBackend):
         except dynamo.exc.FailOnRecompileLimitHit as error:
             raise NotRun("Dynamo reached its limit on compiling the kernel again") from error
 
+    def computes_on_host(self, call: Callable[[], list[Tensor]]) -> bool:
+        from opvet.backends.torch.uploads import returns_an_upload
+
+        return returns_an_upload(call)
+
     def gradients(
         self,
         function: Callable[..., list[Tensor]],

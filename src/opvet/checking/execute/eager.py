@@ -6,7 +6,7 @@ from contextlib import suppress
 from opvet.backends.base import DirectBackend
 from opvet.backends.errors import Cause, NoGradient
 from opvet.backends.modes import Tensor
-from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Problem, Scenario
+from opvet.checking.cases.case import LARGE, RESULT, UPSTREAM, Case, Problem, Scenario
 from opvet.checking.compare.findings import describe_error
 from opvet.checking.execute.buffers import (
     GuardedTensor,
@@ -22,10 +22,15 @@ from opvet.checking.execute.executor import (
     wanted_gradients,
     writes_to,
 )
-from opvet.checking.execute.outcome import KernelRun, Raised, Ran, Write
+from opvet.checking.execute.outcome import FellBack, KernelRun, Raised, Ran, Write
+
+_FEWEST_TELLING = 16
 
 
 class EagerExecutor(Executor):
+    _on_host: bool | None = None
+    """Whether a user's kernel leaves the accelerator idle. None until a case has shown it."""
+
     @property
     def _backend(self) -> DirectBackend:
         backend = self._target.backend
@@ -43,7 +48,23 @@ class EagerExecutor(Executor):
             cause, run = run.error, self._run(case, results, ())
             if cause and isinstance(run.forward, Ran):
                 run.backward = self._stopped(case, NoGradient(describe_error(cause)), True)
+        if self._on_host is None and isinstance(run.forward, Ran):
+            self._on_host = self._computes_on_host(case)
+        if self._on_host and isinstance(run.forward, Ran):
+            return KernelRun(FellBack("the kernel computes on the host and copies its result back"))
         return run
+
+    def _computes_on_host(self, case: Case) -> bool | None:
+        """One more call, since watching a kernel may change what PyTorch runs for it."""
+        if self._own or self._device == "cpu":
+            return False
+        if not _FEWEST_TELLING <= case.problem.elements <= LARGE:
+            return None
+        with suppress(Exception):
+            inputs = [each.tensor for each in self._inputs(case, case.problem, ())]
+            function = self._function(case, case.problem)
+            return self._backend.computes_on_host(lambda: contained(lambda: function(*inputs)))
+        return False
 
     def _run(
         self,

@@ -191,6 +191,10 @@ class RemoteTorch(Torch):
         if device != "cpu" or size <= _MOST_REUSED:
             self._order("backend", "dirty", size, device)
 
+    def computes_on_host(self, call: Callable[[], list[Tensor]]) -> bool:
+        """A solution may compute where it likes, as it may just call PyTorch."""
+        return False
+
     def track(self, tensor: Tensor) -> Tensor:
         return self._order("backend", "track", tensor)
 
