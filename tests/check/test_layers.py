@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+import opvet
 from opvet.backends.torch.backend import BACKEND
 from opvet.checking.cases.case import make_problem
 from opvet.dtypes import FLOAT64
@@ -235,3 +236,18 @@ def test_planted_fault_is_found(check, kinds, kernel, fault, kind):
 def test_kernel_may_leave_out_the_attributes_that_have_defaults(check):
     result = check("max_pool2d", lambda x, window, stride: functional.max_pool2d(x, window, stride))
     assert result.status == "pass", result.message
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_transposed_convolution_with_a_window_far_larger_than_its_input(groups):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((3, 4, 2, 3), (4, 2, 13, 12))]
+    attributes = {"stride": (3, 2), "padding": (4, 0), "output_padding": (1, 0)}
+    attributes |= {"dilation": (2, 1), "groups": groups}
+    result = conv_transpose2d(*inputs, **attributes)
+    upstream = torch.randn_like(result)
+    options = {"attributes": attributes, "upstream": upstream}
+    options["gradients"] = torch.autograd.grad(result, inputs, upstream)
+    opvet.assert_matches("conv_transpose2d", inputs, result, **options)
+    with pytest.raises(AssertionError, match="wrong"):
+        opvet.assert_matches("conv_transpose2d", inputs, result * 1.0001, **options)

@@ -13,6 +13,9 @@ from opvet.oracle.conventions import absent
 
 Sizes = Sequence[int]
 
+_WIDE = 125
+"""A window of more elements is beyond Winograd's algorithm."""
+
 
 def windows(x: Any, window: Sizes, stride: Sizes, dilation: Sizes) -> Any:
     """Slide over the last axes. They become the window's positions, and then its own axes."""
@@ -62,6 +65,31 @@ def convolve_transposed(
     output_padding: Sizes,
 ) -> Any:
     """Spread the input out by the stride, and convolve it with the mirrored filters."""
+    _, filters, *window = weight.shape
+    batch, _, *size = x.shape
+    if math.prod(window) > _WIDE and 0 < filters * math.prod(size) < batch * math.prod(window) / 4:
+        # The two may change places, and sliding the smaller one unfolds far less.
+        x, weight = np.swapaxes(weight, 0, 1), np.swapaxes(x, 0, 1)
+        out = _multiply(
+            *_spread(x, weight, dilation, padding, stride, groups, output_padding), stride, groups
+        )
+        out = np.swapaxes(out.reshape(filters, groups, batch, *out.shape[2:]), 0, 2)
+        return out.reshape(batch, groups * filters, *out.shape[3:])
+    return _correlate(
+        *_spread(x, weight, stride, padding, dilation, groups, output_padding), dilation, groups
+    )
+
+
+def _spread(
+    x: Any,
+    weight: Any,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+    output_padding: Sizes,
+) -> tuple[Any, Any, Sizes]:
+    """The input, filters and stride of the plain convolution that a transposed one equals."""
     channels, filters, *window = weight.shape
     reach = [d * (size - 1) for d, size in zip(dilation, window, strict=True)]
     axes = list(zip(x.shape[2:], stride, reach, output_padding, strict=True))
@@ -72,7 +100,7 @@ def convolve_transposed(
     mirrored = np.flip(weight, tuple(range(2, weight.ndim)))
     mirrored = np.swapaxes(mirrored.reshape(groups, channels // groups, filters, *window), 1, 2)
     mirrored = mirrored.reshape(groups * filters, channels // groups, *window)
-    return _correlate(spread, mirrored, [1] * len(window), dilation, groups)
+    return spread, mirrored, [1] * len(window)
 
 
 class Pooling:
