@@ -201,18 +201,25 @@ class Assessor:
         imitations = expected.imitations()
         test = SampledTest(imitations, self.part, self.got, self.dtype, leeway, among, outright)
         test.failed_before = self.failed_before
-        ruling = test.rule()
-        if ruling.excess and not self.failed_before and (theirs := self._native) is not None:
-            excess = replace(test, got=theirs, outright=None).rule().excess
-            gross = (
-                excess and excess.broad and excess.ratio > _DEFECT and excess.size > excess.limit
-            )
-            if excess and not (gross and expected.problem.role is not Role.HARD):
-                ruling = replace(test, theirs=theirs).rule()
+        # A kernel that errs as PyTorch does would otherwise use up all the runs first.
+        if not (ruling := self._with_native(test, hasty=True)).passes:
+            ruling = self._with_native(test, hasty=False)
         if ruling.passes and ruling.blind and expected.rules.has_loose_budget:
             # Half-precision steps would lose the answer, so only float32 inside can be judged.
-            finer = replace(test, imitations=expected.imitations(loose=False)).rule()
+            finer_test = replace(test, imitations=expected.imitations(loose=False))
+            finer = finer_test.rule(hasty=expected.problem.role is Role.HARD)
             ruling = finer if finer.passes else ruling
+        return ruling
+
+    def _with_native(self, test: SampledTest, hasty: bool) -> Ruling:
+        """Where PyTorch's own result exceeds the limits too, it counts as one more run."""
+        ruling = test.rule(hasty)
+        if not ruling.excess or self.failed_before or (theirs := self._native) is None:
+            return ruling
+        excess = replace(test, got=theirs, outright=None).rule(hasty).excess
+        gross = excess and excess.broad and excess.ratio > _DEFECT and excess.size > excess.limit
+        if excess and not (gross and self.expected.problem.role is not Role.HARD):
+            return replace(test, theirs=theirs).rule(hasty)
         return ruling
 
     def _may_pass_in_norm(self) -> bool:

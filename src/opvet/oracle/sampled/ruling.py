@@ -78,13 +78,14 @@ class SampledTest:
         self._traits = self.imitations.traits(self.part)
 
     @np.errstate(all="ignore")
-    def rule(self) -> Ruling:
+    def rule(self, hasty: bool = False) -> Ruling:
+        """If `hasty`, stop after the first runs, though more might excuse the kernel."""
         imitations, want, got = self.imitations, self._want, self.got
         errors = got - want if self.dtype.inexact else (got != want) * (np.abs(want) + 1.0)
         elements = sum(values.size for values in imitations.precise.tensors.values())
         counts = [count for count in _STAGES if count <= 8 or count * elements <= _MOST_ELEMENTS]
         counts = [count for count in counts if count <= imitations.most_runs]
-        for count in counts:
+        for count in counts[:1] if hasty else counts:
             steep = self.leeway.extreme and count > counts[0]
             tries = 1 if count == counts[0] else min(count, _MOST_TRIES)
             tries *= self._traits.jumps or steep
