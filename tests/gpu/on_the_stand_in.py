@@ -61,6 +61,9 @@ def test_a_kernel_that_only_copies_its_result_to_the_device_does_not_pass():
     assert (result.status, "computes on the host" in result.message) == ("unsupported", True)
     assert verdict("tanh", lambda x: torch.empty_like(x).copy_(x.cpu().tanh())) == ["unsupported"]
 
+    tiny = {"example": torch.randn(3), "kernel": lambda x: x.cpu().tanh().to(x.device)}
+    assert verdict(torch.tanh, **tiny) == ["unsupported"]
+
     def with_a_buffer_from_the_host(x):
         return x.cpu().detach().to(x.device).copy_(x.tanh())
 

@@ -104,7 +104,7 @@ def _decisive_fallback(context: CellContext, found: CellFindings) -> FellBack | 
     mode, forward, backward = context.mode, found.forward, found.backward
     if mode and mode.disqualified:
         return FellBack(mode.disqualified, lacks_kernel=True)
-    if forward.fallbacks and not forward.works:
+    if forward.fallbacks and (forward.fallbacks[0].always or not forward.works):
         return forward.fallbacks[0]
     if mode and mode.needs_most_cases and (missed := len(forward.fallbacks)) > found.runs:
         # The rest are then special cases, such as a product with no sum.
@@ -124,7 +124,7 @@ def _missing_gradient(context: CellContext, found: CellFindings) -> tuple[str, R
         reason = no_gradient(refused := backward.refusals[-1][1])
         return reason, Refusal(True, reason, refused.kernel)
     if backward.fallbacks and not backward.works:
-        reason, lacks_kernel, kernel = backward.fallbacks[0]
+        reason, lacks_kernel, kernel, _ = backward.fallbacks[0]
         return reason, Refusal(True, reason, kernel) if lacks_kernel else None
     return "", None
 

@@ -51,7 +51,8 @@ class EagerExecutor(Executor):
         if self._on_host is None and isinstance(run.forward, Ran):
             self._on_host = self._computes_on_host(case)
         if self._on_host and isinstance(run.forward, Ran):
-            return KernelRun(FellBack("the kernel computes on the host and copies its result back"))
+            reason = "the kernel computes on the host and copies its result back"
+            return KernelRun(FellBack(reason, lacks_kernel=True, always=True))
         return run
 
     def _computes_on_host(self, case: Case) -> bool | None:

@@ -50,6 +50,8 @@ class FellBack(NamedTuple):
     lacks_kernel: bool = False
     """Whether that is a limit of the device, and not of the mode or of the check."""
     kernel: str | None = None
+    always: bool = False
+    """Whether it is the kernel's way, so that the cases which seemed to run count for nothing."""
 
 
 @dataclass
