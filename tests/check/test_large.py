@@ -253,3 +253,16 @@ def test_a_product_with_a_batch_is_not_cut_into_its_terms(slices, monkeypatch):
     x, y = torch.rand(16, 256, 1024), torch.rand(1024, 256)
     opvet.assert_matches(lambda x, y: x @ y, (x, y), x @ y)
     assert max(slices) <= 16
+
+
+def test_a_large_weight_that_changes_between_two_judgements_is_read_again():
+    weight, x = torch.randn(1024, 1024), torch.randn(2100, 1024)
+
+    def reference(x):
+        return x @ weight.T
+
+    opvet.assert_matches(reference, x, earlier := reference(x))
+    weight.data[500] *= 1.01
+    opvet.assert_matches(reference, x, reference(x))
+    with pytest.raises(AssertionError, match=r"500\]"):
+        opvet.assert_matches(reference, x, earlier)

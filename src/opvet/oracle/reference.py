@@ -41,6 +41,8 @@ class Reference(ABC):
     device: str
     float8: Collection[int] = ()
     """The positions of the inputs that a kernel may multiply as float8."""
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What a front end keeps for all pieces of one large problem, such as widened weights."""
 
     runs_without_rules = False
     """Whether `imitate` works where `program` does not."""

@@ -50,6 +50,16 @@ class PlainRunner:
     quick: bool = True
     """If not, it takes the sampled model's precise run."""
 
+    def __post_init__(self) -> None:
+        prepare, shared = self.rules.prepare, dict[str, Any]()
+
+        def sharing(problem: Problem, attributes: Mapping[str, Any]) -> Reference:
+            reference = prepare(problem, attributes)
+            reference.shared = shared
+            return reference
+
+        self.rules = replace(self.rules, prepare=sharing)
+
     @property
     def wide(self) -> DType:
         """The narrowest type whose own errors are far below a kernel's."""

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from opvet.dtypes import FLOAT32, Array, DType
+from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
 from opvet.oracle.core.noise import Noise, Traits
 from opvet.oracle.frontends.aten import host, steps
 from opvet.oracle.frontends.aten.arguments import leaves
 from opvet.oracle.frontends.aten.recorder import Guard, QuickMode, results_of
-from opvet.oracle.frontends.aten.reference import seeded
+from opvet.oracle.frontends.aten.reference import outside_twins, seeded
 from opvet.oracle.frontends.aten.steps import Kind
-from opvet.oracle.frontends.aten.twins import is_real
+from opvet.oracle.frontends.aten.twins import Twins, is_real
 from opvet.oracle.reference import Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 _EXACT = (Kind.MOVE, Kind.FACTORY)
+_LARGE_WEIGHT = 1 << 20
 
 
 class _WritesToAnInput(BaseException):
@@ -35,6 +36,7 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         self._real, self._device, self._home = getattr(torch, wide.name), torch.device(device), home
         self.traits, self.borrowed = Traits(), set[int]()
         self._noise = noise
+        self.weights: Twins | None = None
         self.script: list[tuple[Any, ...]] = []
         """The name and the plain numbers of each step that computes."""
 
@@ -53,6 +55,13 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
             return self._real
         return self._device if isinstance(value, torch.device) else value
 
+    def _factor(self, value: Any) -> Any:
+        """A large weight is widened once, for all slices and for the error models."""
+        narrow = is_real(value) and value.dtype is torch.float32 and value.is_cpu
+        if self.weights and narrow and value.numel() >= _LARGE_WEIGHT:
+            return self.weights.wide(value)
+        return self.converted(value)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, profile = kwargs or {}, steps.profile_of(func)
         if profile.kind is Kind.VIEW:
@@ -63,7 +72,8 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         if profile.kind is Kind.COMPOSITE:
             with self:
                 return func.decompose(*args, **kwargs)
-        result = host.call(func, *host.converted(self.converted, args, kwargs), self._home)
+        convert = self._factor if profile.kind is Kind.PRODUCT and not targets else self.converted
+        result = host.call(func, *host.converted(convert, args, kwargs), self._home)
         made = self.traits.made
         made.append(sum(x.numel() for x in leaves(result, Tensor)))
         if profile.kind is Kind.PRODUCT:
@@ -109,6 +119,7 @@ def run_plainly(
 
     def run(borrow: bool) -> Run:
         mode = _Widened(wide, device, reference.device, noise)
+        mode.weights = outside_twins(reference) if (wide, device) == (FLOAT64, "cpu") else None
         # For other strides matmul takes other steps, so two runs' work could not be compared.
         tensors = [
             mode.converted((torch.from_numpy if borrow else torch.tensor)(values)).contiguous()

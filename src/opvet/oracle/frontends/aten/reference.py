@@ -19,6 +19,7 @@ from opvet.oracle.frontends.aten.imitation import Imitation, Notes
 from opvet.oracle.frontends.aten.native import OnTheCpu
 from opvet.oracle.frontends.aten.reading import Reading
 from opvet.oracle.frontends.aten.recorder import Guard, results_of, trace
+from opvet.oracle.frontends.aten.twins import Twins
 from opvet.oracle.reference import Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
@@ -33,6 +34,10 @@ def seeded(draw: int) -> Iterator[None]:
         yield
     finally:
         generator.set_state(state)
+
+
+def outside_twins(reference: Reference) -> Twins:
+    return cast(Twins, reference.shared.setdefault("twins", Twins()))
 
 
 def differentiable_gradients(
@@ -61,7 +66,7 @@ class TorchReference(Reference):
 
     @functools.cached_property
     def _notes(self) -> Notes:
-        return Notes()
+        return Notes(outside=outside_twins(self))
 
     @property
     def in_torch(self) -> Callable[..., Any]:
