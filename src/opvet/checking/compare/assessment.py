@@ -198,12 +198,14 @@ class Assessor:
 
     def _sampled(self, leeway: Leeway, among: Array, outright: Array | None = None) -> Ruling:
         expected = self.expected
-        imitations = expected.imitations()
+        # The first runs serve the gradients too, unless the results will likely be wrong.
+        alone = expected.imitations(backward=self.part.backward)
+        imitations = alone if self.failed_before else expected.imitations()
         test = SampledTest(imitations, self.part, self.got, self.dtype, leeway, among, outright)
         test.failed_before = self.failed_before
         # A kernel that errs as PyTorch does would otherwise use up all the runs first.
         if not (ruling := self._with_native(test, hasty=True)).passes:
-            ruling = self._with_native(test, hasty=False)
+            ruling = self._with_native(replace(test, imitations=alone), hasty=False)
         if ruling.passes and ruling.blind and expected.rules.has_loose_budget:
             # Half-precision steps would lose the answer, so only float32 inside can be judged.
             finer_test = replace(test, imitations=expected.imitations(loose=False))
@@ -299,4 +301,4 @@ class Assessor:
     def _takes_other_algorithms(self) -> bool:
         if self.expected.rules.strict or not self.dtype.differentiable:
             return False
-        return self.expected.imitations().combines(self.part)
+        return self.expected.imitations(backward=self.part.backward).combines(self.part)

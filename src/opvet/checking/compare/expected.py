@@ -141,8 +141,9 @@ class Expected:
         if problem.order == 2:
             self.reference = self.reference.differentiated()
         self.reference.float8 = _float8_inputs(problem) if rules.has_chip else ()
-        self._imitations: dict[bool, Imitations] = {}
+        self._imitations: dict[tuple[bool, bool], Imitations] = {}
         self._forward: Run | None = None
+        self._pulls_back = True
         self.has_radius, self._traits = True, Traits()
         try:
             self.tight = self._budget(loose=False)
@@ -156,8 +157,11 @@ class Expected:
         """For each output, the types that it may have, the usual one first."""
         self.differentiable = any(self.tight.differentiable)
 
-    def under(self, properties: Iterable[str], most_runs: int) -> "Expected":
-        """The same answer with these properties too. What they cannot change is shared."""
+    def under(self, properties: Iterable[str], most_runs: int, backward: bool) -> "Expected":
+        """The same answer with these properties too. What they cannot change is shared.
+
+        Without `backward`, it serves the results alone.
+        """
         rules = replace(
             self.rules,
             prepare=lambda *_: self.reference,
@@ -166,6 +170,7 @@ class Expected:
         )
         other, known = Expected(rules, self.problem), vars(self)
         vars(other).update({n: known[n] for n in ("upstream", "precise", "native") if n in known})
+        other._pulls_back = backward
         return other
 
     def _budget(self, loose: bool) -> Budget:
@@ -210,7 +215,8 @@ class Expected:
 
     @property
     def _pulled_back(self) -> list[Array | None] | None:
-        return self.upstream if self.problem.differentiable and self.differentiable else None
+        wanted = self._pulls_back and self.problem.differentiable and self.differentiable
+        return self.upstream if wanted else None
 
     @cached_property
     def precise(self) -> Run:
@@ -237,18 +243,22 @@ class Expected:
         integers = any(each.value.dtype.kind in "iu" for each in self.outputs)
         return bool(kinds if integers else kinds - {POSITIONS})
 
-    def imitations(self, loose: bool = True) -> Imitations:
-        loose = loose and self.rules.has_loose_budget
-        if loose not in self._imitations:
-            self._imitations[loose] = Imitations(
+    def imitations(self, loose: bool = True, backward: bool = True) -> Imitations:
+        """Without `backward` they serve the results alone, at about a third of the cost."""
+        upstream = self._pulled_back if backward else None
+        key = loose and self.rules.has_loose_budget, upstream is not None
+        if key not in self._imitations:
+            precise = self.precise
+            tensors = {p: each for p, each in precise.tensors.items() if key[1] or not p.backward}
+            self._imitations[key] = Imitations(
                 self.reference.imitate,
                 self.problem.inputs,
-                self._pulled_back,
-                self.rules.arithmetic(loose),
-                self.precise,
+                upstream,
+                self.rules.arithmetic(key[0]),
+                replace(precise, tensors=tensors),
                 self.rules.most_runs,
             )
-        return self._imitations[loose]
+        return self._imitations[key]
 
     @cached_property
     def native(self) -> Mapping[Part, Array]:

@@ -35,7 +35,7 @@ class Failure:
         answers = {}
         for piece, old in self.answers.items():
             try:
-                answers[piece] = old.under(names, _MOST_RUNS)
+                answers[piece] = old.under(names, _MOST_RUNS, self.finding.backward)
             except Exception as error:
                 # A shape that depends on subnormals, say, makes the reference refuse the case.
                 return isinstance(error, ValueError)
