@@ -266,3 +266,11 @@ def test_a_large_weight_that_changes_between_two_judgements_is_read_again():
     opvet.assert_matches(reference, x, reference(x))
     with pytest.raises(AssertionError, match=r"500\]"):
         opvet.assert_matches(reference, x, earlier)
+
+
+def test_group_norm_is_cut_along_its_batch(slices, monkeypatch):
+    monkeypatch.setattr(slicing, "_ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(slicing, "_CHECKED_IN_DOUBT", 0)
+    x = randn(40, 6, 20, 20)
+    opvet.assert_matches(lambda x: functional.group_norm(x, 2), x, functional.group_norm(x, 2))
+    assert max(slices) >= 20

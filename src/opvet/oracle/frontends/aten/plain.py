@@ -84,7 +84,9 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
             made.append(args[0].numel() * args[1].shape[2:].numel())
         sums = steps.sums(func, args, kwargs)
         if profile.kind not in _EXACT:
-            self.script.append((profile.name, *(n for n in args if isinstance(n, int | float))))
+            # Group norm is also told its input's sizes, which are no numbers of the reference's.
+            own = args[-2:] if profile.name == "native_group_norm" else args
+            self.script.append((profile.name, *(n for n in own if isinstance(n, int | float))))
         self.traits.sums, self.traits.jumps = (
             self.traits.sums or sums,
             self.traits.jumps or profile.jumps,
