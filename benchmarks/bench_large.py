@@ -92,6 +92,23 @@ def in_a_process(name, job):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def small_transposed_convolutions():
+    """A small example whose made-up cases are large, as a long window unfolds into its square."""
+    torch.set_num_threads(1)
+    opvet.check(torch.tanh, torch.tanh, example=torch.randn(3), dtypes="float32")
+    for rank in (1, 2, 3):
+
+        def layer(x, weight, rank=rank):
+            return getattr(functional, f"conv_transpose{rank}d")(x, weight, stride=2, padding=1)
+
+        example = torch.randn(2, 4, *[6] * rank), torch.randn(4, 6, *[3] * rank)
+        for dtypes in ({"dtypes": "float32"}, {}):
+            start = time.process_time()
+            report = opvet.check(layer, layer, example=example, **dtypes)
+            seconds, verdict = time.process_time() - start, "passes" if report.ok else "FAILS"
+            print(f"{rank}-d transposed, {len(report.results)} dtypes: {verdict}, {seconds:.1f} s")
+
+
 def main(names):
     for name in names:
         plain = in_a_process(name, "plain")
@@ -117,3 +134,5 @@ if __name__ == "__main__":
             print(json.dumps(judged(name, language)))
         case names:
             main(names or PROBLEMS)
+            if not names:
+                small_transposed_convolutions()

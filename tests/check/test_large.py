@@ -274,3 +274,15 @@ def test_group_norm_is_cut_along_its_batch(slices, monkeypatch):
     x = randn(40, 6, 20, 20)
     opvet.assert_matches(lambda x: functional.group_norm(x, 2), x, functional.group_norm(x, 2))
     assert max(slices) >= 20
+
+
+def test_a_convolution_with_a_bias_of_its_own_takes_the_quick_way(monkeypatch):
+    alike, runs_alike = [], sliced.Sliced._runs_alike
+    monkeypatch.setattr(
+        sliced.Sliced, "_runs_alike", lambda *args: alike.append(runs_alike(*args)) or alike[-1]
+    )
+    layer, x = torch.nn.Conv2d(3, 4, 3).requires_grad_(False), randn(20, 3, 20, 20)
+    opvet.assert_matches(lambda x: layer(x), x, layer(x))
+    assert alike == [True]
+    with pytest.raises(AssertionError, match="value: "):
+        opvet.assert_matches(lambda x: layer(x), x, layer(x) - layer.bias[:, None, None])

@@ -45,12 +45,12 @@ class Cases:
         return CaseSet([ValuePlan("normal")], [CallSpec(())])
 
     def __call__(self, context: CellContext, seed: int) -> Iterator[Case]:
-        elements = 0
+        elements, weights = 0, sum(each.numel() for each in self.reference.model.parameters())
         for number, values in enumerate(self.kinds):
             if values is SPIKED and elements > _CHEAP and self.reference.reduction < _LONG_SUM:
                 continue
-            if elements > _CHEAP:
-                # The slices of an earlier case refer to each other, and to all of its inputs.
+            if elements + weights > _CHEAP:
+                # The slices of an earlier case refer to each other, its inputs and wide weights.
                 gc.collect()
                 self.release()
             heartbeat.note("while its inputs were drawn")

@@ -28,6 +28,21 @@ class _WritesToAnInput(BaseException):
     """No `except Exception` in the reference may swallow this."""
 
 
+class _WideBiases(Guard):
+    """A convolution compares its bias's type with its input's before any dispatch mode sees it."""
+
+    def __init__(self, mode: "_Widened", device: str) -> None:
+        super().__init__(lambda _: False, device)
+        self._converted = mode.converted
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").startswith("conv"):
+            # These copies are no steps of the reference.
+            with torch._C._DisableTorchDispatch():
+                args, kwargs = host.converted(self._converted, args, kwargs or {})
+        return super().__torch_function__(func, types, args, kwargs)
+
+
 class _Widened(QuickMode):  # type: ignore[no-untyped-call]
     """Every real tensor has the wide type, whichever the reference asks for, except for float8."""
 
@@ -43,7 +58,7 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
     @contextmanager
     def running(self) -> Iterator[None]:
         # Fused attention would hide its cost, and takes only some shapes.
-        with seeded(0), sdpa_kernel(SDPBackend.MATH), Guard(lambda _: False, self._home), self:
+        with seeded(0), sdpa_kernel(SDPBackend.MATH), _WideBiases(self, self._home), self:
             yield
 
     def converted(self, value: Any) -> Any:
