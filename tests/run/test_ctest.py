@@ -151,6 +151,13 @@ def test_a_large_log_is_searched_in_pieces(tmp_path, monkeypatch, regex, expecte
         assert Regex(regex).search_log(logs.Log(str(tmp_path / "log"))) is expected
 
 
+def test_a_counted_repeat_may_be_longer_than_a_window(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "WINDOW", 1000)
+    monkeypatch.setattr(logs, "OVERLAP", 100)
+    (tmp_path / "log").write_text(f"first{'x' * 5000}last")
+    assert logs.Log(str(tmp_path / "log")).search([re.compile(rb"first.{0,99999}")])
+
+
 @pytest.mark.parametrize(
     "filters",
     [

@@ -18,7 +18,8 @@ Span = tuple[int, int]
 WINDOW = 4 << 20
 OVERLAP = 256 << 10
 """Windows find any match that is no longer than this."""
-_UNBOUNDED = re.compile(rb"(?<!\\)(?:\\\\)*(?:[*+]|{\d*,})")
+_UNBOUNDED = re.compile(rb"(?<!\\)(?:\\\\)*(?:[*+]|{\d*,}|{[\d,]*\d{5})")
+"""A repeat with no bound, or with one so large that its match may outgrow the overlap."""
 _SEARCHED = 16 << 20
 """Of each end of a failure's output. A test that loops may print gigabytes."""
 
