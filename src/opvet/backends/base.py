@@ -29,6 +29,8 @@ class Backend(ABC):
     differentiates = False
     second_order_modes: Sequence[str] = ()
     """The modes in which a gradient has a gradient."""
+    modes_traced_ahead: Sequence[str] = ()
+    """Those that compile faster on a CPU if all of an operator's dtypes are traced first."""
     seeds = False
     """Whether `checking` seeds the framework's own random kernels, so that they must repeat."""
     kernels: str | None = None

@@ -94,6 +94,10 @@ class Mode(ABC):
         """Build several signatures at once, where that is cheaper. Those left out build alone."""
         return {}
 
+    def trace_ahead(self, jobs: Sequence[Job]) -> None:
+        """Begin `build_together`, and leave the part that can be shared with other cells."""
+        return
+
     def remarks(self, ran: Collection[str]) -> list[str]:
         """What a pass must say, given the evidence of all the cell's cases."""
         return []

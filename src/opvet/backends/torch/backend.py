@@ -51,6 +51,7 @@ class Torch(DirectBackend):
     version = str(torch.__version__)
     differentiates = seeds = True
     second_order_modes = ("eager",)
+    modes_traced_ahead = ("compiled",)
 
     def device(self, name: str) -> str:
         try:

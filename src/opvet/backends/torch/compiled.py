@@ -22,7 +22,7 @@ from torch._inductor.utils import fresh_cache
 from opvet.backends import cache
 from opvet.backends.modes import Built, Done, Job, Mode, NotRun
 from opvet.backends.torch.calls import eagerly, gradients, leaves, packages, spare, untraceable
-from opvet.backends.torch.cpp import in_one_library
+from opvet.backends.torch.cpp import in_one_library, until_a_kernel_is_needed
 
 # Inductor fuses only loops that share data, unless one of these is on.
 _APART = {"aggressive_fusion": False, "combo_kernels": False}
@@ -40,6 +40,7 @@ class Compiled(Mode):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         _keep_compilations()
+        self._ahead: dict[Hashable, _Batch] = {}
         # Triton links NVIDIA's libdevice in the form that flushes.
         if device.startswith("cuda") and not torch.version.hip:
             self.arithmetic = ("flush-subnormals",)
@@ -76,13 +77,23 @@ class Compiled(Mode):
         return functools.partial(batch.run, 0)
 
     def build_together(self, jobs: Sequence[Job]) -> Mapping[Hashable, Built]:
-        jobs = list(filter(_runs_eagerly, jobs))
-        if len(jobs) < 2:
+        if not (batch := self._batch(jobs)):
             return {}
-        batch = _Batch(jobs, _APART)
         with in_one_library():
             batch.compile()
-        return {job.signature: functools.partial(batch.run, i) for i, job in enumerate(jobs)}
+        return {job.signature: functools.partial(batch.run, i) for i, job in enumerate(batch.jobs)}
+
+    def trace_ahead(self, jobs: Sequence[Job]) -> None:
+        if batch := self._batch(jobs):
+            with in_one_library(), until_a_kernel_is_needed():
+                batch.compile()
+            self._ahead[tuple(job.signature for job in jobs)] = batch
+
+    def _batch(self, jobs: Sequence[Job]) -> "_Batch | None":
+        if traced := self._ahead.pop(tuple(job.signature for job in jobs), None):
+            return traced
+        jobs = list(filter(_runs_eagerly, jobs))
+        return _Batch(jobs, _APART) if len(jobs) > 1 else None
 
     def remarks(self, ran: Collection[str]) -> list[str]:
         remarks = []
@@ -116,7 +127,7 @@ class _Batch:
     """One graph for several signatures, each with its own inputs."""
 
     def __init__(self, jobs: Sequence[Job], options: dict[str, Any]) -> None:
-        self._jobs = list(map(spare, jobs))
+        self.jobs = list(map(spare, jobs))
         self.sources: list[str] = []
         self._ran: set[str] = set()
         functions = [job.function for job in jobs]
@@ -131,14 +142,14 @@ class _Batch:
 
     def compile(self) -> None:
         """Run both passes once, as the backward one is compiled when it is first needed."""
-        number = next((i for i, job in enumerate(self._jobs) if job.wanted), 0)
+        number = next((i for i, job in enumerate(self.jobs) if job.wanted), 0)
         # AOTAutograd's cache knows a custom operator by name, and would miss a new derivative.
-        unkept = {} if self._jobs[number].own else {"enable_autograd_cache": False}
+        unkept = {} if self.jobs[number].own else {"enable_autograd_cache": False}
         with (
             mock.patch.object(GraphLowering, "save_output_code", self.sources.append),
             functorch_config.patch(unkept),
         ):
-            self.run(number, spare(self._jobs[number]))
+            self.run(number, spare(self.jobs[number]))
         if not self.sources:
             raise NotRun("torch.compile gave Inductor no graph")
         for source in self.sources:
@@ -149,7 +160,7 @@ class _Batch:
 
     def run(self, number: int, job: Job) -> Done:
         """Run the whole graph, with the job's tensors in the place of its signature."""
-        jobs = [job if i == number else other for i, other in enumerate(self._jobs)]
+        jobs = [job if i == number else other for i, other in enumerate(self.jobs)]
         inputs = [leaves(each.inputs, each.wanted) for each in jobs]
         try:
             compiled, outputs = self._forward(inputs)

@@ -5,16 +5,18 @@ import gc
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from opvet.cells import CellId, CheckDetails, kinds_of
 from opvet.checking.cases import layers
+from opvet.checking.cases.sources import cases_from, sources_for
 from opvet.checking.compare.expected import ExpectedCache
 from opvet.checking.context import CellContext
 from opvet.checking.declare.target import Target
@@ -22,6 +24,7 @@ from opvet.checking.engine.multiples import Narrowed
 from opvet.checking.engine.result import result_of, unsupported
 from opvet.checking.engine.runner import CaseRunner
 from opvet.checking.engine.search import CellSearch
+from opvet.checking.workers import heartbeat
 from opvet.dtypes import DType
 from opvet.results import Result, Status
 
@@ -50,6 +53,13 @@ def _process_settings() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
+class HeadStart(NamedTuple):
+    """What tracing a cell ahead of its turn has left."""
+
+    runner: CaseRunner
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Cell:
     """The unit of a report. Listing one costs nothing, and running it gives one result."""
@@ -63,6 +73,7 @@ class Cell:
     """Whether the dtype is claimed. The kernel is then tried even if there is no form to judge."""
     skip_shrinking: frozenset[str] = field(default=frozenset(), kw_only=True)
     """Kinds of finding that a baseline accepts. They are not worth a trace or a compilation."""
+    head_start: HeadStart | None = field(default=None, kw_only=True)
 
     @property
     def _id(self) -> CellId:
@@ -73,6 +84,38 @@ class Cell:
     @property
     def id(self) -> str:
         return str(self._id)
+
+    @property
+    def is_traced_ahead(self) -> bool:
+        """Only a framework's own kernel is. Not a random one, whose draws would then depend on
+        the other cells."""
+        target = self.target
+        own = target.from_catalogue and not target.is_user_kernel
+        shares = self.mode in target.backend.modes_traced_ahead and self.device == "cpu"
+        return own and shares and not (target.operator.chance or target.options.seconds)
+
+    def trace_ahead(self) -> "Cell":
+        """Give the same cell with its cases traced, and what they need of a compiler noted."""
+        start, target = time.perf_counter(), self.target
+        # Whatever raises here does so again when the cell runs, where it is reported.
+        with suppress(Exception), self._surroundings():
+            context = CellContext(self._id, target, self.dtype)
+            runner = CaseRunner(context, None)
+            runner.trace_ahead(cases_from(sources_for(context)[0], context, target.options.seed))
+            return replace(self, head_start=HeadStart(runner, time.perf_counter() - start))
+        return self
+
+    def announce(self) -> None:
+        """From here on, a crash is this cell's."""
+        heartbeat.begin(self.id, self.target.reproduce(self.id, self.target.options.seed))
+
+    @contextmanager
+    def _surroundings(self) -> Iterator[None]:
+        with (
+            _process_settings(),
+            self.target.backend.checking(self.device, self.target.options.seed),
+        ):
+            yield
 
     def run(
         self,
@@ -85,7 +128,7 @@ class Cell:
         `earlier_findings` maps each kind that this kernel has shown to the dtype that showed it.
         Given that, a cell that has failed stops once it is unlikely to say anything new.
         """
-        start = time.perf_counter()
+        start = time.perf_counter() - (self.head_start.seconds if self.head_start else 0)
         result = self.obstacle() or self._examine(scripts, earlier_findings, cache)
         result.seconds = time.perf_counter() - start
         return result
@@ -97,14 +140,14 @@ class Cell:
         cache: ExpectedCache | None,
     ) -> Result:
         backend, context = self.target.backend, CellContext(self._id, self.target, self.dtype)
-        with _process_settings(), backend.checking(self.device, self.target.options.seed):
+        with self._surroundings():
+            runner = self.head_start.runner if self.head_start else CaseRunner(context, cache)
             while True:
-                runner = CaseRunner(context, cache)
                 try:
                     found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
                     break
                 except Narrowed as narrowed:
-                    context = replace(context, target=narrowed.target)
+                    runner = CaseRunner(replace(context, target=narrowed.target), cache)
             if not backend.healthy(self.device):
                 _poisoned[backend.name, self.device] = self.id
                 found.unfinished = f"{self.device} stopped working, though no call raised"
@@ -116,7 +159,7 @@ class Cell:
                     name: write(scripts, runner, group.case, group.finding)
                     for name, group in found.groups.items()
                 }
-            return result_of(context, found, written)
+            return result_of(runner.context, found, written)
 
     def obstacle(self) -> Result | None:
         """The result of a cell that cannot be run, if this is one."""
@@ -177,7 +220,7 @@ def run_cells(
     earlier_findings: dict[tuple[str, ...], dict[str, str]] = {}
     cells, cache = list(cells), ExpectedCache()
     turns = Counter((cell.target.operator, cell.dtype) for cell in cells)
-    for cell in cells:
+    for cell in _traced_ahead(cells, done):
         target = cell.target
         known = earlier_findings.setdefault(
             (target.name, target.backend.name, cell.device, cell.mode), {}
@@ -185,8 +228,25 @@ def run_cells(
         brief = target.is_user_kernel and not (exhaustive or target.options.exhaustive)
         shared = turns[target.operator, cell.dtype] > 1 and not target.options.seconds
         if (kinds := done.get(cell.id)) is None:
+            cell.announce()
             result = cell.run(scripts, known if brief else None, cache if shared else None)
             kinds = kinds_of(result)
             yield result
         for kind in kinds:
             known.setdefault(kind, cell.dtype.name)
+
+
+def _traced_ahead(cells: Sequence[Cell], done: Collection[str]) -> Iterator[Cell]:
+    """The cells in turn. Starting a compiler costs more than most cells' kernels, so all that
+    can share one run of it are traced before the first of them is given."""
+    sharing = [
+        cell
+        for cell in cells
+        if cell.is_traced_ahead and cell.id not in done and not cell.obstacle()
+    ]
+    traced: dict[str, Cell] = {}
+    for cell in cells:
+        for each in sharing if sharing[1:] and cell is sharing[0] else ():
+            each.announce()
+            traced[each.id] = each.trace_ahead()
+        yield traced.pop(cell.id, cell)

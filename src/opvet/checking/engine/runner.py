@@ -90,13 +90,17 @@ class CaseRunner:
             return self._cache.expect(operator, rules, problem)
         return Expected(rules, problem)
 
-    def prepare(self, cases: Iterable[Case]) -> None:
-        def with_results() -> Iterator[tuple[Case, list[ResultSpec]]]:
-            for case in cases:
-                with suppress(OutsideReference):
-                    yield case, self.expect(case)[0]
+    def _with_results(self, cases: Iterable[Case]) -> Iterator[tuple[Case, list[ResultSpec]]]:
+        for case in cases:
+            with suppress(OutsideReference):
+                yield case, self.expect(case)[0]
 
-        self.executor.prepare(with_results())
+    def trace_ahead(self, cases: Iterable[Case]) -> None:
+        assert isinstance(self.executor, ModeExecutor)
+        self.executor.trace_ahead(self._with_results(cases))
+
+    def prepare(self, cases: Iterable[Case]) -> None:
+        self.executor.prepare(self._with_results(cases))
         context = self.context
         self._broke_in_batch = context.compiles and not context.target.backend.healthy(
             context.device

@@ -31,11 +31,14 @@ class ModeExecutor(Executor):
         self._mode = mode
 
     def prepare(self, cases: Iterable[tuple[Case, Sequence[ResultSpec]]]) -> None:
-        def distinct() -> list[Job]:
-            jobs = (self._job(*pair)[0] for pair in cases)
-            return list({job.signature: job for job in jobs}.values())
+        self._mode.prepare(lambda: self._distinct_jobs(cases))
 
-        self._mode.prepare(distinct)
+    def trace_ahead(self, cases: Iterable[tuple[Case, Sequence[ResultSpec]]]) -> None:
+        self._mode.trace_ahead(self._distinct_jobs(cases))
+
+    def _distinct_jobs(self, cases: Iterable[tuple[Case, Sequence[ResultSpec]]]) -> list[Job]:
+        jobs = (self._job(*pair)[0] for pair in cases)
+        return list({job.signature: job for job in jobs}.values())
 
     def isolate(self, case: Case, results: Sequence[ResultSpec]) -> bool:
         return self._mode.isolate(self._job(case, results)[0])

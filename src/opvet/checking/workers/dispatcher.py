@@ -43,7 +43,7 @@ class _BatchProgress:
 
     @property
     def left(self) -> list[str]:
-        return self.ids[len(self.done) :]
+        return [name for name in self.ids if name not in self.done]
 
 
 @dataclass(eq=False)
@@ -318,7 +318,8 @@ class CheckDispatcher:
             return
         if self._ids is None:
             raise UsageError(f"the worker ended {step or 'while starting'}: {_describe_end(ended)}")
-        if worker.lease and cell == worker.lease.task.work.left[0]:
+        # It may have been tracing a later cell ahead.
+        if worker.lease and cell in worker.lease.task.work.left:
             status = Status.CRASH if ended.timed_out is None else Status.TIMEOUT
             if self._timeout and status is Status.TIMEOUT:
                 reproduce += f" --timeout {self._timeout:g}"

@@ -45,7 +45,9 @@ class CellWorker:
         together: dict[tuple[str, str], list[str]] = {}
         for cell in cells:
             # Backends and modes share a dtype's answers, and a user's dtypes share their findings.
-            key = cell.target.name, "" if cell.target.is_user_kernel else cell.dtype.name
+            # The dtypes that are traced ahead share a run of the compiler, which saves more.
+            all_dtypes = cell.target.is_user_kernel or cell.is_traced_ahead
+            key = cell.target.name, "" if all_dtypes else cell.dtype.name
             together.setdefault(key, []).append(cell.id)
         batches = [
             Batch(ids, any(self._cells[name].target.options.huge for name in ids))
@@ -71,15 +73,14 @@ class CellWorker:
 
         cells = [self._cells[name] for name in ids]
         results = run_cells(cells, self._request.scripts, self._request.exhaustive, done)
-        for cell in cells[len(done) :]:
-            reproduce = cell.target.reproduce(cell.id, cell.target.options.seed)
-            heartbeat.begin(cell.id, reproduce)
+        for cell in (cell for cell in cells if cell.id not in done):
             try:
                 result, fit = next(results), not any_device_is_poisoned()
             except UsageError:
                 raise
             except Exception as error:
                 traceback.print_exc()
+                reproduce = cell.target.reproduce(cell.id, cell.target.options.seed)
                 message = f"the check itself raised {describe_error(error)}\nreproduce: {reproduce}"
                 result = Result(
                     cell.id, Status.ERROR, 0, message, CheckDetails(reproduce=reproduce).encode()
