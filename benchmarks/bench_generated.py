@@ -237,7 +237,7 @@ def at_true_size(options, folder):
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("checkout", type=Path)
+    parser.add_argument("checkout", type=Path, nargs="?")
     parser.add_argument("--step", type=int, default=5)
     parser.add_argument("--start", type=int, default=4)
     parser.add_argument("--only", nargs="+")
@@ -246,6 +246,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=1800, help="of CPU, for each problem")
     parser.add_argument("--keep", type=Path, help="a new folder for the files and the report")
     options = parser.parse_args()
+    if not options.checkout:
+        print("generated kernels: not measured, name a checkout of KernelBench")
+        return
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as temporary:
         (folder := options.keep or Path(temporary, "work")).mkdir()

@@ -1,9 +1,8 @@
 """What `opvet shadow` costs, and which planted faults it names.
 
-    python benchmarks/bench_shadow.py overhead [STEPS]
-    python benchmarks/bench_shadow.py faults
+usage: bench_shadow.py [overhead [STEPS] | faults]    both by default
 
-Run it with OMP_NUM_THREADS=1. Times are CPU seconds.
+Times are CPU seconds on one thread.
 """
 
 import contextlib
@@ -205,9 +204,11 @@ def faults():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["overhead"]:
-        overhead(int(sys.argv[2]) if sys.argv[2:] else 100)
-    elif sys.argv[1:] == ["faults"]:
-        faults()
-    else:
+    part, *steps = sys.argv[1:] or ["both"]
+    if part not in ("overhead", "faults", "both"):
         sys.exit(__doc__)
+    torch.set_num_threads(1)
+    if part != "faults":
+        overhead(int(steps[0]) if steps else 100)
+    if part != "overhead":
+        faults()
