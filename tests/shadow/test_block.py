@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import opvet
 from opvet import recording
-from opvet.checking.calls import pieces
+from opvet.checking.calls import operators, pieces
 from opvet.checking.calls.ledger import OperatorDetails
 
 aten = torch.ops.aten
@@ -315,3 +315,10 @@ def test_the_manual_s_python(root):
     (code,) = re.findall(r"(?ms)^```python\n(.*?)^```", (root / "docs/shadow.md").read_text())
     exec(code, names := {})
     assert names["report"].details["distinct_judged"] > 3
+
+
+def test_a_fallback_for_one_operator_is_no_kernel(monkeypatch):
+    """No CPU build has such a device, but vmap registers its fallbacks in the same way."""
+    monkeypatch.setattr(operators, "_key", lambda _: "FuncTorchBatched")
+    assert operators.falls_back(torch.ops.aten.reflection_pad3d_backward.default, "mps")
+    assert not operators.falls_back(torch.ops.aten.exp.default, "mps")

@@ -37,12 +37,16 @@ class Entry(NamedTuple):
 def entries() -> Iterator[Entry]:
     """Every kernel that is in force."""
     for name in _C._dispatch_get_all_op_names():
-        for key, place, schema, forms in _ENTRY.findall(_C._dispatch_dump(name)):
-            # C++ that takes ATen's arguments as a stack serves any operator, so it is a fallback.
-            boxed = schema == "(none)" and name.startswith("aten::")
-            generic = boxed and re.search(r"\.(cpp|cc|cxx|mm|cu|h):\d+$", place)
-            if "fallthrough" not in forms:
-                yield Entry(name, key, bool(generic))
+        yield from entries_of(name)
+
+
+def entries_of(name: str) -> Iterator[Entry]:
+    for key, place, schema, forms in _ENTRY.findall(_C._dispatch_dump(name)):
+        # C++ that takes ATen's arguments as a stack serves any operator, so it is a fallback.
+        boxed = schema == "(none)" and name.startswith("aten::")
+        generic = boxed and re.search(r"\.(cpp|cc|cxx|mm|cu|h):\d+$", place)
+        if "fallthrough" not in forms:
+            yield Entry(name, key, bool(generic))
 
 
 def has_fallback(key: str) -> bool:

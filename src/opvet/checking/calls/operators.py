@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from opvet.backends.torch.dispatcher import entries_of
 from opvet.oracle.frontends.aten.steps import Kind, profile_of
 
 _IDLE = re.compile(
@@ -104,9 +105,16 @@ def is_composite(func: Any, device: str) -> bool:
     return _has(func, _COMPOSED[1]) and not _has(func, _key(device), _COMPOSED[0])
 
 
+def _is_served(func: Any, key: str) -> bool:
+    """A fallback may be registered for one operator, as on MPS and XPU, and is no kernel."""
+    return _has(func, key, *_COMPOSED) and not any(
+        each.fallback for each in entries_of(func.name()) if each.key == key
+    )
+
+
 def falls_back(func: Any, device: str) -> bool:
-    """Whether the device has no kernel for it, so that a call reaches the catch-all fallback."""
-    if device == "cpu" or _has(func, _key(device), *_COMPOSED):
+    """Whether the device has no kernel for it, so that the CPU does the work."""
+    if device == "cpu" or _is_served(func, _key(device)):
         return False
     if not _has(func, "CompositeExplicitAutogradNonFunctional"):
         return True
@@ -115,7 +123,7 @@ def falls_back(func: Any, device: str) -> bool:
     packet = getattr(torch.ops.aten, name, func.overloadpacket)
     forms = [getattr(packet, each) for each in packet.overloads()]
     outs = [form for form in forms if any(each.is_out for each in form._schema.arguments)]
-    return bool(outs) and not any(_has(form, _key(device), *_COMPOSED) for form in outs)
+    return bool(outs) and not any(_is_served(form, _key(device)) for form in outs)
 
 
 def registered_at(func: Any, device: str) -> str | None:
