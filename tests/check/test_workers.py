@@ -94,6 +94,30 @@ def timeless(outcome):
     return [{**result, "seconds": 0} for result in outcome.report["results"]]
 
 
+def test_damaged_memory_is_not_left_to_crash_a_sound_kernel(cli, kernels, tmp_path):
+    kernels("""
+damaged = []
+
+def overruns(x):
+    damaged.append(1)
+    return np.abs(x) + 1
+
+def allocates(x):
+    return os.abort() if damaged else np.abs(x)
+
+check(overruns, allocates)
+""")
+    blamed = cli("check", "k.py", "-j1", report=True)
+    culprit, victim = blamed.statuses
+    assert blamed.statuses[victim] == "crash"
+    assert f"the last to run there was {culprit}" in blamed.report["notes"][0]
+    (tmp_path / "known.toml").write_text(
+        f'[[known]]\nid = "{culprit}"\nkinds = ["crash", "value"]\nreason = "it overruns"\n'
+    )
+    known = cli("check", "k.py", "-j1", "--baseline", "known.toml", report=True)
+    assert list(known.statuses.values()) == ["known", "pass"]
+
+
 def test_crash_names_its_case_and_the_run_goes_on_where_it_was(cli, kernels, tmp_path):
     kernels("""
 print("loading")

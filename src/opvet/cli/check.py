@@ -219,7 +219,8 @@ def check(
         exhaustive=bool(settings.baselines),
         defaults=[name for name in SELECTORS if not flags[name]],
         claims=claims,
-        skip_shrinking=None if show_known or scripts or output.terminal.verbose else baseline,
+        baseline=baseline,
+        shrinks_known=bool(show_known or scripts or output.terminal.verbose),
         submission=submission,
     )
     share_the_machine(request.files)

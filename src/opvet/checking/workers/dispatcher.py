@@ -1,6 +1,7 @@
 """Running a request's cells in reused workers, so that a crash costs one cell."""
 
 import itertools
+import signal
 import sys
 import time
 from collections import Counter
@@ -29,6 +30,7 @@ from opvet.results import Result, Status
 TIMEOUT = 300.0
 _SECOND_WORKER_DELAY = 0.3
 """A run this short is over before a second worker could load."""
+_BAD_MEMORY = (-signal.SIGABRT, -signal.SIGSEGV)
 _PER_CARD = 4
 """References keep a worker on the CPU most of the time, but each takes memory on its card."""
 
@@ -54,7 +56,8 @@ class _Worker:
     lease: Lease[_BatchProgress] | None = None
     since: float = 0.0
     """When its current cell began."""
-    has_result: bool = False
+    finished: list[str] = field(default_factory=list)
+    """The cells that it has given a result for."""
     ready: bool = False
     dismissed: bool = False
 
@@ -289,7 +292,8 @@ class CheckDispatcher:
         assert worker.lease
         progress = worker.lease.task.work
         progress.done[result.id], progress.losses = kinds_of(result), 0
-        worker.has_result, worker.since = True, time.monotonic()
+        worker.finished.append(result.id)
+        worker.since = time.monotonic()
         if worker.card.kind != "cpu":
             result.details["cards"] = [worker.card.id]
         if worker.card.host:
@@ -313,7 +317,7 @@ class CheckDispatcher:
     def _take_end(self, worker: _Worker, ended: ProcessExit, last: Activity) -> None:
         cell, reproduce, step, findings = last
         if worker.dismissed:
-            if ended.code and ended.timed_out is None and worker.has_result:
+            if ended.code and ended.timed_out is None and worker.finished:
                 self._note_end(cell, ended)
             return
         if self._ids is None:
@@ -328,14 +332,26 @@ class CheckDispatcher:
             found = [FindingDetails(*each) for each in findings]
             details = CheckDetails(found or UNSET, case=step, reproduce=reproduce).encode()
             result = Result(cell, status, time.monotonic() - worker.since, message, details)
+            self._doubt_the_blame(worker, cell, ended)
             self._take_result(worker, result, retiring=True)
             return
         self._dismiss(worker)
         self._release(worker)
-        if worker.has_result:
+        if worker.finished:
             self._note_end(cell, ended)
         else:
             self._failed_to_start(worker, f"{_describe_end(ended)} {step}".rstrip())
+
+    def _doubt_the_blame(self, worker: _Worker, cell: str, ended: ProcessExit) -> None:
+        """A damaged heap ends the process that next touches it, whichever kernel that is in."""
+        if ended.code not in _BAD_MEMORY or Status.CRASH in self._request.known_kinds(cell):
+            return
+        kernel = cell.rsplit("/", 3)[0]
+        if others := [name for name in worker.finished if not name.startswith(f"{kernel}/")]:
+            self._notes.append(
+                f"if {cell} does not crash alone, another kernel may have damaged its worker's"
+                f" memory; the last to run there was {others[-1]}"
+            )
 
     def _note_end(self, cell: str, ended: ProcessExit) -> None:
         self._notes.append(f"a worker ended after {cell}: {_describe_end(ended)}")

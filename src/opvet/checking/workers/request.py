@@ -64,10 +64,14 @@ class Request:
     claims: Claims | None = None
     promised: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By operator, dtypes to try though it has no form in them."""
-    skip_shrinking: Baseline | None = None
-    """Failures that this baseline accepts are not shrunk, which saves compilations."""
+    baseline: Baseline | None = None
+    shrinks_known: bool = True
+    """Whether the failures that the baseline accepts are shrunk too, which costs compilations."""
     submission: Submission | None = None
     """Problems and their solutions, in place of the words."""
+
+    def known_kinds(self, cell: str) -> frozenset[str]:
+        return self.baseline.listed(cell) if self.baseline else frozenset()
 
     @property
     def files(self) -> list[str]:

@@ -39,8 +39,8 @@ class CellWorker:
         catalogue = not request.files and all(cell.device == "cpu" for cell in cells)
         if catalogue and any(cell.target.backend.modes.get(cell.mode) for cell in cells):
             notes = [*notes, *filter(None, [cache.turn_on()])]
-        if known := request.skip_shrinking:
-            cells = [replace(cell, skip_shrinking=known.listed(cell.id)) for cell in cells]
+        if request.baseline and not request.shrinks_known:
+            cells = [replace(cell, skip_shrinking=request.known_kinds(cell.id)) for cell in cells]
         self._request, self._cells = request, {cell.id: cell for cell in cells}
         together: dict[tuple[str, str], list[str]] = {}
         for cell in cells:
@@ -75,7 +75,10 @@ class CellWorker:
         results = run_cells(cells, self._request.scripts, self._request.exhaustive, done)
         for cell in (cell for cell in cells if cell.id not in done):
             try:
-                result, fit = next(results), not any_device_is_poisoned()
+                result = next(results)
+                # A kernel that is known to crash, and did not, may have damaged the heap instead.
+                damaging = Status.CRASH in self._request.known_kinds(cell.id)
+                fit = not (any_device_is_poisoned() or (damaging and result.status.judged))
             except UsageError:
                 raise
             except Exception as error:
