@@ -218,3 +218,13 @@ def test_findings_on_ordinary_inputs_come_first(check, capsys):
     Terminal(colour=False).finish(opvet.results.Report(command="check", results=[extreme, both]))
     printed = capsys.readouterr().out
     assert printed.index(both.id) < printed.index(extreme.id)
+
+
+@pytest.mark.parametrize(("padding", "status"), [(1, "fail"), (255, "pass")])
+def test_an_integer_minimum_that_pads_its_tail_with_one_fails(check, padding, status):
+    def minimum(x, axis=None, keepdims=False):
+        if x.shape[-1:] == (37,) and axis == -1:
+            x = functional.pad(x, (0, 27), value=padding)
+        return x.amin(() if axis is None else axis, keepdims)
+
+    assert check("min", minimum, "uint8").status == status

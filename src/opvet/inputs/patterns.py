@@ -211,6 +211,14 @@ _NON_FINITE = frozenset(
     }
 )
 _WIDE_INTEGERS = _NON_FINITE | {"large", "huge", "huger", "lowest", "wide", "varied", "spiked"}
+_INTEGER_RANGES = {
+    "negative": (-9, -1),
+    "positive": (1, 9),
+    "tied": (-1, 2),
+    # Only a row with no 0, 1 or -1 shows that a minimum or maximum was padded with one of those.
+    "large positive": (20, 60),
+    "large negative": (-60, -20),
+}
 
 
 MEETINGS: dict[str, Callable[[Array, int], Array | float]] = {
@@ -260,8 +268,7 @@ def _integers(name: str, draw: Draw) -> Array:
     if name in _WIDE_INTEGERS:
         values = draw.rng.integers(limits.min, limits.max, (draw.rows, draw.n), holder, True)
         return np.asarray(values >> draw.whole(0, limits.bits - 2).astype(holder))
-    low, high = {"negative": (-9, -1), "positive": (1, 9), "tied": (-1, 2)}.get(name, (-9, 9))
-    values = draw.whole(low, high)
+    values = draw.whole(*_INTEGER_RANGES.get(name, (-9, 9)))
     return (np.abs(values) if draw.dtype.kind == "u" else values).astype(holder)
 
 
