@@ -1,14 +1,11 @@
 """Three Dask workers beside one, on a suite that sleeps. All is on 127.0.0.1."""
 
-import compileall
 import importlib.util
 import sys
 import tempfile
 from pathlib import Path
 
 from measure import OPVET, compare, measure
-
-from opvet import __file__ as opvet_file
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "cluster" / "loopback"))
 
@@ -38,6 +35,5 @@ if __name__ == "__main__":
     if not importlib.util.find_spec("distributed"):
         print("three workers: not measured, Dask is not installed")
         sys.exit()
-    compileall.compile_dir(Path(opvet_file).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         three_workers(Path(folder))

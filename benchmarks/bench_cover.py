@@ -6,7 +6,6 @@ Ratios are of elapsed time, with CPU time beside them. Memory is the peak of the
 Needs Debian's lcov, googletest, cmake and g++, and the dev extra.
 """
 
-import compileall
 import os
 import re
 import shutil
@@ -16,8 +15,6 @@ import tempfile
 from pathlib import Path
 
 from measure import BIN, OPVET, compare, measure
-
-import opvet
 
 GOOGLETEST = Path("/usr/src/googletest")
 UNITS = 300
@@ -199,8 +196,6 @@ def build(work):
 
 
 def main():
-    # An installed package has its bytecode, as the peers do.
-    compileall.compile_dir(Path(opvet.__file__).parent, quiet=1)
     for part in (tracefiles, branches, growth, build):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as work:

@@ -1,6 +1,5 @@
 """opvet run beside ctest and pytest-xdist, and its scheduler against the lower bound."""
 
-import compileall
 import heapq
 import importlib.util
 import json
@@ -15,7 +14,6 @@ from pathlib import Path
 
 from measure import OPVET, Cost, compare, measure
 
-from opvet import __file__ as opvet_file
 from opvet.devices.cards import Card
 from opvet.processes.needs import Need
 from opvet.processes.scheduler import Scheduler, Task
@@ -189,8 +187,6 @@ def eight_card_mix():
 
 
 if __name__ == "__main__":
-    # As pip does on installing. The peers have been through it.
-    compileall.compile_dir(Path(opvet_file).parent, quiet=1)
     for job in (small_torch_files, trivial_tests, many_tests, one_long_file):
         with tempfile.TemporaryDirectory() as folder:
             job(Path(folder))

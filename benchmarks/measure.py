@@ -1,5 +1,6 @@
 """Timing that all benchmarks share: whole processes, side by side, with the ratio printed."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -7,6 +8,11 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import opvet
+
+# An installed package has its bytecode, as the peers do.
+compileall.compile_dir(Path(opvet.__file__).parent, quiet=1)
 
 BIN = Path(sys.executable).parent
 OPVET = str(BIN / "opvet")
