@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from opvet import compression
-from opvet.cover import export, parallel
+from opvet.cover import export, html, parallel
 from opvet.cover.formats import tracefile
 from opvet.errors import UsageError
 
@@ -120,6 +120,22 @@ def test_forks_change_neither_records_nor_notes_nor_errors(work, forking, monkey
     assert "negative" in work.said
     assert "9 source files" in work.said
     work.cover("merge", work.data(text.replace("-1", "x")), "-o", "x").refused("data.info:26")
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_forks_write_the_same_pages_and_notes(work, forking, monkeypatch):
+    data = work.data("".join(RECORD.format(f"{n}.cc", 7 - n) for n in range(9)))
+
+    def pages(name):
+        assert work.cover("html", data, "-o", work.root / name).code == 0
+        return {path.name: path.read_text() for path in (work.root / name).rglob("*.html")}
+
+    alone, seen, add = pages("alone"), [], html._add_whole
+    monkeypatch.setattr(html, "_FEWEST_IN_A_SHARE", 1)
+    monkeypatch.setattr(html, "_add_whole", lambda *given: seen.append(given) or add(*given))
+    assert pages("forked") == alone
+    assert (len(alone), len(seen)) == (10, 3)
+    assert "negative" in alone["index.html"]
 
 
 @pytest.mark.parametrize("killed", [False, True])

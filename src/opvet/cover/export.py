@@ -19,7 +19,6 @@ from opvet.report.text import some
 
 _SHARE = 4 << 20
 """The fewest bytes of tracefile that repay a process of their own."""
-_MOST_PROCESSES = 4
 _NO_SOURCE = "found no source for some files, so no marker applies there; give --root or --map"
 
 
@@ -70,8 +69,7 @@ def _write_all(coverage: Coverage, action: Action, names: list[str], stream: Bin
         return _write(coverage, action, names, stream)[0]
     from opvet.cover import parallel
 
-    count = min(parallel.cores(), _MOST_PROCESSES, size // _SHARE)
-    shares = [names[len(names) * n // count : len(names) * (n + 1) // count] for n in range(count)]
+    shares = parallel.shares(names, size // _SHARE)
     done = parallel.write(shares, partial(_write, coverage, action), stream)
     coverage.notes += [note for _, notes in done for note in notes]
     return sum(written for written, _ in done)

@@ -1,15 +1,19 @@
 """Offline pages: a summary per component, and each source with its counts."""
 
+import functools
 import hashlib
 import html
+import io
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from opvet import files
-from opvet.cover import data, listing, whole
+from opvet.cover import data, listing, parallel, whole
 from opvet.cover.export import Written
 from opvet.cover.gate import verdict
 from opvet.cover.owed import DEVICE_CODE, judge, may_hold_device_code
@@ -27,6 +31,7 @@ from opvet.report.text import printable
 from opvet.results import Report
 
 _SIGNATURE = '<meta name="generator" content="opvet cover">'
+_FEWEST_IN_A_SHARE = 50
 _OUTSIDE = "tests and excluded files"
 
 
@@ -128,16 +133,11 @@ def write_all(project: Project, folder: Path) -> Written:
         paths = {name: repository.local(name) for name in sorted(coverage.files)}
         inside = {n: p for n, p in paths.items() if not is_absolute(p) and not p.startswith("../")}
         shown = inside or {name: path for name, path in paths.items() if not is_system(path)}
-        for name, path in shown.items():
-            if not (record := coverage.load(name)):
-                continue
-            # Data must not be able to publish just any file of this machine.
-            readable = repository.has(path) or language(path) != "other"
-            if source := Source.read(repository.root / path) if readable else None:
-                source.fit(record, path)
-                source.apply_markers(record, path)
-            unseen = _device_lines(project, path, source, record) if source else set()
-            _add_whole(pages, path, source, record, unseen)
+        shares = parallel.shares(list(shown.items()), len(shown) // _FEWEST_IN_A_SHARE)
+        work = functools.partial(_write_share, project, folder, coverage)
+        for written, remarks in parallel.write(shares, work, io.BytesIO()):
+            pages.written += msgspec.convert(written, list[Page])
+            coverage.notes += remarks
     if not pages.written:
         raise UsageError("the data has no file to show", "; ".join(coverage.remarks()))
     notes = coverage.remarks()
@@ -150,6 +150,24 @@ def write_all(project: Project, folder: Path) -> Written:
     if project.settings.has_patterns:
         notes += project.settings.unmatched(repository.files)
     return pages.finish(notes)
+
+
+def _write_share(
+    project: Project, folder: Path, coverage: data.Coverage, share: list[tuple[str, str]], _: object
+) -> tuple[object, list[str]]:
+    """Write the pages of these names and paths. Give them as plain data, and the notes so far."""
+    pages, repository = Pages(project, folder), project.repository
+    for name, path in share:
+        if not (record := coverage.load(name)):
+            continue
+        # Data must not be able to publish just any file of this machine.
+        readable = repository.has(path) or language(path) != "other"
+        if source := Source.read(repository.root / path) if readable else None:
+            source.fit(record, path)
+            source.apply_markers(record, path)
+        unseen = _device_lines(project, path, source, record) if source else set()
+        _add_whole(pages, path, source, record, unseen)
+    return msgspec.to_builtins(pages.written), list(coverage.notes)
 
 
 def _device_lines(project: Project, path: str, source: Source, record: FileCoverage) -> set[int]:

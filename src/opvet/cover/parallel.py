@@ -17,10 +17,18 @@ from typing import BinaryIO, TypeVar, cast
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_PROCESSES = 4
+
 
 def cores() -> int:
     """Count the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def shares(items: list[T], most: int) -> list[list[T]]:
+    """Divide them in order, among as many processes as would help."""
+    count = max(min(cores(), _MOST_PROCESSES, most), 1)
+    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]
 
 
 def write(shares: Sequence[T], work: Callable[[T, BinaryIO], R], stream: BinaryIO) -> list[R]:
