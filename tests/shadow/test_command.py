@@ -181,3 +181,16 @@ def test_a_failure_shows_the_options_of_its_call(planted):
     with planted(torch.ops.aten.gelu.default, lambda out, x: out.mul_(2)), opvet.shadow() as report:
         torch.nn.functional.gelu(torch.ones(8), approximate="tanh")
     assert "with: approximate='tanh'" in report.failures[0].message
+
+
+def test_a_script_that_cannot_register_the_kernel_does_not_pass(cli, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import torch\n"
+        "library = torch.library.Library('aten', 'IMPL')\n"
+        "library.impl('silu', lambda x: x * x.sigmoid() * 1.01, 'CPU')\n"
+        "torch.nn.functional.silu(torch.randn(8))\n"
+    )
+    assert cli("shadow", "--scripts", ".", "model.py").code == 1
+    script = cli(shell="python silu_*.py")
+    assert script.code == 1
+    assert "Register it above, as at" in script.stderr

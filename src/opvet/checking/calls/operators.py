@@ -126,8 +126,12 @@ def falls_back(func: Any, device: str) -> bool:
     return bool(outs) and not any(_is_served(form, _key(device)) for form in outs)
 
 
+def registration(device: str) -> str:
+    """Matches the dispatcher's account of a kernel that Python registered for this device."""
+    return rf"(?m)^{_key(device)}: registered at (.+\.py:\d+) "
+
+
 def registered_at(func: Any, device: str) -> str | None:
     """FILE:LINE, if Python code registered its kernel for this device."""
-    pattern = rf"^{_key(device)}: registered at (.+\.py:\d+) "
-    found = re.search(pattern, torch._C._dispatch_dump(func.name()), re.MULTILINE)
+    found = re.search(registration(device), torch._C._dispatch_dump(func.name()))
     return found[1] if found else None

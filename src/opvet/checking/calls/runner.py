@@ -17,7 +17,7 @@ from opvet.cells import CellId, FindingDetails
 from opvet.checking.calls.examine import Standard, Verdict, computing_dtype, cpu_tensors, examine
 from opvet.checking.calls.examine import problem_of as given_problem
 from opvet.checking.calls.ledger import Entry, Where, signature
-from opvet.checking.calls.operators import registered_at
+from opvet.checking.calls.operators import registered_at, registration
 from opvet.checking.calls.stored import CannotReplay
 from opvet.checking.calls.template import Template
 from opvet.checking.calls.truth import evaluate
@@ -63,9 +63,19 @@ class _Kernel(Quoted):
 
 
 def _registering(template: Template) -> str:
-    """Code that installs the kernel, if Python code registered it."""
+    """Code that installs the kernel, if Python code registered it, and fails if it could not."""
     if not (where := registered_at(template.func, template.device)):
         return ""
+    cure = f"This would not call the kernel. Register it above, as at {where}."
+    return (
+        f"{_installing(where)}import re\n\n"
+        f"kernels = torch._C._dispatch_dump({template.func.name()!r})\n"
+        f"if not re.search({registration(template.device)!r}, kernels):\n"
+        f"    raise SystemExit({cure!r})\n\n\n"
+    )
+
+
+def _installing(where: str) -> str:
     file = Path(where.rpartition(":")[0]).absolute()
     modules = [m for m in list(sys.modules.values()) if inspect.ismodule(m)]
     homes = {vars(module).get("__file__"): module.__name__ for module in modules}
@@ -73,11 +83,11 @@ def _registering(template: Template) -> str:
         if not re.search(
             r"(?m)^if __name__ == .__main__.:", "".join(linecache.getlines(str(file)))
         ):
-            return f"# The kernel was registered at {where!r}. Register it here too.\n"
-        return f"import runpy\n\nregistered = runpy.run_path({str(file)!r})\n\n\n"
+            return ""
+        return f"import runpy\n\nregistered = runpy.run_path({str(file)!r})\n\n"
     folder = str(file.parents[name.count(".") + (file.stem == "__init__")])
     lines = ["import importlib", "import sys", "", f"sys.path.insert(0, {folder!r})"]
-    return "\n".join([*lines, f"importlib.import_module({name!r})  # Registers the kernel.\n\n\n"])
+    return "\n".join([*lines, f"importlib.import_module({name!r})  # Registers the kernel.\n\n"])
 
 
 def target_for(name: str, options: Options | None = None, command: Sequence[str] = ()) -> Target:
