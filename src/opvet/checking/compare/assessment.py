@@ -89,7 +89,7 @@ class Assessor:
             return Assessment(judged=int(np.count_nonzero(self._comparable)))
         ruling = self._sampled(self._leeway(excusing=False), np.ones(self.got.shape, bool))
         if findings := self._findings(ruling):
-            return Assessment(findings, bounds.judged)
+            return Assessment(findings, max(bounds.judged, ruling.judged))
         resolution, judged = ruling.resolution, max(bounds.judged, ruling.judged)
         if resolution is not None and self.expected.has_radius:
             # An error that leaves the radius is sure to fail only if it cannot pass in norm.
