@@ -103,7 +103,10 @@ def test_a_faulty_kernel_alone_fails_though_it_is_as_wrong_in_float64(
         (failure,) = report.failures
         with pytest.raises(AssertionError):
             runpy.run_path(script := failure.details["findings"][0]["script"])
-    runpy.run_path(script)
+    with planted(func, lambda *_: None):
+        runpy.run_path(script)
+    with pytest.raises(SystemExit, match="would not call the kernel"):
+        runpy.run_path(script)
     assert failure is report.results[0]
     assert names([failure]) == {func.__name__.partition(".")[0]}
     assert f"in {module}, at " in report.notes[0]
