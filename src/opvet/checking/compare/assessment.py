@@ -88,9 +88,9 @@ class Assessor:
         if not measure and self._plainly_right:
             return Assessment(judged=int(np.count_nonzero(self._comparable)))
         ruling = self._sampled(self._leeway(excusing=False), np.ones(self.got.shape, bool))
-        if findings := self._findings(ruling):
-            return Assessment(findings, max(bounds.judged, ruling.judged))
         resolution, judged = ruling.resolution, max(bounds.judged, ruling.judged)
+        if findings := self._findings(ruling):
+            return Assessment(findings, judged)
         if resolution is not None and self.expected.has_radius:
             # An error that leaves the radius is sure to fail only if it cannot pass in norm.
             if ruling.blind or not self._may_pass_in_norm():

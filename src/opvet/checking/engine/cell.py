@@ -99,11 +99,14 @@ class Cell:
         start, target = time.perf_counter(), self.target
         # Whatever raises here does so again when the cell runs, where it is reported.
         with suppress(Exception), self._surroundings():
-            context = CellContext(self._id, target, self.dtype)
-            runner = CaseRunner(context, None)
+            runner = self._runner(None)
+            context = runner.context
             runner.trace_ahead(cases_from(sources_for(context)[0], context, target.options.seed))
             return replace(self, head_start=HeadStart(runner, time.perf_counter() - start))
         return self
+
+    def _runner(self, cache: ExpectedCache | None) -> CaseRunner:
+        return CaseRunner(CellContext(self._id, self.target, self.dtype), cache)
 
     def announce(self) -> None:
         """From here on, a crash is this cell's."""
@@ -139,15 +142,15 @@ class Cell:
         earlier_findings: Mapping[str, str] | None,
         cache: ExpectedCache | None,
     ) -> Result:
-        backend, context = self.target.backend, CellContext(self._id, self.target, self.dtype)
+        backend = self.target.backend
         with self._surroundings():
-            runner = self.head_start.runner if self.head_start else CaseRunner(context, cache)
+            runner = self.head_start.runner if self.head_start else self._runner(cache)
             while True:
                 try:
                     found = CellSearch(runner, earlier_findings, self.skip_shrinking).run()
                     break
                 except Narrowed as narrowed:
-                    runner = CaseRunner(replace(context, target=narrowed.target), cache)
+                    runner = CaseRunner(replace(runner.context, target=narrowed.target), cache)
             if not backend.healthy(self.device):
                 _poisoned[backend.name, self.device] = self.id
                 found.unfinished = f"{self.device} stopped working, though no call raised"
@@ -246,7 +249,8 @@ def _traced_ahead(cells: Sequence[Cell], done: Collection[str]) -> Iterator[Cell
     ]
     traced: dict[str, Cell] = {}
     for cell in cells:
-        for each in sharing if sharing[1:] and cell is sharing[0] else ():
-            each.announce()
-            traced[each.id] = each.trace_ahead()
+        if len(sharing) > 1 and cell is sharing[0]:
+            for each in sharing:
+                each.announce()
+                traced[each.id] = each.trace_ahead()
         yield traced.pop(cell.id, cell)
