@@ -1,5 +1,6 @@
 """Large cases, at small sizes: the thresholds are lowered to a few thousand elements."""
 
+import math
 import re
 
 import numpy as np
@@ -190,6 +191,55 @@ def test_axis_that_only_seems_apart_gives_no_alarm_and_no_pass(reference, by_sli
     opvet.assert_matches(reference, x, reference(x))
     with pytest.raises(AssertionError, match="value: "):
         opvet.assert_matches(reference, x, by_slices(x))
+
+
+def in_jax(reference):
+    jnp = pytest.importorskip("jax.numpy")
+    return lambda x: reference(jnp.asarray(x), jnp), jnp.asarray
+
+
+LANGUAGES = {
+    "numpy": lambda f: (lambda x: f(x, np), lambda x: x),
+    "jax": in_jax,
+    "torch": lambda f: (lambda x: f(x, torch), torch.from_numpy),
+    "torch, on values": lambda f: (lambda x: f(x, torch) if x.sum() else x, torch.from_numpy),
+}
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, xp: x * (2 if math.prod(x.shape) > 15_000 else 1),
+        lambda x, xp: xp.tanh(x) if math.prod(x.shape) > 15_000 else x * 1,
+        lambda x, xp: xp.where(x > 0, x, 0.5 if math.prod(x.shape) > 15_000 else 0.0),
+    ],
+    ids=["number", "step", "fill"],
+)
+def test_a_branch_that_only_a_vast_size_takes_is_seen(language, formula, monkeypatch):
+    monkeypatch.setattr(slicing, "_ALWAYS_CHECKED", 0)
+    monkeypatch.setattr(slicing, "_CHECKED_IN_DOUBT", 0)
+    (reference, given), x = LANGUAGES[language](formula), randn(300, 64).numpy()
+    by_slices = np.concatenate([formula(half, np) for half in np.split(x, 2)])
+    opvet.assert_matches(reference, given(x), given(formula(x, np)))
+    with pytest.raises(AssertionError, match="value: "):
+        opvet.assert_matches(reference, given(x), given(by_slices))
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_slices_need_an_outline_or_room_for_a_whole_run(language, monkeypatch, slices):
+    monkeypatch.setattr(slicing, "_ALWAYS_CHECKED", 0)
+    reference, given = LANGUAGES[language](lambda x, xp: xp.tanh(xp.exp(x) + 1))
+    x = randn(3000, 64).numpy()
+    arguments = reference, given(x), given(np.tanh(np.exp(x) + 1))
+    opvet.assert_matches(*arguments)
+    assert max(slices) > 100
+    monkeypatch.setattr(room, "memory", lambda: 20 * x.size)
+    if language in ("jax", "torch"):
+        opvet.assert_matches(*arguments)
+    else:
+        with pytest.raises(AssertionError, match="must vouch for its slices would take"):
+            opvet.assert_matches(*arguments)
 
 
 def test_mean_that_counts_ignored_targets_fails():

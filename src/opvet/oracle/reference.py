@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ STEPS_PER_PRODUCT = 100
 def convolution_cost(elements: float) -> float:
     """In steps. Its rule unfolds every window, into this many elements."""
     return STEPS_PER_PRODUCT * (1 + elements / 10_000)
+
+
+class Outline(NamedTuple):
+    """What a reference does with inputs of some shapes."""
+
+    made: list[int]
+    """How many elements each step makes."""
+    script: list[tuple[Any, ...]]
+    """The name and the plain numbers of each step that computes."""
 
 
 @dataclass(eq=False)
@@ -79,6 +88,14 @@ class Reference(ABC):
             gradients, run.backward = evaluation.imitated_gradients(upstream)
             found |= {Part(True, i): each.value for i, each in enumerate(gradients) if each}
         return run
+
+    def outline(self, inputs: Sequence[Array]) -> Outline | None:
+        """Run it on the shapes alone, which costs nothing. None if it needs their values."""
+        return None
+
+    def untraced(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """Its results, if it can be called on the arrays as they are."""
+        return None
 
     def differentiated(self) -> "Reference":
         """The reference whose results are this one's gradients, of `second_order.loss`."""

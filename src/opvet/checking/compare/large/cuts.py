@@ -4,7 +4,7 @@ Nothing is taken on trust. An axis counts only if the answers of uneven pieces g
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from opvet.checking.compare.large.pieces import Counted, Cut, Whole, whole_of, w
 from opvet.checking.compare.large.probing import Miniature, Place, markers, subsets
 from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
 from opvet.oracle.sampled import Part, Run
+
+Attempt = Callable[[Problem, DType], Run | None]
 
 _MOST_INPUTS, _MOST_CANDIDATES = 6, 120
 _SHORTEST_INNER = 8
@@ -93,13 +95,13 @@ class CutFinder:
         wide = FLOAT64 if length * each < _PRECISE_WORK else FLOAT32
         return self._holds(cut, length, wide, thorough=False)
 
-    def holds_in(self, problem: Problem, cut: Cut, length: int) -> bool:
+    def holds_in(self, problem: Problem, cut: Cut, length: int, attempt: Attempt) -> bool:
         """Whether the results bear the cut out in a problem that has so many of its positions."""
-        if not (run := self._run.attempt(problem)):
+        if not (run := attempt(problem, FLOAT32)):
             return False
         whole, trial = whole_of(problem, _shapes(run)), replace(cut, length=length)
         spans, results = [range(cut.least), range(cut.least, length)], set(run.tensors)
-        return self._agreeing(whole, trial, spans, results, FLOAT32, run) == results
+        return self._agreeing(whole, trial, spans, results, FLOAT32, run, attempt) == results
 
     def _cost(self, cut: Cut) -> float:
         """Of each further position, with the other axes thin."""
@@ -232,10 +234,12 @@ class CutFinder:
         parts: set[Part],
         wide: DType,
         run: Run | None = None,
+        attempt: Attempt | None = None,
     ) -> set[Part]:
         """Those of the tensors that come out the same from the pieces as from the whole's `run`."""
-        run = run or self._run.attempt(whole.piece({}, parts), wide)
-        runs = [self._run.attempt(whole.piece({cut: span}, parts), wide) for span in spans]
+        attempt = attempt or self._run.attempt
+        run = run or attempt(whole.piece({}, parts), wide)
+        runs = [attempt(whole.piece({cut: span}, parts), wide) for span in spans]
         if not run or len(pieces := [each.tensors for each in runs if each]) < len(runs):
             return set()
         usual = run.tensors

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +22,9 @@ from opvet.dtypes import FLOAT32, FLOAT64, Array, DType
 from opvet.inputs.axes import Shape
 from opvet.ops import CATALOGUE
 from opvet.oracle import CannotFollow, Reference
-from opvet.oracle.core.noise import Noise
-from opvet.oracle.sampled import Run
-
-if TYPE_CHECKING:
-    from opvet.oracle.frontends.aten.plain import Outline
+from opvet.oracle.core.noise import Noise, Traits
+from opvet.oracle.reference import Outline
+from opvet.oracle.sampled import Part, Run
 
 Place = tuple[int, int]
 """An input, and one of its axes."""
@@ -86,13 +84,15 @@ class PlainRunner:
         kept = {"keep": np.True_} if self.rules.chance else {}
         return self.rules.prepare(problem, {**problem.spec.attributes, **kept})
 
-    def outline(self, problem: Problem) -> "Outline | None":
-        """What a PyTorch reference would do, if the shapes alone tell that."""
-        if (reference := self.reference(problem)).in_torch:
+    def outline(self, problem: Problem) -> Outline | None:
+        """What the reference would do, if the shapes alone tell that."""
+        reference = self.reference(problem)
+        with suppress(Exception):
+            if not reference.in_torch:
+                return reference.outline(problem.inputs)
             from opvet.oracle.frontends.aten.plain import without_values
 
-            with suppress(Exception):
-                return without_values(reference, [values.shape for values in problem.inputs])
+            return without_values(reference, [values.shape for values in problem.inputs])
         return None
 
     def _kernel(self, attributes: Mapping[str, Any]) -> Callable[..., Any] | None:
@@ -115,6 +115,15 @@ class PlainRunner:
             raise
         except Exception:
             return None
+
+    def untraced(self, problem: Problem, wide: DType = FLOAT32) -> Run | None:
+        """A NumPy reference's results alone, several times quicker, in whatever types it uses."""
+        with suppress(Exception):
+            if results := self.reference(problem).untraced(problem.inputs):
+                return Run(
+                    {Part(False, i): each for i, each in enumerate(results)}, (), (), Traits()
+                )
+        return None
 
 
 class Miniature:

@@ -5,16 +5,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from opvet.checking.cases.case import Problem
 from opvet.checking.cases.room import require_room
-from opvet.checking.compare.large.cuts import CutFinder
+from opvet.checking.compare.large.cuts import Attempt, CutFinder
 from opvet.checking.compare.large.pieces import Cut, Spans, whole_of
-from opvet.checking.compare.large.probing import Miniature
+from opvet.checking.compare.large.probing import PRECISE_BYTES, Miniature
 from opvet.oracle.sampled import Part
 
 SLICE_WORK, _MOST_SLICE_WORK = 1 << 21, 1 << 26
 """Work counts the elements of the inputs and of each forward step. The first stays in the cache."""
 _MOST_TO_PROBE = 1 << 21
 _ALWAYS_CHECKED, _CHECKED_IN_DOUBT = 1 << 24, 1 << 28
+_PLAIN_BYTES = 12
+"""For each element of a float32 run, with its pieces and their comparison."""
 
 
 class Slicing:
@@ -50,7 +53,11 @@ class Slicing:
         return self.work(dict.fromkeys(self.steps, 0))
 
     def _holds_at_size(self, cut: Cut, steps: Mapping[Cut, int]) -> bool:
-        """Try it with the real values and the other axes' real sizes, as far as is affordable."""
+        """Try it with the real values and the other axes' real sizes.
+
+        A reference may take other steps, or other numbers, for so many elements. So it runs at
+        the cut's full length, unless an outline shows that it does the same as for a slice.
+        """
         others = {each: range(step) for each, step in steps.items() if each is not cut}
         whole, run = whole_of(self._miniature.whole, ()), self._miniature.run
         work, length = self.work({**steps, cut: cut.length}), min(cut.length, 2 * cut.least + 1)
@@ -58,23 +65,34 @@ class Slicing:
             pass
         elif work <= _ALWAYS_CHECKED:
             length = cut.length
-        elif run.quick:
-            # A reference may take other steps, or other numbers, for so many elements.
+        else:
             pieces = (whole.piece(each) for each in (others, {**others, cut: range(steps[cut])}))
             entire, part = ((found := run.outline(piece)) and found.script for piece in pieces)
-            if work <= _CHECKED_IN_DOUBT and not (entire and entire == part):
-                length = cut.length
-            elif entire and part and entire != part:
-                # A mean divides by the length.
-                alike = [step[0] for step in entire] == [step[0] for step in part]
-                if not (alike and cut.means):
-                    return False
+            if entire is None or part is None or (entire != part and work <= _CHECKED_IN_DOUBT):
+                return self._holds_whole(whole.piece(others), cut, {**steps, cut: cut.length})
+            # A mean divides by the length.
+            alike = [step[0] for step in entire] == [step[0] for step in part]
+            if entire != part and not (alike and cut.means):
+                return False
         if length < cut.length and self.work(
             {**steps, cut: length}
         ) > _ALWAYS_CHECKED + 2 * self.work({cut: 0}):
             return True
         problem = whole.piece({**others, cut: range(cut.length - length, cut.length)})
-        return self.finder.holds_in(problem, cut, length)
+        return self.finder.holds_in(problem, cut, length, run.attempt)
+
+    def _holds_whole(self, problem: Problem, cut: Cut, lengths: Mapping[Cut, int]) -> bool:
+        """An untraced run is cheap, but its own rounding may make it disagree with its pieces."""
+        run, why = self._miniature.run, "the run of the reference that must vouch for its slices"
+        tries: list[tuple[Attempt, int]] = [
+            (run.untraced, _PLAIN_BYTES),
+            (run.attempt, _PLAIN_BYTES if run.quick else PRECISE_BYTES),
+        ]
+        for attempt, size in tries:
+            self.require_room(lengths, size, False, why)
+            if self.finder.holds_in(problem, cut, cut.length, attempt):
+                return True
+        return False
 
     def repeat(self, repeats: int) -> Cut:
         """Make the leading axis so many times longer. Each slice then holds the same values."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from opvet.oracle.frontends.aten.recorder import Guard, QuickMode, results_of
 from opvet.oracle.frontends.aten.reference import outside_twins, seeded
 from opvet.oracle.frontends.aten.steps import Kind
 from opvet.oracle.frontends.aten.twins import Twins, is_real
-from opvet.oracle.reference import Reference
+from opvet.oracle.reference import Outline, Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 _EXACT = (Kind.MOVE, Kind.FACTORY)
@@ -178,13 +178,6 @@ def run_plainly(
     with suppress(_WritesToAnInput, RuntimeError):
         return run(borrow=all(values.flags.writeable for values in inputs))
     return run(borrow=False)
-
-
-class Outline(NamedTuple):
-    """What a reference does with inputs of some shapes."""
-
-    made: list[int]
-    script: list[tuple[Any, ...]]
 
 
 def without_values(reference: Reference, shapes: Sequence[Sequence[int]]) -> Outline | None:

@@ -19,7 +19,7 @@ from opvet.oracle.frontends.jax import idioms
 from opvet.oracle.frontends.jax.precision import CELL, arithmetic_of, held_as
 from opvet.oracle.frontends.jax.table import FREE, REGISTERED, RULES, Rule, Step, Value
 from opvet.oracle.frontends.numpy.traced import Traced, ball_of, cannot_follow
-from opvet.oracle.reference import STEPS_PER_PRODUCT, convolution_cost
+from opvet.oracle.reference import STEPS_PER_PRODUCT, Outline, convolution_cost
 from opvet.oracle.rules.movement import broadcast, reshape
 
 _CALLS = {"jit", "closed_call", "call", "core_call", "remat2", "composite", "custom_vmap_call"}
@@ -110,6 +110,23 @@ class Graph:
     def depth(self) -> float:
         """In steps, of which a matrix product counts as many."""
         return sum(map(_depth, self.steps))
+
+    def outline(self) -> Outline:
+        made, script = list[int](), list[tuple[Any, ...]]()
+        for step in self.steps:
+            made.append(sum(math.prod(value.shape) for value in step.results))
+            # A step that only moves data may still bring in a number, as a mask's fill does.
+            constants = (value.constant for value in step.operands if not value.shape)
+            numbers = [each.tobytes() for each in constants if each is not None]
+            if step.bodies or step.name not in FREE:
+                # A scan's length is one of the sizes.
+                params = (value for name, value in step.params.items() if name != "length")
+                numbers += (value for value in params if isinstance(value, int | float))
+            elif not any(value.dtype.inexact for value in step.operands if not value.shape):
+                continue
+            script.append((step.name, *numbers))
+            script += (each for body in step.bodies for each in body.outline().script)
+        return Outline(made, script)
 
     def __call__(self, inputs: Sequence[Ball], cell: Arithmetic | None = None) -> list[Ball]:
         """A graph that a step calls runs in the arithmetic of that step's."""

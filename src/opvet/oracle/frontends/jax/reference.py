@@ -24,7 +24,7 @@ from opvet.oracle.frontends.jax.precision import unrounded
 from opvet.oracle.frontends.jax.stepwise import Stepwise, graph_of
 from opvet.oracle.frontends.jax.table import REGISTERED
 from opvet.oracle.frontends.typed import returned_as
-from opvet.oracle.reference import STEPS_PER_PRODUCT, Reference
+from opvet.oracle.reference import STEPS_PER_PRODUCT, Outline, Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 Signature = tuple[tuple[tuple[int, ...], DType], ...]
@@ -89,6 +89,11 @@ class JaxReference(Reference):
             return [*results, *(inputs[position] for position in self.written)]
 
         return program
+
+    def outline(self, inputs: Sequence[Array]) -> Outline | None:
+        with self._settings():
+            graph = self._traced(inputs).graph
+        return graph and graph.outline()
 
     def imitate(self, inputs: Sequence[Array], upstream: Upstream | None, noise: Noise) -> Run:
         try:

@@ -27,6 +27,13 @@ class NumPyReference(Reference):
     def program(self, inputs: Sequence[Array], most_products: float) -> Program:
         return numpy_program(self.function, self.written)
 
+    @np.errstate(all="ignore")
+    def untraced(self, inputs: Sequence[Array]) -> list[Array]:
+        arguments = [values.copy() for values in inputs]
+        results = self.function(*arguments)
+        written = [arguments[i] for i in self.written]
+        return list(map(np.asarray, results_and_written(results, written)))
+
 
 def numpy_program(function: Callable[..., Any], written: Sequence[int] = ()) -> Program:
     """Wrap a NumPy function. The inputs at the `written` positions become further outputs."""
