@@ -164,6 +164,18 @@ def test_python_is_measured_in_child_processes_and_afresh(repo):
     assert (done.code, missing) == (9, {"ops.py": [2], "tools/runner.py": [1]})
 
 
+def test_python_has_branches_and_a_line_counts_once_however_many_processes_ran_it(repo):
+    repo.start(PYTHON)
+    spawned = "def spawned(x=1):\n    if x:\n        x = 2\n    return x\n"
+    repo.commit({"ops.py": f"{spawned}def forked():\n    return 2\ndef idle():\n    return 3\n"})
+    details = repo.gate().results["default/python"]["details"]
+    assert details["missing"] == {"ops.py": [8]}
+    assert {line.get("runs") for line in details["excerpts"]["ops.py"]["lines"]} == {0, 1}
+    repo.edit("ops.py", "def spawned", "def unused():\n    return 0\ndef spawned")
+    lines = repo.gate().results["default/python"]["details"]["excerpts"]["ops.py"]["lines"]
+    assert [line["branches"] for line in lines if "branches" in line] == [[1, 2]]
+
+
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 def test_what_init_writes_builds_and_counts_from_zero(repo, cli):
     cmake = """

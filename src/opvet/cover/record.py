@@ -37,6 +37,8 @@ class FileCoverage(Struct):
     version: bytes = b""
     code_only: bool = False
     """Whether the producer never names a blank line or a comment, as GCC's gcov."""
+    uncounted: bool = False
+    """Whether the producer tells only if a line ran, as coverage.py. Runs then add up to 1."""
 
     def by_line(self) -> dict[int, int]:
         return dict(zip(self.lines, self.counts, strict=True))
@@ -77,6 +79,10 @@ def combine(records: Sequence[FileCoverage], name: str) -> FileCoverage:
         total.lines, total.counts = list(sums), list(sums.values())
     if total.branches:
         total.branches = total.branches.settled()
+    if total.uncounted and len(records) > 1:
+        total.counts = [min(count, 1) for count in total.counts]
+        total.calls = {name: min(count, 1) for name, count in total.calls.items()}
+        total.branches.counts = [min(count, 1) for count in total.branches.counts]
     return total
 
 
@@ -102,6 +108,7 @@ def absorb(total: FileCoverage, other: FileCoverage, name: str) -> None:
     total.ends |= other.ends
     total.throws |= other.throws
     total.code_only &= other.code_only
+    total.uncounted &= other.uncounted
 
 
 def tally(totals: dict[K, int], counts: Iterable[tuple[K, int]]) -> None:

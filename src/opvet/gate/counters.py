@@ -21,6 +21,7 @@ _TRACEFILES = (".info", ".lcov", ".info.gz")
 _SETTINGS = """\
 [run]
 parallel = true
+branch = true
 patch = _exit
 sigterm = true
 disable_warnings = no-data-collected, already-imported

@@ -84,7 +84,7 @@ def record_of(
     if fitted:
         source.require_lines(ran, str(path), code_only=True)
     lines = sorted(parser.statements)
-    record = FileCoverage(lines, [int(line in ran) for line in lines])
+    record = FileCoverage(lines, [int(line in ran) for line in lines], uncounted=True)
     for function in module.functions:
         if function.first in parser.statements:
             name = function.name.encode()
