@@ -142,8 +142,9 @@ def test_a_terminal_shows_each_card_and_a_log_stays_plain(run, ctests, tmp_path)
     )
 
 
-def test_the_kept_logs_never_hold_a_secret_even_if_the_run_is_killed(ctests, tmp_path):
-    ctests(hangs="printf 'it is %s\\nand %s' $A_TOKEN $A_TOKEN; sleep 60")
+@pytest.mark.parametrize("own", ["LANG=C", "A_TOKEN=invented-9876543210"])
+def test_the_kept_logs_never_hold_a_secret_even_if_the_run_is_killed(ctests, tmp_path, own):
+    ctests(hangs=("printf 'it is %s\\nand %s' $A_TOKEN $A_TOKEN; sleep 60", f"ENVIRONMENT {own}"))
     (private := tmp_path / "private").mkdir()
     env = {**os.environ, "A_TOKEN": "made-up-0123456789", "TMPDIR": str(private)}
     process = start(tmp_path, "build", env=env)

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -55,6 +55,13 @@ class Quarantine:
                 self.release(str(path))
         finally:
             shutil.rmtree(self.raw, ignore_errors=True)
+
+
+def with_secrets_of(environments: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
+    """This process's environment, and the others' secrets under names that differ."""
+    pairs = {(name, value) for each in environments for name, value in each.items() if value}
+    secret = (pair for pair in pairs if Secrets(dict([pair])))
+    return os.environ | {f"T{n}_{name}": value for n, (name, value) in enumerate(secret)}
 
 
 @contextmanager

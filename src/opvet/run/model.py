@@ -148,6 +148,10 @@ class Test(ABC):
         """Name the files that another machine must have, unchanged, to run the same test."""
         return []
 
+    def variables(self) -> Mapping[str, str | None]:
+        """Give those that it sets for itself, which may be secrets."""
+        return {}
+
     def interpreter(self) -> str | None:
         """Name the Python that runs it here, if one does."""
         return None

@@ -18,7 +18,7 @@ from opvet.devices.cards import Host
 from opvet.errors import UsageError
 from opvet.processes.executor import Executor
 from opvet.processes.pool import interrupts
-from opvet.processes.quarantine import quarantine
+from opvet.processes.quarantine import quarantine, with_secrets_of
 from opvet.redaction import Secrets
 from opvet.results import Report, Result, Status
 from opvet.run import cmake_regex, state, suites
@@ -208,7 +208,7 @@ class SuiteRun:
 
     def _run(self, plan: Plan, folder: Path) -> None:
         self._executor.require(path for test in plan.tests for path in test.inputs())
-        with quarantine(folder) as logs:
+        with quarantine(folder, with_secrets_of(test.variables() for test in plan.tests)) as logs:
             dispatcher = RunDispatcher(plan, self._executor, self._hosts, logs, self)
             with interrupts(dispatcher.interrupt), closing(self._executor):
                 dispatcher.run()

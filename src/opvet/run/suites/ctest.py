@@ -85,6 +85,12 @@ class CTest(Test):
         own = [program[0]] if program[0].startswith(project) and not _is_python(program[0]) else []
         return [f"{self.folder}/CTestTestfile.cmake", *own, *scripts]
 
+    def variables(self) -> Changes:
+        try:
+            return self.resolved()[1]
+        except LaunchError:  # It will never start.
+            return {}
+
     def interpreter(self) -> str | None:
         program = ctest_environment.unwrap(self.command or [""])[0][0]
         return program if _is_python(program) else None
@@ -117,10 +123,8 @@ class CTest(Test):
             about_text = "PASS_REGULAR_EXPRESSION" in self.properties
             if not about_text or gtest.came_to_an_end(log):
                 gtest.doubt_a_pass(verdict, log, *self.resolved())
-        if log.size:  # Only the test knows the secrets in its own environment.
-            log.redact(
-                Secrets({name: value for name, value in self.resolved()[1].items() if value})
-            )
+        if log.size:  # Before its output is quoted.
+            log.redact(Secrets({name: value for name, value in self.variables().items() if value}))
         return ProcessReport([verdict])
 
     def _apply_properties(self, code: int | None, fault: str, log: Log) -> tuple[Status, str]:
