@@ -317,6 +317,34 @@ def test_a_failing_cell_is_plotted_at_its_error_and_not_at_its_passing_cases(pag
     assert " ".join(lanes) == "nan ∞ new 9 old 8"
 
 
+def test_long_names_and_the_axis_stay_legible_on_a_phone(page, show, store):
+    finding = {"summary": "", "kind": "value", "worst": {"ulp": 1e9}}
+    names = [f"{'long_' * 8}{end}/t/cpu/float32/eager" for end in "ab"]
+    cells = (result(name, "fail", findings=[finding]) for name in names)
+    show(store("a.json", *cells, command="check"), width=360)
+    labels = "#accuracy .lane > span:first-child, #matrix tbody th span"
+    assert page.eval_on_selector_all(
+        labels, "all => all.every(s => s.scrollWidth <= s.offsetWidth)"
+    )
+    edges = page.eval_on_selector_all(
+        "#accuracy .axis > div span",
+        "all => all.map(s => s.getBoundingClientRect()).flatMap(r => [r.left, r.right])",
+    )
+    assert len(edges) == 16
+    assert edges == sorted(edges)
+
+
+def test_the_only_failure_is_explained_without_a_click(page, show, store):
+    findings = [{"kind": kind, "summary": f"bad {kind}"} for kind in ("value", "shape")]
+    failed = result("a", "fail", "value: bad value", findings=findings, reproduce="opvet check a")
+    show(store("a.json", failed, "b pass", command="check"))
+    assert texts(page, "#failures .remark") == ["2 findings; value: bad value"]
+    assert texts(page, "#failures .finding .tag") == ["value", "shape"]
+    assert texts(page, "#failures .command code") == ["opvet check a"]
+    show(store("a.json", failed, "b fail", command="check"))
+    assert texts(page, "#failures .finding") == []
+
+
 def test_a_finding_shows_its_values_and_where_the_errors_lie(page, opvet, show, tmp_path):
     (tmp_path / "k.py").write_text(TILED)
     opvet("check", "k.py", "-j0", "--json", "k.json")

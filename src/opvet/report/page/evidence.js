@@ -80,7 +80,8 @@ function ifWellFormed(draw, otherwise = []) {
   }
 }
 
-function evidenceOf(result) {
+/** If `brief`, only what went wrong and how to see it again. */
+function evidenceOf(result, brief = false) {
   const details = detailsOf(result);
   // Only the last line is ours: the lines above it may be a test's own output.
   const closing = /(?:^|\n)reproduce: (.+)$/.exec(result.message);
@@ -106,8 +107,8 @@ function evidenceOf(result) {
     rest && output(lines.join("\n"), failed && !below.length),
     ...(again ? [el("h3", {}, "Reproduce"), commandBox(again)] : []),
     ...(below.length ? [el("h3", {}, "Output"), output(below.join("\n"), failed)] : []),
-    ...tables,
-    hasDetails && el("details", { class: "raw", open: !cards.length && !tables.length && "" }, el("summary", {}, "All details"), tree(details)),
+    ...(brief ? [] : tables),
+    hasDetails && !brief && el("details", { class: "raw", open: !cards.length && !tables.length && "" }, el("summary", {}, "All details"), tree(details)),
   ];
 }
 

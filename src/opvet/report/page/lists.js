@@ -21,6 +21,12 @@ function inTurns(items) {
   return turns.sort((a, b) => a[0] - b[0]).map(([, item]) => item);
 }
 
+/** A headline tells of the first finding alone. */
+function failureRow(result) {
+  const { length } = listOf(detailsOf(result).findings);
+  return listRow(result, (length > 1 ? `${length} findings; ` : "") + headline(result.message));
+}
+
 function failuresView(section) {
   const [count, body] = [el("span", { class: "quiet" }), el("div")];
   heading(section, count);
@@ -28,7 +34,10 @@ function failuresView(section) {
   return (shown) => {
     const failures = shown.filter((result) => result.status.fails).sort(mostTellingFirst);
     count.textContent = NUMBERS.format(failures.length);
-    body.replaceChildren(...list(inTurns(failures), failures.length > 8 ? 6 : 8));
+    const rows = list(inTurns(failures), failures.length > 8 ? 6 : 8, failureRow);
+    // The Coverage section has a component's lines already.
+    const only = failures.length === 1 && failures[0].kind !== "cover" && failures[0];
+    body.replaceChildren(...rows, only ? el("div", { class: "only-failure" }, evidenceOf(only, true)) : "");
     return failures.length;
   };
 }
