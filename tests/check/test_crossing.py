@@ -1,5 +1,6 @@
 """Faults that need two things at once, and what a finding says of itself."""
 
+import functools
 import re
 
 import pytest
@@ -169,6 +170,41 @@ def test_pasting_the_hint_makes_a_sound_kernel_pass(check, declaration):
     assert declaration in hint
     result = check(product, DECLARED[declaration], **options, **eval(f"dict({hint})"))
     assert result.status == "pass", result.message
+
+
+def test_a_hint_says_where_the_kernel_fails_and_a_hidden_gradient_is_not_called_extreme(check):
+    def padded(x, weight):
+        return x * weight / (x.shape[-1] + -x.shape[-1] % 32)
+
+    example = randn(4, 64), randn(64)
+    message = check(lambda x, weight: x * weight / x.shape[-1], padded, example=example).message
+    assert "hint: it fails only where n is not a multiple of 32; if that" in message
+    assert re.search(r"backward-value: .*\n.*not judged where the result was wrong", message)
+
+
+@pytest.mark.parametrize("fault", ["cache", "scale", "zeros"])
+def test_only_a_cached_result_is_called_one(check, fault):
+    kept = {}
+    kernels = {
+        "cache": lambda x: kept.setdefault(x.shape, x.tanh()).clone(),
+        "scale": lambda x: x.tanh() * 1.1,
+        "zeros": torch.zeros_like,
+    }
+    result = check(torch.tanh, kernels[fault], example=randn(4, 64), gradients=False)
+    assert result.status == "fail"
+    assert ("look for a cache" in result.message) == (fault == "cache")
+
+
+def test_a_tensor_that_only_the_sampled_model_fails_counts_as_judged(check):
+    weights = randn(12, 16, 16) / 4
+
+    def deep(x):
+        return functools.reduce(lambda x, weight: (x @ weight).tanh(), weights, x)
+
+    result = check(deep, lambda x: deep(x) * 1.5, example=randn(4, 16), gradients=False)
+    forward = result.details["evidence"]["forward"]
+    assert result.status == "fail"
+    assert forward["judged"] > forward["not_judged"]
 
 
 def test_limit_on_values_hides_no_cancellation(check):

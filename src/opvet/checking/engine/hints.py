@@ -19,6 +19,17 @@ _MOST_LIMITS, _MOST_LIMITS_IF_LOUD = 3, 8
 _FEWEST_SHAPES = 4
 _CONSISTENT = 0.8
 """A limit on sizes explains a finding only if this share of the cases beyond it fail."""
+_BEYOND = {
+    "nonempty": "on empty inputs",
+    "finite": "on NaN and infinities",
+    "contiguous": "on strided inputs",
+    "aligned": "on inputs that are not aligned to {1} bytes",
+    "max_value": "on values above {1}",
+    "multiple_of": "where {0} is not a multiple of {1}",
+    "max_size": "where {0} is above {1}",
+    "min_size": "where {0} is below {1}",
+    "power_of_two": "where {0} is not a power of two",
+}
 
 
 @dataclass
@@ -70,12 +81,18 @@ class _Limit(NamedTuple):
     value: Any
     excludes: Callable[[CaseFacts], bool]
 
+    def beyond(self) -> str:
+        return _BEYOND[self.field].format(self.dimension, self.value)
+
 
 def declarations(
     target: Target, history: Sequence[CaseFacts], findings: Sequence[Finding]
-) -> list[str]:
-    """Options, as source code, under which these findings would not have been made."""
-    lines, failing = [], set[str]()
+) -> tuple[list[str], list[str]]:
+    """Options, as source code, under which these findings would not have been made.
+
+    If a domain alone would do, also the inputs that it leaves out, in words.
+    """
+    lines, places, failing = list[str](), list[str](), set[str]()
     for finding in findings:
         cases = [case for case in history if finding.name in case.findings]
         if finding.kind is Kind.MUTATION:
@@ -95,8 +112,9 @@ def declarations(
         inside = [case for case in marked if not any(each.excludes(case) for each in limits)]
         # A domain of little but the example would only hide a wrong result.
         if loud or len({tuple(case.sizes.values()) for case in inside}) >= _FEWEST_SHAPES:
+            places = [] if lines else [each.beyond() for each in limits]
             lines.append(f"domain={_narrowed(target.options.domain, limits).source()}")
-    return list(dict.fromkeys(lines))
+    return list(dict.fromkeys(lines)), places
 
 
 def _cover(cases: Sequence[CaseFacts], most: int) -> list[_Limit]:

@@ -80,15 +80,17 @@ def _hint(context: CellContext, found: CellFindings) -> str:
         (cause := found.likely_cause) and len(cause.kinds) == len(found.groups)
     ):
         return ""
-    if options := declarations(
-        target, found.history, [each.finding for each in found.groups.values()]
-    ):
-        lines.append(f"hint: if that is intended, add {', '.join(options)}")
+    findings = [each.finding for each in found.groups.values()]
+    options, places = declarations(target, found.history, findings)
+    if options:
+        seen = f"it fails only {' or '.join(places)}; " * bool(places)
+        lines.append(f"hint: {seen}if that is intended, add {', '.join(options)}")
     doubtful = any(each.finding.kind in MAYBE_OF_THE_INPUTS for each in found.groups.values())
     example_passed = any(case.given and not case.findings for case in found.history)
     if target.guess and example_passed and doubtful:
         lines.append(
-            f"the example passes. If it was misread, correct this and add it:\n{target.guess}"
+            "the example passes, and the other inputs were guessed from it."
+            f" If the guess is wrong, correct it and add it:\n{target.guess}"
         )
     return "\n".join(lines)
 
@@ -208,11 +210,9 @@ def _report(
     if case.scenario:
         lines.append(f"only when {case.scenario}")
     if not case.abridged:
-        reach = "on ordinary inputs" if group.ordinary else "only at extremes"
-        lines += [
-            f"{reach}, in {group.count} of {found.runs} cases; smallest found: {shapes}",
-            *values,
-        ]
+        # A solution keeps its problem's sizes.
+        example = "inputs" if context.target.source else "smallest found"
+        lines += [f"{_reach(found, group)}; {example}: {shapes}", *values]
     if script:
         lines.append(f"script: {script}" if isinstance(script, Path) else f"no script: {script}")
     entry = FindingDetails(
@@ -234,6 +234,18 @@ def _report(
     if finding.elements:
         entry.map = finding.elements.drawn(describe_call(case, context.target.input_names))
     return entry, "\n  ".join(lines)
+
+
+def _reach(found: CellFindings, group: Group) -> str:
+    """On which inputs a kind of finding shows, and how often."""
+    share = f"in {group.count} of {found.runs} cases"
+    if group.ordinary:
+        return f"on ordinary inputs, {share}"
+    if group.finding.backward and any(
+        each.ordinary and not each.finding.backward for each in found.groups.values()
+    ):
+        return f"{share}, and not judged where the result was wrong"
+    return f"only at extremes, {share}"
 
 
 def _evidence(context: CellContext, found: CellFindings) -> Evidence:

@@ -14,6 +14,7 @@ from opvet.checking.compare.judge import Judge
 from opvet.checking.compare.large.sliced import Sliced
 from opvet.checking.context import CellContext
 from opvet.checking.declare.arguments import Arrangement
+from opvet.checking.engine.cached import EarlierResults
 from opvet.checking.engine.large import note_failures
 from opvet.checking.engine.likely_cause import Failures
 from opvet.checking.execute.buffers import ResultSpec
@@ -54,6 +55,7 @@ class CaseRunner:
         self.confirmed: set[str] = set()
         """The kinds of finding that are known to show in a case that is compiled alone."""
         self._broke_in_batch = False
+        self._earlier = EarlierResults()
         self.failures = Failures(context.rules, self.judge)
 
     def expect(self, case: Case) -> tuple[list[ResultSpec], dict[int, Expected]]:
@@ -135,6 +137,8 @@ class CaseRunner:
         findings = self._compare(judge, case, results, answers, run)
         for finding in findings:
             finding.order = case.problem.order
+        if context.target.is_user_kernel and answers:
+            self._earlier.compare(run, findings)
         if names := {finding.name for finding in findings}:
             # Each confirmation costs a compilation, so the search confirms each kind only once.
             if not (counted and names <= self.confirmed) and self.executor.isolate(case, results):

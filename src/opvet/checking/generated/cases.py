@@ -61,7 +61,7 @@ class Cases:
             if scenario and not (scenario is Scenario.INTERLEAVED and is_vast(size)):
                 case = replace(case, scenario=scenario, other=_other(case.problem))
             if scenario is Scenario.REFILLED:
-                case = replace(case, config={**case.config, "further_calls": _CALLS})
+                case = replace(case, config={**case.config, "earlier_calls": _CALLS})
             yield case
             del case
 

@@ -119,11 +119,11 @@ class Examination:
         )
         repeated, cases.release = False, lambda: process.order("release")
 
-        def kernel(*arguments: Any, values: str = "", further_calls: int = 0) -> Any:
+        def kernel(*arguments: Any, values: str = "", earlier_calls: int = 0) -> Any:
             nonlocal repeated
-            if further_calls and not repeated:
+            if earlier_calls and not repeated:
                 repeated = True
-                process.order("repeat", arguments, further_calls)
+                process.order("repeat", arguments, earlier_calls)
                 if not cell.target.checks_gradients:
                     # This is the scenario's earlier call, whose result would only fill memory.
                     return None

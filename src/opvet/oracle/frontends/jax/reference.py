@@ -93,7 +93,7 @@ class JaxReference(Reference):
     def outline(self, inputs: Sequence[Array]) -> Outline | None:
         with self._settings():
             graph = self._traced(inputs).graph
-        return graph and graph.outline()
+        return graph.outline() if graph else None
 
     def imitate(self, inputs: Sequence[Array], upstream: Upstream | None, noise: Noise) -> Run:
         try:
