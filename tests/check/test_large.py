@@ -227,6 +227,20 @@ def test_a_branch_that_only_a_vast_size_takes_is_seen(language, formula, monkeyp
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("always", [0, 10**9])
+def test_a_branch_for_large_sizes_that_changes_one_element_is_seen(language, always, monkeypatch):
+    def formula(x, xp):
+        return xp.clip(x * 2, -20, 20) if math.prod(x.shape) > 15_000 else x * 2
+
+    monkeypatch.setattr(slicing, "_ALWAYS_CHECKED", always)
+    (reference, given), x = LANGUAGES[language](formula), randn(300, 64).numpy()
+    x[157, 3] = 11
+    opvet.assert_matches(reference, given(x), given(formula(x, np)))
+    with pytest.raises(AssertionError, match="value: "):
+        opvet.assert_matches(reference, given(x), given(x * 2))
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
 def test_slices_need_an_outline_or_room_for_a_whole_run(language, monkeypatch, slices):
     monkeypatch.setattr(slicing, "_ALWAYS_CHECKED", 0)
     reference, given = LANGUAGES[language](lambda x, xp: xp.tanh(xp.exp(x) + 1))

@@ -29,7 +29,7 @@ class Outline(NamedTuple):
     made: list[int]
     """How many elements each step makes."""
     script: list[tuple[Any, ...]]
-    """The name and the plain numbers of each step that computes."""
+    """The name and the plain numbers of each step, but for views and copies."""
 
 
 @dataclass(eq=False)

@@ -95,12 +95,16 @@ class CutFinder:
         wide = FLOAT64 if length * each < _PRECISE_WORK else FLOAT32
         return self._holds(cut, length, wide, thorough=False)
 
-    def holds_in(self, problem: Problem, cut: Cut, length: int, attempt: Attempt) -> bool:
-        """Whether the results bear the cut out in a problem that has so many of its positions."""
+    def holds_in(
+        self, problem: Problem, cut: Cut, length: int, step: int, attempt: Attempt
+    ) -> bool:
+        """Whether a problem with so many of the cut's positions has its pieces' results."""
         if not (run := attempt(problem, FLOAT32)):
             return False
         whole, trial = whole_of(problem, _shapes(run)), replace(cut, length=length)
-        spans, results = [range(cut.least), range(cut.least, length)], set(run.tensors)
+        rest = replace(cut, length=length - cut.least).spans(step)
+        spans = [range(cut.least), *(range(s.start + cut.least, s.stop + cut.least) for s in rest)]
+        results = set(run.tensors)
         return self._agreeing(whole, trial, spans, results, FLOAT32, run, attempt) == results
 
     def _cost(self, cut: Cut) -> float:

@@ -16,6 +16,8 @@ SLICE_WORK, _MOST_SLICE_WORK = 1 << 21, 1 << 26
 """Work counts the elements of the inputs and of each forward step. The first stays in the cache."""
 _MOST_TO_PROBE = 1 << 21
 _ALWAYS_CHECKED, _CHECKED_IN_DOUBT = 1 << 24, 1 << 28
+_WORK_PER_STEP = 1 << 13
+"""Calling a step costs as much as so many of its elements."""
 _PLAIN_BYTES = 12
 """For each element of a float32 run, with its pieces and their comparison."""
 
@@ -61,15 +63,16 @@ class Slicing:
         others = {each: range(step) for each, step in steps.items() if each is not cut}
         whole, run = whole_of(self._miniature.whole, ()), self._miniature.run
         work, length = self.work({**steps, cut: cut.length}), min(cut.length, 2 * cut.least + 1)
+        short = self._short(cut, steps)
         if run.operator or steps[cut] == cut.length:
             pass
         elif work <= _ALWAYS_CHECKED:
             length = cut.length
         else:
-            pieces = (whole.piece(each) for each in (others, {**others, cut: range(steps[cut])}))
+            pieces = (whole.piece(each) for each in (others, {**others, cut: range(short)}))
             entire, part = ((found := run.outline(piece)) and found.script for piece in pieces)
             if entire is None or part is None or (entire != part and work <= _CHECKED_IN_DOUBT):
-                return self._holds_whole(whole.piece(others), cut, {**steps, cut: cut.length})
+                return self._holds_whole(whole.piece(others), cut, steps)
             # A mean divides by the length.
             alike = [step[0] for step in entire] == [step[0] for step in part]
             if entire != part and not (alike and cut.means):
@@ -79,9 +82,16 @@ class Slicing:
         ) > _ALWAYS_CHECKED + 2 * self.work({cut: 0}):
             return True
         problem = whole.piece({**others, cut: range(cut.length - length, cut.length)})
-        return self.finder.holds_in(problem, cut, length, run.attempt)
+        return self.finder.holds_in(problem, cut, length, short, run.attempt)
 
-    def _holds_whole(self, problem: Problem, cut: Cut, lengths: Mapping[Cut, int]) -> bool:
+    def _short(self, cut: Cut, steps: Mapping[Cut, int]) -> int:
+        """A length like that of the error models' pieces, unless so many would cost far more."""
+        shared = self.work({**steps, cut: 0})
+        work = max(SLICE_WORK // 16, shared, _WORK_PER_STEP * len(self._miniature.made))
+        each = max(self.work({**steps, cut: 1}) - shared, 1)
+        return min(max(int(work / each), 2 * cut.least + 1), steps[cut])
+
+    def _holds_whole(self, problem: Problem, cut: Cut, steps: Mapping[Cut, int]) -> bool:
         """An untraced run is cheap, but its own rounding may make it disagree with its pieces."""
         run, why = self._miniature.run, "the run of the reference that must vouch for its slices"
         tries: list[tuple[Attempt, int]] = [
@@ -89,8 +99,8 @@ class Slicing:
             (run.attempt, _PLAIN_BYTES if run.quick else PRECISE_BYTES),
         ]
         for attempt, size in tries:
-            self.require_room(lengths, size, False, why)
-            if self.finder.holds_in(problem, cut, cut.length, attempt):
+            self.require_room({**steps, cut: cut.length}, size, False, why)
+            if self.finder.holds_in(problem, cut, cut.length, self._short(cut, steps), attempt):
                 return True
         return False
 

@@ -21,6 +21,10 @@ from opvet.oracle.reference import Outline, Reference
 from opvet.oracle.sampled.run import Part, Run, Upstream
 
 _EXACT = (Kind.MOVE, Kind.FACTORY)
+_COPIES = {"clone", "_to_copy", "copy"}
+"""PyTorch makes or spares these according to sizes and strides."""
+_SIZES_COME_FIRST = {"native_group_norm": 6, "arange": 3, "eye": 2}
+"""So many of the arguments, which are thus no numbers of the reference's."""
 _LARGE_WEIGHT = 1 << 20
 
 
@@ -53,7 +57,6 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         self._noise = noise
         self.weights: Twins | None = None
         self.script: list[tuple[Any, ...]] = []
-        """The name and the plain numbers of each step that computes."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -98,9 +101,8 @@ class _Widened(QuickMode):  # type: ignore[no-untyped-call]
         if profile.name == "convolution":
             made.append(args[0].numel() * args[1].shape[2:].numel())
         sums = steps.sums(func, args, kwargs)
-        if profile.kind not in _EXACT:
-            # Group norm is also told its input's sizes, which are no numbers of the reference's.
-            own = args[-2:] if profile.name == "native_group_norm" else args
+        if profile.name not in _COPIES:
+            own = [*args, *kwargs.values()][_SIZES_COME_FIRST.get(profile.name, 0) :]
             self.script.append((profile.name, *(n for n in own if isinstance(n, int | float))))
         self.traits.sums, self.traits.jumps = (
             self.traits.sums or sums,
