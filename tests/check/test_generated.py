@@ -118,6 +118,11 @@ RIGHT = {
     "dropout_own": solution("return nn.functional.dropout(x.tanh(), 0.3, self.training)"),
     "state_plain": solution(*STATE),
     "noise_plain": solution(NOISE),
+    # This cache is sound, as it keeps the address from being used again.
+    "softmax_keeping_its_keys": solution(
+        "return self.seen.setdefault((x.data_ptr(), x._version), (x, x.softmax(-1)))[1].clone()",
+        "self.seen = {}",
+    ),
 }
 
 
@@ -138,6 +143,7 @@ WRONG = {
         "stale-state",
     ),
     "softmax_by_pointer": (cached("x.data_ptr()"), None),
+    "softmax_by_pointer_and_version": (cached("(x.data_ptr(), x._version)"), "value"),
     "softmax_by_count": (
         solution(
             "self.n += 1\nif self.n < 110:\n    self.y = x.softmax(-1)\nreturn self.y", "self.n = 0"

@@ -27,6 +27,7 @@ from opvet.backends.torch.backend import BACKEND
 from opvet.checking.declare.errors import describe_error_in
 from opvet.checking.execute.executor import contained
 from opvet.checking.generated import models
+from opvet.checking.generated.recycling import RecycledMemory
 from opvet.checking.generated.stream import Stream, is_vast
 from opvet.dtypes import DTYPES
 
@@ -50,7 +51,7 @@ class Host:
         self._tensors: dict[int, Tensor] = {}
         self._frozen: dict[int, Tensor] = {}
         """The latest results as they were when they were returned."""
-        self._count = 0
+        self._count, self._memory = 0, RecycledMemory()
         self._payload: tuple[Tensor, memoryview] | None = None
         self._path = Path()
 
@@ -160,6 +161,7 @@ class Host:
     def release(self) -> None:
         self._tensors.clear()
         self._frozen.clear()
+        self._memory = RecycledMemory()
 
     def train(self) -> None:
         self._restore()
@@ -205,8 +207,9 @@ class Host:
     def upload(self, raw: Any, name: str, shape: Sequence[int], device: str) -> Tensor:
         dtype = BACKEND.dtype_object(DTYPES[name])
         flat = torch.from_numpy(raw).view(dtype) if raw.size else torch.empty(0, dtype=dtype)
-        # Only a mapped file is aligned as a kernel may expect of PyTorch's memory.
-        return flat.view(shape).to(device, copy=not is_vast(raw.size))
+        if device == "cpu" and raw.size and not is_vast(raw.size):
+            flat = torch.from_numpy(self._memory.copy_of(raw)).view(dtype)
+        return flat.view(shape).to(device)
 
     def download(self, tensor: Tensor) -> None:
         with _NO_FUNCTION_MODES(), _NO_DISPATCH_MODES():
