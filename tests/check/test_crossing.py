@@ -182,6 +182,32 @@ def test_a_hint_says_where_the_kernel_fails_and_a_hidden_gradient_is_not_called_
     assert re.search(r"backward-value: .*\n.*not judged where the result was wrong", message)
 
 
+def without_a_remainder_past(limit):
+    def kernel(x):
+        n = x.shape[-1]
+        return x[..., : n // 4 * 4 if n * n > limit**2 else n].sum(-1)
+
+    return kernel
+
+
+def test_no_hint_suggests_a_domain_in_which_the_smallest_example_lies(check):
+    # The threshold is no constant of the code, so only shrinking finds a size near it.
+    result = check(lambda x: x.sum(-1), without_a_remainder_past(280.0), example=randn(8, 2048))
+    (size,) = result.details["findings"][0]["input"]["shapes"][0][-1:]
+    assert 280 < size < 2048
+    assert "max_size" not in result.message
+
+
+@pytest.mark.parametrize(("limit", "most"), [(280.0, 512), (256, 320)])
+def test_a_round_limit_on_a_size_hides_no_tail(check, limit, most):
+    options = {"example": randn(8, most), "domain": Domain(max_size=most), "gradients": False}
+    assert check(lambda x: x.sum(-1), without_a_remainder_past(limit), **options).status == "fail"
+    assert check(lambda x: x.sum(-1), without_a_remainder_past(most), **options).status == "pass"
+    wrong_at_the_limit = wrong_if(lambda x: x.sum(-1), lambda x: x.shape[-1] == most + 64)
+    options["domain"] = Domain(max_size=most + 64)
+    assert check(lambda x: x.sum(-1), wrong_at_the_limit, **options).status == "fail"
+
+
 @pytest.mark.parametrize("fault", ["cache", "scale", "zeros"])
 def test_only_a_cached_result_is_called_one(check, fault):
     kept = {}

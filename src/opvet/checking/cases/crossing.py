@@ -181,7 +181,7 @@ class Crossing:
 
     def thresholds(self, constants: Sequence[float]) -> Iterator[CallSpec]:
         """At and just past each large constant in the code, where a kernel may change its path."""
-        large = sorted({n for n in constants if type(n) is int and 256 < n <= 2**20})[-3:]
+        large = sorted({n for n in constants if type(n) is int and _TILES[0] < n <= 2**20})[-4:]
         for size, more, name in itertools.product(large, (0, 1), self.sizer.major[:2]):
             if self._fits({name: size + more}, 4):
                 yield self._case({name: size + more})

@@ -94,7 +94,7 @@ class Restriction:
             return case_set
         self._require_known_names(case_set)
         typical, edges, long, vast, crossed, costly = (
-            [fitted for spec in specs if (fitted := self._fit(spec))]
+            [fitted for n, spec in enumerate(specs) if (fitted := self._fit(spec, n % 2 == 1))]
             for specs in (
                 case_set.typical,
                 case_set.edges,
@@ -135,7 +135,7 @@ class Restriction:
             return False
         return True
 
-    def _fit(self, spec: CallSpec) -> CallSpec | None:
+    def _fit(self, spec: CallSpec, ragged: bool) -> CallSpec | None:
         spec = self._at_defaults(spec)
         if reason := self._objection(spec):
             self.left_out.add(reason)
@@ -154,7 +154,7 @@ class Restriction:
             spec = spec.with_tensors(
                 {i: {"structure": replace(s, empties=False)} for i, s in segments.items()}
             )
-        return self.resized(spec)
+        return self.resized(spec, ragged)
 
     def _at_defaults(self, spec: CallSpec) -> CallSpec:
         """Set the attributes that the kernel lacks, where the shapes do not depend on them."""
@@ -176,8 +176,11 @@ class Restriction:
             return "other ranks"
         return None
 
-    def resized(self, spec: CallSpec) -> CallSpec | None:
-        """Give the nearest spec whose sizes are within the limits."""
+    def resized(self, spec: CallSpec, ragged: bool = False) -> CallSpec | None:
+        """Give the nearest spec whose sizes are within the limits.
+
+        A limit is mostly round, and so hides tails. If `ragged`, a larger size stops just short.
+        """
         domain, first = self.domain, spec.tensors[0]
         nonzero = [name for name, size in spec.sizes.items() if size]
         lows, highs, steps = map(domain.limits, _SIZE_LIMITS)
@@ -198,7 +201,8 @@ class Restriction:
                 continue
             step = steps.get(key, 1) * (factor if steps.get(key, 1) % factor else 1)
             wanted = -(-max(size, lows.get(key, 0)) // step) * step
-            wanted = min(wanted, highs.get(key, wanted) // step * step)
+            if wanted > (most := highs.get(key, wanted) // step * step):
+                wanted = most - step * (ragged and most - step >= lows.get(key, 1))
             if key in domain.power_of_two and wanted:
                 wanted = 1 << (wanted - 1).bit_length()
                 wanted //= 1 + (wanted > highs.get(key, wanted))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from opvet.checking.cases.case import RESULT, UPSTREAM, Case, Role, Scenario
@@ -11,7 +11,7 @@ from opvet.checking.cases.domain import Domain
 from opvet.checking.cases.layouts import OFFSET, PLAIN
 from opvet.checking.compare.findings import Finding, Kind
 from opvet.checking.declare.target import Target
-from opvet.checking.execute.outcome import KernelRun
+from opvet.checking.execute.outcome import Write
 from opvet.inputs.patterns import is_finite
 
 _MOST_LIMITS, _MOST_LIMITS_IF_LOUD = 3, 8
@@ -47,10 +47,10 @@ class CaseFacts:
     offset: bool
     scenario: Scenario | None
     overwritten: Sequence[int]
-    findings: set[str] = field(default_factory=set)
+    findings: set[str]
 
     @classmethod
-    def of(cls, case: Case, run: KernelRun) -> Self:
+    def of(cls, case: Case, writes: Sequence[Write], findings: set[str]) -> Self:
         problem = case.problem
         hard = problem.inputs if problem.role is Role.HARD else ()
         reals = [each for each in hard if each.dtype.kind == "f" and each.size]
@@ -67,7 +67,8 @@ class CaseFacts:
             bool(layouts - {PLAIN, OFFSET}),
             bool({OFFSET, "padded rows"} & set(case.layouts.values())),
             case.scenario,
-            [write.position for write in run.writes if not write.outside],
+            [write.position for write in writes if not write.outside],
+            findings,
         )
 
     def insists_on(self, dimension: str | None) -> bool:

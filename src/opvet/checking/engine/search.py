@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opvet.backends.errors import Cause, NoGradient
 from opvet.checking.cases.case import Case, NoCase, Role
@@ -238,7 +238,7 @@ class CellSearch:
             self._add(cause, finding, count=finding.name not in counted)
             counted.add(finding.name)
         if self._target.is_user_kernel and not case.abridged:
-            found.history.append(replace(CaseFacts.of(case, run), findings=counted))
+            found.history.append(CaseFacts.of(case, run.writes, counted))
 
     def _add(self, case: Case, finding: Finding, count: int = 1) -> None:
         groups = self._found.groups
@@ -273,6 +273,9 @@ class CellSearch:
                     group.case, group.finding
                 )
                 group.case, group.finding = self._diagnosis.smallest(group.case, group.finding)
+                if self._target.is_user_kernel and not group.case.abridged:
+                    # No hint may suggest a domain that holds this example.
+                    found.history.append(CaseFacts.of(group.case, (), {name}))
         for case, finding, count in found.judge.truncations():
             if finding.name not in found.groups:
                 self._add(case, finding, count)
