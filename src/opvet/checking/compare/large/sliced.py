@@ -248,7 +248,8 @@ class _Progress:
     """Restarts the worker's time limit, and now and then says how far the work is."""
 
     def __init__(self) -> None:
-        self._shown, self._step = time.monotonic(), ""
+        self._started = self._shown = time.monotonic()
+        self._step = ""
 
     def over(self, slices: list[Spans]) -> Iterator[Spans]:
         for number, spans in enumerate(slices, 1):
@@ -260,4 +261,5 @@ class _Progress:
         heartbeat.note(f"while a large case was judged, in {self._step}")
         if time.monotonic() - self._shown >= _QUIET_SECONDS:
             self._shown = time.monotonic()
-            print(f"opvet: judging a large case, {self._step}", file=sys.stderr, flush=True)
+            progress = f"{self._step}, after {self._shown - self._started:.0f} s"
+            print(f"opvet: judging a large case, {progress}", file=sys.stderr, flush=True)
