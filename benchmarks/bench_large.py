@@ -101,10 +101,14 @@ def small_transposed_convolutions():
         def layer(x, weight, rank=rank):
             return getattr(functional, f"conv_transpose{rank}d")(x, weight, stride=2, padding=1)
 
+        def kernel(*inputs, layer=layer):
+            # With AVX-512, PyTorch's channels-last gradient in bfloat16 writes out of bounds.
+            return layer(*(each.clone(memory_format=torch.contiguous_format) for each in inputs))
+
         example = torch.randn(2, 4, *[6] * rank), torch.randn(4, 6, *[3] * rank)
         for dtypes in ({"dtypes": "float32"}, {}):
             start = time.process_time()
-            report = opvet.check(layer, layer, example=example, **dtypes)
+            report = opvet.check(layer, kernel, example=example, **dtypes)
             seconds, verdict = time.process_time() - start, "passes" if report.ok else "FAILS"
             print(f"{rank}-d transposed, {len(report.results)} dtypes: {verdict}, {seconds:.1f} s")
 

@@ -1,8 +1,10 @@
+import re
 import tomllib
 
 import junitparser
 import pytest
 import resolutions
+import torch
 
 KERNELS = """
 import numpy as np
@@ -142,6 +144,8 @@ def test_stock_pytorch_is_judged_as_sharply_as_ever_and_has_only_its_known_defec
         "--scripts",
         "out",
     ]
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        options += ["--baseline", root / "baselines/without-avx512.toml"]
     outcome = cli("check", *options, "--baseline", root / "baselines/torch-cpu.toml", report=True)
     assert outcome.code == 0, outcome.stdout
     assert outcome.statuses["floor_divide/torch/cpu/bfloat16/eager"] == "known"
@@ -149,6 +153,9 @@ def test_stock_pytorch_is_judged_as_sharply_as_ever_and_has_only_its_known_defec
     for script in (tmp_path / "out").iterdir():
         source = script.read_text()
         assert "opvet" not in source
+        if re.match(r"conv\w*3d_.*_backward", script.name):
+            # These reach outside their buffers, which would put this process at risk.
+            continue
         # A script with no assertion shows an exception of PyTorch's own.
         with pytest.raises(AssertionError if "\nassert " in source else RuntimeError):
             exec(source, {})

@@ -73,6 +73,8 @@ def _signals(rank: int, transposed: bool = False) -> Family:
                 spec(0, 2, 3, size, window),
                 spec(1, 17, 33, last(1, 2, 3), last(1, 1, 2)),
                 spec(1, 16, 16, last(2, 2, 4), last(1, 1, 3), padding=last(0, 0, 1)),
+                # An axis shorter than its window, in the paths for a vector of filters.
+                spec(2, 2, 16, (2, 2, 32)[:rank], (3,) * rank, padding=ones),
             ],
             long=[
                 spec(1, 773, 2, last(1, 1, 4), last(1, 1, 3)).using(LONG_COLUMNS),
@@ -118,6 +120,7 @@ def images(dtype: DType) -> CaseSet:
             _layer((0, 2, 4, 4), 3, (2, 2)),
             _layer((1, 17, 3, 3), 33, (2, 2)),
             _layer((1, 16, 4, 4), 16, (3, 3), padding=(1, 1)),
+            _layer((2, 2, 2, 32), 16, (3, 3), padding=(1, 1)),
         ],
         long=[
             _layer((1, 261, 3, 4), 2, (3, 3)).using(LONG_COLUMNS),
