@@ -1,7 +1,10 @@
 """A standalone script fails on the faulty kernel, and passes once the kernel is right."""
 
 import importlib
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +55,20 @@ def test_script_of_each_kind_of_finding(module, name, tmp_path):
     operator, kernel = importlib.import_module(module).FAULTY[name]
     report = opvet.check(operator, kernel, backend="torch", scripts=tmp_path)
     assert_script_tells_them_apart(report, load("torch").table[operator])
+
+
+def test_a_script_runs_on_as_many_threads_as_its_check(cli, tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import opvet, torch\n"
+        "def shared_out(x):\n"
+        "    return torch.exp(x) * (2 if torch.get_num_threads() == 1 else 1)\n"
+        "opvet.Check('exp', shared_out, backend='torch', dtypes=['float32'])\n"
+    )
+    cli("check", "k.py", "--scripts", "out", env={"OMP_NUM_THREADS": "1"})
+    (script,) = (tmp_path / "out").glob("*eager_value.py")
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    ran = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert "AssertionError" in ran.stderr
 
 
 def ignores_direction(x):

@@ -92,6 +92,10 @@ class Torch(DirectBackend):
     def overwrite(self, buffer: Tensor, source: Tensor) -> None:
         buffer.detach().copy_(source)
 
+    @property
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
     def tile(self, block: Tensor, repeats: int) -> Tensor:
         return block.repeat(repeats, *[1] * (block.ndim - 1))
 
