@@ -95,6 +95,17 @@ def test_faults_of_dropout_are_named(check, kernel, text):
     assert text in check(dropout_add, kernel, example=example, domain=SMALL).message
 
 
+def test_one_infinity_fails_among_many_values(check):
+    def kernel(x, residual):
+        result = dropout_add(x, residual).contiguous()
+        result.view(-1)[10_000:10_001] = torch.inf
+        return result
+
+    example = randn(128, 128), randn(128, 128).flip(0)
+    result = check(dropout_add, kernel, example=example, gradients=False)
+    assert "the share of the result that is not finite" in result.message
+
+
 def sample(logits):
     values, positions = logits.float().topk(4)
     return positions.gather(-1, torch.multinomial(values.softmax(-1), 1))

@@ -46,7 +46,8 @@ class _Elements:
         self._relative, self._flips = 16 * held.unit * dtype.inexact, 0.0
         if errors:
             self._measure_rounding(errors, dtype, held)
-        self._values = values = values[:, self.known]
+        # Indexing would store it by columns, which makes each reduction many times slower.
+        self._values = values = values.compress(self.known, axis=1)
         self._mean, deviation = values.mean(0), values.std(0)
         tolerance = self._tolerance(np.abs(values).max(0))
         self._per_sigma = np.where(deviation > 2 * tolerance, 1 / deviation, 0)
@@ -84,19 +85,22 @@ class _Elements:
 
     def scores(self, values: Array) -> Array:
         """In standard deviations from the mean, and 0 for the elements that hardly vary."""
-        scores = np.nan_to_num((values - self._mean) * self._per_sigma, nan=_MOST_SIGMAS)
-        return np.asarray(np.clip(scores, -_MOST_SIGMAS, _MOST_SIGMAS))
+        scores = (values - self._mean) * self._per_sigma
+        # fmin takes NaN to the limit too.
+        return np.asarray(np.maximum(np.fmin(scores, _MOST_SIGMAS), -_MOST_SIGMAS))
 
     def summaries(self, values: Array) -> Iterator[tuple[str, Summary]]:
-        tolerance, scores, mean = self._tolerance(values), self.scores(values), self._mean_of
-        distances = np.nan_to_num(np.abs(self._values - values), nan=np.inf)
-        equal, beyond = (
-            distances <= tolerance,
-            np.nan_to_num(distances.min(0) - tolerance, nan=np.inf),
-        )
+        # The model's values are finite, so any other is infinitely far from them.
+        finite, scores, mean = np.isfinite(values), self.scores(values), self._mean_of
+        tolerance = self._tolerance(np.where(finite, values, 0))
+        excess = self._values - np.where(finite, values, np.inf)
+        np.abs(excess, out=excess)
+        excess -= tolerance
+        equal, beyond = np.count_nonzero(excess <= 0) / max(excess.size, 1), excess.min(0)
         # Values that are spread out fall on either side of the tolerance by rounding alone.
-        edge = mean((np.abs(distances - tolerance) < tolerance / 3).any(0))
+        edge = mean(np.abs(excess, out=excess).min(0) < tolerance / 3)
         share, slack = 2 * self._flips + 1e-12, self._slack + 1e-12
+        yield "the share of {} that is not finite", Summary(mean(~finite), share)
         yield (
             "the share of {} that the reference never drew",
             Summary(mean(beyond > 0), share + edge),
@@ -107,7 +111,7 @@ class _Elements:
             Summary(mean(scores * np.sign(self._mean)), slack),
         )
         yield "the variance of {}, in the reference's,", Summary(mean(scores**2), 3 * slack)
-        yield "the mean probability of the values of {}", Summary(mean(equal), share + edge)
+        yield "the mean probability of the values of {}", Summary(equal, share + edge)
         if not self._flips:
             furthest = float(np.log2(1 + np.maximum(beyond, 0) / self._reach).max())
             yield (
@@ -115,8 +119,12 @@ class _Elements:
                 Summary(min(furthest, 64), 0.25),
             )
         if len(scores) >= _FEWEST_FOR_A_PATTERN and scores.any():
+            # Slow to import, but unlike NumPy it keeps the costly plan of an odd length.
+            from scipy import fft
+
             # An approximate generator, as one in a half type is, may show a trace of that.
-            echo = np.fft.irfft(np.abs(np.fft.rfft(scores - scores.mean())) ** 2, len(scores))
+            centred = (scores - scores.mean()).astype(np.float32)
+            echo = fft.irfft(np.abs(fft.rfft(centred)) ** 2, len(scores))
             peak = float(np.abs(echo[1:]).max() / (echo[0] or 1))
         else:
             peak = 0.0
@@ -124,7 +132,7 @@ class _Elements:
         # The kernel's earlier draws tell where to look for a fault that the sums above cancel.
         lean = mean(scores * self._lean) / (mean(np.abs(self._lean)) or 1)
         yield "the bias of {}, where earlier calls showed one,", Summary(lean, 2 * slack)
-        again = mean(np.abs(self._earlier - values) <= tolerance) - mean(equal)
+        again = mean(np.abs(self._earlier - values) <= tolerance) - equal
         yield (
             "the excess of values of {} that repeat those of earlier calls",
             Summary(again, 2 * (share + edge)),
