@@ -95,15 +95,24 @@ def test_faults_of_dropout_are_named(check, kernel, text):
     assert text in check(dropout_add, kernel, example=example, domain=SMALL).message
 
 
-def test_one_infinity_fails_among_many_values(check):
-    def kernel(x, residual):
-        result = dropout_add(x, residual).contiguous()
-        result.view(-1)[10_000:10_001] = torch.inf
+@pytest.mark.parametrize(
+    ("reference", "value", "text"),
+    [
+        (functional.dropout, torch.inf, "that is not finite"),
+        # Rounding moves a few of its values far, which must not excuse these.
+        (functional.gumbel_softmax, torch.nan, "that is not finite"),
+        (functional.gumbel_softmax, 50.0, "the furthest element"),
+    ],
+)
+def test_one_wild_value_fails_among_many(check, reference, value, text):
+    def kernel(x):
+        result = reference(x).contiguous()
+        if x.shape == (200, 40):
+            result[100, 1] = value
         return result
 
-    example = randn(128, 128), randn(128, 128).flip(0)
-    result = check(dropout_add, kernel, example=example, gradients=False)
-    assert "the share of the result that is not finite" in result.message
+    result = check(lambda x: reference(x), kernel, example=randn(200, 40), gradients=False)
+    assert text in result.message
 
 
 def sample(logits):

@@ -46,6 +46,8 @@ class _Elements:
         self._relative, self._flips = 16 * held.unit * dtype.inexact, 0.0
         if errors:
             self._measure_rounding(errors, dtype, held)
+        self._infinities = np.unique(values[np.isinf(values)])
+        largest = np.abs(values).max(where=np.isfinite(values), initial=0)
         # Indexing would store it by columns, which makes each reduction many times slower.
         self._values = values = values.compress(self.known, axis=1)
         self._mean, deviation = values.mean(0), values.std(0)
@@ -53,7 +55,8 @@ class _Elements:
         self._per_sigma = np.where(deviation > 2 * tolerance, 1 / deviation, 0)
         self._slack = self._mean_of(tolerance * self._per_sigma) + _MOST_SIGMAS * self._flips
         step = dtype.spacing(np.abs(values).max(0)) if dtype.inexact else 1
-        self._reach = np.ptp(values, axis=0) + step + tolerance
+        # A flipped decision may take an element anywhere in the range of the whole tensor.
+        self._reach = (2 * largest if self._flips else np.ptp(values, axis=0)) + step + tolerance
         self._earlier = np.stack([_flat(each)[self.known] for each in earlier])
         self._lean = self.scores(self._earlier).mean(0)
 
@@ -100,7 +103,8 @@ class _Elements:
         # Values that are spread out fall on either side of the tolerance by rounding alone.
         edge = mean(np.abs(excess, out=excess).min(0) < tolerance / 3)
         share, slack = 2 * self._flips + 1e-12, self._slack + 1e-12
-        yield "the share of {} that is not finite", Summary(mean(~finite), share)
+        masked = np.isin(values, self._infinities)
+        yield "the share of {} that is not finite", Summary(mean(~finite & ~masked), 1e-12)
         yield (
             "the share of {} that the reference never drew",
             Summary(mean(beyond > 0), share + edge),
@@ -112,12 +116,11 @@ class _Elements:
         )
         yield "the variance of {}, in the reference's,", Summary(mean(scores**2), 3 * slack)
         yield "the mean probability of the values of {}", Summary(equal, share + edge)
-        if not self._flips:
-            furthest = float(np.log2(1 + np.maximum(beyond, 0) / self._reach).max())
-            yield (
-                "the log distance of the furthest element of {} from any right value",
-                Summary(min(furthest, 64), 0.25),
-            )
+        away = (beyond / self._reach).max(where=~masked | (not self._flips), initial=0)
+        yield (
+            "the log distance of the furthest element of {} from any right value",
+            Summary(min(float(np.log2(1 + away)), 64), 0.25),
+        )
         if len(scores) >= _FEWEST_FOR_A_PATTERN and scores.any():
             # Slow to import, but unlike NumPy it keeps the costly plan of an odd length.
             from scipy import fft
