@@ -232,6 +232,15 @@ def test_random_operators_are_held_to_their_distributions(planted, biased):
     assert all(result.status.judged for result in report.results)
 
 
+@pytest.mark.parametrize(("name", "value"), [("normal_", -20), ("uniform_", 1.01)])
+def test_one_value_outside_a_distribution_fails(planted, name, value):
+    x = torch.empty(4000)
+    with planted(getattr(aten, name).default, lambda out, *_: out[7:8].fill_(value)):  # noqa: SIM117
+        with opvet.shadow() as report:
+            getattr(x, name)()
+    assert "which its distribution does not reach" in report.failures[0].message
+
+
 def test_inference_mode_and_threads_are_seen():
     layer, x = nn.Linear(4, 4), torch.randn(2, 4)
     with opvet.shadow() as report:

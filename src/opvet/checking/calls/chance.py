@@ -94,6 +94,13 @@ def _of_reals(drawn: Array, distribution: Distribution, dtype: DType) -> Verdict
         return _wrong("it drew NaN or an infinity")
     if drawn.size < _FEWEST_DRAWS:
         return Verdict(doubt=_FEW)
+    # One wild value hardly moves the distribution of thousands.
+    ends = np.array([drawn.min(), drawn.max()], float)
+    inward = 2 * dtype.spacing(np.abs(ends)).max() * np.array([1, -1])
+    with np.errstate(over="ignore"):
+        tails = np.array([0, 1]) + np.array([1, -1]) * distribution(ends + inward)
+    if tails.min() < _ODDS / drawn.size:
+        return _wrong(f"it drew {ends[tails.argmin()]:.4g}, which its distribution does not reach")
     step = math.ceil(drawn.size / _MOST_DRAWS * 8)
     values = np.sort(drawn[::step].astype(float))
     # Each value stands for all that round to it, and a half type's generator is no finer.
