@@ -18,7 +18,11 @@ from opvet.dtypes import Array, DType
 from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan
 
 _KINDS = (OWN, SIGNED, LARGE, NEGATIVE, SPIKED)
-_SCENARIOS = (None, Scenario.REFILLED, None, Scenario.INTERLEAVED, None)
+_SCENARIOS = {1: Scenario.REFILLED, 3: Scenario.INTERLEAVED}
+_FURTHER = (SIGNED,) * 32
+"""A maximum or a clamp hides a wrong element in most draws, so a small problem gets more."""
+_FURTHER_UP_TO = 1 << 20
+"""Elements of inputs and weights, over all the cases."""
 _CALLS = 256
 """More than the warm-up and the trials of a usual timing loop."""
 _CHEAP = 1 << 22
@@ -33,7 +37,7 @@ class Cases:
     reference: ReferenceModel
     passed: Mapping[str, Tensor]
     """The parameters that follow the arguments, so that their gradients are judged."""
-    kinds: Sequence[Values] = _KINDS
+    kinds: Sequence[Values] = _KINDS + _FURTHER
     samples: list[Array] = field(default_factory=list)
     """Some of the model's results on each case."""
     refused: dict[str, None] = field(default_factory=dict)
@@ -47,6 +51,8 @@ class Cases:
     def __call__(self, context: CellContext, seed: int) -> Iterator[Case]:
         elements, weights = 0, sum(each.numel() for each in self.reference.model.parameters())
         for number, values in enumerate(self.kinds):
+            if number >= len(_KINDS) and number * (elements + weights) > _FURTHER_UP_TO:
+                return
             if values is SPIKED and elements > _CHEAP and self.reference.reduction < _LONG_SUM:
                 continue
             if elements + weights > _CHEAP:
@@ -54,9 +60,10 @@ class Cases:
                 gc.collect()
                 self.release()
             heartbeat.note("while its inputs were drawn")
-            case = self._case(context, values, (seed * len(_KINDS) + number) % 2**32)
+            case = self._case(context, values, (seed * len(_KINDS + _FURTHER) + number) % 2**32)
             elements = case.problem.elements
-            scenario, size = _SCENARIOS[number], sum(each.nbytes for each in case.problem.inputs)
+            scenario = _SCENARIOS.get(number)
+            size = sum(each.nbytes for each in case.problem.inputs)
             # That would hold two calls' inputs and results at once.
             if scenario and not (scenario is Scenario.INTERLEAVED and is_vast(size)):
                 case = replace(case, scenario=scenario, other=_other(case.problem))
