@@ -340,6 +340,11 @@ def test_the_page_shows_what_is_printed(cli, root):
         ("runs/2_matmul_triton", "level1/2_Matmul_"),
         ("runs/23_Softmax", "level1/23_Softmax"),
         ("runs/23_Conv_Softmax/best", "level2/23_Conv_Softmax"),
+        ("runs/level_1_problem_39_sample_0_kernel", "level1/39_L2Norm_"),
+        ("runs/level_2_problem_39_sample_0_kernel", "level2/39_Gemm"),
+        ("runs/fast_39_L2Norm", "level1/39_L2Norm_"),
+        ("runs/l2/39", "level2/39_Gemm"),
+        ("runs/L4P2", "level4/2_opt-1p3b"),
         ("runs/fast_leaky_relu_v2", "own/leaky_relu"),
         ("runs/relu_v2", "own/relu"),
         ("runs/gelu/solution", "own/gelu/reference"),
@@ -348,13 +353,14 @@ def test_the_page_shows_what_is_printed(cli, root):
 def test_solutions_find_their_problems(tmp_path, monkeypatch, answer, question):
     monkeypatch.chdir(tmp_path)
     names = "level1/23_Softmax level1/2_Matmul_ level2/23_Conv_Softmax own/relu own/leaky_relu"
-    write(tmp_path, dict.fromkeys([*names.split(), "own/gelu/reference"], PROBLEMS["softmax"]))
+    names += " own/gelu/reference level1/39_L2Norm_ level2/39_Gemm level4/2_opt-1p3b"
+    write(tmp_path, dict.fromkeys(names.split(), PROBLEMS["softmax"]))
     write(tmp_path, {answer: solution(SOFTMAX), "runs/helpers": ""})
-    submission = pair(["level1", "level2", "own"], ["runs"], {})
+    submission = pair(["level1", "level2", "level4", "own"], ["runs"], {})
     assert [entry[:2] for entry in submission.entries] == [
         (Path(f"{question}.py"), Path(f"{answer}.py"))
     ]
-    assert "no solution (5)" in submission.notes[0]
+    assert "no solution (8)" in submission.notes[0]
 
 
 def test_files_of_one_name_get_their_own_results(tmp_path):

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from opvet.errors import UsageError
 
 _SOLUTION = re.compile(r"^[ \t]*(class ModelNew\b|ModelNew *=|from .* import .*\bModelNew\b)", re.M)
-_LEVEL = re.compile(r" (?:level|l) (\d+) ")
+_LEVEL = re.compile(r" level (\d+) ")
+_SHORT_LEVEL = re.compile(r"^(?! \d).*? l (\d+) (?:$|\d|(?:problem|task|p) )")
+"""As in l2_p39, and not in a title such as 39_L2Norm or l1_loss."""
 _NUMBER = re.compile(r" (?:problem|task|p) (\d+) ")
 _FIRST_NUMBER = re.compile(r"^ (?:(?:level|l) \d+ )?(\d+) ")
 _ROLES = {"problem", "reference", "ref", "model", "task", "torch", "pytorch", "original"}
@@ -103,7 +105,8 @@ class _Names:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._parts = [_words(part) for part in (path.stem, *_folders(path))]
-        self._level = _first(_LEVEL, self._parts[:4])
+        level = _first(_LEVEL, self._parts[:4])
+        self._level = _first(_SHORT_LEVEL, self._parts[:4]) if level is None else level
         stated = _first(_NUMBER, self._parts[:3])
         self._number = _first(_FIRST_NUMBER, self._parts[:2]) if stated is None else stated
         self.is_numbered = stated is not None or _first(_FIRST_NUMBER, self._parts[:1]) is not None
@@ -127,7 +130,9 @@ def _folders(path: Path) -> list[str]:
 
 def _words(name: str) -> str:
     """As in " level 1 problem 23 ", so that only whole words are found in it."""
-    words = re.findall(r"[^\W\d_]+|\d+", name.lower())
+    # The p of opt-1p3b is a decimal point, and that of l1p3 is not.
+    name = re.sub(r"(?<![l\d])(\d+)p(?=\d)", r"\1.", name.lower())
+    words = re.findall(r"[^\W\d_]+|\d+", name)
     return f" {' '.join(word.lstrip('0') or '0' for word in words)} "
 
 
