@@ -48,6 +48,7 @@ PROBLEMS = {
     "norm": problem("return self.norm(x)", NORM),
     "mean": problem("return x.abs().mean()", inputs="torch.rand(300, 1000)"),
     "best": problem("return x.amax(1)", inputs="torch.rand(rows, 10)"),
+    "flat": problem("return (x.abs().sum(1) / 2).tanh() + 64"),
     "upper": problem("return x @ x", inputs="torch.rand(20, 20).triu()"),
     "scaled": problem(
         "return x.relu() * v.sqrt()", arguments="x, v", inputs="torch.rand(50), torch.rand(50)"
@@ -111,6 +112,7 @@ RIGHT = {
     ),
     "mean_plain": solution("return x.abs().sum(1).sum() / x.numel()"),
     "best_plain": solution("return x.max(1).values"),
+    "flat_plain": solution("return (x.abs().flip(1).cumsum(1)[:, -1] / 2).tanh() + 64"),
     "upper_masked": solution("return (x.triu() @ x.triu()).triu()"),
     "scaled_plain": solution("assert (v >= 0).all()\nreturn x.relu() * v**0.5", arguments="x, v"),
     "gather_plain": solution("return x.index_select(0, i) * s", arguments="x, i, s"),
@@ -211,6 +213,8 @@ WRONG = {
     "mean_first_rows": (solution("return x[:150].abs().mean()"), "value"),
     # One draw in ten has its maximum there.
     "best_without_one": (solution("x = x.clone()\nx[2, 5] = x[2, 4]\nreturn x.amax(1)"), "value"),
+    # Only small values leave the tanh any slope, and the leeway of extreme ones hides the error.
+    "flat_narrow": (solution("return (x.abs().sum(1).half().float() / 2).tanh() + 64"), "value"),
     "scaled_without_relu": (solution("return x * v.sqrt()", arguments="x, v"), "value"),
     "dropout_left_out": (solution("return x.tanh()"), "randomness"),
     "dropout_rate": (

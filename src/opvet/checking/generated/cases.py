@@ -12,14 +12,15 @@ from opvet.checking.cases.case import Case, Problem, Role, Scenario
 from opvet.checking.context import CellContext
 from opvet.checking.generated.problem import Draw, ReferenceModel
 from opvet.checking.generated.stream import allocate, is_vast
-from opvet.checking.generated.values import LARGE, NEGATIVE, OWN, SIGNED, SPIKED, Values
+from opvet.checking.generated.values import LARGE, NEGATIVE, OWN, SIGNED, SMALL, SPIKED, Values
 from opvet.checking.workers import heartbeat
 from opvet.dtypes import Array, DType
 from opvet.inputs.specs import CallSpec, CaseSet, TensorSpec, ValuePlan
 
 _KINDS = (OWN, SIGNED, LARGE, NEGATIVE, SPIKED)
+_ORDINARY = (OWN, SIGNED, SMALL)
 _SCENARIOS = {1: Scenario.REFILLED, 3: Scenario.INTERLEAVED}
-_FURTHER = (SIGNED,) * 32
+_FURTHER = (SIGNED, SMALL, SIGNED, SIGNED) * 8
 """A maximum or a clamp hides a wrong element in most draws, so a small problem gets more."""
 _FURTHER_UP_TO = 1 << 20
 """Elements of inputs and weights, over all the cases."""
@@ -81,7 +82,7 @@ class Cases:
         problem = self._problem(drawn, seed, context.target.checks_gradients)
         tensors = enumerate(drawn.tensors.values())
         return Case(
-            replace(problem, role=Role.ORDINARY if values in (OWN, SIGNED) else Role.HARD),
+            replace(problem, role=Role.ORDINARY if values in _ORDINARY else Role.HARD),
             {i: strides for i, tensor in tensors if (strides := BACKEND.strides_of(tensor))},
             config={"values": values.name},
             measured=values is OWN,

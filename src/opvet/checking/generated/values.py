@@ -41,6 +41,8 @@ class Values:
 
 OWN = Values("the problem's own")
 SIGNED = Values("signed", 2)
+SMALL = Values("small", 1 / 32)
+"""Where an activation is not saturated."""
 LARGE = Values("large", 64)
 """Past where exp overflows in float32."""
 NEGATIVE = Values("small and negative", 1 / 64, negative=True)
